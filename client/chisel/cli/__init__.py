@@ -1,0 +1,93 @@
+"""The command line: each command parses, calls and prints. Only the one that was asked for is imported."""
+
+import errno
+import io
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+import chisel
+from chisel.errors import ChiselError, UsageError
+
+# Each command's module and summary. They stand here so that --help imports none of them.
+_GROUPS = {
+    "Profile": {
+        "profile": ("profile", "Run a program on a GPU and show where its time goes"),
+        "run": ("profile", "The same with no profiler"),
+    },
+    "Runs": {
+        "show": ("show", "Print a run again"),
+        "history": ("history", "List runs"),
+        "rerun": ("rerun", "Repeat a run with today's files"),
+        "attach": ("attach", "Follow a detached run and collect its results"),
+        "cancel": ("attach", "Stop a run and collect what it recorded"),
+    },
+    "Without a GPU": {
+        "analyze": ("analyze", "Read nsys, ncu or rocprofv3 reports made elsewhere"),
+        "demo": ("analyze", "Show a recorded profile"),
+    },
+    "Set-up": {"doctor": ("doctor", "Check a target and name the fix for each fault")},
+}
+_MODULES = {name: module for group in _GROUPS.values() for name, (module, _) in group.items()}
+_HIDDEN = {"version": "version", "install-completion": "completion"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = (_MODULES | _HIDDEN).get(cmd_name)
+        if module is None:
+            return None
+        command: click.Command = getattr(import_module(f"chisel.cli.{module}"), cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, (_, summary) in commands.items()])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
+
+
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(chisel.__version__, message="chisel %(version)s")
+@click.pass_context
+def commands(ctx: click.Context) -> None:
+    """Profile GPU code on a real GPU, from a laptop that has none.
+
+    \b
+      chisel profile -f kernel.cu --host NAME
+    """
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a kernel's name must not crash a legacy console
+    try:
+        # Not expanding: on Windows click would glob --pull '*.npy' against the laptop's files.
+        sys.exit(commands.main(prog_name="chisel", standalone_mode=False, windows_expand_args=False))
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "chisel"
+        failure: ChiselError = UsageError(error.format_message(), f"`{path} --help` lists what it takes.")
+    except click.Abort:
+        failure = ChiselError("Interrupted.", "A run that had started goes on; `chisel history` lists it.")
+        failure.status = "cancelled"
+    except ChiselError as error:
+        failure = error
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        hint = "Free some space." if error.errno == errno.ENOSPC else "Check that path, and your working directory."
+        failure = UsageError(f"{error.strerror or error}{where}.", hint)
+    from chisel.cli.output import fail
+
+    fail(failure, as_json="--json" in arguments[: arguments.index("--") if "--" in arguments else None])

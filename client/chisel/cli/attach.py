@@ -1,0 +1,30 @@
+"""`chisel attach` and `chisel cancel`."""
+
+import click
+
+from chisel import pipeline, project
+from chisel.cli import options
+from chisel.cli.output import Printer
+from chisel.store import runs
+
+
+@click.command()
+@options.run_reference
+@options.output_dir
+@options.json_flag
+def attach(reference: str | None, output_dir: str | None, as_json: bool) -> None:
+    """Follow a run from where its output stopped, and collect its results. RUN defaults to the latest."""
+    printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
+    printer.finish(lambda: pipeline.attach(run, printer))
+
+
+@click.command()
+@options.run_reference
+@options.output_dir
+@options.json_flag
+def cancel(reference: str | None, output_dir: str | None, as_json: bool) -> None:
+    """Stop a run and collect what it recorded. RUN defaults to the latest."""
+    printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
+    if run.job is None:
+        printer.note(f"Run {run.run_id} is already over")
+    printer.finish(lambda: pipeline.attach(run, printer, cancel=True))

@@ -1,0 +1,140 @@
+"""What the command line prints. With --json, standard output holds one document and nothing else."""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from chisel.errors import ChiselError
+from chisel.progress import Progress
+from chisel.records import EXIT_CODES, FORMAT, Failure, Interrupted, Json, Run
+from chisel.report.text import plain, size
+
+TOP_KERNELS = 10
+# Progress bars and paths on the target. profiler.log keeps them.
+_PROFILER_CHATTER = re.compile(
+    rb"\s*(\[\d+/\d+\] \[|\[=*\d+%|Processing \d+ events|Generat(ing|ed)|Collecting data|/\S.*\.(nsys-rep|qdrep|sqlite)$|$"
+    rb"|==PROF== (Connected|Disconnected|Report)|==WARNING== Note: Running with unmodified)"
+)
+_GUIS = {
+    ".nsys-rep": ("nsys", "Nsight Systems"),
+    ".qdrep": ("nsys", "Nsight Systems"),
+    ".ncu-rep": ("ncu", "Nsight Compute"),
+}
+
+
+class Printer(Progress):
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self._warned: set[str] = set()
+        self._transfer_began: dict[str, float] = {}
+        self._last_drawn = 0.0
+        self._bar_is_up = self._line_is_open = False
+
+    def note(self, text: str) -> None:
+        self._say(click.style(f"chisel: {plain(text)}", dim=True))
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._say(click.style("warning: ", fg="yellow") + plain(text))
+
+    def output(self, stream: str, data: bytes) -> None:
+        if stream == "profiler":
+            data = b"".join(
+                line for line in data.splitlines(keepends=True) if not _PROFILER_CHATTER.match(line.rstrip())
+            )
+        target = sys.stdout if stream == "stdout" and not self.as_json else sys.stderr
+        if not data:
+            return
+        self._clear_bar()
+        try:
+            target.buffer.write(data)
+            target.buffer.flush()
+        except OSError:  # `| head` has seen enough; the run goes on into its logs
+            os.dup2(os.open(os.devnull, os.O_WRONLY), target.fileno())
+        self._line_is_open = not data.endswith(b"\n") and (target is sys.stderr or target.isatty())
+
+    def transfer(self, label: str, done_bytes: int, total_bytes: int) -> None:
+        now = time.monotonic()
+        elapsed = now - self._transfer_began.setdefault(label, now)
+        line = f"{label} {size(done_bytes)} of {size(total_bytes)}"
+        if done_bytes == total_bytes:
+            self._clear_bar()
+            if self._transfer_began.pop(label) < self._last_drawn or total_bytes > 10_000_000:
+                self.note(line)
+        elif sys.stderr.isatty() and min(elapsed, now - self._last_drawn) > 0.1:
+            filled = 24 * done_bytes // total_bytes
+            sys.stderr.write(f"\r[{'#' * filled:<24}] {line}    ")
+            sys.stderr.flush()
+            self._last_drawn, self._bar_is_up = now, True
+        elif min(elapsed, now - self._last_drawn) > 2:
+            self.note(line)
+            self._last_drawn = now
+
+    def finish(self, work: Callable[[], Run]) -> NoReturn:
+        """Do the work, print its run and exit with its status."""
+        try:
+            run = work()
+        except Interrupted as interrupted:
+            self.show(interrupted.run)
+            sys.exit(EXIT_CODES["cancelled"])
+        self.show(run)
+        sys.exit(EXIT_CODES.get(run.status, EXIT_CODES["error"]))
+
+    def show(self, run: Run, top: int = TOP_KERNELS) -> None:
+        if run.kernels and not self.as_json:
+            from chisel.report import terminal
+
+            click.echo()
+            terminal.print_profile(run, top)
+            click.echo()
+        for warning in run.warnings:
+            self.warn(warning)
+        if run.status == "running":
+            self._say(f"Run {run.run_id} is on {run.host}. `chisel attach` follows it, and `chisel cancel` stops it.")
+        else:
+            self._say_where(run)
+        if run.error:
+            self._say(_error_text(run.error))
+        if self.as_json:
+            print_json(run.to_json())
+
+    def _say_where(self, run: Run) -> None:
+        cwd = Path.cwd()
+        self._say(f"Results: {run.directory.relative_to(cwd) if run.directory.is_relative_to(cwd) else run.directory}")
+        for name in run.artifacts:
+            tool, gui = _GUIS.get(Path(name).suffix, ("", ""))
+            if run.kernels and (version := run.tools.get(tool)):
+                self._say(plain(f"  {name} opens in {gui} {'.'.join(version.split('.')[:2])} or later"))
+
+    def _say(self, line: str) -> None:
+        self._clear_bar()
+        click.echo("\n" * self._line_is_open + line, err=True)
+        self._line_is_open = False
+
+    def _clear_bar(self) -> None:
+        if self._bar_is_up:
+            sys.stderr.write("\r" + " " * 70 + "\r")
+            self._bar_is_up = False
+
+
+def print_json(document: Json) -> None:
+    click.echo(json.dumps({"format": FORMAT, **document}, indent=1, allow_nan=False))
+
+
+def fail(error: ChiselError, *, as_json: bool) -> NoReturn:
+    click.echo(_error_text(Failure(error.message, error.hint)), err=True)
+    if as_json:
+        print_json({"status": error.status, "exit_code": None, "error": {"message": error.message, "hint": error.hint}})
+    sys.exit(EXIT_CODES[error.status])
+
+
+def _error_text(failure: Failure) -> str:
+    return f"{click.style('error:', fg='red', bold=True)} {plain(failure.message)}\n{plain(failure.hint)}"

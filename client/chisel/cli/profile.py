@@ -1,0 +1,116 @@
+"""`chisel profile` and `chisel run`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from chisel import pipeline
+from chisel.cli import options
+from chisel.cli.output import Printer, print_json
+from chisel.errors import UsageError
+from chisel.records import Json, Request, Run
+from chisel.report import text
+
+_PROFILER_FLAGS = ("--nsys", "--ncu", "--ncompute", "--rocprofv3")
+_MOST_LISTED = 40
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["words"] = args[end + 1 :]
+        ours = {name for parameter in self.get_params(ctx) for name in parameter.opts}
+        arguments = []
+        for word, after in zip(args[:end], [*args[1:end], "."], strict=False):
+            # A bare --nsys takes the next word only if that can be nothing but its flags.
+            is_flags = not after or (after.startswith("-") and after.partition("=")[0] not in ours)
+            arguments.append(f"{word}=" if word in _PROFILER_FLAGS and not is_flags else word)
+        return super().parse_args(ctx, arguments)
+
+
+_files = click.option(
+    "-f", "--file", "--files-to-sync", "files", multiple=True, metavar="PATH", help="A file or folder to send. Repeats."
+)
+_command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
+
+
+@click.command(cls=_RunCommand)
+@_files
+@click.option("--nsys", multiple=True, metavar="[=FLAGS]", help="Trace with Nsight Systems.")
+@click.option("--ncu", "--ncompute", multiple=True, metavar="[=FLAGS]", help="Read counters with Nsight Compute.")
+@click.option("--rocprofv3", multiple=True, metavar="[=FLAGS]", help="Trace or count on an AMD GPU.")
+@options.run_options
+@options.sudo
+@_command
+def profile(sudo: bool, **given: Any) -> None:
+    """Run a program on a GPU and show where its time goes.
+
+    With no COMMAND, a .cu or .hip file is compiled on the target and a .py file is run. COMMAND is one
+    string that a shell on the target reads, or words after -- that arrive unchanged. With no profiler
+    named, the program is traced.
+
+    \b
+      chisel profile -f kernel.cu --host lab
+      chisel profile -f kernel.cu --nsys --ncu='--set full'
+      chisel profile -f . "python train.py --steps 20"
+    """
+    named = {name: " ".join(given[name]) for name in ("nsys", "ncu", "rocprofv3") if given[name]}
+    start(replace(_request(given), profile=True, profilers=named, sudo=sudo), given["as_json"], given["dry_run"])
+
+
+@click.command(cls=_RunCommand)
+@_files
+@options.run_options
+@_command
+def run(**given: Any) -> None:
+    """Run a program on a GPU, with no profiler.
+
+    \b
+      chisel run --host lab nvidia-smi
+      chisel run -f . --pull 'out/*.npy' -- python train.py --steps 20
+    """
+    start(_request(given), given["as_json"], given["dry_run"])
+
+
+def start(request: Request, as_json: bool, dry_run: bool) -> None:
+    printer = Printer(as_json)
+    if dry_run:
+        (print_json if as_json else _print_plan)(pipeline.dry_run(request))
+        return
+
+    def execute(host: str | None) -> Run:
+        return pipeline.execute(replace(request, host=host), printer)
+
+    printer.finish(lambda: options.asking_for_host(request.host, as_json, execute))
+
+
+def _request(given: Json) -> Request:
+    before, after = given["command"], click.get_current_context().meta["words"]
+    if (after or len(before) > 1) and before and " " in before[0] and not Path(before[0]).exists():
+        raise UsageError(
+            f"COMMAND is {before[0]!r}, and more words follow it.", "Give one quoted string, or words after --."
+        )
+    return Request(
+        cwd=str(Path.cwd()),
+        files=given["files"],
+        command=(before[0].strip() and before[0]) if len(before) == 1 and not after else (*before, *after) or None,
+        host=options.one_host(given["hosts"]),
+        env=options.variables_from(given["variables"]),
+        **{
+            name: given[name]
+            for name in ("output_dir", "timeout_s", "python", "packages", "cflags", "build", "pull", "detach")
+        },
+    )
+
+
+def _print_plan(plan: Json) -> None:
+    files = plan["files"]
+    lines = [f"Target: {plan['host']} ({plan['gpu']['name'] or 'GPU not known yet'}); nothing is rented"]
+    lines.append(f"Files: {len(files):,}, {text.size(sum(file['size_bytes'] for file in files))}")
+    lines += [f"  {file['path']}" for file in files[:_MOST_LISTED]]
+    lines += [f"  and {len(files) - _MOST_LISTED:,} more; --json lists them all"] * (len(files) > _MOST_LISTED)
+    lines += ["Left out:"] * bool(plan["left_out"]) + [f"  {path}" for path in plan["left_out"][:_MOST_LISTED]]
+    lines += ["Commands:", *(f"  {command}" for command in plan["commands"])]
+    click.echo(text.plain("\n".join(lines + [f"warning: {warning}" for warning in plan["warnings"]])))

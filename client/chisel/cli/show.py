@@ -1,0 +1,27 @@
+"""`chisel show`."""
+
+import click
+
+from chisel import project
+from chisel.cli import options
+from chisel.cli.output import TOP_KERNELS, Printer
+from chisel.report import text
+from chisel.store import runs
+
+_LAST_LINES = 20
+
+
+@click.command()
+@options.run_reference
+@options.output_dir
+@options.json_flag
+@click.option("--top", type=click.IntRange(min=1), default=TOP_KERNELS, metavar="N", help="How many kernels to list.")
+def show(reference: str | None, output_dir: str | None, as_json: bool, top: int) -> None:
+    """Print a run again. RUN is an id, its start or end, or a directory, and defaults to the latest."""
+    run = runs.find(project.results_root(output_dir), reference)
+    if not as_json:
+        click.echo(text.plain(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
+        for stream in () if run.kernels else ("stdout", "stderr"):
+            if lines := runs.log_tail(run, stream).splitlines()[-_LAST_LINES:]:
+                click.echo(text.plain("\n  ".join([f"End of {runs.LOGS[stream]}:", *lines])))
+    Printer(as_json).show(run, top)

@@ -1,0 +1,107 @@
+"""The user's settings: config.toml and the environment.
+
+Checked by hand, since importing pydantic would add 140 ms to every run.
+"""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from chisel import disk
+from chisel.errors import UsageError
+from chisel.records import Json
+
+Schema = dict[str, tuple[type, ...]]
+
+_HOST: Schema = {
+    "ssh": (str,),
+    "port": (int,),
+    "identity_file": (str,),
+    "remote_dir": (str,),
+    "path": (list, str),
+    "python": (str,),
+    "tools": (dict,),
+    "sudo": (bool,),
+}
+_TOOLS: Schema = dict.fromkeys(("nsys", "ncu", "rocprofv3", "nvcc", "hipcc", "uv"), (str,))
+_TYPE_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list of text"}
+
+
+@dataclass(frozen=True)
+class Config:
+    default_host: str | None = None
+    hosts: dict[str, Json] = field(default_factory=dict)
+
+
+def config_path() -> Path:
+    if chosen := os.environ.get("CHISEL_CONFIG"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "chisel" / "config.toml"
+
+
+def load() -> Config:
+    path = config_path()
+    if not path.exists():
+        return Config()
+    import tomllib
+
+    try:
+        data = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    # Other tables, such as [digitalocean], are left to whatever wrote them.
+    data = {key: value for key, value in data.items() if key in ("defaults", "hosts") or not isinstance(value, dict)}
+    check(data, {"defaults": (dict,), "hosts": (dict,)}, str(path))
+    defaults = check(data.get("defaults", {}), {"host": (str,)}, f"[defaults] of {path}")
+    for name, host in data.get("hosts", {}).items():
+        check(host, _HOST, f"[hosts.{name}] of {path}")
+        check(host.get("tools", {}), _TOOLS, f"[hosts.{name}.tools] of {path}")
+    return Config(defaults.get("host"), data.get("hosts", {}))
+
+
+def save_default_host(name: str) -> None:
+    """Change that one value, and keep the rest of the file with its comments."""
+    import tomlkit
+
+    path = config_path().resolve()
+    document = tomlkit.parse(read_text(path) if path.exists() else "")
+    document.setdefault("defaults", tomlkit.table())["host"] = name
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    previous = os.umask(0o077)  # the file may also hold tokens
+    try:
+        disk.write_atomically(path, tomlkit.dumps(document).encode(), durable=True)
+    finally:
+        os.umask(previous)
+
+
+def read_text(path: Path) -> str:
+    """A settings file's text, also as Notepad and PowerShell save it."""
+    try:
+        data = path.read_bytes()
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
+    except UnicodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
+
+
+def check(table: Any, schema: Schema, where: str) -> Json:
+    """Refuse unknown keys and wrong types: a misspelt setting must not be silently ignored."""
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} must hold names with values.", f"The names are: {', '.join(schema)}.")
+    for key, value in table.items():
+        if key not in schema:
+            import difflib
+
+            close = difflib.get_close_matches(str(key), schema, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The settings there are: {', '.join(schema)}."
+            raise UsageError(f"Unknown setting {key!r} in {where}.", hint)
+        if type(value) not in schema[key] or (isinstance(value, list) and not all(isinstance(x, str) for x in value)):
+            expected = " or ".join(_TYPE_NAMES.get(kind, "a table") for kind in schema[key])
+            raise UsageError(f"{key} in {where} has the wrong type.", f"Make it {expected}.")
+    return table
+
+
+def as_tuple(value: str | list[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())

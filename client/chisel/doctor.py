@@ -1,0 +1,117 @@
+"""Checks a target the way a run would use it, and names the fix for each fault."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from chisel import pipeline, project, targets
+from chisel.errors import ChiselError
+from chisel.link.remote import Remote
+from chisel.machine import Machine
+from chisel.progress import Progress
+from chisel.records import Json, Request
+from chisel.report import text
+
+_PROGRAMS = Path(__file__).with_name("data") / "doctor"
+_TOOLS = {"nvidia": ("nvcc", "nsys", "ncu"), "amd": ("hipcc", "rocprofv3")}
+_LITTLE_SPACE_BYTES = 2 << 30
+_TRIAL_LIMIT_S = 120.0
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "warning", "fault"]
+    detail: str
+    fix: str | None = None
+
+
+def examine(host: str | None, sudo: bool, progress: Progress) -> tuple[Machine, list[Check]]:
+    lease = targets.choose(project.find(Path.cwd()).complete(Request(cwd=".", host=host)).host)
+    with Remote(lease, progress, lease.python) as remote:
+        machine = Machine(lease, remote.probe(refresh=True))
+    checks = [*_hardware(machine), *_tools(machine), *_pythons(machine), *_trials(machine, sudo, progress)]
+    return machine, checks
+
+
+def _hardware(machine: Machine) -> Iterator[Check]:
+    facts, now = machine.facts, machine.facts["now"]
+    yield Check("link", "ok", f"{machine.lease.name}: {facts['system']} {facts['machine']}, agent in {facts['root']}")
+    for gpu in facts["gpus"]:
+        driver = gpu.get("driver") and f"driver {gpu['driver']}"
+        yield Check("gpu", "ok", ", ".join(filter(None, [gpu["name"], gpu["architecture"], driver])))
+    if not facts["gpus"]:
+        fix = "Install the GPU's driver there (in a container, pass --gpus all), or choose another --host."
+        yield Check("gpu", "fault", f"none: {facts['gpu_problem']}", fix)
+    if now["tenants"]:
+        yield Check("tenants", "warning", "; ".join(now["tenants"]), "Others use this GPU, so times will be noisy.")
+    if now["free_bytes"] < _LITTLE_SPACE_BYTES:
+        fix = "Free some space, or name a larger disk with CHISEL_REMOTE_DIR."
+        yield Check("disk", "warning", f"{text.size(now['free_bytes'])} free", fix)
+
+
+def _tools(machine: Machine) -> Iterator[Check]:
+    needed = _TOOLS.get(machine.gpu.vendor or "", ())
+    for tool in (*_TOOLS["nvidia"], *_TOOLS["amd"], "cmake", "uv"):
+        if path := machine.path_of(tool):
+            yield Check(tool, "ok", f"{machine.version_of(tool) or 'unknown version'} at {path}")
+        elif tool in needed:
+            yield Check(tool, "fault", "not found", machine.missing(tool).hint)
+
+
+def _pythons(machine: Machine) -> Iterator[Check]:
+    pythons: list[Json] = machine.facts["pythons"]
+    with_torch = [python for python in pythons if "torch" in python["packages"]]
+    for python in with_torch or pythons[:1]:
+        packages = python["packages"]
+        found = [f"{name} {packages[name]}" for name in ("torch", "triton", "jax", "tensorflow") if name in packages]
+        detail = f"{python['version']} at {python['path']}, with {', '.join(found) or 'no torch'}"
+        suits = with_torch and machine.gpu.vendor in (None, python["torch_vendor"])
+        fix = None if suits else "It has no torch for this GPU. --with torch installs one, once."
+        yield Check("python", "ok" if suits else "warning", detail, fix)
+    if not pythons:
+        yield Check("python", "fault", f"none at {machine.lease.python}", "Correct `python` in the host's config.")
+
+
+def _trials(machine: Machine, sudo: bool, progress: Progress) -> Iterator[Check]:
+    """Trace a real kernel, and read a real counter."""
+    if machine.gpu.vendor == "amd":
+        program, trials = "one_kernel.hip", {"trace": ("rocprofv3", ""), "counters": ("rocprofv3", "--pmc SQ_WAVES")}
+    else:
+        counter = "--metrics gpu__time_duration.sum,sm__cycles_elapsed.max"
+        program, trials = "one_kernel.py", {"trace": ("nsys", ""), "counters": ("ncu", counter)}
+    for name, (tool, flags) in trials.items():
+        if machine.gpu.vendor and machine.path_of(tool):
+            progress.note(f"Trying {name} with {tool}")
+            with tempfile.TemporaryDirectory() as results:
+                request = Request(
+                    cwd=str(_PROGRAMS),
+                    files=(program,),
+                    profile=True,
+                    profilers={tool: flags},
+                    host=machine.lease.name,
+                    output_dir=results,
+                    timeout_s=_TRIAL_LIMIT_S,
+                    python=machine.facts["agent_python"],
+                    sudo=sudo,
+                )
+                yield _trial(name, tool, request)
+
+
+def _trial(name: str, tool: str, request: Request) -> Check:
+    try:
+        run = pipeline.execute(request, Progress(), home=project.Project(_PROGRAMS))
+    except ChiselError as error:
+        return Check(name, "fault", error.message, error.hint)
+    if run.error:
+        return Check(name, "fault", run.error.message, run.error.hint)
+    kernel = run.kernels[0]
+    if name == "trace":
+        return Check(name, "ok", f"{tool} timed a test kernel at {text.duration(kernel.total_ns)}")
+    for counter, value in kernel.metrics.items():
+        return Check(name, "ok", f"{tool} read {counter} = {value:,.0f}")
+    return Check(
+        name, "fault", f"{tool} ran, but returned no counter value", "Name another version under [hosts.NAME.tools]."
+    )

@@ -1,0 +1,1 @@
+"""A job's life as the laptop sees it: prepared, planned, submitted, collected and judged."""

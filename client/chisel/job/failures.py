@@ -1,0 +1,110 @@
+"""The words for a step that failed: the cause, the evidence and the next step."""
+
+import re
+
+from chisel.machine import INSTALL_HINTS, Machine
+from chisel.records import Failure, Json
+
+# Linux's numbers: the laptop's own may differ.
+_SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
+_PROGRAM_HINTS = (
+    (
+        r"No module named '(\w+)",
+        "Add --with PACKAGE for {0}, list it in requirements.txt, or send your module with -f.",
+    ),
+    (r"\r: |\\r'|\^M", "A script has Windows line endings. Save it with LF."),
+    (
+        r"Exec format error|GLIBC\w*_[\d.]+' not found",
+        "It was built for another machine. Send its source, or use --build.",
+    ),
+    (
+        r"no kernel image is available|invalid device function",
+        "It was built for another GPU. Send its source, or use --build.",
+    ),
+    (r"command not found|No such file or directory", "Files land under their base name; `--dry-run` shows where."),
+)
+_BUILD_HINTS = (
+    (r"undefined reference to `main'", "No source has a main function. Add the file that has it with another -f."),
+    (
+        r"undefined reference|Unresolved extern",
+        "Name the missing source with -f, or its library with --cflags, as in -lcublas.",
+    ),
+    (
+        r"fatal error: .*(No such file|not found)",
+        "Send that header with -f, or name its folder with --cflags='-I FOLDER'.",
+    ),
+    (r"Unsupported gpu architecture", "The target's CUDA toolkit is older than its GPU. Install a newer one."),
+)
+_OFFLINE = r"(?i)failed to (fetch|download|connect)|dns error|connection refused|network|no pip here|timed out"
+
+
+def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure]:
+    if "not_started" in step:
+        return not_started(step, machine)
+    if step.get("stopped") == "timed_out":
+        return "timed_out", timed_out(step)
+    if step["kind"] == "environment":
+        message = f"The Python packages could not be installed: {_evidence(step['tail'], 'error|No solution', 3)}"
+        if re.search(_OFFLINE, step["tail"]):
+            hint = "The target needs uv or pip, and a package index. Offline, --python PATH uses a Python as it is."
+            return "target_failed", Failure(message, hint)
+        return "build_failed", Failure(message, "Correct the requirements; build.log has uv's whole answer.")
+    if step["kind"] in ("setup", "init"):
+        message = f"{step['name']} in chisel.yaml {_ended(step['exit_code'])}. {_last_line(step['tail'])}"
+        return "build_failed", Failure(message.strip(), "Correct it there; build.log has its output.")
+    hint = _match(_BUILD_HINTS, log) or "Correct that and run again; build.log has the whole output."
+    evidence = _evidence(log, r"\berror\b ?(#\S+)?:|undefined reference|\bfatal\b|CMake Error", 1)
+    return "build_failed", Failure(f"The build failed: {evidence or 'it ' + _ended(step['exit_code']) + '.'}", hint)
+
+
+def not_started(step: Json, machine: Machine) -> tuple[str, Failure]:
+    if step["name"] in INSTALL_HINTS and step["exit_code"] == 127 and not step["not_started"].startswith("sudo"):
+        error = machine.missing(step["name"])
+        return error.status, Failure(error.message, error.hint)
+    return "target_failed", Failure(f"Cannot start {step['not_started']}.", "`chisel doctor` checks the target.")
+
+
+def timed_out(step: Json) -> Failure:
+    subject = {"program": "The program", "build": "The build"}.get(step["name"], f"The program under {step['name']}")
+    hint = "Raise --timeout, or make it do less. What was recorded until then is kept."
+    return Failure(f"{subject} was stopped at its limit of {step['timeout_s']:g} s.", hint)
+
+
+def of_program(step: Json, code: int, stderr: str) -> Failure:
+    evidence = step.get("not_started") or _last_line(stderr)
+    hint = _match(_PROGRAM_HINTS, step.get("not_started") or stderr[-2000:])
+    if not hint and code == 128 + 9:
+        hint = "The usual cause is that the target ran out of memory."
+    return Failure(
+        f"The program {_ended(code)}. {evidence}".strip(), hint or "Its output is in stdout.log and stderr.log."
+    )
+
+
+def of_profiler(step: Json) -> Failure:
+    evidence = _evidence(step.get("tail", ""), r"(?i)error|unrecognised|illegal|invalid|cannot|unknown|fault", 1)
+    doing = " while exporting its report" if step["kind"] == "export" else ""
+    hint = f"Check the flags given with --{step['name']}, and its output in profiler.log. `chisel doctor` may help."
+    return Failure(f"{step['name']} itself {_ended(step['exit_code'])}{doing}. {evidence}".strip(), hint)
+
+
+def _ended(code: int) -> str:
+    return (
+        f"was killed by {_SIGNALS[code - 128]} (exit code {code})"
+        if code - 128 in _SIGNALS
+        else f"exited with code {code}"
+    )
+
+
+def _match(hints: tuple[tuple[str, str], ...], text: str) -> str | None:
+    return next((hint.format(*match.groups()) for pattern, hint in hints if (match := re.search(pattern, text))), None)
+
+
+def _evidence(text: str, pattern: str, count: int) -> str:
+    """The first line that matches and those after it, or else the last line."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    first = next((index for index, line in enumerate(lines) if re.search(pattern, line)), len(lines) - 1)
+    return " ".join(lines[first : first + count])[:500]
+
+
+def _last_line(text: str) -> str:
+    return (text.strip().splitlines() or [""])[-1].strip()[:300]

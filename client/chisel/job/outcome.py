@@ -1,0 +1,169 @@
+"""Judges a finished job: reads its reports, and says whose fault a failure was."""
+
+import posixpath
+from dataclasses import fields
+from pathlib import Path
+
+from chisel import profilers
+from chisel.errors import InputError
+from chisel.job import failures
+from chisel.job.ticket import Ticket
+from chisel.machine import Machine
+from chisel.profilers.flags import Flags
+from chisel.records import Failure, Gpu, Json, Profile, Run
+from chisel.store import runs
+
+Verdict = tuple[str, Failure]
+_KILLED = (128 + 2, 128 + 9, 128 + 15)
+
+
+def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts: list[Path]) -> None:
+    steps = result.get("steps", [])
+    run.steps = [{key: step.get(key) for key in ("name", "kind", "exit_code", "wall_s", "reused")} for step in steps]
+    run.artifacts = [path.relative_to(run.directory).as_posix() for path in artifacts]
+    run.warnings += result.get("warnings", [])
+    if result.get("gpu"):
+        run.gpu = Gpu.from_json(result["gpu"])
+    # What --pull fetched is the program's own: never read it as a report, and never change it.
+    own = [
+        path
+        for path, artifact in zip(artifacts, result["artifacts"], strict=True)
+        if artifact["name"] not in result.get("pulled", ())
+    ]
+    judge = _Judge(run, ticket, machine, own)
+    if ticket.profilers:
+        judge.read_reports(result.get("secret_names", []))
+    run.status, run.error = judge.verdict(result) or ("ok", None)
+    if run.status in ("build_failed", "program_failed") and ticket.left_out:
+        output = runs.log_tail(run, "build") + runs.log_tail(run, "stderr")
+        run.warnings.append(_left_out(ticket, output))
+    run.job = None
+
+
+def adopt(run: Run, profile: Profile) -> None:
+    """Put a profile into a run, keeping what the target itself said of its GPU."""
+    kept = {"gpu": run.gpu if run.gpu.name else profile.gpu, "warnings": run.warnings + profile.warnings}
+    for entry in fields(Profile):
+        setattr(run, entry.name, kept.get(entry.name, getattr(profile, entry.name)))
+
+
+def _left_out(ticket: Ticket, output: str) -> str:
+    """Those that the error message mentions come first."""
+    paths = sorted(ticket.left_out, key=lambda path: posixpath.basename(path.rstrip("/")) not in output)[:5]
+    more = f" and {ticket.left_out_count - len(paths)} more" if ticket.left_out_count > len(paths) else ""
+    return f"Left out of the sync: {', '.join(paths)}{more}. Name a path with -f to send it."
+
+
+class _Judge:
+    def __init__(self, run: Run, ticket: Ticket, machine: Machine, artifacts: list[Path]) -> None:
+        self.run, self.ticket, self.machine, self.artifacts = run, ticket, machine, artifacts
+        self._unreadable: dict[str, InputError] = {}
+        self._with_kernels: set[str] = set()
+
+    def read_reports(self, secret_names: list[str]) -> None:
+        from chisel import readers
+        from chisel.store import privacy
+
+        self.run.warnings += privacy.protect(self.artifacts, sorted({*self.ticket.variables, *secret_names}))
+        readings = []
+        for name in self.ticket.profilers:
+            for path in profilers.REGISTRY[name].reports(self.artifacts):
+                try:
+                    found = readers.read(path)
+                except InputError as error:
+                    self._unreadable[name] = error
+                else:
+                    readings += found
+                    self._with_kernels.update(name for reading in found if reading.kernels)
+        adopt(self.run, readers.assemble(readings))
+        self.run.tools = {
+            name: self.machine.version_of(name) or self.run.tools.get(name) for name in self.ticket.profilers
+        }
+        for name in self._with_kernels:
+            self.run.warnings += profilers.REGISTRY[name].remarks(self._flags(name), self.run)
+
+    def verdict(self, result: Json) -> Verdict | None:
+        host = self.ticket.host
+        if "lost" in result:
+            return "lost", Failure(
+                f"The run was lost on {host}. {result['lost']}", "Start it again with `chisel rerun`."
+            )
+        steps = result.get("steps", [])
+        judged = {step["name"]: verdict for step in steps if (verdict := self._judge_step(step))}
+        verdicts = list(judged.values())
+        if result.get("cancelled"):
+            return "cancelled", Failure(
+                "The run was cancelled.", "What it had recorded is kept; `chisel rerun` starts again."
+            )
+        if "failure" in result:
+            hint = f"Check the free space and permissions of {self.ticket.remote_dir} there."
+            return "target_failed", Failure(f"The job failed on {host}: {result['failure']}.", hint)
+        if not any(status != "profiler_failed" for status, _ in verdicts):
+            verdicts += [
+                v for name in self.ticket.profilers if name not in judged and (v := self._judge_reports(name, steps))
+            ]
+        # The user's own failure leads, since a profiler's is usually its consequence.
+        verdicts.sort(key=lambda verdict: verdict[0] == "profiler_failed")
+        self.run.warnings += [f"{failure.message} {failure.hint}" for _, failure in verdicts[1:]]
+        return verdicts[0] if verdicts else None
+
+    def _judge_step(self, step: Json) -> Verdict | None:
+        if step["kind"] == "export":
+            return None  # its failure shows as a report that cannot be read
+        if step["kind"] == "program":
+            return self._judge_program(step)
+        if step["exit_code"] or step.get("stopped"):
+            return failures.of_preparation(step, self.ticket.local_paths().rewrite(self._build_log()), self.machine)
+        return None
+
+    def _build_log(self) -> str:
+        return runs.log_tail(self.run, "build", 1 << 20)
+
+    def _judge_program(self, step: Json) -> Verdict | None:
+        name, stderr = step["name"], runs.log_tail(self.run, "stderr")
+        profiler = profilers.REGISTRY.get(name)
+        shimmed = step.get("shimmed")
+        code = step.get("program_exit_code") if shimmed else step["exit_code"]
+        if profiler and "not_started" in step:
+            return failures.not_started(step, self.machine)
+        if step.get("stopped"):
+            return ("timed_out", failures.timed_out(step)) if step["stopped"] == "timed_out" else None
+        suspect = step["exit_code"] or name not in self._with_kernels or shimmed
+        if (
+            profiler
+            and suspect
+            and (known := profiler.explain(step["tail"] if shimmed else stderr, self.artifacts, self.machine))
+        ):
+            self.run.exit_code = code if shimmed and code is not None else self.run.exit_code
+            return "profiler_failed", known
+        if (
+            profiler
+            and profiler.ends_program(self._flags(name))
+            and code in (None, *_KILLED)
+            and step["exit_code"] in (0, *_KILLED)
+        ):
+            return None
+        if code is not None:
+            self.run.exit_code = code
+        if code:
+            return "program_failed", failures.of_program(step, code, self.ticket.local_paths().rewrite(stderr))
+        return ("profiler_failed", failures.of_profiler(step)) if step["exit_code"] else None
+
+    def _judge_reports(self, name: str, steps: list[Json]) -> Verdict | None:
+        if name in self._unreadable:
+            export = next((step for step in steps if step["name"] == name and step["kind"] == "export"), {})
+            if export.get("exit_code"):
+                return "profiler_failed", failures.of_profiler(export)
+            message = f"{name}'s report cannot be read: {self._unreadable[name].message}"
+            return "profiler_failed", Failure(message, "profiler.log has its words; `chisel doctor` checks the target.")
+        if name in self._with_kernels:
+            return None
+        if not self.machine.facts["gpus"]:
+            message = (
+                f"{name} recorded no kernels, and {self.ticket.host} shows no GPU: {self.machine.facts['gpu_problem']}."
+            )
+            return "profiler_failed", Failure(message, "Choose another --host, or run `chisel doctor`.")
+        return "profiler_failed", Failure(f"{name} recorded no kernels.", profilers.REGISTRY[name].NO_KERNELS_HINT)
+
+    def _flags(self, name: str) -> Flags:
+        return Flags(name, self.ticket.profilers[name])

@@ -1,0 +1,89 @@
+"""Turns prepared work and what a machine has into the steps of a job. No input or output."""
+
+from dataclasses import dataclass
+
+from chisel import disk, profilers
+from chisel.errors import TargetError, UsageError
+from chisel.job.work import Work
+from chisel.machine import Machine
+from chisel.profilers.flags import Flags
+from chisel.profilers.launch import Launch
+from chisel.toolchain import compiler
+from chisel_agent.protocol import JobSpec, Step
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    spec: JobSpec
+    profilers: dict[str, str]
+    warnings: list[str]
+
+
+def make(work: Work, machine: Machine, job_id: str) -> Plan:
+    request, compiled = work.request, work.program.compiled
+    _check_vendor(work, machine)
+    python, steps = _python(work, machine)
+    steps += _project_steps(work, machine)
+    if request.build:
+        steps.append(compiler.build_step(request, machine))
+    if compiled:
+        steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine))
+    sudo = request.sudo or machine.lease.sudo
+    launch = Launch(machine, job_id, work.program.argv(machine.shell), request.timeout_s, sudo, "HOME" in request.env)
+    chosen = (
+        profilers.choose(request.profilers, compiled.vendor if compiled else None, machine) if request.profile else {}
+    )
+    # Traces go first: counter passes are slower, and likelier to be refused.
+    for name in filter(chosen.__contains__, profilers.REGISTRY):
+        steps += profilers.REGISTRY[name].steps(Flags(name, chosen[name]), launch)
+    if not chosen:
+        steps.append(launch.plain_step())
+    spec: JobSpec = {
+        "id": job_id,
+        "cwd": work.selection.cwd,
+        "steps": steps,
+        "env": request.env,
+        "path": list(machine.lease.path),
+        "python": python,
+        "pin_python": bool(request.python) or steps[0]["kind"] == "environment",
+        "pull": list(request.pull),
+    }
+    return Plan(machine, spec, chosen, launch.warnings)
+
+
+def _check_vendor(work: Work, machine: Machine) -> None:
+    compiled, vendor = work.program.compiled, machine.gpu.vendor
+    if compiled and vendor and compiled.vendor != vendor:
+        source = f"{compiled.paths[0]} is for {profilers.VENDOR_NAMES[compiled.vendor]} GPUs"
+        raise UsageError(f"{source}, and {machine.lease.name} has {machine.gpu.name}.", "Choose another --host.")
+
+
+def _python(work: Work, machine: Machine) -> tuple[str | None, list[Step]]:
+    pythons, chosen = machine.facts["pythons"], work.request.python or machine.lease.python
+    if chosen and not pythons:
+        if not machine.may_change:
+            hint = "Give a path on the target, or leave it out and chisel finds one with torch."
+            raise TargetError(f"{machine.lease.name} has no working Python 3.8 or later at {chosen}.", hint)
+        if not (work.needs and work.needs.lines):
+            return (chosen if "/" in chosen else None), []
+    if work.needs is None:
+        best = max(pythons, key=lambda python: python["torch_vendor"] is not None, default=None)
+        return best and best["path"], []
+    from chisel.toolchain import python
+
+    environment = python.plan(work.needs, work.program.imported, work.snapshot.manifest, machine)
+    return environment.python, [environment.step] if environment.step else []
+
+
+def _project_steps(work: Work, machine: Machine) -> list[Step]:
+    steps: list[Step] = []
+    if setup := work.project.script("setup"):
+        step: Step = {"name": "setup", "kind": "setup", "label": "Running setup (once)", "stream": "build"}
+        marker = machine.folder("setups", disk.key_of(work.workspace, setup))
+        steps.append({**step, "argv": [machine.shell, "-ec", setup], "at_root": True, "once": marker})
+    if init := work.project.script("init"):
+        steps.append(
+            {"name": "init", "kind": "init", "argv": [machine.shell, init], "stream": "build", "at_root": True}
+        )
+    return steps

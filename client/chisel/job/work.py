@@ -1,0 +1,59 @@
+"""Everything about a run that can be settled on the laptop, before any machine is involved."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chisel import disk
+from chisel.profilers.flags import Flags
+from chisel.project import Project
+from chisel.records import Request
+from chisel.sync import manifest
+from chisel.sync.selection import Selection, select
+from chisel.toolchain.program import Program, identify
+
+if TYPE_CHECKING:
+    from chisel.toolchain.needs import Needs
+
+
+@dataclass(frozen=True)
+class Work:
+    request: Request
+    project: Project
+    workspace: str
+    selection: Selection
+    snapshot: manifest.Snapshot
+    program: Program
+    needs: "Needs | None"
+
+    def warnings(self) -> list[str]:
+        found = self.selection.warnings[:3] + (self.needs.warnings if self.needs else [])
+        if scripts := self.snapshot.crlf_scripts:
+            names = ", ".join(scripts[:3]) + (f" and {len(scripts) - 3} more" if len(scripts) > 3 else "")
+            found.append(f"Windows line endings (CRLF) break scripts on Linux. Save with LF: {names}.")
+        if self.request.cflags and not (self.program.compiled or self.request.build):
+            found.append("--cflags has no effect: this run compiles nothing.")
+        return found
+
+
+def prepare(request: Request, project: Project, *, trust_cache: bool = True) -> Work:
+    cwd = Path(request.cwd)
+    for name, text in request.profilers.items():
+        Flags(name, text)
+    results = project.results_root(cwd, request.output_dir)
+    selection = select(request.files, project.files(request), cwd, project, results)
+    program, needs = identify(request, selection), None
+    if program.uses_python:
+        from chisel.toolchain.needs import read
+
+        needs = read(request, program.script, selection, project.root)
+    selection.check_nesting()
+    workspace = _workspace_name(project.root)
+    snapshot = manifest.take(selection, workspace, trust_cache=trust_cache)
+    return Work(request, project, workspace, selection, snapshot, program, needs)
+
+
+def _workspace_name(root: Path) -> str:
+    """Stable for this laptop and project, and different for any other."""
+    label = "".join(letter for letter in root.name if letter.isascii() and letter.isalnum())[:16]
+    return f"{label or 'project'}-{disk.key_of(disk.client_id(), str(root))[:12]}"

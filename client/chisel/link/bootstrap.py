@@ -1,0 +1,59 @@
+"""Gets the agent onto a target and running, with nothing installed there but a Python."""
+
+import base64
+import functools
+import hashlib
+import json
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+
+NO_PYTHON = 97  # also first_stage.py's exit code under a Python that is too old
+
+_PYTHONS = (
+    "/usr/bin/python3 python3 python /usr/bin/python3.[0-9] /usr/bin/python3.[0-9][0-9] /usr/local/bin/python3 "
+    "/opt/*/bin/python3 /opt/*/.venv/bin/python3 $HOME/*/bin/python3"
+)
+_LOADER = "import sys,zlib,binascii;exec(zlib.decompress(binascii.a2b_base64(sys.argv[1])))"
+_FLAGS = ("-I", "-S", "-X", "utf8", "-c")
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    sources = {}
+    for package in ("chisel_agent", "chisel_probes"):
+        spec = find_spec(package)
+        assert spec is not None
+        assert spec.origin is not None
+        folder = Path(spec.origin).parent
+        for path in sorted(folder.rglob("*.py")):
+            sources[path.relative_to(folder.parent).as_posix()] = path.read_text(encoding="utf-8")
+    return sources
+
+
+@functools.cache
+def agent_hash() -> str:
+    return hashlib.sha256(json.dumps(_sources()).encode()).hexdigest()[:16]
+
+
+def _first_stage() -> str:
+    return base64.b64encode(zlib.compress(_sources()["chisel_agent/first_stage.py"].encode())).decode()
+
+
+def local_command(python: str) -> list[str]:
+    return [python, *_FLAGS, _LOADER, _first_stage()]
+
+
+def remote_command() -> str:
+    """One line that any login shell passes on to sh: no newline, no ! and no inner single quote."""
+    start = f'"$p" {" ".join(_FLAGS)} "{_LOADER}" {_first_stage()}'
+    attempt = (
+        f'command -v "$p" >/dev/null || continue; {start}; s=$?; case $s in 2|{NO_PYTHON}|127) ;; *) exit $s; esac'
+    )
+    return f"sh -c 'for p in {_PYTHONS}; do {attempt}; done; exit {NO_PYTHON}'"
+
+
+def hello(root: str, nonce: str, with_agent: bool) -> bytes:
+    payload = zlib.compress(json.dumps(_sources()).encode()) if with_agent else b""
+    header = {"root": root, "hash": agent_hash(), "nonce": nonce, "size": len(payload)}
+    return json.dumps(header).encode() + b"\n" + payload

@@ -1,0 +1,137 @@
+"""Frames to and from one running agent."""
+
+import contextlib
+import functools
+import os
+import queue
+import shutil
+import sys
+import threading
+from types import TracebackType
+from typing import Self
+
+from chisel.errors import LinkDropped, TargetError, UsageError
+from chisel.link import bootstrap, complaints, openssh
+from chisel.link.pipe import Pipe, ProcessPipe
+from chisel.records import Lease
+from chisel_agent import protocol
+from chisel_agent.protocol import Message
+
+_MOST_NOISE_BYTES = 16 << 20
+
+
+class AgentMissing(LinkDropped):
+    """The target no longer has the agent that we sent it before."""
+
+
+class Connection:
+    """Opens without waiting, so that requests can follow the hello within one round trip."""
+
+    def __init__(self, lease: Lease, *, with_agent: bool, interactive: bool) -> None:
+        self._lease = lease
+        self._pipe = _open_pipe(lease, interactive)
+        self._nonce = os.urandom(12).hex()
+        self._buffer = b""
+        self._closed = False
+        # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
+        self._inbox: queue.Queue[tuple[Message, bytes] | TargetError | None] = queue.Queue(64)
+        threading.Thread(target=self._read_frames, daemon=True).start()
+        self._write(bootstrap.hello(lease.remote_dir, self._nonce, with_agent))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close(abort=error is not None)
+
+    def close(self, *, abort: bool = False) -> None:
+        self._closed = True
+        if abort:
+            self._pipe.abort()
+        else:
+            self._pipe.close()
+
+    def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
+        if not self._write(protocol.encode({"type": kind, **fields}, body)):
+            while True:
+                self.receive()  # ends by raising the reason
+
+    def receive(self) -> tuple[Message, bytes]:
+        while True:
+            with contextlib.suppress(queue.Empty):
+                item = self._inbox.get(timeout=0.2)  # Windows delivers Ctrl-C only between waits
+                break
+        if item is None:
+            raise self._pipe.failure()
+        if isinstance(item, TargetError):
+            raise item
+        if item[0]["type"] == "error":
+            raise self._agent_error(item[0]["message"], item[0]["disk_full"])
+        return item
+
+    def _write(self, data: bytes) -> bool:
+        try:
+            self._pipe.write(data)
+        except OSError:
+            return False
+        return True
+
+    def _agent_error(self, message: str, disk_full: bool) -> TargetError:
+        folder = self._lease.remote_dir
+        first = f"Free some space in {folder}" if disk_full else f"Check that you can write to {folder}"
+        hint = f"{first} there, or name another folder with CHISEL_REMOTE_DIR."
+        return TargetError(f"chisel's agent on {self._lease.name} failed: {message}.", hint)
+
+    def _read_frames(self) -> None:
+        try:
+            self._skip_login_noise()
+            while not self._closed:
+                self._deliver(protocol.decode(self._read))
+        except (EOFError, OSError, ValueError):
+            self._deliver(None)
+        except protocol.ProtocolError as error:
+            hint = "Check that nothing in the login shell's start-up files prints in the background."
+            self._deliver(LinkDropped(f"{self._lease.name} sent something unreadable: {error}.", hint))
+        except TargetError as error:
+            self._deliver(error)
+
+    def _deliver(self, item: tuple[Message, bytes] | TargetError | None) -> None:
+        while not self._closed:
+            with contextlib.suppress(queue.Full):
+                return self._inbox.put(item, timeout=0.5)
+        return None
+
+    def _skip_login_noise(self) -> None:
+        marker, seen = f"\n{self._nonce} ".encode(), b""
+        while b"\n" not in (after := seen.partition(marker)[2]):
+            data = self._pipe.read(1 << 16)
+            if not data:
+                raise EOFError
+            seen += data
+            if len(seen) > _MOST_NOISE_BYTES:
+                raise TargetError(f"The login on {self._lease.name} never stops printing.", "Check its shell's files.")
+        line, _, self._buffer = after.partition(b"\n")
+        state, _, reason = line.decode(errors="replace").partition(" ")
+        if state == "missing":
+            raise AgentMissing(f"chisel's agent is gone from {self._lease.name}.", "Run the command again.")
+        if state != "ready":
+            raise self._agent_error(reason, "No space" in reason or "quota" in reason)
+
+    def _read(self, size: int) -> bytes:
+        data, self._buffer = self._buffer[:size], self._buffer[size:]
+        return data or self._pipe.read(min(size, 1 << 20))
+
+
+def _open_pipe(lease: Lease, interactive: bool) -> Pipe:
+    if lease.ssh is None:
+        return ProcessPipe(bootstrap.local_command(sys.executable), functools.partial(complaints.explain, lease.name))
+    has_openssh = shutil.which("ssh") is not None
+    kind = os.environ.get("CHISEL_SSH") or ("openssh" if has_openssh else "paramiko")
+    if kind == "paramiko":
+        from chisel.link.paramiko_pipe import ParamikoPipe
+
+        return ParamikoPipe(lease, bootstrap.remote_command(), interactive)
+    if kind != "openssh" or not has_openssh:
+        hint = "Set it to paramiko, or to openssh where ssh is on PATH."
+        raise UsageError(f"CHISEL_SSH={kind} names no link that this machine has.", hint)
+    return openssh.open_pipe(lease, bootstrap.remote_command(), interactive)

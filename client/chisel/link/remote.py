@@ -1,0 +1,107 @@
+"""A target over time: reconnects when the link drops, and remembers what it learned there."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Self, TypeVar
+
+from chisel import disk
+from chisel.errors import LinkDropped, UsageError
+from chisel.link import bootstrap
+from chisel.link.connection import AgentMissing, Connection
+from chisel.progress import Progress
+from chisel.records import Json, Lease
+from chisel_agent.protocol import Message
+
+_Result = TypeVar("_Result")
+
+
+class Remote:
+    def __init__(self, lease: Lease, progress: Progress, python: str | None = None) -> None:
+        self.lease, self.progress = lease, progress
+        self.search = {"path": list(lease.path), "tools": lease.tools, "python": python}
+        self.key = disk.key_of(asdict(lease), os.environ.get("CHISEL_SSH_CONFIG"))
+        self._facts_name = "facts-" + disk.key_of(self.key, self.search, bootstrap.agent_hash())
+        self.facts: Json | None = disk.recall(self._facts_name)  # a guess, until the agent accepts its stamp
+        self.facts_are_fresh = False
+        self._has_agent = self.facts is not None
+        self._connection: Connection | None = None
+        self._last_heard: float | None = None
+        self._patience_s = _patience_s()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.disconnect(abort=error is not None)
+
+    @property
+    def was_reached(self) -> bool:
+        return self._last_heard is not None
+
+    def connect(self) -> Connection:
+        if self._connection is None:
+            interactive = all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+            self._connection = Connection(self.lease, with_agent=not self._has_agent, interactive=interactive)
+        return self._connection
+
+    def disconnect(self, *, abort: bool = True) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close(abort=abort)
+
+    def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
+        self.connect().send(kind, body, **fields)
+
+    def receive(self) -> tuple[Message, bytes]:
+        message, body = self.connect().receive()
+        self._has_agent, self._last_heard = True, time.monotonic()
+        if message["type"] == "facts":
+            self.facts, self.facts_are_fresh = message["facts"], True
+            disk.remember(self._facts_name, self.facts)
+        return message, body
+
+    def probe(self, *, refresh: bool = False) -> Json:
+        def ask() -> Json:
+            self.send("probe", search=self.search, refresh=refresh)
+            facts: Json = self.receive()[0]["facts"]
+            return facts
+
+        self.progress.note(f"Looking at {self.lease.name}")
+        return self.persist(ask)
+
+    def persist(self, conversation: Callable[[], _Result]) -> _Result:
+        """Repeat a conversation, which must be safe to repeat, until a connection lasts through it."""
+        down_since, attempts = None, 0
+        while True:
+            try:
+                return conversation()
+            except AgentMissing:
+                self.disconnect()
+                if not self._has_agent:
+                    raise
+                self._has_agent = False
+            except LinkDropped as error:
+                self.disconnect()
+                if down_since is None or (self._last_heard or 0) > down_since + 5:
+                    down_since, attempts = time.monotonic(), 0
+                attempts += 1
+                if self._last_heard is None:
+                    # Never reached: one more try covers a shared connection that died while idle.
+                    if attempts > 1 or not error.was_connected:
+                        raise
+                    continue
+                if time.monotonic() - down_since > self._patience_s:
+                    raise
+                if attempts == 1:
+                    self.progress.note(f"Lost the connection to {self.lease.name}; reconnecting")
+                time.sleep(min(5.0, 0.1 * 2 ** min(attempts, 6), self._patience_s))
+
+
+def _patience_s() -> float:
+    text = os.environ.get("CHISEL_RECONNECT_S", "120")
+    if not text.replace(".", "", 1).isdecimal():
+        raise UsageError(f"CHISEL_RECONNECT_S={text} is not a number.", "Give seconds, such as 120.")
+    return float(text)

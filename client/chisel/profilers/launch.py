@@ -1,0 +1,83 @@
+"""One program on one machine, as each profiler needs it."""
+
+import glob
+import posixpath
+import re
+from dataclasses import dataclass, field
+
+from chisel.machine import Machine
+from chisel_agent.protocol import Step
+
+# Counter passes can hang (collectives, too many counters), so they never run without a limit.
+COUNTER_LIMIT_S = 1800.0
+
+# Runs inside the profiler. It keeps the program's output and exit code apart from the profiler's.
+_SHIM = (
+    'job=$1 name=$2 home=$3 site=$4; shift 4; [ -z "$home" ] || export HOME="$home"; '
+    '[ -z "$site" ] || export PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}"; '
+    '"$@" >"$job/stdout.pipe" 2>"$job/stderr.pipe"; code=$?; echo $code >"$job/$name.status"; exit $code'
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    machine: Machine
+    job_id: str
+    argv: list[str]
+    timeout_s: float | None
+    sudo: bool = False
+    keep_home: bool = False  # the user set HOME with -e
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def job(self) -> str:
+        return self.machine.folder("jobs", self.job_id)
+
+    @property
+    def artifacts(self) -> str:
+        return f"{self.job}/artifacts"
+
+    def line_buffered(self, argv: list[str]) -> list[str]:
+        """C's stdio holds output back unless it goes to a terminal."""
+        stdbuf = self.machine.path_of("stdbuf")
+        return [stdbuf, "-oL", *argv] if stdbuf else argv
+
+    def report_stem(self, wanted: str | None, default: str) -> str:
+        """Where a report goes. Of a user's -o only the name counts, so that the file comes home."""
+        name = re.sub(r"\.(nsys-rep|ncu-rep|qdrep)$", "", posixpath.basename(wanted or "")).lstrip(".")
+        return f"{self.artifacts.replace('%', '%%')}/{name or default}"
+
+    def plain_step(self) -> Step:
+        argv = self.line_buffered(self.argv)
+        return {"name": "program", "kind": "program", "argv": argv, "timeout_s": self.timeout_s}
+
+    def step_under(self, tool: str, profiler: list[str], python_site: str = "") -> Step:
+        home = "" if self.keep_home else self.machine.facts["home"]
+        shim = ["/bin/sh", "-c", _SHIM, "chisel", self.job, tool, home, python_site]
+        return {
+            "name": tool,
+            "kind": "program",
+            "label": f"Running under {tool}",
+            "argv": [*profiler, *shim, *self.line_buffered(self.argv)],
+            "env": self._own_home(),
+            "stream": "profiler",
+            "status_file": f"{self.job}/{tool}.status",
+            "timeout_s": self.timeout_s,
+        }
+
+    def export_step(self, tool: str, pattern: str, script: str) -> Step:
+        """Export on the target, so that the laptop needs no Nsight. The script sees $tool and $report."""
+        loop = f'tool=$1; for report in "$2"/{pattern}; do {script} || exit; done'
+        return {
+            "name": tool,
+            "kind": "export",
+            "argv": ["/bin/sh", "-c", loop, "chisel", self.machine.require(tool), self.artifacts],
+            "env": {**self._own_home(), "LC_ALL": "C"},
+            "stream": "profiler",
+            "needs_file": f"{glob.escape(self.artifacts)}/{pattern}",
+            "timeout_s": COUNTER_LIMIT_S,
+        }
+
+    def _own_home(self) -> dict[str, str]:
+        """Nsight writes settings into the home folder, which on a user's host is not ours to change."""
+        return {} if self.keep_home else {"HOME": self.machine.folder("home")}

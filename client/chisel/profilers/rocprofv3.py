@@ -1,0 +1,104 @@
+"""rocprofv3: the timeline and counters of an AMD GPU, from ROCm 6.2 on."""
+
+import posixpath
+import re
+from pathlib import Path
+
+from chisel.machine import Machine
+from chisel.profilers.flags import Flags
+from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
+from chisel.records import Failure, Profile
+from chisel_agent.protocol import Step
+
+VENDOR = "amd"
+NO_KERNELS_HINT = (
+    "Check that the program uses the GPU, and that its worker processes end normally: results are written at exit."
+)
+
+_TRACE = ["--kernel-trace", "--memory-copy-trace", "--hip-runtime-trace", "--marker-trace", "--stats"]
+_TRACES_KERNELS = ("--kernel-trace", "-s", "--sys-trace", "-r", "--runtime-trace")
+_PLAIN_WORDS = re.compile(r"(?!(cd|exit|exec|export|source|time|ulimit|\.)( |$))[\w./+-]+( +[\w./=:,+@%-]+)*")
+
+
+def steps(flags: Flags, launch: Launch) -> list[Step]:
+    passes = _take_passes(flags)
+    counts = bool(passes) or flags.has("-i", "--input")
+    if not counts and not flags.has(*_TRACES_KERNELS):
+        has_trace = any(word.endswith("-trace") for word in flags.words)
+        flags.words += [flag for flag in _TRACE[: 1 if has_trace else None] if flag not in flags.words]
+    _steer_output(flags, launch)
+    directory = f"{launch.artifacts}/rocprofv3"
+    if not passes:
+        return [_step(flags.words, directory, launch, counts)]
+    # One run for each --pmc: before ROCm 7.13 a repeated flag keeps only its last list.
+    planned: list[Step] = []
+    for number, counters in enumerate(passes, 1):
+        chosen = ["--pmc", *counters]
+        if not launch.machine.supports("rocprofv3", "--pmc", if_unknown=True):
+            chosen = ["-i", f"{launch.job}/pmc_{number}.txt"]
+            line = ["echo", "pmc:", *counters]
+            planned.append({"name": "rocprofv3", "kind": "export", "argv": line, "stdout_file": chosen[1]})
+        planned.append(_step([*chosen, *flags.words], f"{directory}/pass_{number}", launch, counts))
+    return planned
+
+
+def _take_passes(flags: Flags) -> list[list[str]]:
+    passes = []
+    while counters := flags.take_list("--pmc"):
+        passes.append(counters)
+    return passes
+
+
+def _steer_output(flags: Flags, launch: Launch) -> None:
+    formats = flags.take_list("--output-format", "-f") or []
+    flags.words += ["--output-format", *dict.fromkeys([*formats, "csv"])]
+    if flags.take("-d", "--output-directory"):
+        launch.warnings.append("rocprofv3's -d is ignored: its files come home in the run's artifacts.")
+    if prefix := posixpath.basename(flags.take("-o", "--output-file") or ""):
+        # Child processes would overwrite each other's files.
+        flags.words += ["-o", prefix if "%pid%" in prefix else f"{prefix}_%pid%"]
+
+
+def _step(words: list[str], directory: str, launch: Launch, counts: bool) -> Step:
+    argv = launch.argv
+    if argv[:2] == [launch.machine.shell, "-c"] and len(argv) == 3 and _PLAIN_WORDS.fullmatch(argv[2]):
+        argv = argv[2].split()  # the profiler loads itself into every process, so spare it a shell
+    return {
+        "name": "rocprofv3",
+        "kind": "program",
+        "label": "Running under rocprofv3",
+        "argv": launch.line_buffered([launch.machine.require("rocprofv3"), *words, "-d", directory, "--", *argv]),
+        "timeout_s": launch.timeout_s or (COUNTER_LIMIT_S if counts else None),
+        "grace_s": 20.0,  # it writes its results after SIGINT
+    }
+
+
+def reports(artifacts: list[Path]) -> list[Path]:
+    endings = ("kernel_trace.csv", "memory_copy_trace.csv", "counter_collection.csv", "agent_info.csv", "results.db")
+    return [path for path in artifacts if path.name.endswith(endings)]
+
+
+def ends_program(flags: Flags) -> bool:
+    return False
+
+
+def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
+    if "CONFIGURATION_LOCKED" in output or "registered more than once" in output:
+        hint = "Name the rocprofv3 of the wheel's own ROCm under [hosts.NAME.tools] in the config."
+        return Failure("rocprofv3 clashes with the ROCm that the program's PyTorch wheel bundles.", hint)
+    if "exceeds the capabilities of the hardware" in output:
+        return Failure("Those counters do not fit in one pass.", "Split them over several --pmc flags.")
+    if refusal := re.search(r"(?m)^(?:\S*rocprofv3\S*: error|.*Fatal error): *(.*)", output):
+        return Failure(
+            f"rocprofv3 refused to start: {refusal[1].rstrip('.')}.", "Check the flags given with --rocprofv3."
+        )
+    return None
+
+
+def remarks(flags: Flags, profile: Profile) -> list[str]:
+    """An unknown counter is only a line in rocprofv3's log."""
+    returned = {name for kernel in profile.kernels for name in kernel.metrics}
+    missing = [name for counters in _take_passes(flags) for name in counters if name not in returned]
+    return (
+        [f"These counters did not come back: {', '.join(missing)}. `rocprofv3 -L` lists the names."] if missing else []
+    )

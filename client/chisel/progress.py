@@ -1,0 +1,15 @@
+"""How stages tell the caller what is happening. This one is silent; the command line prints."""
+
+
+class Progress:
+    def note(self, text: str) -> None:
+        """A step of chisel's own."""
+
+    def warn(self, text: str) -> None:
+        """Something that the user should hear now rather than at the end."""
+
+    def output(self, stream: str, data: bytes) -> None:
+        """Bytes from the target: the program's stdout or stderr, or lines of a build or a profiler."""
+
+    def transfer(self, label: str, done_bytes: int, total_bytes: int) -> None:
+        """An upload or a download moved on."""

@@ -1,0 +1,114 @@
+"""chisel.yaml: a project's root, and the defaults that flags override."""
+
+import math
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from chisel.config import Schema, as_tuple, check, read_text
+from chisel.errors import UsageError
+from chisel.records import Json, Request
+
+FILE_NAME = "chisel.yaml"
+RESULTS_NAME = "chisel-results"
+
+_SCHEMA: Schema = {
+    **dict.fromkeys(("host", "command", "cflags", "python", "output_dir"), (str,)),
+    **dict.fromkeys(("files", "with", "pull", "setup", "init", "build"), (str, list)),
+    "env": (dict,),
+    "timeout": (int, float),
+}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path  # the working directory, where there is no chisel.yaml
+    settings: Json | None = field(default=None, repr=False)
+
+    def get(self, key: str) -> str | list[str] | None:
+        return (self.settings or {}).get(key)
+
+    def script(self, key: str) -> str | None:
+        """A shell script that may be written as a list of commands, each of which must succeed."""
+        value = self.get(key)
+        if isinstance(value, list):
+            return " &&\n".join(f"{{ {line.strip()}\n}}" for line in value) or None
+        return value
+
+    def files(self, request: Request) -> tuple[str, ...]:
+        """Paths under the root that every run takes along."""
+        if self.settings is None or "files" in self.settings:
+            return as_tuple(self.get("files"))
+        needs_project = not request.files or any(key in self.settings for key in ("setup", "init", "build"))
+        return (".",) if needs_project else ()
+
+    def results_root(self, cwd: Path, output_dir: str | None) -> Path:
+        if output_dir:
+            return (cwd / Path(output_dir).expanduser()).resolve()
+        return (self.root / Path((self.settings or {}).get("output_dir", RESULTS_NAME)).expanduser()).resolve()
+
+    def complete(self, request: Request) -> Request:
+        """The request with this project's defaults filled in, checked."""
+        settings = self.settings or {}
+        request = replace(
+            request,
+            command=request.command or (None if request.files else settings.get("command")),
+            host=request.host or settings.get("host"),
+            timeout_s=settings.get("timeout") if request.timeout_s is None else request.timeout_s,
+            python=request.python or settings.get("python"),
+            packages=(*as_tuple(self.get("with")), *request.packages),
+            env={**settings.get("env", {}), **request.env},
+            cflags=settings.get("cflags") if request.cflags is None else request.cflags,
+            build=self.script("build") if request.build is None else request.build,
+            pull=(*as_tuple(self.get("pull")), *request.pull),
+        )
+        _check_request(request)
+        return request
+
+
+def find(cwd: Path) -> Project:
+    for folder in (cwd, *cwd.parents):
+        if (folder / FILE_NAME).is_file():
+            return Project(folder, _read(folder / FILE_NAME))
+    return Project(cwd)
+
+
+def _read(path: Path) -> Json:
+    import yaml
+
+    text = read_text(path)
+    try:
+        # Read twice: variables keep their spelling, so that 010, 1.10 and `on` stay what was typed.
+        data, spelled = yaml.safe_load(text), yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}", "Correct that line.") from error
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if value is not None}
+    settings = check({} if data is None else data, _SCHEMA, str(path))
+    if "env" in settings:
+        settings["env"] = check(spelled["env"], dict.fromkeys(spelled["env"], (str,)), f"env of {path}")
+    return settings
+
+
+def _check_request(request: Request) -> None:
+    if request.timeout_s is not None and not 0 < request.timeout_s < math.inf:
+        raise UsageError(f"A time limit of {request.timeout_s:g} s cannot be met.", "Give a positive number.")
+    for name in request.env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise UsageError("A variable's name may hold only letters, digits and _.", "Write -e NAME=VALUE.")
+    for pattern in request.pull:
+        if not pattern or pattern.startswith(("/", "~")) or ".." in PurePosixPath(pattern).parts:
+            hint = "Have the program write there, and give a relative pattern such as 'out/*.npy'."
+            raise UsageError(f"--pull {pattern!r} is not inside the run's working directory.", hint)
+    command = (request.command,) if isinstance(request.command, str) else request.command or ()
+    if any("\0" in text for text in (*command, *request.env.values(), *request.files, request.build or "")):
+        raise UsageError("A command, path or variable holds a NUL character.", "Remove it.")
+
+
+def results_root(output_dir: str | os.PathLike[str] | None) -> Path:
+    """For a command that is typed in the working directory."""
+    cwd = Path.cwd()
+    if output_dir:
+        return Project(cwd).results_root(cwd, os.fspath(output_dir))
+    return find(cwd).results_root(cwd, None)

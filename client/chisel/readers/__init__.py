@@ -1,0 +1,83 @@
+"""Profilers' files into one Profile. A file's format is told from its content, never its name."""
+
+from pathlib import Path
+
+from chisel.errors import InputError
+from chisel.readers import database, ncu_csv, ncu_rep, nsys, rocpd, rocprof_csv, table
+from chisel.readers.assemble import assemble
+from chisel.readers.reading import Reading, UnknownFormat
+from chisel.records import Profile
+
+__all__ = ["assemble", "read", "read_all"]
+
+_TABLES = {**ncu_csv.LAYOUTS, **rocprof_csv.LAYOUTS}
+_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".csv", ".tsv", ".ncu-rep", ".nsys-rep")
+_OTHER_KINDS = {
+    b"PK\x03\x04": ("a zip archive or a spreadsheet", "Unpack it, or save the sheet as CSV."),
+    b"\x1f\x8b": ("compressed", "Unpack it first."),
+    b"version https://git-lfs": ("a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
+    b'{"rocprofiler': ("rocprofv3's JSON", "Record with --output-format csv or rocpd."),
+}
+
+
+def read(path: Path) -> list[Reading]:
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+        if not head:
+            raise InputError(f"{path} is empty.", "Export the report again.")
+        if head.startswith(database.MAGIC):
+            return _read_database(path)
+        if head.startswith(ncu_rep.MAGIC):
+            return ncu_rep.read(path)
+        if head.startswith(nsys.REPORT_MAGIC):
+            return nsys.read_report(path)
+        for magic, (kind, hint) in _OTHER_KINDS.items():
+            if head.startswith(magic):
+                raise UnknownFormat(f"{path} is {kind}.", hint)
+        found, signature = table.load(path, list(_TABLES))
+        return _TABLES[signature](found)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    except (OverflowError, TypeError) as error:
+        raise InputError(f"{path} holds a value that is no time or count: {error}.", "Export it again.") from error
+
+
+def read_all(paths: list[Path]) -> Profile:
+    """Files or folders that belong to one run. It is an error if none holds a kernel."""
+    readings: list[Reading] = []
+    for path in dict.fromkeys(paths):
+        readings += _read_folder(path) if path.is_dir() else read(path) + rocprof_csv.device_beside(path)
+    profile = assemble(readings)
+    if not profile.kernels:
+        contents = "; ".join(dict.fromkeys(f"{item.path.name} holds {item.holds}" for item in readings if item.holds))
+        hint = (
+            "Give an nsys trace of a program that used the GPU, ncu's raw or details page, "
+            "or rocprofv3's kernel trace, counters or database."
+        )
+        raise InputError(
+            " ".join([f"There are no kernels: {contents or 'no report was found'}.", *profile.warnings]), hint
+        )
+    return profile
+
+
+def _read_database(path: Path) -> list[Reading]:
+    with database.opened(path) as source:
+        if nsys.recognises(source):
+            return nsys.read(source)
+        if rocpd.recognises(source):
+            return rocpd.read(source)
+    raise UnknownFormat(f"{path} is a database, but neither nsys nor rocprofv3 made it.", "Check the path.")
+
+
+def _read_folder(folder: Path) -> list[Reading]:
+    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+    exports = {".nsys-rep": ".sqlite", ".ncu-rep": ".csv"}  # these need no vendor's tool
+    readings = []
+    for path in paths:
+        if path.suffix not in exports or path.with_suffix(exports[path.suffix]) not in paths:
+            try:
+                readings += read(path)
+            except UnknownFormat:
+                continue
+    return readings

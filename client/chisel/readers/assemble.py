@@ -1,0 +1,164 @@
+"""Merges readings into one Profile, counting no launch twice."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from chisel.readers.reading import Launches, Reading, Shape
+from chisel.records import Copies, Gpu, Kernel, Profile
+
+# Each neutral figure, under its name on ncu's raw page, on its details page and in rocprofv3.
+_NEUTRAL = {
+    "compute_pct": ("sm__throughput.avg.pct_of_peak_sustained_elapsed", "Compute (SM) Throughput [%]"),
+    "memory_pct": ("gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed", "Memory Throughput [%]"),
+    "occupancy_pct": (
+        "sm__warps_active.avg.pct_of_peak_sustained_active",
+        "Achieved Occupancy [%]",
+        "OccupancyPercent",
+    ),
+}
+_MOST_METRICS = 64  # a whole section set stays in the vendor's file
+
+
+def assemble(readings: list[Reading]) -> Profile:
+    profile = Profile(gpu=next((item.gpu for item in readings if item.gpu and item.gpu.name), Gpu()))
+    profile.tools = {item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "")}
+    timeline = _distinct([item for item in _first_pass(readings) if item.kind in ("kernels", "copies", "graphs")])
+    traces = [item for item in timeline if item.kernels]
+    timed = traces or _distinct([item for item in _first_pass(readings) if item.kind == "summary"])
+    kernels = {name: _kernel(name, parts) for name, parts in _by_name(timed).items()}
+    counters = sorted((item for item in readings if item.kind == "counters"), key=lambda item: item.rounded)
+    profile.warnings = list(dict.fromkeys(warning for item in readings for warning in item.warnings))
+    _add_counters(kernels, counters, profile.warnings)
+    profile.kernels = sorted(kernels.values(), key=lambda kernel: (-(kernel.total_ns or 0), kernel.name))
+    profile.copies = _copies(timeline)
+    if traces:
+        profile.gpu_busy_ns, profile.gpu_span_ns = _busy(timeline)
+    # rocprofv3 writes a file for each process, on one clock. nsys starts each trace at zero.
+    if len({item.tool for item in traces}) > 1 or sum(item.tool == "nsys" for item in traces) > 1:
+        profile.gpu_busy_ns = profile.gpu_span_ns = None
+        profile.warnings.append(f"{len(traces)} separate traces are added together, so GPU busy time is left out.")
+    if not timed and counters and counters[0].rounded:
+        profile.warnings.append("This export rounds its times. ncu's --print-units base keeps every nanosecond.")
+    return profile
+
+
+def _pass_of(reading: Reading) -> str:
+    """rocprofv3 runs the whole program again for each pass, into a folder of its own."""
+    return "/".join(part for part in reading.path.parts[-4:-1] if re.fullmatch(r"(pass|pmc)_\d+", part))
+
+
+def _first_pass(readings: list[Reading]) -> list[Reading]:
+    first = min((_pass_of(item) for item in readings if item.kind in ("kernels", "summary")), default="")
+    return [item for item in readings if _pass_of(item) == first]
+
+
+def _distinct(readings: list[Reading]) -> list[Reading]:
+    """Of two exports of one recording, keep the one that knows the sizes of its copies."""
+    readings = sorted(readings, key=lambda item: any(moved.total_bytes is None for moved in item.copies.values()))
+    kept: dict[object, Reading] = {}
+    for item in readings:
+        kept.setdefault((item.kind, len(item.starts_ns), sum(item.starts_ns), item.origin), item)
+    return list(kept.values())
+
+
+def _by_name(readings: Iterable[Reading]) -> dict[str, list[Launches]]:
+    parts = defaultdict(list)
+    for item in readings:
+        for name, launches in item.kernels.items():
+            parts[name].append(launches)
+    return parts
+
+
+def _kernel(name: str, parts: list[Launches]) -> Kernel:
+    shapes = sum((part.time_by_shape for part in parts), Counter[Shape]())
+    shape = shapes.most_common(1)[0][0] if shapes else Shape()
+    kernel = Kernel(name, sum(part.count for part in parts), **shape._asdict())
+    durations = sorted(duration for part in parts for duration in part.durations_ns)
+    if len(durations) == kernel.launches:  # a sum over only some launches would pass for the whole
+        kernel.total_ns, kernel.min_ns, kernel.max_ns = sum(durations), durations[0], durations[-1]
+        kernel.median_ns = round(statistics.median(durations))
+    elif totals := [part.totals for part in parts if part.totals]:
+        kernel.total_ns = sum(total.total_ns for total in totals)
+        kernel.min_ns = min((total.min_ns for total in totals if total.min_ns is not None), default=None)
+        kernel.max_ns = max((total.max_ns for total in totals if total.max_ns is not None), default=None)
+    return kernel
+
+
+def _add_counters(kernels: dict[str, Kernel], readings: list[Reading], warnings: list[str]) -> None:
+    """A trace keeps its own times: counter runs serialise kernels, and may cover only some launches."""
+    has_times, untraced, uneven = bool(kernels), set(), set()
+    for views in _views(readings):
+        by_outline: dict[str, list[Kernel]] = defaultdict(list)
+        for known in kernels.values():
+            by_outline[_outline(known.name)].append(known)
+        for name, parts in _by_name(views).items():
+            counted = _kernel(name, parts)
+            similar = by_outline[_outline(name)]
+            kernel = kernels.get(name) or (similar[0] if len(similar) == 1 else None)
+            if kernel is None and has_times:
+                untraced.add(name)
+                continue
+            kernel = kernel or kernels.setdefault(name, counted)
+            if kernel.counted_launches is None:
+                kernel.counted_launches, kernel.counted_total_ns = counted.launches, counted.total_ns
+            elif kernel.counted_launches != counted.launches:
+                uneven.add(name)
+            _add_metrics(kernel, parts)
+    if untraced:
+        warnings.append(f"{len(untraced)} kernel(s) have counters but are not in the trace, and are left out.")
+    if uneven:
+        warnings.append(
+            f"{len(uneven)} kernel(s) were launched a different number of times in different counter passes."
+        )
+    if len(reports := [item for item in readings if item.tool == "ncu"]) > 1:
+        warnings.append(
+            f"Of {len(reports)} ncu reports, those with the same launches count once, with the times of "
+            f"{reports[0].path.name}; any others are added to them."
+        )
+
+
+def _views(readings: list[Reading]) -> list[list[Reading]]:
+    """Groups that each see every launch once: a pass, or one export of a report."""
+    groups: dict[object, list[Reading]] = defaultdict(list)
+    seen = Counter[object]()
+    for item in readings:
+        groups[_pass_of(item), seen[_pass_of(item), item.origin]].append(item)
+        seen[_pass_of(item), item.origin] += 1
+    return list(groups.values())
+
+
+def _add_metrics(kernel: Kernel, parts: list[Launches]) -> None:
+    names = dict.fromkeys(name for part in parts for name in part.metrics)
+    means = {name: statistics.fmean(value for part in parts for value in part.metrics.get(name, ())) for name in names}
+    for neutral, sources in _NEUTRAL.items():
+        if getattr(kernel, neutral) is None:
+            setattr(kernel, neutral, next((means[name] for name in sources if name in means), None))
+    if len(means) <= _MOST_METRICS:
+        kernel.metrics = means | kernel.metrics
+
+
+def _outline(name: str) -> str:
+    """A name without what ncu's default renaming drops: namespaces and the types of constants."""
+    return re.sub(r"\((?:unsigned )?\w+\)(?=-?\d)|(?:<unnamed>|\b\w+)::|\s", "", name)
+
+
+def _copies(readings: list[Reading]) -> list[Copies]:
+    copies = []
+    for direction in {direction for item in readings for direction in item.copies}:
+        parts = [item.copies[direction] for item in readings if direction in item.copies]
+        sizes = [part.total_bytes for part in parts if part.total_bytes is not None]
+        total_bytes = sum(sizes) if len(sizes) == len(parts) else None
+        copies.append(
+            Copies(direction, sum(part.count for part in parts), sum(part.total_ns for part in parts), total_bytes)
+        )
+    return sorted(copies, key=lambda item: (-item.total_ns, item.direction))
+
+
+def _busy(readings: list[Reading]) -> tuple[int, int]:
+    """The length of the union of all spans, and of the whole. Sorting the two columns apart keeps the union."""
+    starts = sorted(start for item in readings for start in item.starts_ns)
+    ends = sorted(end for item in readings for end in item.ends_ns)
+    idle = sum(start - end for end, start in zip(ends, starts[1:], strict=False) if start > end)
+    return ends[-1] - starts[0] - idle, ends[-1] - starts[0]

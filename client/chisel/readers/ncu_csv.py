@@ -1,0 +1,113 @@
+"""Nsight Compute's CSV: the raw page has a row for each launch, the details page one for each metric."""
+
+import math
+import re
+
+from chisel.readers import ncu
+from chisel.readers.numbers import Ambiguous, base_unit, nanoseconds_in
+from chisel.readers.reading import Reading, UnknownFormat
+from chisel.readers.table import Layouts, Row, Table, key_of
+from chisel.records import Dimensions
+
+_DURATION_NAMES = (ncu.DURATION, "duration")
+_COUNTED_UNITS = ("ns", "byte", "cycle", "inst", "sector", "request")
+
+
+def _details(found: Table) -> list[Reading]:
+    results: dict[tuple[str, ...], ncu.Result] = {}
+    names: dict[tuple[str, ...], set[str]] = {}
+    rows, rounded, gpu_name = found.rows("id", "kernelname", last_column="metricvalue"), False, None
+    for row in rows:
+        key = row.text("processid"), row.text("id"), row.text("kernelname")
+        result = results.get(key) or results.setdefault(key, _result(row))
+        name, unit = row.text("metricname"), row.text("metricunit")
+        names.setdefault(key, set()).update([name] if name else [])
+        if name.lower() in _DURATION_NAMES:
+            result.duration_ns = row.nanoseconds("metricvalue", unit)
+            rounded |= _is_rounded(row.text("metricvalue"), unit)
+        elif name == ncu.GPU_NAME:
+            gpu_name = row.text("metricvalue")
+        elif name:  # the other rows hold ncu's advice
+            # "Memory Throughput" is there twice, as a percentage and as a rate.
+            label = name if "__" in name or not unit else f"{name} [{base_unit(unit)[0]}]"
+            _add_value(result, label, row, "metricvalue", row.text("metricvalue"), unit)
+    reading = ncu.collect(found.path, list(results.values()), gpu_name, rows[0].text("cc") if rows else "")
+    reading.rounded = rounded
+    *earlier, last = names.values() or [set()]
+    if earlier and last < set.intersection(*earlier):
+        reading.warnings.append(f"{found.path.name} looks cut off: its last launch has fewer metrics than the others.")
+    return [reading]
+
+
+def _raw(found: Table) -> list[Reading]:
+    metrics = {
+        index: (key_of(title), re.split(r"\s*[\[(]", title)[0].lower())
+        for index, title in enumerate(found.header)
+        if "__" in title
+    }
+    if not metrics:
+        raise UnknownFormat(f"{found.path} lists kernels, but no metrics.", "Export it with `ncu --csv --page raw`.")
+    unit_rows = [row for row in found.all_rows if not row.text("id") and not row.text("kernelname") and _has_units(row)]
+    found.all_rows = [row for row in found.all_rows if not any(row is units for units in unit_rows)]
+    rows, results, rounded = found.rows("id", "kernelname"), [], False
+    for row in rows:
+        units = next(
+            (units for units in reversed(unit_rows) if units.line < row.line), unit_rows[0] if unit_rows else None
+        )
+        results.append(_result(row))
+        for index, (key, name) in metrics.items():
+            unit = (units.at(index) if units else "") or found.units.get(key, "")
+            if key == key_of(ncu.DURATION):
+                results[-1].duration_ns = row.nanoseconds(key, unit)
+                rounded |= _is_rounded(row.at(index), unit)
+            else:
+                _add_value(results[-1], name, row, key, row.at(index), unit)
+    gpu_name, capability = (rows[0].text(key_of(ncu.GPU_NAME)), rows[0].text("cc")) if rows else ("", "")
+    reading = ncu.collect(found.path, results, gpu_name or None, capability)
+    reading.rounded = rounded
+    return [reading]
+
+
+def _source(found: Table) -> list[Reading]:
+    return [Reading(found.path, "ncu", "other", "ncu's source page, which has no launches or times")]
+
+
+def _has_units(row: Row) -> bool:
+    return any(cell == "%" or cell[:1].isalpha() for cell in row.cells[1:])
+
+
+def _result(row: Row) -> ncu.Result:
+    if row.whole("id") is None:
+        raise row.problem("id", "is not a launch number")
+    return ncu.Result(row.text("kernelname"), _dimensions(row.text("gridsize")), _dimensions(row.text("blocksize")))
+
+
+def _dimensions(text: str) -> Dimensions | None:
+    sizes = [int(size) for size in re.findall(r"[0-9]{1,12}", text)]
+    return (sizes[0], sizes[1], sizes[2]) if len(sizes) == 3 else None
+
+
+def _add_value(result: ncu.Result, name: str, row: Row, key: str, text: str, unit: str) -> None:
+    # With --print-metric-instances, each instance's value follows the total in brackets.
+    text = re.split(r" [({]", text)[0]
+    try:
+        value = row.table.numbers.parse(text, whole=unit in _COUNTED_UNITS and not name.endswith(".avg"))
+    except Ambiguous:
+        value = row.parse(key, text)  # raises, with the line and the column
+    except ValueError:
+        return  # some metrics are text
+    if value is not None and math.isfinite(number := float(value * base_unit(unit)[1])):
+        result.values[name] = number
+
+
+def _is_rounded(text: str, unit: str) -> bool:
+    decimals = len(re.split(r"[.,]", text)[-1]) if re.search(r"[.,]", text) else 0
+    return math.log10(nanoseconds_in(unit) or 1) > decimals
+
+
+LAYOUTS: Layouts = {
+    ("id", "kernelname", "metricname", "metricvalue"): _details,
+    ("id", "kernelname", "processname"): _raw,
+    ("id", "kernelname", key_of(ncu.DURATION)): _raw,
+    ("address", "source"): _source,
+}

@@ -1,0 +1,85 @@
+"""What one file contributes to a profile: columns and sums, never an object for each launch."""
+
+from array import array
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from chisel.errors import InputError
+from chisel.records import Dimensions, Gpu
+
+# kernels and copies have timestamps; summary has only totals; other adds no times at all.
+Kind = Literal["kernels", "copies", "graphs", "summary", "counters", "other"]
+
+
+class UnknownFormat(InputError):
+    """Not a profiler's file, as opposed to a damaged one."""
+
+
+class Shape(NamedTuple):
+    grid: Dimensions | None = None
+    block: Dimensions | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+
+
+class Totals(NamedTuple):
+    total_ns: int
+    min_ns: int | None
+    max_ns: int | None
+
+
+@dataclass
+class Launches:
+    count: int = 0
+    durations_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    totals: Totals | None = None  # where the file has no single launches
+    time_by_shape: Counter[Shape] = field(default_factory=Counter)
+    metrics: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, duration_ns: int | None, shape: Shape, metrics: dict[str, float] | None = None) -> None:
+        self.count += 1
+        self.time_by_shape[shape] += duration_ns or 1
+        if duration_ns is not None:
+            self.durations_ns.append(duration_ns)
+        for name, value in (metrics or {}).items():
+            self.metrics[name].append(value)
+
+
+@dataclass
+class Moved:
+    count: int = 0
+    total_ns: int = 0
+    total_bytes: int | None = 0
+
+
+@dataclass
+class Reading:
+    path: Path
+    tool: str
+    kind: Kind
+    holds: str = ""  # in words, for the message when no file has kernels
+    version: str | None = None
+    gpu: Gpu | None = None
+    kernels: dict[str, Launches] = field(default_factory=lambda: defaultdict(Launches))
+    copies: dict[str, Moved] = field(default_factory=lambda: defaultdict(Moved))
+    starts_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    ends_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    origin: frozenset[object] = frozenset()  # the same for two exports of one recording
+    rounded: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def add_span(self, start_ns: int, end_ns: int) -> int:
+        if end_ns < start_ns:
+            message = f"{self.path} has work that ends ({end_ns}) before it starts ({start_ns})."
+            raise InputError(message, "The file is damaged or cut off; export it again.")
+        self.starts_ns.append(start_ns)
+        self.ends_ns.append(end_ns)
+        return end_ns - start_ns
+
+    def add_copy(self, direction: str, start_ns: int, end_ns: int, size_bytes: int | None) -> None:
+        moved = self.copies[direction]
+        moved.count += 1
+        moved.total_ns += self.add_span(start_ns, end_ns)
+        moved.total_bytes = None if size_bytes is None or moved.total_bytes is None else moved.total_bytes + size_bytes

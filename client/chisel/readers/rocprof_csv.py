@@ -1,0 +1,118 @@
+"""rocprofv3's CSV files, from ROCm 6.2 to 7.x, and those that `rocpd convert` writes."""
+
+import contextlib
+import re
+from pathlib import Path
+from typing import Any
+
+from chisel.errors import InputError
+from chisel.readers import amd, table
+from chisel.readers.reading import Reading, Totals
+from chisel.readers.table import Layouts, Row, Table
+
+_AGENTS = ("agenttype", "name", "nodeid")
+# Every stats file has the same header, so only the names tell kernels from API calls and domains.
+_NOT_A_KERNEL = re.compile(
+    r"_*(hip|nccl|roctx|rocDec|rocJpeg)[A-Z]\w*|hsa_\w+|(KERNEL|MEMORY|HIP|HSA|MARKER|SCRATCH|RCCL)_[A-Z_]+"
+)
+_DOUBLE_DIGITS = 15
+
+
+def _kernel_trace(found: Table) -> list[Reading]:
+    reading = Reading(found.path, amd.TOOL, "kernels", "a kernel trace with no rows")
+    for row in found.rows("kernelname", "starttimestamp", "endtimestamp"):
+        grid, group = ([row.whole(f"{size}size{axis}") for axis in "xyz"] for size in ("grid", "workgroup"))
+        lds_bytes = row.whole("ldsblocksize" if found.has("ldsblocksize") else "groupsegmentsize")
+        shape = amd.shape(grid, group, row.whole("vgprcount"), lds_bytes)
+        reading.kernels[row.text("kernelname")].add(reading.add_span(*_span(row)), shape)
+    _notice_rounding(reading)
+    return [reading]
+
+
+def _copy_trace(found: Table) -> list[Reading]:
+    reading = Reading(found.path, amd.TOOL, "copies", "only memory copies")
+    for row in found.rows("direction", "starttimestamp", "endtimestamp"):
+        reading.add_copy(amd.direction(row.text("direction")), *_span(row), None)
+    return [reading]
+
+
+def _counters(found: Table) -> list[Reading]:
+    dispatches: dict[Any, amd.Dispatch] = {}
+    for row in found.rows("kernelname", "countername", "dispatchid"):
+        span = _span(row) if found.has("endtimestamp") else None
+        shape = amd.shape([], [], row.whole("vgprcount"), row.whole("ldsblocksize"))
+        key = row.whole("processid"), row.whole("dispatchid")
+        value = row.number("countervalue")
+        dispatch = dispatches.setdefault(key, amd.Dispatch(row.text("kernelname"), span, shape))
+        dispatch.count(row.text("countername"), None if value is None else float(value))
+    reading = amd.counters(found.path, dispatches)
+    if len({frozenset(dispatch.values) for dispatch in dispatches.values()}) > 1:
+        reading.warnings.append(f"Some dispatches in {found.path.name} lack some counters; the file may be cut off.")
+    _notice_rounding(reading)
+    return [reading]
+
+
+def _stats(found: Table) -> list[Reading]:
+    rows = found.rows("name", "calls", "totaldurationns")
+    is_other = re.search(r"(_api|domain|memory_\w+)_stats", found.path.name)
+    if is_other or (rows and all(_NOT_A_KERNEL.fullmatch(row.text("name")) for row in rows)):
+        return [Reading(found.path, amd.TOOL, "other", "statistics of API calls or domains")]
+    reading = Reading(found.path, amd.TOOL, "summary", "kernel statistics with no rows")
+    for row in rows:
+        launches, total_ns = reading.kernels[row.text("name")], row.required_ns("totaldurationns")
+        launches.count += row.whole("calls") or 0
+        earlier_ns = launches.totals.total_ns if launches.totals else 0
+        launches.totals = Totals(earlier_ns + total_ns, row.nanoseconds("minns"), row.nanoseconds("maxns"))
+        if not launches.count:
+            raise row.problem("calls", "is not a number of launches")
+    reading.origin = frozenset((name, launches.totals) for name, launches in reading.kernels.items())
+    covered = sum(row.number("percentage") or 0 for row in rows)
+    # Each is rounded to two decimals. A spreadsheet may have turned them into fractions.
+    if 1.01 < covered < 99.99 - 0.005 * len(rows):
+        reading.warnings.append(
+            f"{found.path.name} is cut off or filtered: its rows cover {covered:.2f}% of kernel time."
+        )
+    return [reading]
+
+
+def _agents(found: Table) -> list[Reading]:
+    gpus = [row for row in found.rows("agenttype", "nodeid") if row.text("agenttype").upper() == "GPU"]
+    gpu = amd.gpu(gpus[0].text("name"), gpus[0].text("productname")) if gpus else None
+    return [Reading(found.path, amd.TOOL, "other", "only a list of devices", gpu=gpu)]
+
+
+def _calls(found: Table) -> list[Reading]:
+    return [Reading(found.path, amd.TOOL, "other", "only API calls or markers")]
+
+
+def device_beside(path: Path) -> list[Reading]:
+    """The GPU's name is in another file of the same set."""
+    prefix = re.fullmatch(r"(.+_)(kernel_trace|kernel_stats|counter_collection)\.csv", path.name)
+    with contextlib.suppress(InputError, OSError):
+        if prefix:
+            gpu = _agents(table.load(path.with_name(prefix[1] + "agent_info.csv"), [_AGENTS])[0])[0].gpu
+            return [Reading(path, amd.TOOL, "other", gpu=gpu)]
+    return []
+
+
+def _span(row: Row) -> tuple[int, int]:
+    return row.required_ns("starttimestamp"), row.required_ns("endtimestamp")
+
+
+def _notice_rounding(reading: Reading) -> None:
+    """Spreadsheets keep 15 digits, and timestamps often have 16."""
+    stamps = [stamp for stamp in (*reading.starts_ns, *reading.ends_ns) if stamp >= 10**_DOUBLE_DIGITS]
+    if len(set(stamps)) >= 8 and not any(stamp % 10 for stamp in stamps):
+        reading.warnings.append(
+            f"The timestamps in {reading.path.name} have lost their last digits, as in a spreadsheet."
+        )
+
+
+LAYOUTS: Layouts = {
+    ("kernelname", "countername", "countervalue", "dispatchid"): _counters,
+    ("kernelname", "starttimestamp", "endtimestamp"): _kernel_trace,
+    ("direction", "starttimestamp", "endtimestamp"): _copy_trace,
+    ("name", "calls", "totaldurationns"): _stats,
+    ("domain", "function", "starttimestamp"): _calls,
+    _AGENTS: _agents,
+}

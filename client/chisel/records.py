@@ -1,0 +1,216 @@
+"""The records that pass between stages. Units are in the names, and None means "not measured"."""
+
+import re
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+FORMAT = 1
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
+
+EXIT_CODES = {
+    "ok": 0,
+    "running": 0,
+    "build_failed": 1,
+    "program_failed": 1,
+    "timed_out": 1,
+    "error": 2,
+    "target_failed": 3,
+    "profiler_failed": 3,
+    "lost": 3,
+    "cancelled": 130,
+}
+
+Json = dict[str, Any]
+Dimensions = tuple[int, int, int]
+_Record = TypeVar("_Record")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. Paths are as typed, relative to `cwd`."""
+
+    cwd: str
+    files: tuple[str, ...] = ()
+    command: str | tuple[str, ...] | None = None  # a line for a shell, or words that arrive unchanged
+    profile: bool = False
+    profilers: dict[str, str] = field(default_factory=dict)  # name to raw flags
+    host: str | None = None
+    output_dir: str | None = None
+    timeout_s: float | None = None
+    python: str | None = None
+    packages: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    cflags: str | None = None
+    build: str | None = None
+    pull: tuple[str, ...] = ()
+    sudo: bool = False
+    detach: bool = False
+
+    def to_json(self) -> Json:
+        """Variables are kept by name only: their values may be secrets."""
+        return {**asdict(self), "env": sorted(self.env)}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return _build(cls, {**data, "env": {}}, tuples=("files", "command", "packages", "pull"))
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A machine that a run may use, and the way to reach it."""
+
+    name: str
+    ssh: str | None = None  # None is this machine
+    port: int | None = None
+    identity_file: str | None = None
+    remote_dir: str = "~/.cache/chisel"
+    path: tuple[str, ...] = ()
+    tools: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    sudo: bool = False
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str | None = None
+    vendor: str | None = None
+    architecture: str | None = None
+    memory_bytes: int | None = None
+    driver: str | None = None
+
+    @classmethod
+    def from_json(cls, data: Json | None) -> Self:
+        return _build(cls, data or {})
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    evidence: str
+    advice: str
+    saving_ns: int | None = None
+    source: Source | None = None
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return _build(cls, {**data, "source": data.get("source") and _build(Source, data["source"])})
+
+
+@dataclass
+class Kernel:
+    """Every launch of one full name. The shape is that of the configuration that took most time."""
+
+    name: str
+    launches: int
+    total_ns: int | None = None
+    median_ns: int | None = None
+    min_ns: int | None = None
+    max_ns: int | None = None
+    grid: Dimensions | None = None  # in blocks, on AMD too
+    block: Dimensions | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    counted_launches: int | None = None  # launches whose counters were read
+    counted_total_ns: int | None = None
+    compute_pct: float | None = None
+    memory_pct: float | None = None
+    occupancy_pct: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # the vendor's names; mean of a launch, base units
+    findings: list[Finding] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        findings = [Finding.from_json(finding) for finding in data.get("findings", [])]
+        return _build(cls, {**data, "findings": findings}, tuples=("grid", "block"))
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Every copy in one direction, or every memset."""
+
+    direction: str
+    count: int
+    total_ns: int
+    total_bytes: int | None
+
+
+@dataclass
+class Profile:
+    """What any profiler found, in one vendor-neutral form."""
+
+    gpu: Gpu = field(default_factory=Gpu)
+    kernels: list[Kernel] = field(default_factory=list)
+    copies: list[Copies] = field(default_factory=list)
+    gpu_busy_ns: int | None = None  # while any kernel, copy or graph ran
+    gpu_span_ns: int | None = None  # from the first of them to the last
+    tools: dict[str, str | None] = field(default_factory=dict)  # name to version
+    findings: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    hint: str
+
+
+@dataclass(kw_only=True)
+class Run(Profile):
+    """A profile with the story of how it was made: the contents of run.json."""
+
+    run_id: str
+    directory: Path
+    kind: str  # profile, run, analyze or demo
+    started_at: str
+    status: str = "running"
+    exit_code: int | None = None
+    error: Failure | None = None
+    host: str | None = None
+    command: str | None = None
+    inputs: list[str] = field(default_factory=list)
+    artifacts: list[str] = field(default_factory=list)
+    steps: list[Json] = field(default_factory=list)
+    sync: Json | None = None
+    request: Json | None = None
+    job: Json | None = None  # how to find it on the target again, until it is collected
+
+    def to_json(self) -> Json:
+        data = {**asdict(self), "directory": str(self.directory)}
+        first = ("run_id", "directory", "status", "exit_code", "error")
+        data = {"format": FORMAT, **{key: data[key] for key in first}, **data}
+        return {key: value for key, value in data.items() if key != "error" or value}
+
+    @classmethod
+    def from_json(cls, data: Json, directory: Path) -> Self:
+        nested = {
+            "directory": directory,
+            "gpu": Gpu.from_json(data.get("gpu")),
+            "kernels": [Kernel.from_json(kernel) for kernel in data.get("kernels", [])],
+            "copies": [_build(Copies, copies) for copies in data.get("copies", [])],
+            "findings": [Finding.from_json(finding) for finding in data.get("findings", [])],
+            "error": data.get("error") and _build(Failure, data["error"]),
+        }
+        return _build(cls, {**data, **nested})
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, once the job has been told to stop and what it recorded is home."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+
+def _build(record: type[_Record], data: Json, tuples: tuple[str, ...] = ()) -> _Record:
+    """Keys that this version does not know are passed over: later ones may add some."""
+    known = {entry.name for entry in fields(record)}  # type: ignore[arg-type]
+    values = {key: value for key, value in data.items() if key in known}
+    values.update({key: tuple(values[key]) for key in tuples if isinstance(values.get(key), list)})
+    return record(**values)

@@ -1,0 +1,73 @@
+"""Runs as tables in a terminal."""
+
+import sys
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from chisel.records import Run
+from chisel.report import text
+
+_MOST_METRICS = 12
+
+
+def print_profile(run: Run, top: int) -> None:
+    console = _console()
+    console.print(Text(text.plain(text.headline(run)), style="bold"), soft_wrap=True)
+    shown, rest = run.kernels[:top], run.kernels[top:]
+    header, rows = text.kernel_rows(run, shown)
+    names = [text.short_name(kernel.name) for kernel in shown]
+    _print_table(console, ["Kernel", *header], [[name, *row] for name, row in zip(names, rows, strict=True)])
+    if rest:
+        console.print(f"and {len(rest)} more: `chisel show --top {len(run.kernels)}` lists them all", soft_wrap=True)
+    for name, kernel in zip(names, shown, strict=True):
+        if 0 < len(kernel.metrics) <= _MOST_METRICS:
+            values = [[metric, f"{value:,.2f}".removesuffix(".00")] for metric, value in kernel.metrics.items()]
+            _print_table(console, [name, "Mean of a launch"], values)
+    if run.copies:
+        _print_table(console, ["Copy", *text.COPY_HEADER], list(map(text.copy_row, run.copies)))
+    if busy := text.busy_line(run):
+        console.print(f"\n{busy}", soft_wrap=True)
+
+
+def print_history(runs: list[Run]) -> None:
+    rows = [
+        [
+            run.run_id,
+            run.status,
+            run.host or run.kind,
+            text.duration(sum(kernel.total_ns or 0 for kernel in run.kernels) or None),
+            " ".join(run.inputs) if run.command is None or ".chisel/bin/" in run.command else run.command,
+        ]
+        for run in runs
+    ]
+    _print_table(_console(), ["Run", "Status", "Host", "Kernels", "Program"], rows, words=4, numbers={3})
+
+
+def _console() -> Console:
+    # Into a pipe or a file there is no edge to fit, and names are better whole.
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
+
+
+def _print_table(
+    console: Console, header: list[str], rows: list[list[str]], words: int = 0, numbers: set[int] | None = None
+) -> None:
+    """Only the column of `words` gives way in a narrow terminal: a cut number would be a wrong one."""
+    header, *rows = [[" ".join(text.plain(cell).split()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    others = sum(widths) - widths[words] + 2 * (len(widths) - 1)
+    room = max(16, console.width - others)
+    table = Table(box=None, pad_edge=False, header_style="bold dim")
+    for index, title in enumerate(header):
+        is_number = index != words if numbers is None else index in numbers
+        table.add_column(Text(_clip(title, room)), justify="right" if is_number else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(_clip(cell, room) if index == words else cell) for index, cell in enumerate(row)))
+    table.width = others + min(room, widths[words])
+    console.print()
+    console.print(table, crop=False, width=table.width)
+
+
+def _clip(cell: str, room: int) -> str:
+    return cell if len(cell) <= room else cell[: room - 3] + "..."

@@ -1,0 +1,95 @@
+"""Quantities and names in words, the same in every kind of report."""
+
+import re
+
+from chisel.records import Copies, Kernel, Run
+
+MISSING = "n/a"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Names come from files and targets, and must not be able to drive a terminal."""
+    return _CONTROL.sub("?", text)
+
+
+def duration(nanoseconds: int | None) -> str:
+    return MISSING if nanoseconds is None else _scaled(nanoseconds, ("ns", "us", "ms", "s"))
+
+
+def size(size_bytes: int | None) -> str:
+    return MISSING if size_bytes is None else _scaled(size_bytes, ("B", "kB", "MB", "GB", "TB"))
+
+
+def percent(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.1f}%"
+
+
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    power = 0
+    while value >= 999.5 and power < len(units) - 1:
+        value, power = value / 1000, power + 1
+    decimals = 0 if power == 0 or value >= 99.95 else 1 if value >= 9.995 else 2
+    return f"{value:.{decimals}f} {units[power]}"
+
+
+def short_name(name: str) -> str:
+    """Without its return type, parameters and PyTorch's namespaces. run.json has the full name."""
+    name = re.sub(
+        r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
+    )
+    depth = 0
+    for index in reversed(range(len(name))) if name.endswith(")") else ():
+        depth += (name[index] == ")") - (name[index] == "(")
+        if depth == 0:
+            return name[:index] or name
+    return name
+
+
+def headline(run: Run) -> str:
+    tools = ", ".join(f"{tool} {version or ''}".strip() for tool, version in run.tools.items())
+    where = f"{run.gpu.name or 'Unknown GPU'}{f' on {run.host}' if run.host else ''}"
+    return f"{where} ({tools})" if tools else where
+
+
+def busy_line(run: Run) -> str | None:
+    if not run.gpu_span_ns or run.gpu_busy_ns is None:
+        return None
+    share = percent(100 * run.gpu_busy_ns / run.gpu_span_ns)
+    return f"GPU busy {share}: {duration(run.gpu_busy_ns)} of the {duration(run.gpu_span_ns)} from first work to last"
+
+
+def kernel_rows(run: Run, kernels: list[Kernel]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, without the name's column."""
+    whole_ns = sum(kernel.total_ns or 0 for kernel in run.kernels)
+    rows = [
+        [
+            f"{kernel.launches:,}",
+            duration(kernel.total_ns),
+            percent(100 * kernel.total_ns / whole_ns if whole_ns and kernel.total_ns is not None else None),
+            duration(kernel.median_ns),
+        ]
+        for kernel in kernels
+    ]
+    header = ["Launches", "Total", "Share", "Median"]
+    for title, name in (("Compute", "compute_pct"), ("Memory", "memory_pct"), ("Occupancy", "occupancy_pct")):
+        if any(getattr(kernel, name) is not None for kernel in kernels):
+            header.append(title)
+            for row, kernel in zip(rows, kernels, strict=True):
+                row.append(percent(getattr(kernel, name)))
+    return header, rows
+
+
+COPY_HEADER = ["Count", "Total", "Size", "Rate"]
+
+
+def copy_row(copies: Copies) -> list[str]:
+    has_rate = copies.total_bytes is not None and copies.total_ns
+    rate = size(round((copies.total_bytes or 0) / copies.total_ns * 1e9)) + "/s" if has_rate else MISSING
+    return [
+        copies.direction.replace("_", " "),
+        f"{copies.count:,}",
+        duration(copies.total_ns),
+        size(copies.total_bytes),
+        rate,
+    ]

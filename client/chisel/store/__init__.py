@@ -1,0 +1,1 @@
+"""Run directories: plain files under a results root, from which everything else can be rebuilt."""

@@ -1,0 +1,39 @@
+"""Vendors' reports record environment variables. Removes them where the format allows, or warns."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+_NSYS = {
+    "META_DATA_CAPTURE": "DELETE FROM META_DATA_CAPTURE WHERE name LIKE '%ENVIRONMENT_VARIABLE%'",
+    "TARGET_INFO_SYSTEM_ENV": "UPDATE TARGET_INFO_SYSTEM_ENV SET value = '' WHERE name = 'DeviceEnvironment'",
+    # Each traced process's whole environment is one string, with a NUL after each variable.
+    "StringIds": "UPDATE StringIds SET value = '' WHERE instr(CAST(value AS BLOB), x'00') AND value LIKE '%=%'",
+}
+_CLOSED_FORMATS = (".nsys-rep", ".qdrep", ".qdstrm", ".h5", ".json", ".arrows", ".parquet")
+
+
+def protect(artifacts: list[Path], variables: list[str]) -> list[str]:
+    """`variables` names those that matter: given with -e, or looking like credentials. Returns warnings."""
+    exposed = [path for path in artifacts if path.suffix in _CLOSED_FORMATS]
+    exposed += [path for path in artifacts if path.suffix in (".sqlite", ".db") and not scrub(path)]
+    if not exposed or not variables:
+        return []
+    files = ", ".join(path.name for path in exposed)
+    return [f"{files} records the environment, which holds the value of {', '.join(variables)}. Share it with care."]
+
+
+def scrub(path: Path) -> bool:
+    """Empty the environment in an nsys or rocpd database. False if that was not possible."""
+    try:
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+            database.execute("PRAGMA journal_mode = MEMORY")
+            for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                if table in _NSYS:
+                    database.execute(_NSYS[table])
+                elif table.startswith("rocpd_info_process") and table.replace("_", "").isalnum():
+                    database.execute(f"UPDATE {table} SET environment = '{{}}'")
+            database.execute("VACUUM")  # or the old text stays in free pages
+    except sqlite3.Error:
+        return False
+    return True

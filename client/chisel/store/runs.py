@@ -1,0 +1,111 @@
+"""Creates, saves and finds runs."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from chisel import disk
+from chisel.errors import InputError, UsageError
+from chisel.records import FORMAT, RUN_ID, Run
+from chisel.report import html
+
+LOGS = {
+    "progress": "chisel.log",
+    "build": "build.log",
+    "profiler": "profiler.log",
+    "stdout": "stdout.log",
+    "stderr": "stderr.log",
+}
+
+
+def create(root: Path, kind: str) -> Run:
+    """A run in a directory that did not exist before, so nothing of the user's can be overwritten."""
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        while True:
+            now = datetime.now(UTC)
+            # The suffix is the fraction of the second, so ids sort in the order of their runs.
+            run_id = f"{now:%Y%m%d-%H%M%S}-{now.microsecond * 0x10000 // 1_000_000:04x}"
+            with contextlib.suppress(FileExistsError):
+                (root / run_id).mkdir()
+                break
+        # In the run's own folder: the root may be the user's working directory.
+        (root / run_id / ".gitignore").write_text("*\n")
+        for stream in ("stdout", "stderr"):
+            (root / run_id / LOGS[stream]).touch()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write results to {root}: {error.strerror}.", "Choose another folder with -o."
+        ) from error
+    return Run(run_id=run_id, directory=root / run_id, kind=kind, started_at=now.isoformat(timespec="seconds"))
+
+
+def save(run: Run) -> None:
+    if run.kernels:
+        disk.write_atomically(run.directory / "report.html", html.render(run).encode(errors="replace"))
+    text = json.dumps(run.to_json(), indent=1, allow_nan=False) + "\n"
+    disk.write_atomically(run.directory / "run.json", text.encode(), durable=run.status != "running")
+
+
+def load(directory: Path) -> Run:
+    path = directory / "run.json"
+    try:
+        data = json.loads(path.read_bytes())
+        if data["format"] > FORMAT:
+            raise InputError(f"{path} was written by a newer chisel (format {data['format']}).", "Upgrade chisel.")
+        return Run.from_json(data, directory.resolve())
+    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+        hint = f"`chisel analyze {directory / 'artifacts'}` reads its reports again."
+        raise InputError(f"{path} is damaged: {error}.", hint) from error
+
+
+def directories(root: Path) -> list[Path]:
+    """Newest first."""
+    names = os.listdir(root) if root.is_dir() else []
+    return [
+        root / name
+        for name in sorted(filter(RUN_ID.fullmatch, names), reverse=True)
+        if (root / name / "run.json").is_file()
+    ]
+
+
+def find(root: Path, reference: str | None) -> Run:
+    """A run by its directory, by the start or end of its id, or else the latest."""
+    known = directories(root)
+    if reference and reference != "latest":
+        path = Path(reference).expanduser()
+        path = path.parent if path.name == "run.json" else path
+        if os.path.isfile(path / "run.json"):
+            return load(path)
+        known = [run for run in known if run.name.startswith(reference) or run.name.endswith(reference)]
+        if len(known) != 1:
+            count = f"{len(known)} runs match" if known else "No run matches"
+            raise UsageError(
+                f"{count} {reference!r} in {root}.", "`chisel history` lists the ids; -o names another root."
+            )
+    if not known:
+        raise UsageError(
+            f"There are no runs in {root}.", "Make one with `chisel profile` or `chisel demo`, or pass -o."
+        )
+    return load(known[0])
+
+
+def history(root: Path) -> Iterator[Run | InputError]:
+    """Newest first. One damaged run does not hide the others."""
+    for directory in directories(root):
+        try:
+            yield load(directory)
+        except InputError as error:
+            yield error
+
+
+def log_tail(run: Run, stream: str, size: int = 16384) -> str:
+    try:
+        with (run.directory / LOGS[stream]).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

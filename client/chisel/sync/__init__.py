@@ -1,0 +1,1 @@
+"""Which files go to the target, where they land, and what changed."""

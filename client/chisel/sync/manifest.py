@@ -1,0 +1,87 @@
+"""Hashes a selection, reading only the files that may have changed since the last time."""
+
+import hashlib
+import json
+import os
+import stat
+import sys
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from chisel import disk
+from chisel.errors import UsageError
+from chisel.sync.selection import Selection
+from chisel_agent import protocol
+from chisel_agent.protocol import Manifest
+
+WINDOWS = sys.platform == "win32"
+# A file this new can change again without its times moving: FAT counts in steps of two seconds.
+SETTLED_NS = 2_500_000_000
+# Windows keeps no change time, so there an edit that restores the date shows only in the content.
+_WINDOWS_ALWAYS_READ_BYTES = 16 << 20
+
+
+@dataclass
+class Snapshot:
+    manifest: Manifest = field(default_factory=dict)
+    id: str = ""
+    crlf_scripts: list[str] = field(default_factory=list)
+    _cache_name: str = ""
+    _cache: dict[str, list[Any]] | None = None
+
+    def save_hashes(self) -> None:
+        """Apart from `take`, so that it can happen while the target works."""
+        if self._cache is not None:
+            disk.remember(self._cache_name, self._cache)
+            self._cache = None
+
+
+def take(selection: Selection, workspace: str, *, trust_cache: bool = True) -> Snapshot:
+    snapshot = Snapshot(_cache_name=f"hashes-{workspace}")
+    known = (disk.recall(snapshot._cache_name) if trust_cache else None) or {}
+    fresh, settled = {}, time.time_ns() - SETTLED_NS
+    for remote, (local, info) in sorted(selection.entries.items()):
+        if not stat.S_ISREG(info.st_mode):
+            is_link = stat.S_ISLNK(info.st_mode)
+            target = os.readlink(local).replace(os.sep, "/") if is_link else ""
+            snapshot.manifest[remote] = protocol.link_entry(target) if is_link else protocol.DIRECTORY
+            continue
+        stamp = f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns} {info.st_ino} {info.st_mode}"
+        record = known.get(local)
+        if record is None or record[0] != stamp or (WINDOWS and info.st_size < _WINDOWS_ALWAYS_READ_BYTES):
+            record = [stamp, *_read(local, info)]
+            if max(info.st_mtime_ns, info.st_ctime_ns) < settled:
+                fresh[local] = record
+        snapshot.manifest[remote] = record[1]
+        if record[2]:
+            snapshot.crlf_scripts.append(remote)
+    if any(known.get(local) != record for local, record in fresh.items()):
+        if len(known) > 2 * len(selection.entries) + 10_000:
+            known = {local: known[local] for local, _ in selection.entries.values() if local in known}
+        snapshot._cache = {**known, **fresh}
+    snapshot.id = hashlib.sha256(json.dumps(snapshot.manifest).encode()).hexdigest()[:32]
+    return snapshot
+
+
+def changes(old: Manifest, new: Manifest) -> dict[str, str | None]:
+    """What turns one manifest into the other. None deletes."""
+    changed: dict[str, str | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
+    return changed | dict.fromkeys(old.keys() - new.keys())
+
+
+def _read(path: str, info: os.stat_result) -> tuple[str, bool]:
+    """The file's manifest entry, and whether it is a script with Windows line endings."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+            digest = hashlib.sha256(head)
+            while chunk := file.read(protocol.CHUNK_BYTES):
+                digest.update(chunk)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Make it readable, or leave it out.") from error
+    mode = 0o644 if WINDOWS else info.st_mode & 0o777 | 0o400
+    if head.startswith((b"#!", b"\x7fELF")) and not mode & 0o100:
+        mode |= (mode & 0o444) >> 2  # Windows, zip files and downloads all lose the bit
+    is_script = head.startswith(b"#!") or path.endswith((".sh", ".bash"))
+    return protocol.file_entry(mode, digest.hexdigest()), is_script and head.partition(b"\n")[0].endswith(b"\r")

@@ -1,0 +1,191 @@
+"""Turns -f paths into a tree: for each path on the target, the local file that lands there."""
+
+import os
+import posixpath
+import re
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from chisel.errors import UsageError
+from chisel.project import RESULTS_NAME, Project
+from chisel.records import RUN_ID
+from chisel.sync import ignore
+
+_LITTER = frozenset({".git", "__pycache__", ".DS_Store", RESULTS_NAME})
+_DOTENV = re.compile(r"(?!.*\.(example|sample|template)$)(\.env(\..*|rc)?|.*\.env)")
+MOST_FILES = 500_000
+
+
+@dataclass
+class Selection:
+    cwd: str  # where the run happens, relative to the workspace: "" or a POSIX path
+    entries: dict[str, tuple[str, os.stat_result]] = field(default_factory=dict)  # remote path to local path
+    roots: dict[str, str] = field(default_factory=dict)  # the same for what was named, folders too
+    named: list[str] = field(default_factory=list)  # remote paths of single files given with -f
+    typed: dict[str, str] = field(default_factory=dict)  # each -f path as typed, to where it landed
+    left_out: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def landing(self, path: str) -> str:
+        """A path as the program would write it, from the workspace's root."""
+        joined = posixpath.normpath(posixpath.join(self.cwd, path))
+        return "" if joined == "." else joined
+
+    def from_cwd(self, remote: str) -> str:
+        return posixpath.relpath("/" + remote, "/" + self.cwd)
+
+    def local(self, remote: str) -> Path:
+        return Path(self.entries[remote][0])
+
+    def add(self, remote: str, local: str, info: os.stat_result) -> None:
+        other = self.entries.setdefault(remote, (local, info))[0]
+        if other != local:
+            if os.path.realpath(other) != os.path.realpath(local):
+                raise _clash(other, local, remote)
+            if stat.S_ISREG(info.st_mode):
+                self.entries[remote] = (local, info)  # a link that was also named goes as its content
+
+    def add_file(self, remote: str, local: Path) -> None:
+        self.add(remote, str(local), local.stat())
+        self.roots[remote] = str(local)
+
+    def is_free_for(self, remote: str, local: Path) -> bool:
+        return remote not in self.entries or self.local(remote).resolve() == local.resolve()
+
+    def check_nesting(self) -> None:
+        """Refuse a file where another input needs a folder."""
+        for folder in {remote.rpartition("/")[0] for remote in self.entries} | {self.cwd}:
+            while folder:
+                if folder in self.entries and not stat.S_ISDIR(self.entries[folder][1].st_mode):
+                    raise _clash(self.entries[folder][0], "a folder", folder)
+                folder = folder.rpartition("/")[0]
+
+
+def select(
+    files: tuple[str, ...], project_files: tuple[str, ...], cwd: Path, project: Project, results: Path
+) -> Selection:
+    selection = Selection("/".join(cwd.relative_to(project.root).parts))
+    for typed in project_files:
+        local = existing(project.root, typed)
+        inside = local.is_relative_to(project.root)
+        remote = "/".join(local.relative_to(project.root).parts) if inside else local.name
+        _add_input(selection, remote, local, project, results)
+    for typed in files:
+        local = existing(cwd, typed)
+        remote = selection.cwd if local == cwd and Path(typed) == Path() else selection.landing(local.name)
+        selection.typed[typed] = remote
+        _add_input(selection, remote, local, project, results)
+        if not local.is_dir() and remote not in selection.named:
+            selection.named.append(remote)
+    return selection
+
+
+def existing(folder: Path, typed: str) -> Path:
+    path = Path(os.path.abspath(folder / os.path.expanduser(typed)))
+    if not typed or not path.exists():
+        raise UsageError(f"There is no file or folder {typed!r} in {folder}.", "Check the path given with -f.")
+    if not (path.is_file() or path.is_dir()) or not path.name:
+        raise UsageError(f"{path} cannot be sent.", "Name an ordinary file, or a folder below the root.")
+    return path
+
+
+def _add_input(selection: Selection, remote: str, local: Path, project: Project, results: Path) -> None:
+    other = selection.roots.setdefault(remote, str(local))
+    if Path(other).resolve() != local.resolve():
+        raise _clash(other, str(local), remote)
+    if not local.is_dir():
+        selection.add_file(remote, local)
+        return
+    walk = _Walk(selection, local.resolve(), remote, results)
+    rules = ignore.rules_above(walk.top, project.root)
+    if not walk.run(rules) and rules:
+        walk.run(ignore.Rules())  # `data/*` empties the very folder that was named
+    selection.left_out += walk.left_out
+
+
+def _clash(first: str, second: str, remote: str) -> UsageError:
+    hint = "Rename one, or name the folder that holds both."
+    return UsageError(f"Two inputs have one name: {first} and {second} would both land at {remote}.", hint)
+
+
+class _Walk:
+    def __init__(self, selection: Selection, top: Path, remote: str, results: Path) -> None:
+        self.selection, self.top, self.left_out = selection, top, list[str]()
+        self._prefix = remote + "/" if remote else ""
+        self._base = top.as_posix() + "/"
+        self._results = results.as_posix()
+        self._tracked: set[str] | None = None
+        self._found = 0
+
+    def run(self, rules: ignore.Rules) -> int:
+        self.left_out = []
+        pending = [("", rules, False)]
+        while pending:
+            folder, rules, ignored = pending.pop()
+            try:
+                pending += self._visit(folder, rules, ignored)
+            except FileNotFoundError:
+                continue  # it went away while we looked
+            except OSError as error:
+                hint = "Make it readable, or list it in .chiselignore."
+                raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", hint) from error
+            if len(self.selection.entries) > MOST_FILES:
+                hint = "Name a smaller folder, or list data in .chiselignore."
+                raise UsageError(f"{self.top} holds more than {MOST_FILES:,} files.", hint)
+        return self._found
+
+    def _visit(self, folder: str, rules: ignore.Rules, ignored: bool) -> list[tuple[str, ignore.Rules, bool]]:
+        with os.scandir(self._base + folder) as listing:
+            children = list(listing)
+        names = {child.name for child in children}
+        if folder and not ignored and names & {"pyvenv.cfg", "conda-meta"}:
+            self.left_out.append(self._prefix + folder)
+            return []
+        if folder and ".git" in names:
+            rules = ignore.Rules(chisel=rules.chisel)  # a repository of its own
+        if not names.isdisjoint(ignore.FILE_NAMES):
+            rules = rules.entering(self._base + folder)
+        if not children and (remote := (self._prefix + folder).rstrip("/")):
+            self.selection.add(remote, self._base + folder, os.stat(self._base + folder))
+        below, has_rules = [], bool(rules)
+        for child in children:
+            path, is_folder = folder + child.name, child.is_dir(follow_symlinks=False)
+            if child.name in _LITTER or (is_folder and self._holds_results(path, child.name)):
+                continue
+            hidden = ignored or (has_rules and rules.ignores(self._base + path, is_folder))
+            secret = not is_folder and ".env" in child.name and _DOTENV.fullmatch(child.name)
+            if secret or (hidden and not self._is_tracked(path)):
+                self.left_out.append(self._prefix + path + "/" * is_folder)
+            elif is_folder:
+                below.append((path + "/", rules, hidden))
+            else:
+                self._add(path, child)
+        return below
+
+    def _add(self, path: str, child: os.DirEntry[str]) -> None:
+        try:
+            info = child.stat(follow_symlinks=False)
+        except FileNotFoundError:
+            return
+        if stat.S_ISLNK(info.st_mode):
+            target = os.readlink(child.path)
+            if os.path.isabs(target) or os.path.normpath(os.path.join(path, "..", target)).startswith(".."):
+                warning = (
+                    f"{self._prefix}{path} goes as a link to {target}, outside its folder; name it to send its content."
+                )
+                self.selection.warnings.append(warning)
+        elif not stat.S_ISREG(info.st_mode):
+            self.left_out.append(self._prefix + path)
+            return
+        self.selection.add(self._prefix + path, child.path, info)
+        self._found += 1
+
+    def _holds_results(self, path: str, name: str) -> bool:
+        full = self._base + path
+        return full == self._results or bool(RUN_ID.fullmatch(name) and os.path.exists(full + "/run.json"))
+
+    def _is_tracked(self, path: str) -> bool:
+        if self._tracked is None:
+            self._tracked = ignore.tracked_paths(self.top)
+        return path in self._tracked

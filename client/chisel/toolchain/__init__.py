@@ -1,0 +1,1 @@
+"""What a run's program is, and the steps that compile it or make its Python environment."""

@@ -1,0 +1,207 @@
+"""Reads what a Python program says that it needs."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from chisel.config import read_text
+from chisel.errors import UsageError
+from chisel.records import Json, Request
+from chisel.sync.selection import Selection
+
+_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+_INLINE = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+@dataclass
+class Needs:
+    requirements: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)  # for uv: the above as written, with options and URLs
+    unchecked: bool = False  # some line names a file or a URL, so only installing can satisfy it
+    python: SpecifierSet = field(default_factory=SpecifierSet)
+    origins: list[str] = field(default_factory=list)
+    archives: list[str] = field(default_factory=list)  # in the workspace
+    warnings: list[str] = field(default_factory=list)
+
+
+def read(request: Request, script: Path | None, selection: Selection, project_root: Path) -> Needs:
+    reader = _Reader(selection)
+    if not request.python:  # a Python chosen for this run is used as it is
+        reader.read_nearest(script, Path(request.cwd), project_root)
+    for package in request.packages:
+        reader.add(package, Path(request.cwd), "--with")
+    return reader.needs
+
+
+class _Reader:
+    def __init__(self, selection: Selection) -> None:
+        self.needs, self.selection = Needs(), selection
+        self._seen: set[Path] = set()
+
+    def read_nearest(self, script: Path | None, cwd: Path, project_root: Path) -> None:
+        text = script.read_text(encoding="utf-8", errors="replace") if script else ""
+        if script and (inline := _INLINE.search(text)):
+            self._add_table(_parse_toml(re.sub(r"(?m)^# ?", "", inline[1]), script), {}, script)
+            return
+        start = script.parent if script else cwd
+        named = [Path(local) for local in self.selection.roots.values() if Path(local).is_dir()]
+        for folder in [*_upwards(start, project_root), *named]:
+            if self._read_folder(folder):
+                return
+
+    def _read_folder(self, folder: Path) -> bool:
+        path = folder / "pyproject.toml"
+        data = _parse_toml(read_text(path), path) if path.is_file() else {}
+        tools, table = data.get("tool", {}), data.get("project", {})
+        lock = next((folder / name for name in _LOCKS if (folder / name).is_file()), None)
+        if "dependencies" not in table and "dependencies" in tools.get("poetry", {}):
+            table = _from_poetry(tools["poetry"]["dependencies"])
+        if "dependencies" in table:
+            self._add_table(table, tools.get("uv", {}), path)
+        elif (folder / "requirements.txt").is_file():
+            self._add_file(folder / "requirements.txt", constraint=False)
+        elif lock is None:
+            return False
+        if lock:
+            self._add_lock(lock, everything=not self.needs.lines)
+        return True
+
+    def _add_table(self, table: Json, uv: Json, path: Path) -> None:
+        try:
+            self.needs.python = SpecifierSet(table.get("requires-python", ""))
+        except InvalidSpecifier as error:
+            raise UsageError(f"requires-python in {path} is not valid: {error}.", "Correct it.") from error
+        sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
+        # An explicit index serves one package, nearly always a torch build, and uv picks that itself.
+        self.needs.lines += [
+            f"--extra-index-url {index['url']}"
+            for index in uv.get("index", [])
+            if "url" in index and not (index.get("explicit") and "pytorch" in index["url"])
+        ]
+        for line in table.get("dependencies", []):
+            name = re.split(r"[^\w.-]", line.strip())[0]
+            source = sources.get(canonicalize_name(name))
+            self.add(_with_source(line, name, source) if isinstance(source, dict) else line, path.parent, path.name)
+
+    def _add_file(self, path: Path, constraint: bool) -> None:
+        if path.resolve() in self._seen:
+            return
+        self._seen.add(path.resolve())
+        for line in read_text(path).replace("\\\n", " ").splitlines():
+            line = re.sub(r"(^|\s)#.*", "", line).strip()
+            if nested := re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line):
+                self._add_file(path.parent / nested[2], constraint or "c" in nested[1][:3])
+            elif line and constraint:
+                self.needs.constraints += filter(None, [_parse(line)])
+            elif line:
+                self.add(line, path.parent, path.name)
+
+    def add(self, line: str, folder: Path, origin: str) -> None:
+        if origin not in self.needs.origins:
+            self.needs.origins.append(origin)
+        line = re.sub(r"^(-e|--editable)[ =]+", "", line)
+        requirement = _parse(line)
+        if line.endswith(_ARCHIVES) and (folder / line).is_file():
+            remote = f".chisel/packages/{(folder / line).name}"
+            self.selection.add_file(remote, folder / line)
+            self.needs.archives.append(remote)
+            line, self.needs.unchecked = f"./{remote}", True
+        elif line.startswith((".", "/")) and not line.endswith(_ARCHIVES):
+            if not re.fullmatch(r"\./?(\[.*\])?", line):  # the project itself: its modules go along as files
+                self.needs.warnings.append(
+                    f"{origin} names the folder {line}, which is not installed; send it with -f."
+                )
+            return
+        elif requirement and not requirement.url and not line.endswith(_ARCHIVES):
+            self.needs.requirements.append(requirement)
+        elif "://" in line and not line.startswith("-"):
+            self.needs.unchecked = True
+        elif not line.startswith("-") or origin == "--with":
+            hint = "Write it as pip takes it, such as numpy or 'torch>=2.4', or name a wheel that exists."
+            raise UsageError(f"{line!r} from {origin} is not a requirement.", hint)
+        self.needs.lines.append(line)
+
+    def _add_lock(self, path: Path, everything: bool) -> None:
+        """Pin whatever the requirements lead to, leaving out the lock's development tools."""
+        data = _parse_toml(read_text(path), path)
+        packages: dict[str, list[Json]] = {}
+        for package in data.get("package") or data.get("packages") or []:
+            if "version" in package and not {"editable", "virtual", "directory"} & set(package.get("source", {})):
+                packages.setdefault(canonicalize_name(package.get("name", "")), []).append(package)
+        self.needs.origins.append(path.name)
+        has_graph = path.name != "pylock.toml" and not everything
+        names: list[str] = (
+            [canonicalize_name(item.name) for item in self.needs.requirements] if has_graph else [*packages]
+        )
+        for name in names:
+            for package in packages.get(name, []):
+                names += sorted(_dependency_names(package) - set(names))
+                pin = _pin(name, package, only=len(packages[name]) == 1)
+                if pin and everything:
+                    self.add(str(pin), path.parent, path.name)
+                elif pin:
+                    self.needs.constraints.append(pin)
+
+
+def _upwards(start: Path, project_root: Path) -> list[Path]:
+    """From the script's folder to the project's root, or to its repository's."""
+    chain = [start, *start.parents]
+    ends = [index for index, folder in enumerate(chain) if folder == project_root or (folder / ".git").exists()]
+    return chain[: ends[0] + 1] if ends else [start]
+
+
+def _parse(line: str) -> Requirement | None:
+    try:
+        return Requirement(re.sub(r"\s--hash[= ]\S+", "", line))
+    except InvalidRequirement:
+        return None
+
+
+def _parse_toml(text: str, path: Path) -> Json:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+
+
+def _with_source(line: str, name: str, source: Json) -> str:
+    """[tool.uv.sources] must win, or a stranger's package of the same name would be installed."""
+    if "git" in source:
+        revision = source.get("rev") or source.get("tag") or source.get("branch")
+        folder = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        return f"{name} @ git+{source['git'].removeprefix('git+')}{f'@{revision}' if revision else ''}{folder}"
+    if "url" in source:
+        return f"{name} @ {source['url']}"
+    return f"./{source.get('path', name)}" if "path" in source or "workspace" in source else line
+
+
+def _from_poetry(dependencies: Json) -> Json:
+    """Names only: poetry.lock holds the versions."""
+    wanted = {name: rule if isinstance(rule, dict) else {} for name, rule in dependencies.items() if name != "python"}
+    return {
+        "dependencies": [_with_source(name, name, rule) for name, rule in wanted.items() if not rule.get("optional")]
+    }
+
+
+def _dependency_names(package: Json) -> set[str]:
+    entries: list[Any] = list(package.get("dependencies", []))
+    entries += [entry for group in package.get("optional-dependencies", {}).values() for entry in group]
+    texts = [entry.get("name", "") if isinstance(entry, dict) else entry for entry in entries]
+    return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts}
+
+
+def _pin(name: str, package: Json, only: bool) -> Requirement | None:
+    markers = package.get("resolution-markers") or [package.get("marker") or package.get("markers")]
+    marker = " or ".join(f"({text})" for text in markers if isinstance(text, str))
+    if not marker and not only:
+        return None
+    # Without its +cpu or +cu121, so that the build can suit the target's GPU.
+    return _parse(f"{name}=={package['version'].partition('+')[0]}" + (f"; {marker}" if marker else ""))

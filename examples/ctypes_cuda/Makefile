@@ -1,0 +1,2 @@
+libscale.so: scale.cu
+	nvcc -O3 -arch=native -shared -Xcompiler -fPIC -o $@ $<

@@ -1,0 +1,51 @@
+"""The files that a job sends home."""
+
+from __future__ import annotations
+
+import glob
+import os
+
+from chisel_agent import disk
+from chisel_agent.protocol import Message
+
+
+def listing(directory: str) -> list[Message]:
+    return [
+        {"name": os.path.relpath(path, directory), "size": os.path.getsize(path), "sha256": disk.sha256(path)}
+        for path in sorted(_files_under(directory))
+    ]
+
+
+def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Message:
+    """Copy the matching files that were written since the job began. Returns their names, and warnings."""
+    warnings: list[str] = []
+    taken: dict[str, str] = {}
+    reserved = set(os.listdir(destination))
+    for pattern in patterns:
+        matches = glob.glob(os.path.join(glob.escape(cwd), pattern), recursive=True)
+        files = sorted({os.path.normpath(path) for match in matches for path in _files_under(match)})
+        # A leftover from an earlier run must never pass for this run's result.
+        old = [path for path in files if os.stat(path).st_ctime_ns <= since_ns]
+        if not files:
+            warnings.append(f"--pull {pattern} matched no file.")
+        elif old:
+            warnings.append(
+                f"--pull {pattern} left {len(old)} file(s) that this run did not write, such as "
+                f"{os.path.relpath(old[0], cwd)}. Add `touch` to the command to fetch them."
+            )
+        for path in set(files).difference(old, taken):
+            name = os.path.relpath(path, cwd)
+            copy = os.path.join(destination, "pulled" if name.split("/")[0] in reserved else "", name)
+            taken[path] = os.path.relpath(copy, destination)
+            try:
+                os.makedirs(os.path.dirname(copy), exist_ok=True)
+                disk.sha256(path, copy_to=copy)
+            except OSError as error:
+                disk.remove(copy)
+                warnings.append(f"--pull could not copy {name} ({error.strerror}). It is still at {path}.")
+    return {"warnings": warnings, "pulled": sorted(taken.values())}
+
+
+def _files_under(path: str) -> list[str]:
+    found = [path] + [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    return [path for path in found if os.path.isfile(path)]

@@ -1,0 +1,96 @@
+"""What is kept between jobs only to save time, and the caps that stop it from filling the disk."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import time
+
+from chisel_agent import disk, search
+from chisel_agent.jobs import Job
+from chisel_agent.protocol import Step
+
+_GIB = 1 << 30
+# Folders whose least recently used entries go first. Workspaces hold users' outputs and never go.
+CAPS = {
+    "builds": 2 * _GIB,
+    "workspaces/*/blobs": 4 * _GIB,
+    "environments": 40 * _GIB,
+    "caches": 40 * _GIB,
+    "agents": 64 << 20,
+}
+_INTERVAL_S = 3600
+_COMPILER_VARIABLES = ("NVCC_", "HIP", "CUDA", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+
+
+class Build:
+    """The cache entry for one compile step."""
+
+    def __init__(self, root: str, step: Step, cwd: str, env: dict[str, str]) -> None:
+        cache, path = step["cache"], env.get("PATH", "")
+        compilers = [os.path.realpath(search.resolve(name, path)) for name in (step["argv"][0], "g++")]
+        folders = [os.path.join(cwd, folder) for folder in cache["watch"]]
+        inputs = compilers + [
+            os.path.join(parent, name) for folder in folders for parent, _, names in os.walk(folder) for name in names
+        ]
+        times = [(name, os.stat(name).st_mtime_ns) for name in sorted(inputs) if os.path.exists(name)]
+        settings = {name: value for name, value in env.items() if name.startswith(_COMPILER_VARIABLES)}
+        self._entry = os.path.join(root, "builds", disk.key_of(cache["key"], times, settings))
+        self._output = os.path.join(cwd, cache["output"])
+
+    def restore(self) -> bool:
+        disk.remove(self._output)
+        os.makedirs(os.path.dirname(self._output), exist_ok=True)
+        try:
+            os.utime(self._entry)
+            disk.sha256(self._entry, copy_to=self._output)
+        except FileNotFoundError:
+            return False
+        os.chmod(self._output, 0o755)
+        return True
+
+    def keep(self) -> None:
+        if os.path.isfile(self._output):
+            os.makedirs(os.path.dirname(self._entry), exist_ok=True)
+            draft = f"{self._entry}.{os.getpid()}"
+            disk.sha256(self._output, copy_to=draft)
+            os.replace(draft, self._entry)
+
+
+def prune_if_due(root: str) -> None:
+    """The supervisor's last act, at most once an hour. It first lets go of the GPU and the workspace."""
+    marker = os.path.join(root, "pruned")
+    if not os.path.exists(marker) or time.time() - os.stat(marker).st_mtime > _INTERVAL_S:
+        os.closerange(3, 1024)
+        disk.touch(marker)
+        prune(root)
+
+
+def prune(root: str) -> None:
+    jobs = [Job(root, name) for name in os.listdir(os.path.join(root, "jobs"))]
+    for job in jobs:
+        if os.path.exists(job.path("collected")) and _age_s(job.directory) > 24 * _INTERVAL_S:
+            disk.remove(job.directory)
+    if any(job.alive() and job.result() is None for job in jobs):
+        return
+    for pattern, cap in CAPS.items():
+        for folder in glob.glob(os.path.join(glob.escape(root), pattern)):
+            with contextlib.suppress(OSError):
+                _shrink(folder, cap)
+
+
+def _shrink(folder: str, cap: int) -> None:
+    total = 0
+    for path in sorted((os.path.join(folder, name) for name in os.listdir(folder)), key=_age_s):
+        files = [path] + [os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names]
+        total += sum(os.lstat(name).st_size for name in files)
+        # What was used within the hour may belong to a sync or a job that is just starting.
+        if total > cap and _age_s(path) > _INTERVAL_S:
+            disk.remove(os.path.join(path, "ready"))  # first, so that a half-removed environment is rebuilt
+            disk.remove(path)
+
+
+def _age_s(path: str) -> float:
+    paths = [path, os.path.join(path, "ready")]
+    return time.time() - max(os.lstat(name).st_mtime for name in paths if os.path.lexists(name))

@@ -1,0 +1,72 @@
+"""File operations that stay whole when the agent is killed or another agent runs beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import stat
+from typing import Any
+
+from chisel_agent.protocol import CHUNK_BYTES
+
+
+def read_json(path: str) -> Any:
+    """The file's value, or None if it is absent or damaged."""
+    try:
+        with open(path, "rb") as file:
+            return json.loads(file.read())
+    except (OSError, ValueError):
+        return None
+
+
+def write_json(path: str, value: object) -> None:
+    draft = f"{path}.{os.getpid()}"
+    with open(draft, "w") as file:
+        file.write(json.dumps(value))
+    os.replace(draft, path)
+
+
+def touch(path: str) -> None:
+    with open(path, "a"):
+        os.utime(path)
+
+
+def try_lock(path: str) -> int | None:
+    """A descriptor that holds the lock until every copy of it is closed, or None if it is taken."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def remove(path: str) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        os.chmod(path, 0o700)
+        for name in os.listdir(path):
+            remove(os.path.join(path, name))
+        os.rmdir(path)
+
+
+def sha256(path: str, copy_to: str | None = None) -> str:
+    """The file's hash. A copy made in the same pass is certain to have that hash."""
+    digest = hashlib.sha256()
+    with open(path, "rb") as source, open(copy_to or os.devnull, "wb") as copy:
+        while chunk := source.read(CHUNK_BYTES):
+            digest.update(chunk)
+            copy.write(chunk)
+    return digest.hexdigest()
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

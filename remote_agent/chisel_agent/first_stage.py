@@ -1,0 +1,43 @@
+"""Runs from the SSH command line: installs the agent if this version is absent, then starts it.
+
+It must at least parse under any Python, so that an old one can step aside for the next.
+"""
+
+import sys
+
+if sys.version_info[:2] < (3, 8):
+    sys.exit(97)
+
+import json
+import os
+
+hello = json.loads(sys.stdin.buffer.readline())
+payload = sys.stdin.buffer.read(hello["size"])
+root = os.path.abspath(os.path.join(os.path.expanduser("~"), os.path.expanduser(hello["root"])))
+home = os.path.join(root, "agents", hello["hash"])
+state = "ready"
+try:
+    if payload and not os.path.isdir(home):
+        import shutil
+        import zlib
+
+        os.makedirs(root, 0o700, True)
+        draft = home + "." + hello["nonce"]
+        for name, text in json.loads(zlib.decompress(payload)).items():
+            os.makedirs(os.path.dirname(os.path.join(draft, name)), 0o700, True)
+            with open(os.path.join(draft, name), "wb") as file:
+                file.write(text.encode())
+        try:
+            os.rename(draft, home)
+        except OSError:  # another client installed it first
+            shutil.rmtree(draft)
+    if not os.path.isdir(home):
+        state = "missing"
+except OSError as error:
+    state = "failed " + str(error)
+os.write(1, ("\n" + hello["nonce"] + " " + state + "\n").encode())
+if state == "ready":
+    sys.path.insert(0, home)
+    from chisel_agent.server import serve
+
+    serve(root)

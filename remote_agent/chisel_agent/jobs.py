@@ -1,0 +1,126 @@
+"""A job's directory: its journal of output, its state and its result. It outlives any connection."""
+
+from __future__ import annotations
+
+import os
+import signal
+import struct
+import time
+from typing import Iterator
+
+from chisel_agent import artifacts, disk, processes
+from chisel_agent.protocol import STREAMS, Message, ProtocolError
+
+_RECORD = struct.Struct(">BI")
+_START_ALLOWANCE_S = 30
+
+
+class Job:
+    def __init__(self, root: str, job_id: str) -> None:
+        if not job_id.replace("-", "").isalnum():
+            raise ProtocolError(f"{job_id!r} is not a job id")
+        self.root = root
+        self.directory = os.path.join(root, "jobs", job_id)
+        self.artifacts = self.path("artifacts")
+        # Short, because programs make sockets in it and a socket's path has about 100 bytes.
+        self.tmp = os.path.join(root, "tmp", job_id[-8:])
+        self._journal: int | None = None
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.directory, name)
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.directory)
+
+    def claim(self) -> bool:
+        """True for exactly one caller, so a request that is sent twice starts one job."""
+        try:
+            os.makedirs(self.directory, 0o700)
+        except FileExistsError:
+            return False
+        os.mkdir(self.artifacts)
+        return True
+
+    def log(self, stream: str, data: bytes) -> None:
+        """Append to the journal. One file holds every stream, so their order is kept."""
+        if self._journal is None:
+            self._journal = os.open(self.path("journal"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        record = _RECORD.pack(STREAMS.index(stream), len(data)) + data
+        while record:
+            record = record[os.write(self._journal, record) :]
+
+    def say(self, text: str) -> None:
+        self.log("progress", text.encode(errors="replace") + b"\n")
+
+    def cancel(self) -> None:
+        if self.claim():
+            # Its request may still be on the way, and must find the job already over.
+            self.finish({"cancelled": True})
+        disk.touch(self.path("cancel"))
+
+    def cancelled(self) -> bool:
+        return os.path.exists(self.path("cancel"))
+
+    def finish(self, result: Message) -> None:
+        disk.write_json(self.path("result.json"), {**result, "artifacts": artifacts.listing(self.artifacts)})
+
+    def result(self) -> Message | None:
+        """None while the job runs."""
+        alive = self.alive()  # first, because the supervisor writes its result and then exits
+        result: Message | None = disk.read_json(self.path("result.json"))
+        if result is not None or alive:
+            return result
+        if not self.exists() or os.path.exists(self.path("collected")):
+            return {"lost": "The target has no record of it.", "artifacts": []}
+        self._stop_strays()
+        owner = disk.read_json(self.path("supervisor.json"))
+        rebooted = owner and owner["boot_id"] != processes.boot_id()
+        reason = "The target restarted." if rebooted else "Its supervisor was killed, or the disk filled up."
+        return {"lost": reason, "artifacts": artifacts.listing(self.artifacts)}
+
+    def alive(self) -> bool:
+        owner = disk.read_json(self.path("supervisor.json"))
+        if owner is None:
+            starting = self.exists() and not os.path.exists(self.path("collected"))
+            return starting and time.time() - os.stat(self.directory).st_mtime < _START_ALLOWANCE_S
+        if owner["host"] != os.uname().nodename:
+            return True  # another login node shares this folder, and only it can tell
+        return processes.is_alive(owner)
+
+    def forget(self) -> None:
+        """Free the space, now that the client has everything. The marker keeps the id taken."""
+        if self.exists():
+            disk.touch(self.path("collected"))
+            for name in set(os.listdir(self.directory)) - {"collected"}:
+                disk.remove(self.path(name))
+        disk.remove(self.tmp)
+
+    def _stop_strays(self) -> None:
+        step = disk.read_json(self.path("step.json"))
+        if step and processes.is_alive(step):
+            processes.send(signal.SIGKILL, step["pid"], processes.descendants(step["pid"]))
+
+
+class JournalReader:
+    """Yields a job's output from given offsets, and more of it on each later call."""
+
+    def __init__(self, job: Job, offsets: dict[str, int]) -> None:
+        self._path = job.path("journal")
+        self._skip = [offsets.get(stream, 0) for stream in STREAMS]
+        self._position = 0
+
+    def news(self) -> Iterator[tuple[str, bytes]]:
+        if not os.path.exists(self._path):
+            return
+        with open(self._path, "rb") as file:
+            file.seek(self._position)
+            while len(prefix := file.read(_RECORD.size)) == _RECORD.size:
+                stream, size = _RECORD.unpack(prefix)
+                data = file.read(size)
+                if len(data) < size:
+                    return
+                self._position += _RECORD.size + size
+                skipped = min(size, self._skip[stream])
+                self._skip[stream] -= skipped
+                if skipped < size:
+                    yield STREAMS[stream], data[skipped:]

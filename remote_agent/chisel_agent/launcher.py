@@ -1,0 +1,31 @@
+"""Starts a job's supervisor as a daemon, so that the job outlives the connection."""
+
+from __future__ import annotations
+
+import os
+
+from chisel_agent import caches, disk, processes
+from chisel_agent.jobs import Job
+from chisel_agent.protocol import JobSpec, Message
+from chisel_agent.supervisor import Supervisor
+
+
+def launch(job: Job, spec: JobSpec, tree: str, facts: Message) -> None:
+    # A fork hands over the job's variables in memory: they never reach this machine's disk.
+    child = os.fork()
+    if child:
+        os.waitpid(child, 0)
+        return
+    try:
+        os.setsid()
+        null = os.open(os.devnull, os.O_RDWR)
+        for descriptor in (0, 1, 2):
+            os.dup2(null, descriptor)
+        supervisor = os.fork()
+        if supervisor:
+            disk.write_json(job.path("supervisor.json"), processes.identify(supervisor))
+        else:
+            job.finish(Supervisor(job, spec, tree, facts).run())
+            caches.prune_if_due(job.root)
+    finally:
+        os._exit(0)

@@ -1,0 +1,176 @@
+"""Runs one step as a process: journals its output, keeps its time limit and leaves nothing behind."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from typing import Callable
+
+from chisel_agent import disk, processes, search
+from chisel_agent.jobs import Job
+from chisel_agent.protocol import Message, Step
+
+_TAIL_BYTES = 8192
+_STOP_COMMAND_LIMIT_S = 120.0
+# `report` carries the variables that an init step set. It is never written to the journal.
+_PIPES = ("stdout", "stderr", "own", "report")
+
+
+class Runner:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        # Named pipes, because a profiler passes no descriptors on to the program that it starts.
+        for name in _PIPES:
+            os.mkfifo(job.path(name + ".pipe"), 0o600)
+        self._pipes = {os.open(job.path(name + ".pipe"), os.O_RDWR | os.O_NONBLOCK): name for name in _PIPES}
+        self._wakeup, notify = os.pipe()
+        os.set_blocking(notify, False)
+        signal.set_wakeup_fd(notify)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Children inherit an ignored SIGINT, which would make them deaf to a cancel.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        processes.adopt_orphans()
+        self._children: dict[int, subprocess.Popen[bytes]] = {}
+        self._has_children = False
+        self._stream = "build"
+        self._tail = self._report = b""
+
+    def run(self, step: Step, cwd: str, env: dict[str, str]) -> Message:
+        self._stream, self._tail = step.get("stream", "build"), b""
+        if "label" in step:
+            self.job.say(step["label"])
+        spare = processes.descendants(os.getpid()) if self._has_children else []
+        started = time.monotonic()
+        try:
+            child = self._start(step, cwd, env)
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError)
+            return {"exit_code": 127 if missing else 126, "not_started": f"{step['argv'][0]}: {error.strerror}"}
+        stopped = None
+        try:
+            disk.write_json(self.job.path("step.json"), processes.identify(child.pid))
+            stopped = self._watch(child, step)
+            if stopped:
+                self._stop(child, step, cwd, env, spare)
+        finally:
+            # A set-up step may start a server on purpose. Anything else would keep holding the GPU.
+            if child.returncode is None or stopped or step["kind"] == "program":
+                self._kill(child, spare)
+        while self._pump(0):
+            if time.monotonic() - started > 1 and self._has_children:
+                break  # a server that was left running may never fall silent
+        return {
+            "exit_code": child.returncode,
+            "program_exit_code": disk.read_json(step["status_file"]) if "status_file" in step else None,
+            "shimmed": "status_file" in step,
+            "stopped": stopped,
+            "timeout_s": step.get("timeout_s"),
+            "wall_s": round(time.monotonic() - started, 3),
+            "tail": self._tail.decode(errors="replace"),
+        }
+
+    def take_report(self) -> bytes:
+        report, self._report = self._report, b""
+        return report
+
+    def _start(self, step: Step, cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+        argv, text = list(step["argv"]), step.get("stdin")
+        argv[0] = search.resolve(argv[0], env.get("PATH", ""))
+        if step.get("sudo"):
+            # sudo resets PATH and drops variables, so they travel on standard input instead.
+            text = json.dumps({"argv": argv, "env": env, "cwd": cwd, "give_back": self.job.root}) + "\n"
+            helper = os.path.join(os.path.dirname(__file__), "as_root.py")
+            argv = [search.resolve("sudo", env.get("PATH", "")), "-n", "--", sys.executable, "-I", "-S", "-B", helper]
+        out, err = ("own", "own") if "stream" in step else ("stdout", "stderr")
+        out_path = step.get("stdout_file") or self.job.path(out + ".pipe")
+        with open(out_path, "wb") as stdout, open(self.job.path(err + ".pipe"), "wb") as stderr:
+            stdin = subprocess.DEVNULL if text is None else subprocess.PIPE
+            child = subprocess.Popen(
+                argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+            )
+        self._children[child.pid], self._has_children = child, True
+        if child.stdin and text is not None:
+            with contextlib.suppress(BrokenPipeError):
+                child.stdin.write(text.encode())
+                child.stdin.flush()
+            if not step.get("sudo"):
+                _hang_up(child)
+        return child
+
+    def _watch(self, child: subprocess.Popen[bytes], step: Step) -> str | None:
+        """Wait for the step to end. Returns the reason if it has to be stopped instead."""
+
+        def cancelled() -> bool:
+            return "needs_file" not in step and self.job.cancelled()
+
+        self._wait(lambda: child.returncode is not None or cancelled(), step.get("timeout_s"))
+        if child.returncode is not None:
+            return None
+        return "cancelled" if cancelled() else "timed_out"
+
+    def _stop(
+        self, child: subprocess.Popen[bytes], step: Step, cwd: str, env: dict[str, str], spare: list[int]
+    ) -> None:
+        """Ask nicely first: profilers write their results only on an orderly exit."""
+        if "stop_argv" in step:
+            with contextlib.suppress(OSError):
+                stopper = self._start({"argv": step["stop_argv"], "stream": self._stream}, cwd, env)
+                self._wait(lambda: stopper.returncode is not None, _STOP_COMMAND_LIMIT_S)
+        _hang_up(child)  # root's processes take no signal from us; as_root.py stops them on this
+        for number, patience_s in ((signal.SIGINT, step.get("grace_s", 2.0)), (signal.SIGTERM, 2.0)):
+            if child.returncode is None:
+                if not step.get("sudo"):
+                    # A tool with a stop command passes the first signal on, and needs its helpers to finish.
+                    relays = "stop_argv" in step and number == signal.SIGINT
+                    processes.send(number, child.pid, [] if relays else processes.descendants(os.getpid(), spare))
+                self._wait(lambda: child.returncode is not None, patience_s * (3 if step.get("sudo") else 1))
+
+    def _kill(self, child: subprocess.Popen[bytes], spare: list[int]) -> None:
+        _hang_up(child)
+        for _ in range(100):  # again, in case one of them forked meanwhile
+            left = processes.descendants(os.getpid(), spare) if self._has_children else []
+            processes.send(signal.SIGKILL, child.pid, left)
+            if child.returncode is not None and not left:
+                return
+            time.sleep(0.01)
+            self._reap()
+
+    def _wait(self, done: Callable[[], bool], limit_s: float | None) -> None:
+        deadline = time.monotonic() + (limit_s or float("inf"))
+        while not done() and time.monotonic() < deadline:
+            self._pump(0.05)
+
+    def _pump(self, wait_s: float) -> bool:
+        """Move what is waiting in the pipes to the journal. True if there was any."""
+        ready = select.select([self._wakeup, *self._pipes], [], [], wait_s)[0]
+        for descriptor in ready:
+            data = os.read(descriptor, 1 << 16)
+            name = self._pipes.get(descriptor)
+            if name == "report":
+                self._report += data
+            elif name:
+                self.job.log(self._stream if name == "own" else name, data)
+                if name == "own":
+                    self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        self._reap()
+        return bool(ready)
+
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._children:
+                    self._children.pop(ended[0]).returncode = processes.exit_code(ended[1])
+        except ChildProcessError:
+            self._has_children = False
+
+
+def _hang_up(child: subprocess.Popen[bytes]) -> None:
+    if child.stdin:
+        with contextlib.suppress(OSError):
+            child.stdin.close()

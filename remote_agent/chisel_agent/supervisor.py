@@ -1,0 +1,137 @@
+"""Runs a job's steps in order, and decides which of them to wait for, reuse or skip."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import time
+from typing import Iterator
+
+from chisel_agent import artifacts, caches, disk, variables
+from chisel_agent.jobs import Job
+from chisel_agent.protocol import JobSpec, Message, Step
+from chisel_agent.runner import Runner
+
+
+class _Cancelled(Exception):
+    pass
+
+
+class Supervisor:
+    def __init__(self, job: Job, spec: JobSpec, tree: str, facts: Message) -> None:
+        self.job, self.spec, self.tree, self.facts = job, spec, tree, facts
+        self.cwd = os.path.normpath(os.path.join(tree, spec["cwd"]))
+        self.env: dict[str, str] = {}
+        self.gpus: list[Message] | None = None
+        self.interrupted = False  # a cancel that comes after the last step changes nothing
+
+    def run(self) -> Message:
+        result: Message = {"steps": [], "workspace": self.tree}
+        try:
+            for folder in (self.cwd, self.job.tmp):
+                os.makedirs(folder, exist_ok=True)
+            began_ns = self._clock_tick()
+            self.env = variables.for_job(self.job, self.spec, self.facts)
+            with contextlib.suppress(_Cancelled):
+                self._run_steps(Runner(self.job), result["steps"])
+            result.update(artifacts.pull(self.spec["pull"], self.cwd, began_ns, self.job.artifacts))
+        except OSError as error:
+            result["failure"] = str(error)
+        with contextlib.suppress(OSError):
+            disk.remove(self.job.tmp)
+        result["cancelled"] = self.interrupted
+        result["gpu"] = self.gpus[0] if self.gpus else None
+        result["secret_names"] = variables.secret_names(self.env)
+        return result
+
+    def _clock_tick(self) -> int:
+        """A file time that is no earlier than the sync, and earlier than anything the job writes.
+
+        File times advance in ticks, and an edit within the sync's own tick would leave no trace.
+        """
+        marker = self.job.path("began")
+        disk.touch(marker)
+        began_ns = os.stat(marker).st_ctime_ns
+        while os.stat(marker).st_ctime_ns == began_ns:
+            time.sleep(0.001)
+            disk.touch(marker)
+        return began_ns
+
+    def _run_steps(self, runner: Runner, outcomes: list[Message]) -> None:
+        halted = False
+        for step in self.spec["steps"]:
+            if "needs_file" in step:
+                if not glob.glob(step["needs_file"]):
+                    continue
+            elif halted or self.job.cancelled():
+                self.interrupted |= not halted
+                continue
+            outcome = {"name": step["name"], "kind": step["kind"], **self._run_step(runner, step)}
+            outcomes.append(outcome)
+            self.interrupted |= outcome.get("stopped") == "cancelled"
+            # A profiler's own failure leaves the next profiler its chance.
+            code = outcome.get("program_exit_code") if "status_file" in step else outcome["exit_code"]
+            halted = halted or (step["kind"] != "export" and bool(code or outcome.get("stopped")))
+
+    def _run_step(self, runner: Runner, step: Step) -> Message:
+        if step["kind"] == "program" and self.gpus is None:
+            self._queue_for_gpus()
+        cwd = self.tree if step.get("at_root") else self.cwd
+        env = {**self.env, **step.get("env", {})}
+        if "once" in step:
+            with self._turn(disk.key_of(step["once"]), "Waiting for another run's set-up"):
+                outcome = _REUSED if os.path.exists(step["once"]) else runner.run(step, cwd, env)
+                if _succeeded(outcome):
+                    os.makedirs(os.path.dirname(step["once"]), exist_ok=True)
+                    disk.touch(step["once"])
+            return outcome
+        if "cache" in step:
+            entry = caches.Build(self.job.root, step, cwd, env)
+            if entry.restore():
+                return _REUSED
+            outcome = runner.run(step, cwd, env)
+            if _succeeded(outcome):
+                entry.keep()
+            return outcome
+        if step["kind"] == "init":
+            outcome = runner.run(variables.init_step(step, self.job, env), cwd, env)
+            if _succeeded(outcome):
+                self.env = variables.after_init(runner.take_report(), self.job, self.spec, self.env)
+            return outcome
+        return runner.run(step, cwd, env)
+
+    def _queue_for_gpus(self) -> None:
+        """Take every GPU that the program can see, until this process ends."""
+        gpus = variables.visible_gpus(self.facts["gpus"], self.env)
+        for uuid in sorted({gpu["uuid"] for gpu in gpus}):
+            self._lock(disk.key_of(uuid), "Queued: another run has the GPU")
+        self.gpus = gpus
+
+    @contextlib.contextmanager
+    def _turn(self, name: str, message: str) -> Iterator[None]:
+        lock = self._lock(name, message)
+        try:
+            yield
+        finally:
+            os.close(lock)
+
+    def _lock(self, name: str, message: str) -> int:
+        path = os.path.join(self.job.root, "locks", name)
+        lock = disk.try_lock(path)
+        if lock is None:
+            self.job.say(message)
+        while lock is None:
+            if self.job.cancelled():
+                self.interrupted = True
+                raise _Cancelled
+            time.sleep(0.05)
+            lock = disk.try_lock(path)
+        return lock
+
+
+_REUSED: Message = {"exit_code": 0, "reused": True}
+
+
+def _succeeded(outcome: Message) -> bool:
+    return outcome["exit_code"] == 0 and not outcome.get("stopped")

@@ -1,0 +1,92 @@
+import os
+import shutil
+import sys
+
+import pytest
+
+from support.laptop import Laptop, system_bin
+from support.servers import InProcessServer, Sshd, find_sshd
+
+# Port 9 on loopback refuses at once, so nothing under test can reach a package index.
+OFFLINE = dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), "http://127.0.0.1:9/simple")
+OFFLINE.update(UV_NO_CONFIG="1", UV_HTTP_RETRIES="0", UV_PYTHON_DOWNLOADS="never", PIP_RETRIES="0")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's settings, keys, caches or tokens."""
+    for name in list(os.environ):
+        if name.startswith(("CHISEL_", "DIGITALOCEAN_", "XDG_", "GIT_", "UV_", "PIP_", "SSH_AUTH", "CUDA_VISIBLE")):
+            monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    settings = {
+        **OFFLINE,
+        "HOME": tmp_path / "home",
+        "USERPROFILE": tmp_path / "home",
+        "CHISEL_CACHE_DIR": tmp_path / "cache",
+        "CHISEL_SSH_CONFIG": os.devnull,
+        "CHISEL_SSH_PERSIST": "5",
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "PYTHONUTF8": "1",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    made = Laptop(tmp_path.resolve())
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def target_env(tmp_path_factory):
+    if sys.platform == "win32":
+        pytest.skip("a target needs Linux or macOS")
+    return {"PATH": str(system_bin(tmp_path_factory.mktemp("target"))), "CHISEL_SEARCH": "path", **OFFLINE}
+
+
+@pytest.fixture
+def local(laptop, target_env):
+    """A laptop whose target is the same machine."""
+    laptop.use_local(target_env)
+    return laptop
+
+
+@pytest.fixture(scope="session")
+def start_sshd(tmp_path_factory):
+    if sys.platform != "linux" or not (find_sshd() and shutil.which("ssh")):
+        pytest.skip("needs OpenSSH's sshd and ssh on Linux")
+    servers = []
+
+    def start(env, *settings):
+        servers.append(Sshd(tmp_path_factory.mktemp("sshd"), env, *settings))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def sshd(start_sshd, target_env):
+    return start_sshd(target_env, "RekeyLimit=16M")
+
+
+@pytest.fixture(scope="session")
+def in_process_server(tmp_path_factory, target_env):
+    server = InProcessServer(tmp_path_factory.mktemp("server"), target_env)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["openssh-sshd", "paramiko-sshd", "paramiko-in_process_server"])
+def server(request, laptop):
+    """Each kind of link, with `laptop` set up to reach `lab` through it."""
+    link, name = request.param.split("-")
+    found = request.getfixturevalue(name)
+    laptop.use_ssh(found.client_config("lab"), link)
+    laptop.reconfigure = lambda **options: laptop.use_ssh(found.client_config("lab", **options), link)
+    return found
