@@ -45,7 +45,7 @@ def launches(run, word):
 
 @pytest.mark.parametrize("example", ["matmul.cu", "triton_softmax.py", "torch_train.py", "jax_mlp.py"])
 def test_totals_equal_the_vendors(gpu, example, tmp_path):
-    ncu = "--ncu" if example in ("matmul.cu", "triton_softmax.py") else "--ncu=--section SpeedOfLight -c 30"
+    ncu = "--ncu" if example in ("matmul.cu", "triton_softmax.py") else "--ncu=--section SpeedOfLight -c 20"
     run = gpu.json("profile", "-f", EXAMPLES / example, "--nsys", ncu, "--host", "lab")
     artifacts = Path(run["directory"], "artifacts")
 
@@ -81,7 +81,7 @@ def test_the_main_job_and_its_cache(gpu):
 def test_doctor_reads_a_real_counter(gpu):
     report = gpu.chisel("doctor").stdout
     print(report)
-    assert "sm__cycles_elapsed.max" in report
+    assert "ncu read sm__cycles_elapsed" in report
     assert "torch" in report
 
 

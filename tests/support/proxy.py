@@ -44,24 +44,24 @@ class Proxy:
             for direction, source, sink in (("up", near, far), ("down", far, near)):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 in_flight = queue.Queue(1024)
-                spawn(self._take, direction, source, in_flight)
-                spawn(self._give, sink, in_flight)
+                spawn(self._take, source, in_flight)
+                spawn(self._give, direction, sink, in_flight)
 
-    def _take(self, direction, source, in_flight):
+    def _take(self, source, in_flight):
         line_free_at = 0.0
         try:
             while data := source.recv(1 << 15):
-                self.bytes[direction] += len(data)
-                if self.bytes[direction] > self.cut_at[direction]:
-                    self.cut_at[direction] = float("inf")
-                    self.cut()
                 line_free_at = max(line_free_at, time.monotonic()) + 8 * len(data) / self._bits_per_s
                 in_flight.put((line_free_at + self._round_trip_s / 2, data))
         finally:
             in_flight.put(None)
 
-    def _give(self, sink, in_flight):
+    def _give(self, direction, sink, in_flight):
         for due, data in iter(in_flight.get, None):
             time.sleep(max(0.0, due - time.monotonic()))
             sink.sendall(data)
+            self.bytes[direction] += len(data)
+            if self.bytes[direction] > self.cut_at[direction]:
+                self.cut_at[direction] = float("inf")
+                self.cut()
         sink.shutdown(socket.SHUT_WR)

@@ -30,7 +30,7 @@ def make(work: Work, machine: Machine, job_id: str) -> Plan:
     if compiled:
         steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine))
     sudo = request.sudo or machine.lease.sudo
-    launch = Launch(machine, job_id, work.program.argv(machine.shell), request.timeout_s, sudo, "HOME" in request.env)
+    launch = Launch(machine, job_id, work.program.argv(machine.shell), request.timeout_s, sudo, frozenset(request.env))
     chosen = (
         profilers.choose(request.profilers, compiled.vendor if compiled else None, machine) if request.profile else {}
     )

@@ -26,7 +26,7 @@ class Launch:
     argv: list[str]
     timeout_s: float | None
     sudo: bool = False
-    keep_home: bool = False  # the user set HOME with -e
+    given: frozenset[str] = frozenset()  # names of the variables that the user set
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -36,6 +36,9 @@ class Launch:
     @property
     def artifacts(self) -> str:
         return f"{self.job}/artifacts"
+
+    def unless_given(self, variables: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in variables.items() if name not in self.given}
 
     def line_buffered(self, argv: list[str]) -> list[str]:
         """C's stdio holds output back unless it goes to a terminal."""
@@ -52,7 +55,7 @@ class Launch:
         return {"name": "program", "kind": "program", "argv": argv, "timeout_s": self.timeout_s}
 
     def step_under(self, tool: str, profiler: list[str], python_site: str = "") -> Step:
-        home = "" if self.keep_home else self.machine.facts["home"]
+        home = "" if "HOME" in self.given else self.machine.facts["home"]
         shim = ["/bin/sh", "-c", _SHIM, "chisel", self.job, tool, home, python_site]
         return {
             "name": tool,
@@ -80,4 +83,4 @@ class Launch:
 
     def _own_home(self) -> dict[str, str]:
         """Nsight writes settings into the home folder, which on a user's host is not ours to change."""
-        return {} if self.keep_home else {"HOME": self.machine.folder("home")}
+        return self.unless_given({"HOME": self.machine.folder("home")})

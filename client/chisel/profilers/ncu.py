@@ -16,6 +16,8 @@ NO_KERNELS_HINT = (
 _MOST_LAUNCHES = 10
 _FIRST_LAUNCHES = "|".join(str(number + 1) for number in range(_MOST_LAUNCHES))
 _NOT_COLLECTIVES = "regex:^(?!.*nccl).*$"  # replaying one waits for ever for the other ranks
+# JAX and TensorFlow take most of the GPU's memory at start, and ncu would save all of it for every kernel.
+_ALLOCATE_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _NAME_FILTERS = ("-k", "--kernel-name", "--kernel-id")
 _LAUNCH_FILTERS = (
     *("-c", "--launch-count", "-s", "--launch-skip", "--launch-skip-before-match", "--filter-mode"),
@@ -38,6 +40,7 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
         launch.warnings.append("This driver lets only root read counters, so ncu will probably be refused.")
     step = launch.step_under("ncu", [tool, *flags.words, "--target-processes", "all", "--export", stem])
     step.update({"timeout_s": launch.timeout_s or COUNTER_LIMIT_S, "grace_s": 10.0, "sudo": launch.sudo})
+    step["env"].update(launch.unless_given(_ALLOCATE_ON_DEMAND))
     full_names = " --rename-kernels 0" if machine.supports("ncu", "--rename-kernels") else ""
     export = f'"$tool" --import "$report" --csv --page raw --print-units base{full_names} >"${{report%.*}}.csv"'
     return [step, launch.export_step("ncu", "*.ncu-rep", export)]

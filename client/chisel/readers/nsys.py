@@ -66,7 +66,7 @@ def read(source: Database) -> list[Reading]:
         )
     if any("Not all CUDA events" in text for (text,) in source.rows("DIAGNOSTIC_EVENT", "text")):
         kernels.warnings.append(
-            "nsys says that a process did not end normally while it was traced, so kernels may be missing."
+            "nsys may have missed kernels of a process that was stopped, crashed or skipped its exit handlers."
         )
     return [kernels, copies, graphs]
 
