@@ -45,6 +45,9 @@ class Loop:
         self.ssh = ["ssh", "-F", str(ssh_config), *master]
         self.env = {
             **os.environ,
+            # Bytecode is cached, as it is in any installed copy.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
             "CHISEL_SSH_CONFIG": str(ssh_config),
             "CHISEL_SSH_PERSIST": "20",
             "CHISEL_CONFIG": str(folder / "config.toml"),
@@ -53,7 +56,9 @@ class Loop:
         }
 
     def call(self, *command):
-        return subprocess.run(command, cwd=self.project, env=self.env, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            command, cwd=self.project, env=self.env, capture_output=True, text=True, check=True
+        ).stdout
 
     def by_hand(self, results):
         remote, rsync = self.folder / "by-hand", ("rsync", "-az", "-e", shlex.join(self.ssh))
@@ -101,7 +106,9 @@ def main():
     for label, seconds in zip(("rsync + ssh + rsync", "chisel run"), times.values(), strict=True):
         warm = [1000 * value for value in seconds[2:]]
         medians.append(statistics.median(warm))
-        print(f"{label:<20} median {medians[-1]:5.0f} ms, range {min(warm):.0f} to {max(warm):.0f}; cold {seconds[0]:.1f} s")
+        print(
+            f"{label:<20} median {medians[-1]:5.0f} ms, range {min(warm):.0f} to {max(warm):.0f}; cold {seconds[0]:.1f} s"
+        )
     print(f"chisel is {medians[0] / medians[1]:.1f}x faster")
 
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import platform
 import sys
 import time
 from collections.abc import Iterator
@@ -94,4 +93,6 @@ def client_id() -> str:
         if not folder.is_dir() or not os.listdir(folder):
             (folder / os.urandom(8).hex()).mkdir(mode=0o700, parents=True)
         return min(os.listdir(folder))  # two first runs at once still agree from then on
+    import platform
+
     return platform.node()

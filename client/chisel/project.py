@@ -74,6 +74,15 @@ def find(cwd: Path) -> Project:
     return Project(cwd)
 
 
+def existing(folder: Path, typed: str) -> Path:
+    path = Path(os.path.abspath(folder / os.path.expanduser(typed)))
+    if not typed or not path.exists():
+        raise UsageError(f"There is no file or folder {typed!r} in {folder}.", "Check the path given with -f.")
+    if not (path.is_file() or path.is_dir()) or not path.name:
+        raise UsageError(f"{path} cannot be sent.", "Name an ordinary file, or a folder below the root.")
+    return path
+
+
 def _read(path: Path) -> Json:
     import yaml
 

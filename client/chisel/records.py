@@ -7,6 +7,8 @@ from typing import Any, Self, TypeVar
 
 FORMAT = 1
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
+GPU_SUFFIXES = (".cu", ".hip")
+RUNNABLE_SUFFIXES = (*GPU_SUFFIXES, ".py")
 
 EXIT_CODES = {
     "ok": 0,
@@ -180,6 +182,12 @@ class Run(Profile):
     sync: Json | None = None
     request: Json | None = None
     job: Json | None = None  # how to find it on the target again, until it is collected
+
+    def adopt(self, profile: Profile) -> None:
+        """Take over a profile, keeping our warnings and what the target itself said of its GPU."""
+        kept = {"gpu": self.gpu if self.gpu.name else profile.gpu, "warnings": self.warnings + profile.warnings}
+        for entry in fields(Profile):
+            setattr(self, entry.name, kept.get(entry.name, getattr(profile, entry.name)))
 
     def to_json(self) -> Json:
         data = {**asdict(self), "directory": str(self.directory)}

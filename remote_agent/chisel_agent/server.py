@@ -103,7 +103,7 @@ class Connection:
                 launcher.launch(job, message["job"], slot.tree, facts)
             return True
         finally:
-            os.close(slot.lock)  # a launched supervisor has its own copy
+            slot.release()
 
     def _follow(self, job: Job, offsets: dict[str, int], have: dict[str, int]) -> None:
         journal = JournalReader(job, offsets)

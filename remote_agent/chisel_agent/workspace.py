@@ -10,7 +10,6 @@ import glob
 import hashlib
 import itertools
 import os
-import stat
 from typing import BinaryIO
 
 from chisel_agent import disk
@@ -52,10 +51,10 @@ class Blobs:
 
 
 class Slot:
-    """One copy of the workspace. Whoever holds `lock` may change it or run in it."""
+    """One copy of the workspace. Whoever holds its lock may change it or run in it."""
 
     def __init__(self, workspace: str, number: int, lock: int) -> None:
-        self.lock = lock
+        self._lock, self._unsaved = lock, False
         self.tree = os.path.join(workspace, str(number))
         self._workspace = workspace
         self._state_path = self.tree + ".json"
@@ -81,7 +80,7 @@ class Slot:
 
     def update(self, manifest_id: str, wanted: Manifest, blobs: Blobs) -> list[str]:
         """Make the tree match, or change nothing and return the hashes of the content it lacks."""
-        stale = [path for path, entry in wanted.items() if not self._intact(path, entry)]
+        stale = self._differing(wanted)
         gone = [path for path in self._manifest if path not in wanted]
         for path in stale:
             if {"", ".", ".."} & set(path.split("/")):
@@ -92,9 +91,16 @@ class Slot:
         os.makedirs(self.tree, exist_ok=True)
         if stale or gone or manifest_id != self._id:
             self._apply(wanted, stale, gone, blobs)
-            self._id, self._manifest = manifest_id, wanted
-            self._save()
+            self._id, self._manifest, self._unsaved = manifest_id, wanted, True
         return []
+
+    def release(self) -> None:
+        """Save last, while the job already runs. If we die first, the next sync merely does more."""
+        try:
+            if self._unsaved:
+                self._save()
+        finally:
+            os.close(self._lock)  # a launched supervisor has its own copy
 
     def _apply(self, wanted: Manifest, stale: list[str], gone: list[str], blobs: Blobs) -> None:
         added = {path: wanted[path] for path in stale if path not in self._manifest}
@@ -129,13 +135,15 @@ class Slot:
                     missing.remove(digest)
         return sorted(missing)
 
-    def _intact(self, path: str, entry: str) -> bool:
-        """Whether the path is as a sync left it; a program may have changed it since."""
-        if self._manifest.get(path) != entry or not self._is_real_folder(path.rpartition("/")[0]):
-            return False
-        if entry == DIRECTORY:
-            return self._is_real_folder(path)
-        return self._stamps.get(path) == _stamp(f"{self.tree}/{path}")
+    def _differing(self, wanted: Manifest) -> list[str]:
+        """Paths that are not as wanted: the manifest changed, or a program did since the last sync."""
+        differing, known, stamps, real, tree = [], self._manifest, self._stamps, self._real_folders, self.tree + "/"
+        for path, entry in wanted.items():
+            folder = path if entry == DIRECTORY else path.rpartition("/")[0]
+            in_place = known.get(path) == entry and (folder in real or self._is_real_folder(folder))
+            if not in_place or (entry != DIRECTORY and stamps.get(path) != _stamp(tree + path)):
+                differing.append(path)
+        return differing
 
     def _is_real_folder(self, folder: str) -> bool:
         """False if a link stands anywhere on the way, since it could lead out of the workspace."""
@@ -156,7 +164,7 @@ class Slot:
         entry, full = self._manifest[path], f"{self.tree}/{path}"
         digest = digest_of(entry)
         if entry != DIRECTORY and self._is_real_folder(path.rpartition("/")[0]):
-            if digest and self._intact(path, entry) and os.lstat(full).st_nlink == 1:
+            if digest and not self._differing({path: entry}) and os.lstat(full).st_nlink == 1:
                 # The next run may name it again, and then it need not travel twice.
                 os.makedirs(blobs.directory, exist_ok=True)
                 os.replace(full, blobs.path(digest))
@@ -198,7 +206,7 @@ def _stamp(path: str) -> int:
         info = os.lstat(path)
     except OSError:
         return 0
-    return hash((info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_ino, stat.S_IMODE(info.st_mode))) or 1
+    return hash((info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_ino, info.st_mode)) or 1
 
 
 def _forget_bytecode(path: str) -> None:

@@ -34,8 +34,13 @@ def test_the_documented_calls(local):
     examples = shutil.copytree(EXAMPLES, local.project / "examples")
     local.write({"examples/simple-mm": "#!/bin/sh\necho multiplied\n"})
     library = b"void vector_add(float*a, float*b, float*c, int n) { while (n--) c[n] = a[n] + b[n]; }"
-    subprocess.run(["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", examples / "libvector_add_hip.so"], input=library, check=True)
-    assert "multiplied" in local.chisel("profile", "--rocprofv3=--sys-trace", "-f", "examples/simple-mm", "./simple-mm").stdout
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", examples / "libvector_add_hip.so"], input=library, check=True
+    )
+    assert (
+        "multiplied"
+        in local.chisel("profile", "--rocprofv3=--sys-trace", "-f", "examples/simple-mm", "./simple-mm").stdout
+    )
     files = ("-f", "examples/hip_vector_add_test.py", "-f", "examples/libvector_add_hip.so")
     result = local.chisel("profile", "--rocprofv3=--sys-trace", *files, "python hip_vector_add_test.py")
     assert "added 1048576 numbers" in result.stdout
@@ -44,7 +49,9 @@ def test_the_documented_calls(local):
 
 @pytest.mark.parametrize("version", ["6.2", "7.0"])
 def test_each_pmc_list_is_a_pass_and_launches_count_once(local, version):
-    run = set_up(local, COUNTERS, version=version).json("profile", "--rocprofv3=--pmc SQ_INSTS_LDS --pmc SQ_TYPO", "true")
+    run = set_up(local, COUNTERS, version=version).json(
+        "profile", "--rocprofv3=--pmc SQ_INSTS_LDS --pmc SQ_TYPO", "true"
+    )
     assert len(local.calls("rocprofv3")) == 2
     assert total(run)[0] == 71
     assert "SQ_INSTS_LDS" in run["kernels"][0]["metrics"]
@@ -52,7 +59,9 @@ def test_each_pmc_list_is_a_pass_and_launches_count_once(local, version):
 
 
 def test_a_users_format_and_prefix_keep_the_csv_and_the_children_apart(local):
-    assert set_up(local, TRACE).json("profile", "--rocprofv3=--hip-trace --output-format pftrace -o out", "true")["kernels"]
+    assert set_up(local, TRACE).json("profile", "--rocprofv3=--hip-trace --output-format pftrace -o out", "true")[
+        "kernels"
+    ]
     assert "--kernel-trace --output-format pftrace csv -o out_%pid%" in " ".join(local.calls("rocprofv3")[0])
 
 
@@ -60,6 +69,8 @@ def test_failures_are_told_apart(local):
     run = set_up(local, TRACE).json("profile", "exit 3", expect=1)
     assert (run["status"], run["exit_code"], total(run)[0]) == ("program_failed", 3, 45)
     assert "--bogus" in local.json("profile", "--rocprofv3=--bogus", "true", expect=3)["error"]["message"]
-    assert "no kernels" in set_up(local, TRACE, fault="no_kernels").json("profile", "true", expect=3)["error"]["message"]
+    assert (
+        "no kernels" in set_up(local, TRACE, fault="no_kernels").json("profile", "true", expect=3)["error"]["message"]
+    )
     assert "clashes" in set_up(local, TRACE, fault="clash").json("profile", "true", expect=3)["error"]["message"]
     assert local.json("profile", "--nsys", "true", expect=2)["status"] == "error"

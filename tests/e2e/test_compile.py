@@ -97,4 +97,7 @@ def test_the_real_nvcc_takes_our_flags_and_its_errors_show_local_paths(cuda):
     for name in ("matmul", "kernel"):
         assert cuda.json("run", "-f", f"examples/{name}.cu", f"{name}.cu --x 2>&1 | true")["status"] == "ok"
     cuda.write({"examples/cuda_check.cuh": "\n\nnonsense here;"})
-    assert "examples/cuda_check.cuh(3): error" in cuda.json("run", "-f", "examples/kernel.cu", expect=1)["error"]["message"]
+    assert (
+        "examples/cuda_check.cuh(3): error"
+        in cuda.json("run", "-f", "examples/kernel.cu", expect=1)["error"]["message"]
+    )

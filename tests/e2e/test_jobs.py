@@ -20,7 +20,15 @@ def wait_for(path):
 
 
 def test_words_arrive_byte_for_byte(local):
-    words = ["-opt", "('advanced', {'par-tile': (32, 4, 4)})", "a path/with spaces", "$HOME `id` ; *", "", "--json", "é\n"]
+    words = [
+        "-opt",
+        "('advanced', {'par-tile': (32, 4, 4)})",
+        "a path/with spaces",
+        "$HOME `id` ; *",
+        "",
+        "--json",
+        "é\n",
+    ]
     assert json.loads(local.out("--", "python3", "-c", ECHO, *words)) == words
 
 
@@ -29,11 +37,17 @@ def test_a_string_is_read_by_one_shell_once(local):
 
 
 def test_a_failed_program_keeps_its_logs_exit_code_and_files(local):
-    run = local.json("run", "--pull", "*.txt", "echo partial > a.txt; echo out; echo why > /dev/stderr; exit 42", expect=1)
+    run = local.json(
+        "run", "--pull", "*.txt", "echo partial > a.txt; echo out; echo why > /dev/stderr; exit 42", expect=1
+    )
     assert (run["status"], run["exit_code"]) == ("program_failed", 42)
     assert run["error"]["message"] == "The program exited with code 42. why"
     folder = Path(run["directory"])
-    assert [(folder / name).read_text() for name in ("stdout.log", "stderr.log", "artifacts/a.txt")] == ["out\n", "why\n", "partial\n"]
+    assert [(folder / name).read_text() for name in ("stdout.log", "stderr.log", "artifacts/a.txt")] == [
+        "out\n",
+        "why\n",
+        "partial\n",
+    ]
 
 
 def test_a_crash_and_a_missing_program_are_named(local):
@@ -43,7 +57,11 @@ def test_a_crash_and_a_missing_program_are_named(local):
 
 
 def test_output_streams_before_the_program_ends(local):
-    local.write({"slow.py": f"import os, time\nprint('early')\nwhile not os.path.exists({str(local.folder / 'go')!r}): time.sleep(0.02)"})
+    local.write(
+        {
+            "slow.py": f"import os, time\nprint('early')\nwhile not os.path.exists({str(local.folder / 'go')!r}): time.sleep(0.02)"
+        }
+    )
     process = local.start("run", "slow.py")
     assert process.stdout.readline() == "early\n"
     (local.folder / "go").touch()
@@ -63,7 +81,9 @@ def test_what_a_program_leaves_running_is_stopped(local):
 
 
 def test_a_detached_run_is_collected_later_and_once(local):
-    started = local.json("run", "--detach", "--pull", "r", f"{wait_for(local.folder / 'go')}; echo late | tail -1 > r; cat r")
+    started = local.json(
+        "run", "--detach", "--pull", "r", f"{wait_for(local.folder / 'go')}; echo late | tail -1 > r; cat r"
+    )
     assert started["status"] == local.json("show")["status"] == "running"
     (local.folder / "go").touch()
     assert local.chisel("attach", started["run_id"]).stdout == "late\n"
@@ -139,7 +159,10 @@ def test_results_in_the_working_directory_touch_nothing(local):
 
 def test_variables_reach_the_program_and_no_disk(local):
     local.env.update(FROM_HERE="canary-1f0e", CHISEL_DO_TOKEN="dop_v1_canary")
-    assert local.out("-e", "GIVEN=canary-9b2c", "-e", "FROM_HERE", 'echo ${#GIVEN} ${#FROM_HERE} "[$CHISEL_DO_TOKEN]"') == "11 11 []\n"
+    assert (
+        local.out("-e", "GIVEN=canary-9b2c", "-e", "FROM_HERE", 'echo ${#GIVEN} ${#FROM_HERE} "[$CHISEL_DO_TOKEN]"')
+        == "11 11 []\n"
+    )
     local.json("run", "--detach", "-e", "GIVEN=canary-9b2c", "true")
     wait_until(lambda: list(local.remote.glob("jobs/*/result.json")))
     assert not [path for path in local.folder.rglob("*") if path.is_file() and b"canary-" in path.read_bytes()]
@@ -166,14 +189,19 @@ build:
 env: {{LEVEL: 010}}
 command: cat made here.txt ../top.txt; echo $FLAVOUR $LEVEL
 """
-    local.write({"chisel.yaml": settings, "env.sh": "export FLAVOUR=mint", "top.txt": "top\n", "sub/here.txt": "here\n"})
+    local.write(
+        {"chisel.yaml": settings, "env.sh": "export FLAVOUR=mint", "top.txt": "top\n", "sub/here.txt": "here\n"}
+    )
     for _ in range(2):
         assert local.out(cwd=local.project / "sub") == "built with mint\nhere\ntop\nmint 010\n"
     assert (local.folder / "setups").read_text() == "ran\n"
     assert len(local.json("history", cwd=local.project / "sub")["runs"]) == 2
     local.write({"env.sh": "echo no such module >&2; false"})
     run = local.json("run", "true", expect=1)
-    assert (run["status"], run["error"]["message"]) == ("build_failed", "init in chisel.yaml exited with code 1. no such module")
+    assert (run["status"], run["error"]["message"]) == (
+        "build_failed",
+        "init in chisel.yaml exited with code 1. no such module",
+    )
 
 
 def test_a_failed_setup_is_tried_again(local):

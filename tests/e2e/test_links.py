@@ -91,7 +91,9 @@ def test_a_dropped_connection_reattaches_and_repeats_nothing(proxy, laptop):
     go.touch()
     result = finish(process)
     assert before + result.stdout == LINES
-    assert [line for line in result.stderr.splitlines() if line.startswith("err")] == LINES.replace("out", "err").splitlines()
+    assert [line for line in result.stderr.splitlines() if line.startswith("err")] == LINES.replace(
+        "out", "err"
+    ).splitlines()
 
 
 def test_transfers_survive_a_cut_in_each_direction(proxy, laptop):
@@ -183,7 +185,10 @@ def test_an_included_alias_through_a_jump_host_with_many_agent_keys(sshd, start_
             subprocess.run(["ssh-keygen", "-q", "-p", "-N", "a passphrase", "-f", keys[-1]], check=True)
             inner = sshd.client_config("lab", ProxyJump="bastion", IdentityFile=keys[-1])
             write(laptop.folder, {"hosts.d/lab.conf": inner})
-            laptop.use_ssh(f"Include {laptop.folder}/hosts.d/*.conf\n" + bastion.client_config("bastion", IdentitiesOnly="yes"), link)
+            laptop.use_ssh(
+                f"Include {laptop.folder}/hosts.d/*.conf\n" + bastion.client_config("bastion", IdentitiesOnly="yes"),
+                link,
+            )
             assert laptop.out("echo through") == "through\n"
         finally:
             agent.terminate()
@@ -191,7 +196,10 @@ def test_an_included_alias_through_a_jump_host_with_many_agent_keys(sshd, start_
 
 
 def test_login_noise_is_skipped(start_sshd, target_env, laptop):
-    executable(laptop.folder / "login", 'printf "Welcome\\n\\0\\1 no newline"; echo MOTD >&2; exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"')
+    executable(
+        laptop.folder / "login",
+        'printf "Welcome\\n\\0\\1 no newline"; echo MOTD >&2; exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"',
+    )
     laptop.use_ssh(start_sshd(target_env, f"ForceCommand={laptop.folder / 'login'}").client_config("lab"))
     result = laptop.chisel("run", "echo clean")
     assert result.stdout == "clean\n"

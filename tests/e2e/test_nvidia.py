@@ -35,7 +35,9 @@ def test_two_profilers_make_one_profile(lab):
     kernel = run["kernels"][0]
     assert (kernel["name"], kernel["launches"], kernel["counted_launches"]) == (NAIVE, 5, 5)
     assert 95 < kernel["memory_pct"] < 97
-    assert run["artifacts"] == [f"artifacts/{name}" for name in ("ncu.csv", "ncu.ncu-rep", "nsys.nsys-rep", "nsys.sqlite")]
+    assert run["artifacts"] == [
+        f"artifacts/{name}" for name in ("ncu.csv", "ncu.ncu-rep", "nsys.nsys-rep", "nsys.sqlite")
+    ]
     folder = Path(run["directory"])
     assert (folder / "stdout.log").read_text() == "ran\nran\n"
     assert json.loads((folder / "run.json").read_text()) == run == lab.json("show")
@@ -43,7 +45,13 @@ def test_two_profilers_make_one_profile(lab):
 
 
 def test_raw_flags_pass_through_and_overrule_ours(lab):
-    run = lab.json("profile", "--nsys", "-t cuda -s cpu -o /elsewhere/mine", "--ncompute=--set full -k 'regex:a b' -o c.ncu-rep", "true")
+    run = lab.json(
+        "profile",
+        "--nsys",
+        "-t cuda -s cpu -o /elsewhere/mine",
+        "--ncompute=--set full -k 'regex:a b' -o c.ncu-rep",
+        "true",
+    )
     nsys, ncu = lab.calls("nsys")[0], lab.calls("ncu")[0]
     assert nsys[:5] == ["profile", "-t", "cuda", "-s", "cpu"]
     assert ncu[:6] == ["--set", "full", "-k", "regex:a b", "--clock-control", "none"]
@@ -52,7 +60,9 @@ def test_raw_flags_pass_through_and_overrule_ours(lab):
     assert "none" not in lab.calls("ncu")[2]
 
 
-@pytest.mark.parametrize("arguments", [("--nsys", "echo x"), ("--nsys=", "echo x"), ("--nsys", "", "echo x"), ("--nsys", "--", "echo", "x")])
+@pytest.mark.parametrize(
+    "arguments", [("--nsys", "echo x"), ("--nsys=", "echo x"), ("--nsys", "", "echo x"), ("--nsys", "--", "echo", "x")]
+)
 def test_a_bare_or_empty_nsys_runs_the_command(lab, arguments):
     assert lab.chisel("profile", *arguments).stdout.startswith("x\n")
     assert len(lab.calls("nsys")) == 2
@@ -73,7 +83,11 @@ def test_the_documented_calls(lab):
     assert lab.json("profile", flags, "-f", "examples/kernel.out", "examples/kernel.out")["kernels"]
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", lab.folder / "env"], check=True)
     torch = "from unittest.mock import MagicMock\nm = MagicMock()\nm.relu().mean().item.return_value = 1.0\n__getattr__ = lambda n: getattr(m, n)"
-    files = {"torch/__init__.py": torch, "torch/version.py": "cuda = '13'", "torch-2.dist-info/METADATA": "Name: torch\nVersion: 2"}
+    files = {
+        "torch/__init__.py": torch,
+        "torch/version.py": "cuda = '13'",
+        "torch-2.dist-info/METADATA": "Name: torch\nVersion: 2",
+    }
     write(next((lab.folder / "env").glob("lib/*/site-packages")), files)
     lab.host["path"].append(str(lab.folder / "env/bin"))
     assert "mean 1.000" in lab.chisel("profile", flags, "-f", "examples", "python examples/simple_gpu_test.py").stdout
@@ -123,7 +137,9 @@ def test_without_counter_permission_the_timeline_is_kept(lab):
 def test_sudo_keeps_the_programs_python_and_variables_and_never_waits(lab):
     lab.install("sudo")
     lab.write({"p.py": "import os, sys; print(os.environ['GIVEN'], 'system-python' in sys.prefix)"})
-    assert lab.chisel("profile", "--ncu", "--sudo", "-f", "p.py", "-e", "GIVEN=canary").stdout.startswith("canary True\n")
+    assert lab.chisel("profile", "--ncu", "--sudo", "-f", "p.py", "-e", "GIVEN=canary").stdout.startswith(
+        "canary True\n"
+    )
     assert "canary" not in str(lab.calls("sudo"))
     lab.install("sudo", fault="password")
     assert "never waits for a password" in lab.json("profile", "--ncu", "--sudo", "true", expect=3)["error"]["message"]
@@ -181,7 +197,9 @@ def test_init_can_bring_the_profiler(local):
 
 
 def test_a_pulled_file_is_not_taken_for_a_report(lab):
-    run = lab.json("profile", "--pull", "*.sqlite", "--pull", "*-rep", "echo mine > nsys.sqlite; echo x > other.nsys-rep")
+    run = lab.json(
+        "profile", "--pull", "*.sqlite", "--pull", "*-rep", "echo mine > nsys.sqlite; echo x > other.nsys-rep"
+    )
     assert Path(run["directory"], "artifacts/pulled/nsys.sqlite").read_text() == "mine\n"
     assert (run["status"], len(run["kernels"])) == ("ok", 2)
 

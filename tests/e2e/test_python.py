@@ -75,12 +75,20 @@ def test_a_python_with_torch_is_found_off_the_path(local):
     local.write({"t.py": "import torch; print(torch.VERSION)", "requirements.txt": "torch>=2\n"})
     assert local.out("-f", "t.py") == local.out("-f", "t.py", "python3 t.py") == "2.8\n"
     assert local.out("-f", "t.py", "--python", "~/a-cpu-env/bin/python") == "2.9\n"
-    assert "no working Python" in local.json("run", "-f", "t.py", "--python", "/no/python", expect=3)["error"]["message"]
+    assert (
+        "no working Python" in local.json("run", "-f", "t.py", "--python", "/no/python", expect=3)["error"]["message"]
+    )
 
 
 def test_a_target_that_has_the_packages_needs_no_network(local):
     local.host["path"].append(str(make_python(local.folder / "env", alpha="1.5", beta="1.0")))
-    local.write({"v.py": VERSIONS, "requirements.txt": "alpha>=1.2  # why\n-r more.txt\n", "more.txt": "Beta==1.0\ngamma; os_name=='nt'"})
+    local.write(
+        {
+            "v.py": VERSIONS,
+            "requirements.txt": "alpha>=1.2  # why\n-r more.txt\n",
+            "more.txt": "Beta==1.0\ngamma; os_name=='nt'",
+        }
+    )
     assert local.out("-f", "v.py") == "1.5 1.0\n"
     run = local.json("run", "-f", "v.py", "--with", "delta", expect=3)
     assert "could not be installed" in run["error"]["message"]

@@ -53,7 +53,9 @@ def test_a_quick_edit_of_the_same_size_beats_pythons_bytecode(local):
 def test_scripts_become_executable_and_crlf_is_warned_of(local):
     local.write({"go.sh": "#!/bin/sh\necho went\n", "dos.sh": "#!/bin/sh\r\necho went\r\n"})
     assert local.out("-f", "go.sh", "./go.sh") == "went\n"
-    assert any("CRLF" in warning and "dos.sh" in warning for warning in local.json("run", "-f", "dos.sh", expect=1)["warnings"])
+    assert any(
+        "CRLF" in warning and "dos.sh" in warning for warning in local.json("run", "-f", "dos.sh", expect=1)["warnings"]
+    )
 
 
 def test_a_failed_run_mentions_what_was_left_out(local):
@@ -63,6 +65,7 @@ def test_a_failed_run_mentions_what_was_left_out(local):
     assert warning.startswith("Left out of the sync: weights.npy, .env")
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_git_does_not_see_results(local):
     subprocess.run(["git", "init", "-q"], cwd=local.project, check=True)
     local.chisel("run", "true")

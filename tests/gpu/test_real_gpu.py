@@ -45,7 +45,7 @@ def launches(run, word):
 
 @pytest.mark.parametrize("example", ["matmul.cu", "triton_softmax.py", "torch_train.py", "jax_mlp.py"])
 def test_totals_equal_the_vendors(gpu, example, tmp_path):
-    ncu = "--ncu" if example in ("matmul.cu", "triton_softmax.py") else "--ncu=--section SpeedOfLight -c 20"
+    ncu = "--ncu" if example in ("matmul.cu", "triton_softmax.py") else "--ncu=--section SpeedOfLight -c 30"
     run = gpu.json("profile", "-f", EXAMPLES / example, "--nsys", ncu, "--host", "lab")
     artifacts = Path(run["directory"], "artifacts")
 

@@ -31,7 +31,10 @@ def profile(words):
     recording = os.environ.get("STANDIN_RECORDING", str(DEMO / "matmul.sqlite"))
     report = Path(f"{stem}.qdstrm" if FAULT == "no_libdw" else f"{stem}.nsys-rep")
     report.write_text(MAGIC + json.dumps({"recording": recording, "env": dict(os.environ)}))
-    print(f"Generating '/tmp/nsys-report.qdstrm'\n\r[1/1] [==18%   ] x\r[1/1] [====100%] x\nGenerated:\n\t{report}", flush=True)
+    print(
+        f"Generating '/tmp/nsys-report.qdstrm'\n\r[1/1] [==18%   ] x\r[1/1] [====100%] x\nGenerated:\n\t{report}",
+        flush=True,
+    )
     stop.unlink(missing_ok=True)
     code = child.wait()
     sys.exit(code if code >= 0 else 128 - code)

@@ -10,7 +10,15 @@ from common import FAULT, log_call
 
 IS_OLD = os.environ.get("STANDIN_VERSION") == "6.2"
 parser = argparse.ArgumentParser(prog="rocprofv3", allow_abbrev=False)
-for flag in ("kernel-trace", "memory-copy-trace", "hip-runtime-trace", "marker-trace", "hip-trace", "hsa-trace", "stats"):
+for flag in (
+    "kernel-trace",
+    "memory-copy-trace",
+    "hip-runtime-trace",
+    "marker-trace",
+    "hip-trace",
+    "hsa-trace",
+    "stats",
+):
     parser.add_argument(f"--{flag}", action="store_true")
 parser.add_argument("-s", "--sys-trace", action="store_true")
 parser.add_argument("-i", "--input")
@@ -31,8 +39,15 @@ if FAULT == "clash":
     sys.exit("rocprofiler_force_configure failed: ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED")
 
 counts = getattr(flags, "pmc", None) or (flags.input and Path(flags.input).read_text().startswith("pmc: "))
-kinds = ["agent_info", *["kernel_trace"] * traces, *["kernel_stats"] * flags.stats, *["counter_collection"] * bool(counts)]
-prefix = Path(flags.output_directory, "pmc_1" if flags.input else "", flags.output_file.replace("%pid%", str(os.getpid())))
+kinds = [
+    "agent_info",
+    *["kernel_trace"] * traces,
+    *["kernel_stats"] * flags.stats,
+    *["counter_collection"] * bool(counts),
+]
+prefix = Path(
+    flags.output_directory, "pmc_1" if flags.input else "", flags.output_file.replace("%pid%", str(os.getpid()))
+)
 prefix.parent.mkdir(parents=True, exist_ok=True)
 if "csv" in (flags.output_format or ["csv" if IS_OLD else "rocpd"]):
     for kind in kinds[: 1 if FAULT == "no_kernels" else None]:

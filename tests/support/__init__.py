@@ -1,5 +1,6 @@
 """Servers, targets and paths that the tests share."""
 
+import contextlib
 import subprocess
 import time
 from pathlib import Path
@@ -36,5 +37,9 @@ def wait_until(condition, seconds=60):
 
 
 def is_running(pid):
+    if Path("/proc/self").exists():
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return False
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")

@@ -1,7 +1,6 @@
 """Judges a finished job: reads its reports, and says whose fault a failure was."""
 
 import posixpath
-from dataclasses import fields
 from pathlib import Path
 
 from chisel import profilers
@@ -10,7 +9,7 @@ from chisel.job import failures
 from chisel.job.ticket import Ticket
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
-from chisel.records import Failure, Gpu, Json, Profile, Run
+from chisel.records import Failure, Gpu, Json, Run
 from chisel.store import runs
 
 Verdict = tuple[str, Failure]
@@ -38,13 +37,6 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
         output = runs.log_tail(run, "build") + runs.log_tail(run, "stderr")
         run.warnings.append(_left_out(ticket, output))
     run.job = None
-
-
-def adopt(run: Run, profile: Profile) -> None:
-    """Put a profile into a run, keeping what the target itself said of its GPU."""
-    kept = {"gpu": run.gpu if run.gpu.name else profile.gpu, "warnings": run.warnings + profile.warnings}
-    for entry in fields(Profile):
-        setattr(run, entry.name, kept.get(entry.name, getattr(profile, entry.name)))
 
 
 def _left_out(ticket: Ticket, output: str) -> str:
@@ -75,7 +67,7 @@ class _Judge:
                 else:
                     readings += found
                     self._with_kernels.update(name for reading in found if reading.kernels)
-        adopt(self.run, readers.assemble(readings))
+        self.run.adopt(readers.assemble(readings))
         self.run.tools = {
             name: self.machine.version_of(name) or self.run.tools.get(name) for name in self.ticket.profilers
         }

@@ -67,6 +67,9 @@ class Submission:
         names = ", ".join(self._paths_of(wanted)[:3]) or "The target"
         raise UsageError(f"{names} kept changing during the sync.", "Let it settle, or list it in .chiselignore.")
 
+    def summary(self) -> dict[str, int]:
+        return {"files": len(self.work.snapshot.manifest), "sent_files": self.sent_files, "sent_bytes": self.sent_bytes}
+
     def remember(self) -> None:
         if self.changed or self.sent_files:
             disk.remember(self._memory, (self.work.snapshot.id, self.work.snapshot.manifest))

@@ -55,8 +55,8 @@ def _first_pass(readings: list[Reading]) -> list[Reading]:
 
 
 def _distinct(readings: list[Reading]) -> list[Reading]:
-    """Of two exports of one recording, keep the one that knows the sizes of its copies."""
-    readings = sorted(readings, key=lambda item: any(moved.total_bytes is None for moved in item.copies.values()))
+    """Of two exports of one recording, keep rocprofv3's database: its CSV lacks the sizes of copies."""
+    readings = sorted(readings, key=lambda item: item.path.suffix != ".db")
     kept: dict[object, Reading] = {}
     for item in readings:
         kept.setdefault((item.kind, len(item.starts_ns), sum(item.starts_ns), item.origin), item)

@@ -47,8 +47,7 @@ def _raw(found: Table) -> list[Reading]:
     }
     if not metrics:
         raise UnknownFormat(f"{found.path} lists kernels, but no metrics.", "Export it with `ncu --csv --page raw`.")
-    unit_rows = [row for row in found.all_rows if not row.text("id") and not row.text("kernelname") and _has_units(row)]
-    found.all_rows = [row for row in found.all_rows if not any(row is units for units in unit_rows)]
+    unit_rows = found.take_unit_rows("kernelname")
     rows, results, rounded = found.rows("id", "kernelname"), [], False
     for row in rows:
         units = next(
@@ -72,10 +71,6 @@ def _source(found: Table) -> list[Reading]:
     return [Reading(found.path, "ncu", "other", "ncu's source page, which has no launches or times")]
 
 
-def _has_units(row: Row) -> bool:
-    return any(cell == "%" or cell[:1].isalpha() for cell in row.cells[1:])
-
-
 def _result(row: Row) -> ncu.Result:
     if row.whole("id") is None:
         raise row.problem("id", "is not a launch number")
@@ -90,8 +85,9 @@ def _dimensions(text: str) -> Dimensions | None:
 def _add_value(result: ncu.Result, name: str, row: Row, key: str, text: str, unit: str) -> None:
     # With --print-metric-instances, each instance's value follows the total in brackets.
     text = re.split(r" [({]", text)[0]
+    is_whole = unit in _COUNTED_UNITS and name.endswith((".sum", ".min", ".max"))
     try:
-        value = row.table.numbers.parse(text, whole=unit in _COUNTED_UNITS and not name.endswith(".avg"))
+        value = row.table.numbers.parse(text, tuple if is_whole else None)
     except Ambiguous:
         value = row.parse(key, text)  # raises, with the line and the column
     except ValueError:

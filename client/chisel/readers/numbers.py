@@ -1,6 +1,7 @@
 """Numbers and units as tools, locales and spreadsheets write them. Where two readings exist, we never guess."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -15,6 +16,7 @@ _FORMS = {
     for mark, other in (".,", ",.")
 }
 _NANOSECONDS = {"n": 1, "u": 10**3, "\u00b5": 10**3, "\u03bc": 10**3, "m": 10**6, "": 10**9}
+_MOST_PEERS = 200
 _PREFIXES = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
@@ -23,36 +25,48 @@ class Ambiguous(ValueError):
 
 
 class Numbers:
-    """Reads one file's numbers. Its other cells decide what 1,234 means."""
+    """Reads the numbers of one file. The other cells decide what 1,234 means."""
 
-    def __init__(self, cells: Callable[[], Iterable[str]]) -> None:
-        self._cells = cells
+    def __init__(self, cells: Callable[[], Iterable[str]], separator: str) -> None:
+        self._cells, self._separator = cells, separator
 
     @functools.cached_property
     def _decimal_mark(self) -> str | None:
-        marks: set[str] = set()
-        for cell in self._cells():
-            if "." in cell or "," in cell:
-                readings = _readings(cell)
-                marks.update(readings if len(readings) == 1 else ())
-        return marks.pop() if len(marks) == 1 else None
+        return _only_mark(_readings(cell) for cell in self._cells() if "." in cell or "," in cell)
 
-    def parse(self, text: str, *, whole: bool = False) -> Decimal | None:
-        """None for a missing value. ValueError for what is no number, Ambiguous for what could be two."""
+    def parse(self, text: str, whole_peers: Callable[[], Iterable[str]] | None = None) -> Decimal | None:
+        """None for a missing value. ValueError for what is no number, Ambiguous for what could be two.
+
+        Where the value is known to be whole, `whole_peers` gives others that were written the same way.
+        """
         if text.isascii() and text.isdigit():
             return Decimal(text)
         if text.lower() in _MISSING:
             return None
         readings = _readings(text)
-        values = set(readings.values())
-        integers = {value for value in values if value == value.to_integral_value()}
-        if len(values) == 1 or (whole and len(integers) == 1):
-            return (values if len(values) == 1 else integers).pop()
-        if not values:
+        if not readings:
             raise ValueError(text)
-        if self._decimal_mark is None:
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        mark = self._decimal_mark
+        if whole_peers:
+            peers = (_whole(_readings(cell)) for cell in whole_peers())
+            # Commas between digits and between cells at once are ncu's own way to group thousands.
+            native = "." if "," in text and self._separator == "," else None
+            mark = _only_mark([_whole(readings)]) or _only_mark(itertools.islice(peers, _MOST_PEERS)) or mark or native
+        if mark is None:
             raise Ambiguous(text)
-        return readings[self._decimal_mark]
+        return readings[mark]
+
+
+def _only_mark(cells: Iterable[dict[str, Decimal]]) -> str | None:
+    """The decimal mark, if every cell that allows just one allows the same."""
+    marks = {mark for readings in cells if len(readings) == 1 for mark in readings}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _whole(readings: dict[str, Decimal]) -> dict[str, Decimal]:
+    return {mark: value for mark, value in readings.items() if value == value.to_integral_value()}
 
 
 def _readings(text: str) -> dict[str, Decimal]:

@@ -80,7 +80,7 @@ class Row:
 
     def parse(self, key: str, text: str, *, whole: bool = False) -> Decimal | None:
         try:
-            return self.table.numbers.parse(text, whole=whole)
+            return self.table.numbers.parse(text, (lambda: self.table.peers(key)) if whole else None)
         except Ambiguous:
             raise self.problem(key, "is ambiguous: its mark could group thousands or start decimals") from None
         except ValueError:
@@ -92,7 +92,7 @@ class Row:
 
 
 class Table:
-    def __init__(self, path: Path, header: list[str], records: list[tuple[int, list[str]]]) -> None:
+    def __init__(self, path: Path, header: list[str], records: list[tuple[int, list[str]]], separator: str) -> None:
         self.path, self.header = path, header
         self.columns = {key_of(name): index for index, name in reversed(list(enumerate(header)))}
         self.units = {key_of(name): match[2] for name in header if (match := _UNIT_SUFFIX.fullmatch(name))}
@@ -100,8 +100,27 @@ class Table:
         # A compute capability such as 9.0 is text, and keeps its point in every locale.
         skipped = {self.columns.get("cc"), self.columns.get("hostname")}
         self.numbers = Numbers(
-            lambda: (cell for _, cells in records for index, cell in enumerate(cells) if index not in skipped)
+            lambda: (cell for _, cells in records for index, cell in enumerate(cells) if index not in skipped),
+            separator,
         )
+
+    def peers(self, key: str) -> Iterator[str]:
+        """A column's cells. Not of ncu's details page, whose one column mixes every kind of value."""
+        return (row.text(key) for row in self.all_rows if key != "metricvalue")
+
+    def take_unit_rows(self, *required: str) -> list[Row]:
+        """Remove and return the rows that give units where data rows have numbers."""
+        found = [
+            row
+            for row in self.all_rows
+            if not any(map(row.text, required))
+            and not any(cell[:1].isdigit() for cell in row.cells)
+            and not _TOTAL.fullmatch(next(filter(None, row.cells)))
+            and len(row.cells) == len(self.header)
+        ]
+        lines = {row.line for row in found}
+        self.all_rows = [row for row in self.all_rows if row.line not in lines]
+        return found
 
     def has(self, key: str) -> bool:
         return key in self.columns
@@ -111,6 +130,8 @@ class Table:
         last = (
             self.columns[last_column] if last_column else max(index for index, name in enumerate(self.header) if name)
         )
+        for units in self.take_unit_rows(required[0])[:1]:
+            self.units |= {key: unit for key in self.columns if (unit := units.text(key).strip("[]()"))}
         rows = [row for row in self.all_rows if self._is_data(row, required)]
         for row in rows:
             if len(row.cells) <= last:
@@ -166,7 +187,9 @@ def load(path: Path, signatures: list[Signature]) -> tuple[Table, Signature]:
                 header = _clean(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
                 if set(signature) <= set(map(key_of, header)):
                     records = _records(path, lines, number + 1, separator)
-                    return Table(path, header, [record for record in records if record[1] != header]), signature
+                    return Table(
+                        path, header, [record for record in records if record[1] != header], separator
+                    ), signature
     raise _unknown(path, "".join(lines[:200]))
 
 
@@ -183,7 +206,7 @@ def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterat
 
 
 def _clean(cells: list[str]) -> list[str]:
-    cells = [cell.strip().strip("\ufeff\x1a\u200b") for cell in cells]
+    cells = [cell.replace("\u00a0", " ").strip().strip("\ufeff\x1a\u200b") for cell in cells]
     return [cell[2:-1] if cell.startswith('="') else cell for cell in cells]  # a spreadsheet's way to keep digits
 
 

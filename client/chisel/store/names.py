@@ -14,19 +14,18 @@ class Names:
     """Names within one folder. No two collide, even where case and accents do not count."""
 
     def __init__(self) -> None:
-        self._given: dict[tuple[str, ...], str] = {}
+        self._folders: dict[tuple[str, ...], str] = {}
         self._taken: set[str] = set()
 
     def local(self, remote: str) -> str:
         """Always a relative path that stays below the folder, whatever `remote` holds."""
         parts = tuple(part for part in remote.split("/") if part not in ("", ".")) or ("_",)
-        path = ""
-        for depth, part in enumerate(parts, 1):
-            key = (*parts[:depth], "file" if depth == len(parts) else "folder")
-            if key not in self._given:
-                self._given[key] = self._unique(path + "/" if path else "", _safe(part))
-            path = self._given[key]
-        return path
+        folder = ""
+        for depth in range(1, len(parts)):
+            if parts[:depth] not in self._folders:
+                self._folders[parts[:depth]] = self._unique(folder, _safe(parts[depth - 1])) + "/"
+            folder = self._folders[parts[:depth]]
+        return self._unique(folder, _safe(parts[-1]))
 
     def _unique(self, folder: str, name: str) -> str:
         candidate, number, plain = folder + name, 1, PurePosixPath(name)

@@ -3,6 +3,7 @@
 pathspec matches whole paths instead, and would add 120 ms to a run over 5,000 files.
 """
 
+import itertools
 import os
 import re
 import subprocess
@@ -13,6 +14,7 @@ from typing import Self
 FILE_NAMES = (".gitignore", ".chiselignore")
 
 _TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.", re.S)
+_STAR = "[^/]*"
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -26,11 +28,12 @@ _CLASSES = {
 
 @dataclass(frozen=True)
 class _RuleSet:
-    """One file's patterns as a regular expression, latest first, with a group for each."""
+    """Neighbouring lines of one file that all ignore, or all let through. Folders end in a slash."""
 
-    base: str  # the folder that they are relative to, ending in a slash
-    pattern: re.Pattern[str]
-    ignores: tuple[bool, ...]
+    base: str  # the folder that they are relative to
+    names: re.Pattern[str]
+    paths: re.Pattern[str]
+    ignores: bool
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,10 @@ class Rules:
         return type(self)(git + self.git, chisel + self.chisel)
 
     def ignores(self, path: str, is_folder: bool) -> bool:
-        for rules in self.chisel + self.git:
-            match = rules.pattern.fullmatch(path + "/" if is_folder else path, len(rules.base))
-            if match and match.lastindex:
-                return rules.ignores[match.lastindex - 1]
+        name_at, path = path.rfind("/") + 1, path + "/" if is_folder else path
+        for rules in self.chisel + self.git:  # latest first
+            if rules.names.fullmatch(path, name_at) or rules.paths.fullmatch(path, len(rules.base)):
+                return rules.ignores
         return False
 
 
@@ -107,21 +110,29 @@ def _read(path: Path, folder: str) -> tuple[_RuleSet, ...]:
     text = data.decode("utf-16", "replace") if data[:2] == b"\xff\xfe" else data.decode("utf-8-sig", "surrogateescape")
     lines = [re.sub(r"(?<!\\) +$", "", line.removesuffix("\r")) for line in reversed(text.split("\n"))]
     lines = [line for line in lines if line.strip("!/") and not line.startswith("#")]
-    if not lines:
-        return ()
-    pattern = "|".join(f"({_translate(line.removeprefix('!'))})" for line in lines)
-    ignores = tuple(not line.startswith("!") for line in lines)
-    return (_RuleSet(folder.rstrip("/") + "/", re.compile(pattern, re.S), ignores),)
+    rule_sets = []
+    for negated, group in itertools.groupby(lines, key=lambda line: line.startswith("!")):
+        patterns = [line[negated:] for line in group]
+        names = [pattern for pattern in patterns if "/" not in pattern.removesuffix("/")]
+        paths = [pattern for pattern in patterns if "/" in pattern.removesuffix("/")]
+        rule_sets.append(_RuleSet(folder.rstrip("/") + "/", _compile(names), _compile(paths), not negated))
+    return tuple(rule_sets)
+
+
+def _compile(patterns: list[str]) -> re.Pattern[str]:
+    expressions = list(map(_translate, patterns))
+    # Most patterns are like *.o, and one shared star spares a pass over the name for each.
+    endings = [expression.removeprefix(_STAR) for expression in expressions if expression.startswith(_STAR)]
+    others = [expression for expression in expressions if not expression.startswith(_STAR)]
+    return re.compile("|".join([*others, f"{_STAR}(?:{'|'.join(endings)})" if endings else "(?!)"]), re.S)
 
 
 def _translate(pattern: str) -> str:
-    """A regular expression for a path below the rule's folder. Folders end in a slash."""
     end = "/" if pattern.endswith("/") else "/?"
     pattern = pattern.removesuffix("/")
     *folders, name = pattern.removeprefix("/").split("/")
-    start = "" if "/" in pattern else "(?:.*/)?"
     middle = "".join("(?:.*/)?" if _is_globstar(part) else _translate_name(part) + "/" for part in folders)
-    return start + middle + (".*[^/]" if "/" in pattern and _is_globstar(name) else _translate_name(name)) + end
+    return middle + (".*[^/]" if "/" in pattern and _is_globstar(name) else _translate_name(name)) + end
 
 
 def _is_globstar(part: str) -> bool:
@@ -136,7 +147,7 @@ def _translate_name(name: str) -> str:
         if token[0] == "[":
             parts.append(_translate_class(token[1:-1]))
         else:
-            parts.append("[^/]*" if token[0] == "*" else "[^/]" if token == "?" else re.escape(token[-1]))
+            parts.append(_STAR if token[0] == "*" else "[^/]" if token == "?" else re.escape(token[-1]))
     return "".join(parts)
 
 

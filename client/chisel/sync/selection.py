@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.project import RESULTS_NAME, Project
+from chisel.project import RESULTS_NAME, Project, existing
 from chisel.records import RUN_ID
 from chisel.sync import ignore
 
@@ -79,15 +79,6 @@ def select(
         if not local.is_dir() and remote not in selection.named:
             selection.named.append(remote)
     return selection
-
-
-def existing(folder: Path, typed: str) -> Path:
-    path = Path(os.path.abspath(folder / os.path.expanduser(typed)))
-    if not typed or not path.exists():
-        raise UsageError(f"There is no file or folder {typed!r} in {folder}.", "Check the path given with -f.")
-    if not (path.is_file() or path.is_dir()) or not path.name:
-        raise UsageError(f"{path} cannot be sent.", "Name an ordinary file, or a folder below the root.")
-    return path
 
 
 def _add_input(selection: Selection, remote: str, local: Path, project: Project, results: Path) -> None:

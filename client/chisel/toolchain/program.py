@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.records import Request
+from chisel.records import GPU_SUFFIXES, RUNNABLE_SUFFIXES, Request
 from chisel.sync.selection import Selection
 from chisel.toolchain import imports, sources
-
-RUNNABLE_SUFFIXES = (*sources.GPU_SUFFIXES, ".py")
 
 _PYTHON = re.compile(r"(?<![\w.-])(python[\d.]*|torchrun|pytest|accelerate|deepspeed)(?![\w.-])|\.py\b")
 _FOREIGN = {b"\xcf\xfa\xed\xfe": "macOS", b"\xca\xfe\xba\xbe": "macOS", b"MZ\x90\x00": "Windows"}
@@ -50,7 +48,7 @@ def identify(request: Request, selection: Selection) -> Program:
     entry, arguments = _named_by_command(request.command, selection)
     if not request.command:
         entry = _only_entry(request, selection, found)
-    if entry and entry.endswith(sources.GPU_SUFFIXES):
+    if entry and entry.endswith(GPU_SUFFIXES):
         gathered = sources.gather(entry, selection, request)
         return Program(_with_arguments([f"./{gathered.output}"], arguments), gathered)
     sources.take_headers_along(selection)
@@ -92,7 +90,7 @@ def _with_arguments(start: list[str], arguments: str | list[str]) -> str | tuple
 def _only_entry(request: Request, selection: Selection, found: dict[str, imports.Imports]) -> str:
     imported = {path for script, result in found.items() for path in result.files.values() if path != result.script}
     scripts = [script for script, result in found.items() if result.script not in imported] or list(found)
-    gpu_files = [] if request.build else [remote for remote in selection.named if remote.endswith(sources.GPU_SUFFIXES)]
+    gpu_files = [] if request.build else [remote for remote in selection.named if remote.endswith(GPU_SUFFIXES)]
     programs = [remote for remote in selection.named if _is_program(selection.local(remote))]
     candidates = scripts or gpu_files[:1] or [remote for remote in programs if not re.search(r"\.so(\.|$)", remote)]
     if len(candidates) == 1:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.records import Request
+from chisel.records import GPU_SUFFIXES, Request
 from chisel.sync.selection import Selection
 
-GPU_SUFFIXES = (".cu", ".hip")
 MIRROR = ".chisel/src"
 _LINKED_SUFFIXES = (*GPU_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".o", ".a")
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\r\n]+)[">]', re.M)

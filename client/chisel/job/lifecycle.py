@@ -1,0 +1,129 @@
+"""Drives a job from its start to its verdict.
+
+Whatever happens, run.json says so, and a job that may still exist on the target stays attachable.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
+from chisel.job import outcome
+from chisel.job.collect import Collector, sole_collector
+from chisel.job.submit import Submission
+from chisel.job.ticket import Ticket
+from chisel.link.remote import Remote
+from chisel.records import Failure, Interrupted, Run
+from chisel.store import runs, sources
+from chisel_agent.protocol import Message
+
+
+class Lifecycle:
+    def __init__(self, run: Run, remote: Remote) -> None:
+        self.run, self._remote = run, remote
+
+    def start(self, submission: Submission) -> Run:
+        with sole_collector(self.run, self._remote.progress):
+            self._record_plan(submission)
+            return self._supervise(lambda: self._submit(submission))
+
+    def resume(self, *, cancel: bool) -> Run:
+        if cancel:
+            self._cancel()
+        with sole_collector(self.run, self._remote.progress):
+            self.run = runs.load(self.run.directory)  # another chisel may have collected it meanwhile
+            if self.run.job is None:
+                return self.run
+            self.run.status, self.run.error = "running", None
+            return self._supervise(self._follow)
+
+    @property
+    def _ticket(self) -> Ticket:
+        assert self.run.job is not None
+        return Ticket.from_json(self.run.job)
+
+    def _record_plan(self, submission: Submission) -> None:
+        """Saved before the job can exist, so that a killed client never leaves one that nobody knows of."""
+        self.run.warnings = submission.work.warnings() + submission.plan.warnings
+        for warning in self.run.warnings:
+            self._remote.progress.warn(warning)
+        self.run.gpu = submission.plan.machine.gpu
+        self.run.job = Ticket.issue(submission.work, submission.plan).to_json()
+        runs.save(self.run)
+
+    def _submit(self, submission: Submission) -> None:
+        @functools.cache
+        def meanwhile() -> None:
+            submission.work.snapshot.save_hashes()
+            sources.keep(submission.work.selection, submission.changed, self.run.directory)
+
+        try:
+            self._remote.persist(lambda: submission.start(meanwhile))
+        except ChiselError as error:
+            if not isinstance(error, LinkDropped) or not (self._remote.was_reached or error.was_connected):
+                self.run.job = None  # the agent refused, or was never reached
+            raise
+        self.run.sync = submission.summary()
+        self._record_plan(submission)
+        submission.remember()
+        if not submission.work.request.detach:
+            self._follow(already_asked=True)
+
+    def _follow(self, *, already_asked: bool = False) -> None:
+        ticket, remote = self._ticket, self._remote
+        collector = Collector(self.run, remote, ticket.local_paths())
+        first: list[Callable[[], Message]] = [collector.receive] if already_asked else []
+        result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
+        outcome.conclude(self.run, ticket, ticket.machine(remote.lease), result, collector.place(result["artifacts"]))
+        runs.save(self.run)
+        # Only now may the target forget it. If this is lost, its copy merely stays.
+        with contextlib.suppress(TargetError):
+            remote.send("ack", job=ticket.id)
+
+    def _cancel(self) -> None:
+        def ask() -> None:
+            self._remote.send("cancel", job=self._ticket.id)
+            self._remote.receive()
+
+        self._remote.persist(ask)
+
+    def _supervise(self, action: Callable[[], None]) -> Run:
+        try:
+            self._recording_errors(action)
+        except KeyboardInterrupt:
+            with contextlib.suppress(KeyboardInterrupt):
+                self._recording_errors(self._stop)
+            if self.run.job is not None:
+                hint = f"`chisel cancel {self.run.run_id}` makes sure of it, and collects what it recorded."
+                self._fail("cancelled", Failure("Interrupted before the target confirmed the stop.", hint))
+            raise Interrupted(self.run) from None
+        return self.run
+
+    def _stop(self) -> None:
+        self._remote.disconnect()  # the terminal sent its SIGINT to ssh too
+        self.run = runs.load(self.run.directory)  # the interrupt may have come half-way through judging it
+        if self.run.job is not None:
+            self._remote.progress.note("Stopping the run; press Ctrl-C again to stop waiting")
+            self._cancel()
+            self._follow()
+
+    def _recording_errors(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except (ChiselError, OSError) as error:
+            self._remote.disconnect()
+            if isinstance(error, OSError):
+                error = UsageError(f"Cannot write to {self.run.directory}: {error.strerror}.", "Free some space there.")
+            with contextlib.suppress(ChiselError):
+                # Judging clears the ticket, but only a saved verdict may.
+                self.run.job = self.run.job or (runs.load(self.run.directory).job if self.run.sync else None)
+            if self.run.job is None:
+                self._fail(error.status, Failure(error.message, error.hint))
+            else:
+                again = f"Nothing is removed from the target: `chisel attach {self.run.run_id}` picks the run up again."
+                self._fail("lost", Failure(error.message, f"{error.hint} {again}"))
+
+    def _fail(self, status: str, failure: Failure) -> None:
+        self.run.status, self.run.error = status, failure
+        with contextlib.suppress(OSError):
+            runs.save(self.run)

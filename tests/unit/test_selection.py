@@ -1,0 +1,146 @@
+"""Which files go."""
+
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from chisel.errors import UsageError
+from chisel.project import Project
+from chisel.sync import manifest
+from chisel.sync.local_paths import LocalPaths
+from chisel.sync.selection import select
+from support import write
+
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "p").mkdir()
+    return (tmp_path / "p").resolve()
+
+
+def chosen(folder, *paths):
+    return select(paths, (), folder, Project(folder), folder / "out")
+
+
+def names(folder, *paths):
+    return sorted(path for path, (local, _) in chosen(folder, *paths).entries.items() if not (folder / local).is_dir())
+
+
+def git(folder, *arguments):
+    return subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+@needs_git
+@pytest.mark.parametrize("seed", range(60))
+def test_ignore_rules_agree_with_git(folder, seed):
+    generator = random.Random(seed)
+    parts = ["a", "b", "ab", "a.o", "b.c", "#a", "a b"]
+    pieces = [*parts, "*", "*", "**", "*.o", "a*", "?", "[ab]", "[!a]*", "[a-b].?", "\\#a", "[[:alpha:]]", "[a"]
+    git(folder, "init", "-q")
+    for _ in range(40):
+        folders = generator.choices(parts[:3], k=generator.randint(0, 3))
+        write(folder, {"/".join([*folders, generator.choice(parts[3:])]): ""})
+    for place in (".gitignore", "a/.gitignore", "b/a/.gitignore", ".git/info/exclude"):
+        lines = [
+            generator.choice(["", "", "!"])
+            + generator.choice(["", "", "/"])
+            + "/".join(generator.choices(pieces, k=size))
+            + generator.choice(["", "", "/", " "])
+            for size in generator.choices([1, 1, 2, 3], k=generator.randint(0, 4))
+        ]
+        write(folder, {place: "\n".join(lines)})
+    theirs = sorted(git(folder, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
+    assert names(folder, ".") == theirs or not theirs
+
+
+@needs_git
+def test_tracked_and_named_files_always_go(folder):
+    git(folder, "init", "-q")
+    write(folder, {".gitignore": "*.bin\nbuild/\ndata/*\n", ".chiselignore": "docs/\n*.md\n!keep.bin\n"})
+    write(
+        folder,
+        dict.fromkeys(["a.bin", "keep.bin", "old.bin", "build/kept.c", "build/x.o", "docs/d", "r.md", "data/set"], ""),
+    )
+    git(folder, "add", "-f", "old.bin", "build/kept.c", "r.md")
+    assert names(folder, ".") == [".chiselignore", ".gitignore", "build/kept.c", "keep.bin", "old.bin", "r.md"]
+    assert names(folder, "a.bin", "build", "data") == ["a.bin", "build/kept.c", "build/x.o", "data/set"]
+
+
+def test_rules_above_a_named_folder_apply_within_it(folder):
+    write(folder, {".gitignore": "*.o\r\n/src/gen/\r\n", "src/a.c": "", "src/a.o": "", "src/gen/b.c": ""})
+    assert names(folder, "src") == ["src/a.c"]
+
+
+def test_private_things_stay_home_unless_named(folder):
+    private = [
+        ".git/config",
+        ".env",
+        "sub/.env.local",
+        "prod.env",
+        "any/pyvenv.cfg",
+        "any/lib/x.py",
+        "conda/conda-meta/h",
+    ]
+    results = ["chisel-results/x", "out/x", "else/20260101-000000-abcd/run.json"]
+    write(folder, dict.fromkeys([*private, *results, ".env.example", "env/real.py"], ""))
+    assert names(folder, ".") == [".env.example", "env/real.py"]
+    assert names(folder, ".env", "any", ".git") == [".env", ".git/config", "any/lib/x.py", "any/pyvenv.cfg"]
+
+
+@pytest.mark.parametrize("paths", [("a/k.cu", "b/k.cu"), ("a/d", "b/d"), (".", "a/k.cu"), (".", "a/b"), ("a/b", "b")])
+def test_two_inputs_with_one_name_are_refused(folder, paths):
+    write(folder, dict.fromkeys(["k.cu", "a/k.cu", "b/k.cu", "a/d/x", "b/d/y", "a/b"], ""))
+    with pytest.raises(UsageError, match="one name"):
+        chosen(folder, *paths).check_nesting()
+
+
+def test_one_input_named_twice_is_fine(folder):
+    write(folder, {"k.cu": ""})
+    assert names(folder, "k.cu", "./k.cu", ".") == ["k.cu"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege on Windows")
+def test_a_named_link_goes_as_its_content_and_one_inside_a_folder_as_a_link(folder):
+    write(folder.parent, {"real/x": "content"})
+    (folder / "link").symlink_to("../real")
+    assert names(folder, "link") == ["link/x"]
+    selection = chosen(folder, ".")
+    assert manifest.take(selection, "w").manifest == {"link": "l../real"}
+    assert "outside its folder" in selection.warnings[0]
+
+
+def test_on_windows_modes_come_from_the_content(folder, monkeypatch):
+    monkeypatch.setattr(manifest, "WINDOWS", True)
+    write(folder, {"script": "#!/bin/sh\r\n", "binary": "\x7fELF", "text.bat": "x\r\n"})
+    snapshot = manifest.take(chosen(folder, "."), "w")
+    assert {path: entry[:4] for path, entry in snapshot.manifest.items()} == {
+        "script": "f755",
+        "binary": "f755",
+        "text.bat": "f644",
+    }
+    assert snapshot.crlf_scripts == ["script"]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("k.cu(3): error: x", "my src/k.cu(3): error: x"),
+        ("In file included from k.cu:2:", "In file included from my src/k.cu:2:"),
+        ("/h/.cache/chisel/workspaces/p-1/0/lib/a.h:4:1: note", "deps/lib/a.h:4:1: note"),
+        ('  File "/h/workspaces/p-1/12/lib/a.h", line 4', '  File "deps/lib/a.h", line 4'),
+        ("a.h(1): error", "deps/lib/a.h(1): error"),
+        ("/usr/include/a.h:1: note", "/usr/include/a.h:1: note"),
+        ("error: 3 errors in other.cu:1", "error: 3 errors in other.cu:1"),
+    ],
+)
+def test_compiler_messages_get_local_paths(folder, line, expected):
+    write(folder, {"my src/k.cu": "", "deps/lib/a.h": ""})
+    assert (
+        LocalPaths(chosen(folder, "my src/k.cu", "deps/lib").roots, "", folder).rewrite(line).replace("\\", "/")
+        == expected
+    )
