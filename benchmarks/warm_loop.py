@@ -106,9 +106,7 @@ def main():
     for label, seconds in zip(("rsync + ssh + rsync", "chisel run"), times.values(), strict=True):
         warm = [1000 * value for value in seconds[2:]]
         medians.append(statistics.median(warm))
-        print(
-            f"{label:<20} median {medians[-1]:5.0f} ms, range {min(warm):.0f} to {max(warm):.0f}; cold {seconds[0]:.1f} s"
-        )
+        print(f"{label:<20} median {medians[-1]:5.0f} ms, range {min(warm):.0f} to {max(warm):.0f}")
     print(f"chisel is {medians[0] / medians[1]:.1f}x faster")
 
 

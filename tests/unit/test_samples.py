@@ -99,13 +99,14 @@ def test_other_amd_files_are_never_taken_for_kernels(name, tmp_path):
         read(tmp_path / "renamed")
 
 
-# The totals are those of `nsys stats` and `ncu --import` on the H100 that recorded them.
+# The totals are those of `nsys stats` and `ncu --import` on the GPU that recorded them.
 @pytest.mark.parametrize(
     ("stem", "traced_ns", "counted_ns"),
     [
         (DEMO / "matmul", 185_766_856, 185_763_616),
         (NVIDIA / "triton_softmax", 137_700, 122_112),
         (NVIDIA / "torch_train", 3_179_719, 1_277_728),
+        (NVIDIA / "jax_mlp", 7_048_219, 303_404_800),
     ],
 )
 def test_recordings_match_the_vendors_totals(stem, traced_ns, counted_ns):

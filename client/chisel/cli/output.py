@@ -19,7 +19,9 @@ from chisel.report.text import plain, size
 TOP_KERNELS = 10
 # Progress bars and paths on the target. profiler.log keeps them.
 _PROFILER_CHATTER = re.compile(
-    rb"\s*(\[\d+/\d+\] \[|\[=*\d+%|Processing \d+ events|Generat(ing|ed)|.*re-parented|Use the `--wait`|Collecting data|/\S.*\.(nsys-rep|qdrep|sqlite)$|$"
+    rb"\s*(\[\d+/\d+\] \[|\[=*\d+%|Processing \d+ events|Generat(ing|ed)"
+    rb"|.*re-parented|Use the `--wait`|Collecting data"
+    rb"|/\S.*\.(nsys-rep|qdrep|sqlite)$|$"
     rb"|==PROF== (Connected|Disconnected|Report)|==WARNING== Note: Running with unmodified)"
 )
 _GUIS = {
