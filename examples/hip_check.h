@@ -6,8 +6,10 @@
 #include <cstdio>
 #include <cstdlib>
 
-#define HIP_CHECK(call)                                                                                      \
-  if (hipError_t status = (call); status != hipSuccess) {                                                    \
-    std::fprintf(stderr, "%s failed at %s:%d: %s\n", #call, __FILE__, __LINE__, hipGetErrorString(status)); \
-    std::exit(1);                                                                                            \
-  }
+inline void hip_check(hipError_t status, const char* file, int line) {
+  if (status == hipSuccess) return;
+  std::fprintf(stderr, "%s:%d: %s\n", file, line, hipGetErrorString(status));
+  std::exit(1);
+}
+
+#define HIP_CHECK(call) hip_check((call), __FILE__, __LINE__)

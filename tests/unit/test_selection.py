@@ -133,6 +133,7 @@ def test_on_windows_modes_come_from_the_content(folder, monkeypatch):
         ("In file included from k.cu:2:", "In file included from my src/k.cu:2:"),
         ("/h/.cache/chisel/workspaces/p-1/0/lib/a.h:4:1: note", "deps/lib/a.h:4:1: note"),
         ('  File "/h/workspaces/p-1/12/lib/a.h", line 4', '  File "deps/lib/a.h", line 4'),
+        ("nvcc fatal   : Unknown option", "nvcc fatal   : Unknown option"),
         ("a.h(1): error", "deps/lib/a.h(1): error"),
         ("/usr/include/a.h:1: note", "/usr/include/a.h:1: note"),
         ("error: 3 errors in other.cu:1", "error: 3 errors in other.cu:1"),

@@ -32,6 +32,8 @@ class LocalPaths:
         return text
 
     def _find(self, path: str) -> str | None:
+        if posixpath.basename(path) in ("", ".", ".."):
+            return None
         if path.startswith("/"):
             candidates = [_inside_workspace(path)]
         else:

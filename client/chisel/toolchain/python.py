@@ -43,7 +43,7 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
     step: Step = {
         "name": "uv",
         "kind": "environment",
-        "label": f"Installing what {' and '.join(needs.origins) or 'the program'} asks for (once)",
+        "label": f"Making a Python environment for {' and '.join(needs.origins) or 'the program'} (once)",
         "argv": [machine.facts["agent_python"], "-I", "-S", f"{machine.facts['agent']}/chisel_agent/environments.py"],
         "stdin": json.dumps({**request, **places, "installers": installers}),
         "stream": "build",
