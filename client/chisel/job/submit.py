@@ -119,7 +119,8 @@ class Submission:
                     self._remote.send("blob", chunk, workspace=self.work.workspace, last=last)
                     done += len(chunk)
                     self.sent_bytes += len(chunk)
-                    self._remote.progress.transfer("Uploading", min(done, total), total)
+                    if chunk:
+                        self._remote.progress.transfer("Uploading", min(done, total), total)
             self.sent_files += 1
             unchanged &= digest.hexdigest() == protocol.digest_of(self.work.snapshot.manifest[path])
         return unchanged

@@ -70,4 +70,6 @@ def _print_table(
 
 
 def _clip(cell: str, room: int) -> str:
-    return cell if len(cell) <= room else cell[: room - 3] + "..."
+    """Keep both ends: names from one library often differ only in their last part."""
+    tail = room // 3
+    return cell if len(cell) <= room else f"{cell[: room - tail - 3]}...{cell[-tail:]}"
