@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
 from chisel import pipeline, project
 from chisel.errors import UsageError
@@ -35,9 +35,9 @@ class Options(TypedDict, total=False):
 def profile(
     command: str | Sequence[str] | None = None,
     *,
-    nsys: str | bool = False,
-    ncu: str | bool = False,
-    rocprofv3: str | bool = False,
+    nsys: str | bool | None = None,
+    ncu: str | bool | None = None,
+    rocprofv3: str | bool | None = None,
     **options: Unpack[Options],
 ) -> Run:
     """Profile a program. Give a profiler True, or its raw flags; with none named, trace.
@@ -45,7 +45,10 @@ def profile(
     A run that started is returned whatever its `status`. What stops one from starting raises ChiselError.
     """
     named = {"nsys": nsys, "ncu": ncu, "rocprofv3": rocprofv3}
-    chosen = {name: flags if isinstance(flags, str) else "" for name, flags in named.items() if flags is not False}
+    for name, flags in named.items():
+        if not isinstance(flags, str | bool | None):
+            raise UsageError(f"{name} is a {type(flags).__name__}.", "Pass True, or its flags as one string.")
+    chosen = {name: "" if flags is True else flags for name, flags in named.items() if flags or flags == ""}
     return pipeline.execute(_request(command, chosen, options), Progress())
 
 
@@ -54,9 +57,9 @@ def run(command: str | Sequence[str] | None = None, **options: Unpack[Options]) 
     return pipeline.execute(_request(command, None, options), Progress())
 
 
-def analyze(*paths: StrPath, output_dir: StrPath | None = None) -> Run:
+def analyze(*paths: StrPath | Iterable[StrPath], output_dir: StrPath | None = None) -> Run:
     """Read reports that were made elsewhere, and keep the result as a run."""
-    return pipeline.analyze([Path(path) for path in paths], project.results_root(output_dir))
+    return pipeline.analyze([Path(path) for given in paths for path in _texts(given)], project.results_root(output_dir))
 
 
 def load_run(reference: StrPath | None = None, *, output_dir: StrPath | None = None) -> Run:
@@ -67,9 +70,12 @@ def load_run(reference: StrPath | None = None, *, output_dir: StrPath | None = N
 def _request(command: str | Sequence[str] | None, profilers: dict[str, str] | None, options: Options) -> Request:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise UsageError(f"Unknown option {min(unknown)!r}.", f"The options are: {', '.join(Options.__annotations__)}.")
-    output_dir = options.get("output_dir")
+    options = cast(Options, {name: value for name, value in options.items() if value is not None})
+    output_dir, cwd = options.get("output_dir"), Path(options.get("cwd", ".")).resolve()
+    if not cwd.is_dir():
+        raise UsageError(f"There is no folder {cwd}.", "Check cwd.")
     return Request(
-        cwd=str(Path(options.get("cwd", ".")).resolve()),
+        cwd=str(cwd),
         files=_texts(options.get("files", ())),
         command=command if command is None or isinstance(command, str) else _texts(command),
         profile=profilers is not None,

@@ -31,6 +31,7 @@ def execute(typed: Request, progress: Progress, home: project.Project | None = N
             home.results_root(Path(request.cwd), request.output_dir), "profile" if request.profile else "run"
         )
         run.request = replace(typed, host=remote.lease.name, detach=False).to_json()
+        run.request["directory"] = str(run.directory)  # shows `rerun` whether the project has moved since
         run.host, run.command, run.inputs = remote.lease.name, prepared.program.describe(), list(request.files)
         return lifecycle.Lifecycle(run, remote).start(submission)
 
@@ -84,9 +85,10 @@ def analyze(paths: list[Path], root: Path, *, demo_note: str | None = None) -> R
 
 def _complete(request: Request, home: project.Project) -> Request:
     cwd = Path(request.cwd)
-    first = request.command if isinstance(request.command, str) else "".join((request.command or ())[:1])
-    if not request.files and first.endswith(RUNNABLE_SUFFIXES) and os.path.isfile(cwd / first):
-        request = replace(request, files=(first,))  # `chisel profile kernel.cu`
+    command = request.command or ()
+    for first in (command, *command.split()[:1]) if isinstance(command, str) else command[:1]:
+        if not request.files and first.endswith(RUNNABLE_SUFFIXES) and os.path.isfile(cwd / first):
+            request = replace(request, files=(first,))  # `chisel profile kernel.cu`
     for path in request.files:
         project.existing(cwd, path)
     return home.complete(request)

@@ -51,9 +51,12 @@ class Project:
     def complete(self, request: Request) -> Request:
         """The request with this project's defaults filled in, checked."""
         settings = self.settings or {}
+        if "command" in settings and not request.command and not request.files:
+            # It was written with the root in mind.
+            output_dir = request.output_dir and str(self.results_root(Path(request.cwd), request.output_dir))
+            request = replace(request, command=settings["command"], cwd=str(self.root), output_dir=output_dir)
         request = replace(
             request,
-            command=request.command or (None if request.files else settings.get("command")),
             host=request.host or settings.get("host"),
             timeout_s=settings.get("timeout") if request.timeout_s is None else request.timeout_s,
             python=request.python or settings.get("python"),
@@ -61,7 +64,7 @@ class Project:
             env={**settings.get("env", {}), **request.env},
             cflags=settings.get("cflags") if request.cflags is None else request.cflags,
             build=self.script("build") if request.build is None else request.build,
-            pull=(*as_tuple(self.get("pull")), *request.pull),
+            pull=tuple(pattern.replace(os.sep, "/") for pattern in (*as_tuple(self.get("pull")), *request.pull)),
         )
         _check_request(request)
         return request
@@ -74,10 +77,10 @@ def find(cwd: Path) -> Project:
     return Project(cwd)
 
 
-def existing(folder: Path, typed: str) -> Path:
+def existing(folder: Path, typed: str, source: str = "the path given with -f") -> Path:
     path = Path(os.path.abspath(folder / os.path.expanduser(typed)))
     if not typed or not path.exists():
-        raise UsageError(f"There is no file or folder {typed!r} in {folder}.", "Check the path given with -f.")
+        raise UsageError(f"There is no file or folder {typed!r} in {folder}.", f"Check {source}.")
     if not (path.is_file() or path.is_dir()) or not path.name:
         raise UsageError(f"{path} cannot be sent.", "Name an ordinary file, or a folder below the root.")
     return path

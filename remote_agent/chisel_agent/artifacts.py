@@ -12,7 +12,7 @@ from chisel_agent.protocol import Message
 def listing(directory: str) -> list[Message]:
     return [
         {"name": os.path.relpath(path, directory), "size": os.path.getsize(path), "sha256": disk.sha256(path)}
-        for path in sorted(_files_under(directory))
+        for path in sorted(disk.files_under(directory))
     ]
 
 
@@ -23,7 +23,7 @@ def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Mess
     reserved = set(os.listdir(destination))
     for pattern in patterns:
         matches = glob.glob(os.path.join(glob.escape(cwd), pattern), recursive=True)
-        files = sorted({os.path.normpath(path) for match in matches for path in _files_under(match)})
+        files = sorted({os.path.normpath(path) for match in matches for path in disk.files_under(match)})
         # A leftover from an earlier run must never pass for this run's result.
         old = [path for path in files if os.stat(path).st_ctime_ns <= since_ns]
         if not files:
@@ -44,8 +44,3 @@ def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Mess
                 disk.remove(copy)
                 warnings.append(f"--pull could not copy {name} ({error.strerror}). It is still at {path}.")
     return {"warnings": warnings, "pulled": sorted(taken.values())}
-
-
-def _files_under(path: str) -> list[str]:
-    found = [path] + [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
-    return [path for path in found if os.path.isfile(path)]

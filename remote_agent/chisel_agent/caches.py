@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 import time
 
 from chisel_agent import disk, search
@@ -21,22 +22,29 @@ CAPS = {
     "agents": 64 << 20,
 }
 _INTERVAL_S = 3600
-_COMPILER_VARIABLES = ("NVCC_", "HIP", "CUDA", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_COMPILER_VARIABLES = ("NVCC_", "HIPCC_", "HIP_PLATFORM", "CUDAHOSTCXX")
+_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+_CODE = re.compile(r"\.(h|hh|hpp|hxx|cuh|inl|inc|def|cu|hip|c|cc|cpp|cxx|o|a|so)$")
+_LARGEST_HASHED_BYTES = 4 << 20
 
 
 class Build:
     """The cache entry for one compile step."""
 
-    def __init__(self, root: str, step: Step, cwd: str, env: dict[str, str]) -> None:
+    def __init__(self, root: str, step: Step, tree: str, cwd: str, env: dict[str, str]) -> None:
         cache, path = step["cache"], env.get("PATH", "")
         compilers = [os.path.realpath(search.resolve(name, path)) for name in (step["argv"][0], "g++")]
-        folders = [os.path.join(cwd, folder) for folder in cache["watch"]]
-        inputs = compilers + [
-            os.path.join(parent, name) for folder in folders for parent, _, names in os.walk(folder) for name in names
+        watched = cache["watch"] + [
+            folder for name in _SEARCH_PATHS for folder in env.get(name, "").split(":") if folder
         ]
-        times = [(name, os.stat(name).st_mtime_ns) for name in sorted(inputs) if os.path.exists(name)]
-        settings = {name: value for name, value in env.items() if name.startswith(_COMPILER_VARIABLES)}
-        self._entry = os.path.join(root, "builds", disk.key_of(cache["key"], times, settings))
+        inputs = compilers + [name for entry in watched for name in disk.files_under(os.path.join(cwd, entry))]
+        # A build or set-up step may have made headers and libraries that the client knows nothing of.
+        code = [name for name in disk.files_under(tree) if _CODE.search(name)]
+        marks = [
+            (name.replace(tree, ""), _mark(name, tree)) for name in sorted({*inputs, *code}) if os.path.isfile(name)
+        ]
+        settings = {name: value for name, value in env.items() if name.startswith(_COMPILER_VARIABLES + _SEARCH_PATHS)}
+        self._entry = os.path.join(root, "builds", disk.key_of(cache["key"], marks, settings))
         self._output = os.path.join(cwd, cache["output"])
 
     def restore(self) -> bool:
@@ -56,6 +64,13 @@ class Build:
             draft = f"{self._entry}.{os.getpid()}"
             disk.sha256(self._output, copy_to=draft)
             os.replace(draft, self._entry)
+
+
+def _mark(path: str, tree: str) -> object:
+    """By content in the workspace, where a file's date changes each time that it is sent."""
+    info = os.stat(path)
+    is_ours = path.startswith(tree) and info.st_size <= _LARGEST_HASHED_BYTES and os.access(path, os.R_OK)
+    return disk.sha256(path) if is_ours else (info.st_size, info.st_mtime_ns)
 
 
 def prune_if_due(root: str) -> None:

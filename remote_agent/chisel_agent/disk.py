@@ -68,5 +68,10 @@ def sha256(path: str, copy_to: str | None = None) -> str:
     return digest.hexdigest()
 
 
+def files_under(path: str) -> list[str]:
+    found = [path] + [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    return [path for path in found if os.path.isfile(path)]
+
+
 def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import glob
 import json
 import os
+import pathlib
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,9 @@ def main() -> None:
     borrow_metadata(request["sites"], site)
     for name in ("requirements", "constraints"):
         with open(os.path.join(home, name + ".txt"), "w") as file:
-            file.write("".join(line + "\n" for line in request[name]))
+            # uv would look for a relative folder beside this file, not in the workspace.
+            here = f"--find-links {pathlib.Path.cwd().as_uri()}/.chisel/"
+            file.write("".join(line.replace("--find-links .chisel/", here) + "\n" for line in request[name]))
     lists = ["-r", os.path.join(home, "requirements.txt")]
     lists += ["-c", os.path.join(home, "constraints.txt")] if request["constraints"] else []
     call([uv, "pip", "install", "--python", os.path.join(home, "bin", "python"), *lists])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import struct
@@ -9,10 +10,11 @@ import time
 from typing import Iterator
 
 from chisel_agent import artifacts, disk, processes
-from chisel_agent.protocol import STREAMS, Message, ProtocolError
+from chisel_agent.protocol import HEARTBEAT_S, STREAMS, Message, ProtocolError
 
 _RECORD = struct.Struct(">BI")
 _START_ALLOWANCE_S = 30
+_SILENCE_ALLOWANCE_S = 180  # NFS may show a date a minute late
 
 
 class Job:
@@ -84,8 +86,15 @@ class Job:
             starting = self.exists() and not os.path.exists(self.path("collected"))
             return starting and time.time() - os.stat(self.directory).st_mtime < _START_ALLOWANCE_S
         if owner["host"] != os.uname().nodename:
-            return True  # another login node shares this folder, and only it can tell
+            # Another login node shares this folder, or a container was made anew. Only the heartbeat can tell.
+            return time.time() - os.stat(self.path("supervisor.json")).st_mtime < _SILENCE_ALLOWANCE_S
         return processes.is_alive(owner)
+
+    def keep_beating(self) -> None:
+        while True:
+            time.sleep(HEARTBEAT_S)
+            with contextlib.suppress(OSError):
+                os.utime(self.path("supervisor.json"))
 
     def forget(self) -> None:
         """Free the space, now that the client has everything. The marker keeps the id taken."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 
 from chisel_agent import caches, disk, processes
 from chisel_agent.jobs import Job
@@ -10,7 +11,7 @@ from chisel_agent.protocol import JobSpec, Message
 from chisel_agent.supervisor import Supervisor
 
 
-def launch(job: Job, spec: JobSpec, tree: str, facts: Message) -> None:
+def launch(job: Job, spec: JobSpec, tree: str, facts: Message, notices: list[str]) -> None:
     # A fork hands over the job's variables in memory: they never reach this machine's disk.
     child = os.fork()
     if child:
@@ -25,7 +26,9 @@ def launch(job: Job, spec: JobSpec, tree: str, facts: Message) -> None:
         if supervisor:
             disk.write_json(job.path("supervisor.json"), processes.identify(supervisor))
         else:
-            job.finish(Supervisor(job, spec, tree, facts).run())
+            threading.Thread(target=job.keep_beating, daemon=True).start()
+            result = Supervisor(job, spec, tree, facts).run()
+            job.finish({**result, "warnings": notices + result.get("warnings", [])})
             caches.prune_if_due(job.root)
     finally:
         os._exit(0)

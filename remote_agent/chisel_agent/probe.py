@@ -25,6 +25,7 @@ _TOOLS: dict[str, tuple[list[str] | None, list[str] | None]] = {
 }
 _ON_JOB_PATH = ("nvcc", "hipcc", "nvidia-smi", "rocminfo", "uv", "cmake", "ninja")
 _VERSION = re.compile(r"(?:rocm_version:|release \S+, V|[Vv]ersion:?|^uv) *(\d+(?:\.\d+)+)", re.M)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MOST_PYTHONS = 32
 
 
@@ -110,7 +111,7 @@ def _gpus(nvidia_smi: str | None, rocminfo: str | None) -> tuple[list[Message], 
             gpus, text = lister(tool)
             if gpus:
                 return gpus, None
-            problem = f"{os.path.basename(tool)} says: {' '.join(text.split())[:200] or 'nothing'}"
+            problem = f"{os.path.basename(tool)} says: {' '.join(_COLOUR.sub('', text).split())[:200] or 'nothing'}"
     return [], problem
 
 

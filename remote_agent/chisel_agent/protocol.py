@@ -14,6 +14,7 @@ from typing import Any, Callable, Dict, TypedDict
 Message = Dict[str, Any]
 
 CHUNK_BYTES = 1 << 18
+HEARTBEAT_S = 10.0  # a followed job's agent is never silent for longer
 MAX_HEADER_BYTES = 256 << 20
 MAX_BODY_BYTES = 16 << 20
 
@@ -35,7 +36,7 @@ class ProtocolError(Exception):
 class Cache(TypedDict):
     key: str
     output: str  # the one file that the step makes
-    watch: list[str]  # folders whose contents also decide the result
+    watch: list[str]  # files and folders whose contents also decide the result
 
 
 class Step(TypedDict, total=False):
@@ -67,6 +68,7 @@ class JobSpec(TypedDict):
     python: str | None  # what `python` and `python3` should mean
     pin_python: bool  # even if an init step activates another
     pull: list[str]
+    build_flags: str | None  # a hash of the flags that a --build gets through variables
 
 
 def file_entry(mode: int, digest: str) -> str:

@@ -38,6 +38,7 @@ class Runner:
         processes.adopt_orphans()
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._has_children = False
+        self._servers: list[int] = []  # what `setup` started on purpose, for later jobs too
         self._stream = "build"
         self._tail = self._report = b""
 
@@ -59,9 +60,11 @@ class Runner:
             if stopped:
                 self._stop(child, step, cwd, env, spare)
         finally:
-            # A set-up step may start a server on purpose. Anything else would keep holding the GPU.
+            # What an earlier step leaves running may be meant for the program, and ends with the job.
             if child.returncode is None or stopped or step["kind"] == "program":
                 self._kill(child, spare)
+            elif step["kind"] == "setup":
+                self._servers = processes.descendants(os.getpid())
         while self._pump(0):
             if time.monotonic() - started > 1 and self._has_children:
                 break  # a server that was left running may never fall silent
@@ -74,6 +77,11 @@ class Runner:
             "wall_s": round(time.monotonic() - started, 3),
             "tail": self._tail.decode(errors="replace"),
         }
+
+    def close(self) -> None:
+        for pid in processes.descendants(os.getpid(), self._servers) if self._has_children else []:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
 
     def take_report(self) -> bytes:
         report, self._report = self._report, b""

@@ -9,9 +9,10 @@ import sys
 import time
 
 from chisel_agent import launcher, probe, protocol
+from chisel_agent.blobs import Blobs
 from chisel_agent.jobs import Job, JournalReader
 from chisel_agent.protocol import Manifest, Message, ProtocolError
-from chisel_agent.workspace import Blobs, Slot
+from chisel_agent.workspace import Slot
 
 
 def serve(root: str) -> None:
@@ -20,6 +21,7 @@ def serve(root: str) -> None:
         while True:
             connection.handle(*protocol.decode(sys.stdin.buffer.read))
     except (EOFError, BrokenPipeError, ConnectionResetError, KeyboardInterrupt):
+        connection.close()
         os._exit(0)  # the client left; jobs carry on without it
 
 
@@ -33,6 +35,10 @@ class Connection:
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
         sys.stdout.buffer.write(protocol.encode({"type": kind, **fields}, body))
         sys.stdout.buffer.flush()
+
+    def close(self) -> None:
+        for blobs in self._blobs.values():
+            blobs.discard_draft()
 
     def handle(self, message: Message, body: bytes) -> None:
         if self._failed:
@@ -100,15 +106,20 @@ class Connection:
                 self.send("need", digests=missing)
                 return False
             if job.claim():
-                launcher.launch(job, message["job"], slot.tree, facts)
+                if message["job"]["build_flags"]:
+                    slot.use_build_flags(message["job"]["build_flags"])
+                launcher.launch(job, message["job"], slot.tree, facts, slot.notices)
             return True
         finally:
             slot.release()
 
     def _follow(self, job: Job, offsets: dict[str, int], have: dict[str, int]) -> None:
         journal = JournalReader(job, offsets)
-        active = time.monotonic()
+        active, last_sign = time.monotonic(), -protocol.HEARTBEAT_S
         while True:
+            if time.monotonic() - last_sign >= protocol.HEARTBEAT_S:
+                self.send("alive")
+                last_sign = time.monotonic()
             result = job.result()
             for stream, data in journal.news():
                 self.send("output", data, stream=stream)

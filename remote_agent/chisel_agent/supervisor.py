@@ -33,8 +33,8 @@ class Supervisor:
                 os.makedirs(folder, exist_ok=True)
             began_ns = self._clock_tick()
             self.env = variables.for_job(self.job, self.spec, self.facts)
-            with contextlib.suppress(_Cancelled):
-                self._run_steps(Runner(self.job), result["steps"])
+            with contextlib.suppress(_Cancelled), contextlib.closing(Runner(self.job)) as runner:
+                self._run_steps(runner, result["steps"])
             result.update(artifacts.pull(self.spec["pull"], self.cwd, began_ns, self.job.artifacts))
         except OSError as error:
             result["failure"] = str(error)
@@ -79,6 +79,8 @@ class Supervisor:
             self._queue_for_gpus()
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
+        if step["kind"] == "environment":  # our `python` points at what this step has yet to make
+            env["PATH"] = env["PATH"].replace(self.job.path("bin") + os.pathsep, "")
         if "once" in step:
             with self._turn(disk.key_of(step["once"]), "Waiting for another run's set-up"):
                 outcome = _REUSED if os.path.exists(step["once"]) else runner.run(step, cwd, env)
@@ -87,7 +89,7 @@ class Supervisor:
                     disk.touch(step["once"])
             return outcome
         if "cache" in step:
-            entry = caches.Build(self.job.root, step, cwd, env)
+            entry = caches.Build(self.job.root, step, self.tree, cwd, env)
             if entry.restore():
                 return _REUSED
             outcome = runner.run(step, cwd, env)

@@ -49,6 +49,9 @@ def init_step(step: Step, job: Job, env: dict[str, str]) -> Step:
     report = shlex.join([sys.executable, "-I", "-S", "-c", _REPORT, job.path("report.pipe")])
     # A login shell defines `module` and `conda`, but may also reset PATH.
     lines = [f"export PATH={shlex.quote(env['PATH'])}:$PATH", script, 'chisel_status=$?; [ "$chisel_status" = 0 ]']
+    if os.path.basename(shell) == "bash":
+        # Stop at a failing line of the script itself. `set -e` would also trip inside the files that it sources.
+        lines.insert(1, """trap 'chisel_status=$?; [ -n "${BASH_SOURCE-}" ] || exit $chisel_status' ERR""")
     wrapped = step.copy()
     wrapped["argv"] = [shell, "-lc", "\n".join(lines) + f' || exit "$chisel_status"\nexec {report}']
     return wrapped

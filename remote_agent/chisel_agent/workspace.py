@@ -7,47 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import itertools
 import os
-from typing import BinaryIO
+import time
 
 from chisel_agent import disk
+from chisel_agent.blobs import Blobs
 from chisel_agent.protocol import DIRECTORY, Manifest, ProtocolError, digest_of, mode_of
-
-
-class Blobs:
-    """Content by hash: what the client uploaded, and files that left a workspace."""
-
-    def __init__(self, directory: str) -> None:
-        self.directory = directory
-        self._draft = os.path.join(directory, f"upload.{os.getpid()}")
-        self._file: BinaryIO | None = None
-        self._hash = hashlib.sha256()
-
-    def path(self, digest: str) -> str:
-        return os.path.join(self.directory, digest)
-
-    def receive(self, chunk: bytes, last: bool) -> None:
-        """Store an upload under the hash of what arrived, so a damaged one is never used."""
-        if self._file is None:
-            os.makedirs(self.directory, exist_ok=True)
-            self._file, self._hash = open(self._draft, "wb"), hashlib.sha256()  # noqa: SIM115
-        self._file.write(chunk)
-        self._hash.update(chunk)
-        if last:
-            self._file.close()
-            self._file = None
-            os.replace(self._draft, self.path(self._hash.hexdigest()))
-
-    def salvage(self, path: str, digest: str) -> bool:
-        """Copy a file that should have this content, unless it turns out to differ."""
-        os.makedirs(self.directory, exist_ok=True)
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            if os.path.isfile(path) and disk.sha256(path, self._draft) == digest:
-                os.replace(self._draft, self.path(digest))
-                return True
-        return False
 
 
 class Slot:
@@ -62,7 +28,12 @@ class Slot:
         self._id: str | None = state.get("id")
         self._manifest: Manifest = state.get("manifest", {})
         self._stamps: dict[str, int] = state.get("stamps", {})
+        self._parked: dict[str, tuple[str, int]] = state.get("parked", {})  # path to entry and mtime
+        self._build_flags: str | None = state.get("build_flags")
         self._real_folders = {""}
+        self.notices = [
+            f"Another run is using the workspace, so this one has copy {number + 1}, without its outputs."
+        ] * bool(number)
 
     @classmethod
     def claim(cls, workspace: str) -> Slot:
@@ -102,23 +73,69 @@ class Slot:
         finally:
             os.close(self._lock)  # a launched supervisor has its own copy
 
+    def use_build_flags(self, key: str) -> None:
+        """make cannot see flags that arrive in variables, so new ones must look like an edit."""
+        if key != self._build_flags:
+            self._build_flags, self._parked, self._unsaved = key, {}, True
+            self._touch([path for path in self._manifest if path.endswith((".cu", ".hip"))])
+
     def _apply(self, wanted: Manifest, stale: list[str], gone: list[str], blobs: Blobs) -> None:
-        added = {path: wanted[path] for path in stale if path not in self._manifest}
+        before, returning = self._manifest, self._swap_parked(wanted, gone)
+        added = {path: wanted[path] for path in stale if path not in before}
         if added:
             # Owned before they exist, so that an interrupted sync leaves no stray file behind.
-            self._id, self._manifest = None, {**self._manifest, **added}
+            self._id, self._manifest = None, {**before, **added}
             self._save()
         for path in gone:
             self._retire(path, blobs)
+        for path in gone:
+            self._prune_folders(path, wanted)
         self._real_folders = {""}
         last_use = {digest_of(wanted[path]): path for path in stale}
         for path in stale:
-            self._place(path, wanted[path], blobs, keep_blob=last_use[digest_of(wanted[path])] != path)
-        for path in gone:
-            self._prune_folders(path, wanted)
+            self._place(path, wanted[path], blobs, last_use[digest_of(wanted[path])] != path, returning.get(path))
+        self._manifest = wanted
+        # make follows a link, and would find the old date of whatever it points to now.
+        links = [path for path in stale if wanted[path][0] == "l" and path not in returning and before]
+        top = os.path.realpath(self.tree)
+        behind = tuple(os.path.realpath(f"{top}/{path}") + "/" for path in links)
+        self._touch([path for path in wanted if f"{top}/{path}/".startswith(behind)] if links else [])
+
+    def _swap_parked(self, wanted: Manifest, gone: list[str]) -> dict[str, int]:
+        """The old dates of files that come back unchanged after runs that named none of them.
+
+        So `chisel run nvidia-smi` between two builds costs no rebuild. Once any of them is back a
+        build may run without the rest, and their old dates are then no longer safe.
+        """
+        parked = self._parked
+        if not parked.keys().isdisjoint(wanted):
+            self._parked = {}
+        if len(gone) == len(self._manifest):
+            intact = set(gone).difference(self._differing(self._manifest))
+            dates = {path: (self._manifest[path], os.lstat(f"{self.tree}/{path}").st_mtime_ns) for path in intact}
+            self._parked = {**self._parked, **dates}
+        return {path: mtime_ns for path, (entry, mtime_ns) in parked.items() if wanted.get(path) == entry}
+
+    def _touch(self, paths: list[str]) -> None:
+        for path in paths:
+            if digest_of(self._manifest[path]):
+                os.utime(f"{self.tree}/{path}")
+                self._stamps[path] = _stamp(f"{self.tree}/{path}")
 
     def _save(self) -> None:
-        disk.write_json(self._state_path, {"id": self._id, "manifest": self._manifest, "stamps": self._stamps})
+        files = {"manifest": self._manifest, "stamps": self._stamps, "parked": self._parked}
+        disk.write_json(self._state_path, {"id": self._id, "build_flags": self._build_flags, **files})
+
+    def _set_aside(self, path: str) -> None:
+        """Make room without destroying what a program or a set-up step put there."""
+        full = f"{self.tree}/{path}"
+        if os.path.isdir(full) and not os.path.islink(full) and not os.listdir(full):
+            os.rmdir(full)
+        elif os.path.lexists(full):
+            kept = os.path.join(self._workspace, "displaced", str(time.time_ns()), path)
+            os.makedirs(os.path.dirname(kept))
+            os.rename(full, kept)
+            self.notices.append(f"The target's own {path} stood in the way of yours, and is now at {kept}.")
 
     def _all_slots(self) -> list[tuple[str, str | None, Manifest]]:
         paths = sorted(glob.glob(os.path.join(glob.escape(self._workspace), "*.json")))
@@ -157,7 +174,7 @@ class Slot:
     def _make_folder(self, folder: str) -> None:
         if not self._is_real_folder(folder):
             self._make_folder(folder.rpartition("/")[0])
-            disk.remove(f"{self.tree}/{folder}")
+            self._set_aside(folder)
             os.mkdir(f"{self.tree}/{folder}")
 
     def _retire(self, path: str, blobs: Blobs) -> None:
@@ -168,7 +185,7 @@ class Slot:
                 # The next run may name it again, and then it need not travel twice.
                 os.makedirs(blobs.directory, exist_ok=True)
                 os.replace(full, blobs.path(digest))
-            else:
+            elif os.path.islink(full) or not os.path.isdir(full):
                 disk.remove(full)
             _forget_bytecode(full)
         self._stamps.pop(path, None)
@@ -180,12 +197,17 @@ class Slot:
                 os.rmdir(f"{self.tree}/{folder}")
                 folder = folder.rpartition("/")[0]
 
-    def _place(self, path: str, entry: str, blobs: Blobs, keep_blob: bool) -> None:
+    def _place(self, path: str, entry: str, blobs: Blobs, keep_blob: bool, mtime_ns: int | None) -> None:
         full, digest = f"{self.tree}/{path}", digest_of(entry)
         if entry == DIRECTORY:
             self._make_folder(path)
             return
         self._make_folder(path.rpartition("/")[0])
+        if os.path.isdir(full) and not os.path.islink(full):
+            self._set_aside(path)
+        if path.endswith(".py") and os.path.isfile(full):
+            # Python checks bytecode by size and whole seconds, which a quick edit would leave the same.
+            mtime_ns = max(time.time_ns(), (int(os.stat(full).st_mtime) + 1) * 10**9)
         disk.remove(full)
         if digest is None:
             os.symlink(entry[1:], full)
@@ -196,7 +218,8 @@ class Slot:
                 os.replace(blobs.path(digest), full)
             os.chmod(full, mode_of(entry))
             os.utime(full)  # newer than every build output, whatever the laptop's clock says
-            _forget_bytecode(full)
+            if mtime_ns:
+                os.utime(full, ns=(mtime_ns, mtime_ns))
         self._stamps[path] = _stamp(full)
 
 
@@ -210,7 +233,7 @@ def _stamp(path: str) -> int:
 
 
 def _forget_bytecode(path: str) -> None:
-    # Python checks bytecode by size and whole seconds, which a quick edit can leave the same.
+    """Or it would keep the emptied folder alive, which Python then imports as a package."""
     folder, name = os.path.split(path)
     cache = os.path.join(folder, "__pycache__")
     if name.endswith(".py") and os.path.isdir(cache) and not os.path.islink(cache):

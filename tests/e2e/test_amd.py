@@ -68,6 +68,7 @@ def test_a_users_format_and_prefix_keep_the_csv_and_the_children_apart(local):
 def test_failures_are_told_apart(local):
     run = set_up(local, TRACE).json("profile", "exit 3", expect=1)
     assert (run["status"], run["exit_code"], total(run)[0]) == ("program_failed", 3, 45)
+    assert local.json("profile", "echo 'Fatal error: mine' >&2; exit 1", expect=1)["status"] == "program_failed"
     assert "--bogus" in local.json("profile", "--rocprofv3=--bogus", "true", expect=3)["error"]["message"]
     assert (
         "no kernels" in set_up(local, TRACE, fault="no_kernels").json("profile", "true", expect=3)["error"]["message"]

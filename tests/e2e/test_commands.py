@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -78,6 +79,8 @@ def test_a_kernels_name_stays_text(laptop):
         (["profile", "-f", "k.cu", "--cflags", "'"], "Cannot split"),
         (["profile", "--nsys='", "true"], "Cannot split"),
         (["profile", "--ncu=./app", "true"], "not a flag"),
+        (["profile", "--nsys", "-t", "cuda"], "which words"),
+        (["profile", "-f", "k.cu", "--cflags=-ptx"], "no program to run"),
         (["profile", "--bogus"], "--bogus"),
         (["run", "--timeout", "0", "true"], "time limit"),
         (["run", "--timeout", "nan", "true"], "time limit"),
@@ -168,6 +171,14 @@ def test_rerun_takes_todays_files_from_any_folder(local):
     assert len(local.json("history", "a.py")["runs"]) == 2
 
 
+def test_rerun_in_a_copied_project_takes_the_copys_files(local):
+    local.write({"a.py": "import sys; print('old', sys.argv[1:])"})
+    local.chisel("run", "a.py 7")
+    copy = shutil.copytree(local.project, local.folder / "copy")
+    write(copy, {"a.py": "import sys; print('new', sys.argv[1:])"})
+    assert local.chisel("rerun", cwd=copy).stdout == "new ['7']\n"
+
+
 def test_the_python_api_runs_silently(local, monkeypatch, capfd):
     import chisel
 
@@ -175,7 +186,12 @@ def test_the_python_api_runs_silently(local, monkeypatch, capfd):
         monkeypatch.setenv(name, value)
     local.install("nsys", "nvidia-smi")
     monkeypatch.setenv("PATH", f"{local.bin}{os.pathsep}{os.environ['PATH']}")
-    assert chisel.profile(["echo", "x"], host="local", cwd=local.project, nsys=True).kernels[0].launches == 5
+    assert (
+        chisel.profile(["echo", "x"], host="local", cwd=local.project, nsys=True, ncu=None, env=None)
+        .kernels[0]
+        .launches
+        == 5
+    )
     assert chisel.run("exit $CODE", host="local", cwd=local.project, env={"CODE": "4"}).exit_code == 4
     assert capfd.readouterr() == ("", "")
 

@@ -101,3 +101,32 @@ def test_the_real_nvcc_takes_our_flags_and_its_errors_show_local_paths(cuda):
         "examples/cuda_check.cuh(3): error"
         in cuda.json("run", "-f", "examples/kernel.cu", expect=1)["error"]["message"]
     )
+
+
+@pytest.mark.parametrize("way", ["macro", "generated", "library", "object", "CPATH"])
+def test_no_input_of_the_compiler_can_change_unnoticed(cuda, way):
+    outside = cuda.folder / "outside"
+    outside.mkdir()
+    compile_f = f"echo 'int f() {{ return N; }}' | c++ -x c++ -c - -o {outside}/f.o"
+    head, make, options = {
+        "macro": ('#define T "table.txt"\n#include T', None, ["-f", "table.txt"]),
+        "generated": ('#include "gen/v.h"', "mkdir -p gen; echo '#define VALUE N' > gen/v.h", []),
+        "library": ("int f();\n#define VALUE f()", f"{compile_f}; ar rcs libf.a {outside}/f.o", ["--cflags=-L. -lf"]),
+        "object": ("int f();\n#define VALUE f()", compile_f, [f"--cflags={outside}/f.o"]),
+        "CPATH": ("#include <v.h>", f"echo '#define VALUE N' > {outside}/v.h", ["-e", f"CPATH={outside}"]),
+    }[way]
+    cuda.write({"k.cu": f"{head}\n{MAIN.format(header='stdlib.h')}"})
+    for number in (1, 2, 2):
+        cuda.write({"table.txt": f"#define VALUE {number}"})
+        build = ["--build", make.replace(" N", f" {number}")] if make else []
+        assert value(cuda, "-f", "k.cu", *options, *build, "k.cu") == number
+
+
+def test_a_source_that_another_includes_links_once(cuda):
+    cuda.write({"k.cu": MAIN.format(header="impl.cu"), "impl.cu": "int VALUE = 4;"})
+    assert value(cuda, "-f", "k.cu", "-f", "impl.cu") == 4
+
+
+def test_include_folders_go_along_for_a_build_of_ones_own(cuda):
+    cuda.write({"k.cu": MAIN.format(header="v.h"), "inc/v.h": "#define VALUE 6"})
+    assert value(cuda, "-f", "k.cu", "--cflags=-I inc", "--build", "nvcc -I inc k.cu -o k", "./k") == 6

@@ -124,7 +124,8 @@ def test_jobs_queue_for_a_gpu_and_each_keeps_its_own_files(local):
     second = local.start("run", *gpu0, "cat v.txt")
     assert "Queued" in second.stderr.readline()
     local.write({"v.txt": "third"})
-    assert local.out(*gpu1, "cat v.txt") == "third"
+    third = local.chisel("run", *gpu1, "cat v.txt")
+    assert (third.stdout, "copy 3" in third.stderr) == ("third", True)
     local.json("run", "--detach", *gpu0, "echo never")
     assert local.chisel("cancel", expect=130).stdout == ""
     (local.folder / "go").touch()
@@ -187,13 +188,15 @@ build:
   - echo "built with $FLAVOUR" > made
   - test -s made
 env: {{LEVEL: 010}}
-command: cat made here.txt ../top.txt; echo $FLAVOUR $LEVEL
+command: cat made top.txt
 """
     local.write(
         {"chisel.yaml": settings, "env.sh": "export FLAVOUR=mint", "top.txt": "top\n", "sub/here.txt": "here\n"}
     )
-    for _ in range(2):
-        assert local.out(cwd=local.project / "sub") == "built with mint\nhere\ntop\nmint 010\n"
+    assert local.out(cwd=local.project / "sub") == "built with mint\ntop\n"
+    assert (
+        local.out("cat here.txt ../top.txt; echo $FLAVOUR $LEVEL", cwd=local.project / "sub") == "here\ntop\nmint 010\n"
+    )
     assert (local.folder / "setups").read_text() == "ran\n"
     assert len(local.json("history", cwd=local.project / "sub")["runs"]) == 2
     local.write({"env.sh": "echo no such module >&2; false"})
@@ -209,3 +212,45 @@ def test_a_failed_setup_is_tried_again(local):
     assert local.json("run", "true", expect=1)["status"] == "build_failed"
     (local.folder / "ready").touch()
     assert local.json("run", "true")["status"] == "ok"
+
+
+@pytest.mark.parametrize("key", ["setup", "init", "build"])
+def test_a_failing_line_stops_a_script_of_several(local, key):
+    local.write({"chisel.yaml": f"{key}: |\n  false\n  true\n"})
+    assert local.json("run", "true", expect=1)["status"] == "build_failed"
+
+
+def test_a_sourced_file_may_have_failing_lines(local):
+    local.write({"chisel.yaml": "init: . ./env.sh\n", "env.sh": "grep -q x /dev/null\nexport A=1\n"})
+    assert local.out("echo $A") == "1\n"
+
+
+@needs_proc
+def test_what_init_starts_ends_with_the_job_and_what_setup_starts_stays(local):
+    local.write(
+        {
+            "chisel.yaml": "".join(
+                f"{key}: sleep 30 >/dev/null 2>&1 & echo $! > {key}.pid\n" for key in ("setup", "init")
+            )
+        }
+    )
+    server, helper = map(int, local.out("kill -0 $(cat init.pid) && cat setup.pid init.pid").split())
+    assert wait_until(lambda: not is_running(helper))
+    assert is_running(server)
+    os.kill(server, signal.SIGKILL)
+
+
+def test_a_job_of_a_host_that_no_longer_exists_is_lost(local):
+    run = local.json("run", "--detach", "true")
+    result = wait_until(lambda: next(local.remote.glob("jobs/*/result.json"), None))
+    owner = result.with_name("supervisor.json")
+    owner.write_text(json.dumps({**json.loads(owner.read_text()), "host": "an earlier container"}))
+    os.utime(owner, (1e9, 1e9))
+    result.unlink()
+    assert local.json("cancel", run["run_id"], expect=3)["status"] == "lost"
+
+
+def test_cancel_names_the_runs_that_are_still_going(local):
+    going = local.json("run", "--detach", "sleep 600")
+    local.chisel("run", "true")
+    assert going["run_id"] in local.chisel("cancel").stderr

@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,7 @@ def test_transfers_survive_a_cut_in_each_direction(proxy, laptop):
     proxy.cut_at.update(up=2 << 20, down=20 << 20)
     run = laptop.json("run", "-f", "data.bin", "--pull", "*.out", "cp data.bin copy.out; echo once >> count.out")
     assert proxy.cuts == 2
+    wait_until(lambda: not list(laptop.remote.glob("workspaces/*/blobs/upload.*")))
     assert Path(run["directory"], "artifacts", "copy.out").read_bytes() == data
     assert Path(run["directory"], "artifacts", "count.out").read_text() == "once\n"
     assert proxy.bytes["down"] < 40 << 20  # the download went on from where it stopped
@@ -121,6 +123,20 @@ def test_a_host_that_stays_away_leaves_the_run_attachable(proxy, laptop):
     go.touch()
     assert laptop.json("attach")["status"] == "ok"
     assert Path(lost["directory"], "stdout.log").read_text() == LINES
+
+
+def test_a_silent_job_survives_drops_that_are_far_apart(proxy, laptop):
+    pause, go = gate(laptop)
+    laptop.env["CHISEL_RECONNECT_S"] = "2"
+    laptop.chisel("run", "--detach", f"echo up; {pause}; echo end")
+    process = laptop.start("attach")
+    read_until(process.stdout, "up\n")
+    for _ in range(2):
+        proxy.cut()
+        read_until(process.stderr, "reconnecting")
+        time.sleep(4)  # longer than the patience, with nothing to say
+    go.touch()
+    assert finish(process).stdout == "end\n"
 
 
 def test_ctrl_c_stops_everything_that_the_job_started(server, laptop):

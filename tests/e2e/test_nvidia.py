@@ -169,6 +169,11 @@ def test_a_program_that_the_profiler_ends_on_purpose_is_a_success(lab):
     assert (run["status"], run["exit_code"]) == ("ok", None)
 
 
+def test_a_program_that_dies_alone_is_no_success_under_a_duration(lab):
+    run = lab.json("profile", "--nsys=--duration=600", "kill -KILL $$", expect=1)
+    assert (run["status"], run["exit_code"]) == ("program_failed", 137)
+
+
 def test_a_canary_is_scrubbed_or_warned_of(lab):
     run = lab.json("profile", "--nsys", "--ncu", "-e", "CANARY=tweet-8c1f07", 'test "${#CANARY}" = 12')
     holders = [path.name for path in lab.project.rglob("*") if path.is_file() and b"tweet-8c1f07" in path.read_bytes()]

@@ -145,3 +145,11 @@ def test_a_local_wheel_installs_without_an_index(local):
 def test_a_program_that_is_not_python_ignores_requirements(local):
     local.write({"requirements.txt": "absent\n"})
     assert local.out("-f", ".", "echo plain") == "plain\n"
+
+
+def test_a_local_folder_of_wheels_serves_requirements(local):
+    make_wheel(local.project / "wheels", "gamma", "3.0")
+    local.write(
+        {"g.py": "import gamma; print(gamma.VERSION)", "requirements.txt": "--no-index\n--find-links ./wheels\ngamma\n"}
+    )
+    assert local.out("-f", "g.py") == "3.0\n"

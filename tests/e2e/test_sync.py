@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -43,7 +44,9 @@ def test_a_file_that_the_program_changed_is_put_back_and_its_outputs_stay(local)
     assert local.out("-f", ".", "cat a.txt b.txt output") == "minealsokept\n"
 
 
-def test_a_quick_edit_of_the_same_size_beats_pythons_bytecode(local):
+@pytest.mark.parametrize("prefix", ["", "bytecode"])
+def test_a_quick_edit_of_the_same_size_beats_pythons_bytecode(local, prefix):
+    local.env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=prefix and str(local.folder / prefix))
     for value in range(4):
         local.write({"main.py": "import helper; print(helper.VALUE)", "helper.py": f"VALUE = {value}"})
         os.utime(local.project / "helper.py", (1e9, 1e9))
@@ -86,3 +89,59 @@ def test_a_second_cmake_build_compiles_nothing_and_an_edit_always_rebuilds(local
     assert (result.stderr.count("Building C object"), "code 3" in result.stderr) == (1, True)
     local.write({"other.c": "\nint other() { return nonsense; }"})
     assert local.json(*command, expect=1)["error"]["message"].startswith("The build failed: other.c:2:")
+
+
+needs_make = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+COPYING = "made: k.cu\n\t@echo making >&2; cat k.cu > made\n"
+
+
+def make(laptop, *more):
+    result = laptop.chisel("run", "-f", ".", "--build", "make -s", *more, "cat made")
+    return result.stdout, "making" in result.stderr
+
+
+@needs_make
+def test_a_link_that_points_elsewhere_rebuilds(local):
+    local.write({"Makefile": COPYING, "one": "1", "two": "2"})
+    for name, content in (("one", "1"), ("two", "2")):
+        (local.project / "k.cu").unlink(missing_ok=True)
+        (local.project / "k.cu").symlink_to(name)
+        assert make(local) == (content, True)
+
+
+@needs_make
+def test_a_run_without_files_costs_no_rebuild_and_new_cflags_do(local):
+    local.write({"Makefile": COPYING, "k.cu": "1"})
+    assert make(local) == ("1", True)
+    assert local.out("ls") == "made\n"
+    assert make(local) == ("1", False)
+    local.chisel("run", "true")
+    local.write({"k.cu": "2"})
+    assert make(local) == ("2", True)
+    assert [make(local, "--cflags=-DTILE=8")[1] for _ in range(2)] == [True, False]
+
+
+def test_outputs_in_the_way_of_a_new_file_are_set_aside(local):
+    local.chisel("run", "mkdir data; echo precious > data/checkpoint")
+    local.write({"data": "now a file"})
+    (warning,) = local.json("run", "-f", ".", "test -f data")["warnings"]
+    (kept,) = local.remote.rglob("checkpoint")
+    assert (kept.read_text(), str(kept.parent) in warning) == ("precious\n", True)
+
+
+def test_a_file_that_never_stops_growing_goes_as_it_is(local):
+    local.write({"train.log": ""})
+    script = "import time\nwhile True: print(time.time(), flush=True); time.sleep(0.001)"
+    with (
+        (local.project / "train.log").open("w") as log,
+        subprocess.Popen([sys.executable, "-c", script], stdout=log) as writer,
+    ):
+        try:
+            assert local.json("run", "-f", ".", "test -f train.log")["status"] == "ok"
+        finally:
+            writer.kill()
+
+
+def test_a_results_root_with_the_users_files_in_it_is_still_sent(local):
+    local.write({"bench/b.txt": "b"})
+    assert [local.out("-f", ".", "-o", "bench", "ls bench") for _ in range(2)] == ["b.txt\n"] * 2

@@ -39,7 +39,7 @@ class ScriptedTarget:
             ({"type": "done"}, b""),
         ]
 
-    def receive(self):
+    def receive(self, patience_s):
         return self._frames.pop(0)
 
 
@@ -153,6 +153,10 @@ def test_the_public_api_is_all_there_and_round_trips_a_run():
     assert chisel.load_run() == chisel.load_run(run.run_id) == chisel.load_run(run.directory) == run
     with pytest.raises(chisel.UsageError, match="hots"):
         chisel.run("true", hots="lab")
+    with pytest.raises(chisel.UsageError, match="no folder"):
+        chisel.run("true", cwd="absent")
+    with pytest.raises(chisel.UsageError, match="nsys is a list"):
+        chisel.profile("true", nsys=["--stats=true"])
 
 
 def test_a_run_with_unknown_keys_opens_and_a_newer_format_is_refused():

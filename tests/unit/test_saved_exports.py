@@ -55,6 +55,10 @@ WAYS = {
     "upper-case header": lambda text: resave(text, title=str.upper),
     "no-break spaces": lambda text: text.replace(", ", ",\u00a0"),
     "log lines around": lambda text: f'==WARNING== x\nloss: 1,5 "odd\n{text}\n==PROF== done\nall tests passed\n',
+    "a result line after": lambda text: text + "time: 1.5 ms, gflops: 200, err: 0.1, ok: 1\n",
+    "pandas index": lambda text: "".join(
+        f"{number - 1 if number else ''},{line}\n" for number, line in enumerate(resave(text).splitlines())
+    ),
 }
 
 
@@ -145,7 +149,10 @@ def test_a_csv_cut_within_a_row_says_so():
 def test_a_csv_cut_between_rows_is_warned_of():
     details = "".join((NVIDIA / "h200-matmul.details.csv").read_text().splitlines(keepends=True)[:120])
     stats = "Name,Calls,TotalDurationNs,Percentage\na,1,60,60.00\n"
-    assert all(any("cut off" in warning for warning in read(text).warnings) for text in (details, stats))
+    assert all(
+        any("cut off" in warning for warning in read(text).warnings)
+        for text in (details, stats, DETAILS + "0,k,Duration,ns,353")
+    )
 
 
 @pytest.mark.parametrize("name", ["torch_train.sqlite", "matmul_naive.ncu-rep"])

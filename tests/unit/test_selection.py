@@ -24,7 +24,7 @@ def folder(tmp_path):
 
 
 def chosen(folder, *paths):
-    return select(paths, (), folder, Project(folder), folder / "out")
+    return select(paths, (), folder, Project(folder))
 
 
 def names(folder, *paths):
@@ -55,7 +55,7 @@ def test_ignore_rules_agree_with_git(folder, seed):
         ]
         write(folder, {place: "\n".join(lines)})
     theirs = sorted(git(folder, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
-    assert names(folder, ".") == theirs or not theirs
+    assert names(folder, ".") == theirs
 
 
 @needs_git
@@ -86,7 +86,7 @@ def test_private_things_stay_home_unless_named(folder):
         "any/lib/x.py",
         "conda/conda-meta/h",
     ]
-    results = ["chisel-results/x", "out/x", "else/20260101-000000-abcd/run.json"]
+    results = ["chisel-results/x", "else/20260101-000000-abcd/run.json"]
     write(folder, dict.fromkeys([*private, *results, ".env.example", "env/real.py"], ""))
     assert names(folder, ".") == [".env.example", "env/real.py"]
     assert names(folder, ".env", "any", ".git") == [".env", ".git/config", "any/lib/x.py", "any/pyvenv.cfg"]
@@ -145,3 +145,34 @@ def test_compiler_messages_get_local_paths(folder, line, expected):
         LocalPaths(chosen(folder, "my src/k.cu", "deps/lib").roots, "", folder).rewrite(line).replace("\\", "/")
         == expected
     )
+
+
+def test_naming_what_was_left_out_puts_it_where_it_lies(folder):
+    write(folder, {".gitignore": "*.npy\n", "data/raw/w.npy": "", "data/other.npy": "", "conf/.env": ""})
+    selection = chosen(folder, ".", "data/raw/w.npy", "conf/.env", "data")
+    assert {"data/raw/w.npy", "w.npy", "conf/.env"} <= set(selection.entries)
+    assert selection.left_out == ["data/other.npy"]
+
+
+@pytest.mark.parametrize("rules", [{".gitignore": "data/*\n!data/.keep"}, {"data/.gitignore": "*\n!.keep"}])
+def test_a_named_folder_goes_although_all_it_holds_is_ignored(folder, rules):
+    write(folder, {**rules, "data/.keep": "", "data/x.npy": ""})
+    assert "data/x.npy" in names(folder, "data")
+    assert "data/x.npy" not in names(folder, ".")
+
+
+@needs_git
+def test_a_clone_inside_has_its_own_tracked_files_and_case_follows_git(folder):
+    write(
+        folder, {".gitignore": "data/\n", "Data/big": "", "lib/.gitignore": "*.bin", "lib/w.bin": "", "lib/x.bin": ""}
+    )
+    for repository in (folder, folder / "lib"):
+        git(repository, "init", "-q")
+    git(folder / "lib", "add", "-f", "w.bin")
+    git(folder, "config", "core.ignorecase", "true")
+    assert names(folder, ".") == [".gitignore", "lib/.gitignore", "lib/w.bin"]
+
+
+def test_an_environment_made_in_the_project_itself_stays_home(folder):
+    write(folder, {"pyvenv.cfg": "", "lib/python3/site-packages/x.py": "", "a.py": ""})
+    assert names(folder, ".") == ["a.py", "pyvenv.cfg"]

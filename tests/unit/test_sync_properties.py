@@ -17,14 +17,15 @@ from support import write
 if sys.platform == "win32":
     pytest.skip("the workspace is the target's side", allow_module_level=True)
 
-from chisel_agent.workspace import Blobs, Slot
+from chisel_agent.blobs import Blobs
+from chisel_agent.workspace import Slot
 
 NAMES = ["a", "b", "c d", "é"]
 
 
 def sync(source, workspace):
     """Returns the tree, and the hashes that had to be sent."""
-    selection = select((".",), (), source, Project(source), source / "results")
+    selection = select((".",), (), source, Project(source))
     snapshot = manifest.take(selection, "w")
     snapshot.save_hashes()
     slot, blobs = Slot.claim(str(workspace)), Blobs(str(workspace / "blobs"))

@@ -1,11 +1,16 @@
 """`chisel attach` and `chisel cancel`."""
 
+import itertools
+
 import click
 
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import Printer
+from chisel.records import Run
 from chisel.store import runs
+
+_RECENT_RUNS = 200
 
 
 @click.command()
@@ -26,5 +31,9 @@ def cancel(reference: str | None, output_dir: str | None, as_json: bool) -> None
     """Stop a run and collect what it recorded. RUN defaults to the latest."""
     printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
     if run.job is None:
+        recent = itertools.islice(runs.history(run.directory.parent), _RECENT_RUNS)
+        waiting = [other.run_id for other in recent if isinstance(other, Run) and other.job]
         printer.note(f"Run {run.run_id} is already over")
+        if waiting:
+            printer.warn(f"Still on their targets: {', '.join(waiting)}. Name one to cancel it.")
     printer.finish(lambda: pipeline.attach(run, printer, cancel=True))

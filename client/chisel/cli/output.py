@@ -85,8 +85,7 @@ class Printer(Progress):
         try:
             run = work()
         except Interrupted as interrupted:
-            self.show(interrupted.run)
-            sys.exit(EXIT_CODES["cancelled"])
+            run = interrupted.run
         self.show(run)
         sys.exit(EXIT_CODES.get(run.status, EXIT_CODES["error"]))
 
@@ -100,7 +99,7 @@ class Printer(Progress):
         for warning in run.warnings:
             self.warn(warning)
         if run.status == "running":
-            self._say(f"Run {run.run_id} is on {run.host}. `chisel attach` follows it, and `chisel cancel` stops it.")
+            self._say(f"Running on {run.host}. `chisel attach {run.run_id}` follows it, and `chisel cancel` stops it.")
         else:
             self._say_where(run)
         if run.error:

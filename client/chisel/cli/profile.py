@@ -26,6 +26,9 @@ class _RunCommand(click.Command):
         for word, after in zip(args[:end], [*args[1:end], "."], strict=False):
             # A bare --nsys takes the next word only if that can be nothing but its flags.
             is_flags = not after or (after.startswith("-") and after.partition("=")[0] not in ours)
+            if is_flags and word in _PROFILER_FLAGS[:3] and after and not set(after) & set("= "):
+                hint = f"Quote its flags as one word, as in {word}='{after} ...'."
+                raise UsageError(f"It is not clear which words after {word} are its flags.", hint)
             arguments.append(f"{word}=" if word in _PROFILER_FLAGS and not is_flags else word)
         return super().parse_args(ctx, arguments)
 

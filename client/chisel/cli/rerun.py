@@ -1,15 +1,18 @@
 """`chisel rerun`."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
 
 from chisel import project
 from chisel.cli import options
+from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import UsageError
-from chisel.records import Request
+from chisel.records import Request, Run
 from chisel.store import runs
 
 
@@ -27,18 +30,36 @@ def rerun(reference: str | None, **given: Any) -> None:
         raise UsageError(
             f"Run {earlier.run_id} only read reports, so it has no program.", "Name another from `chisel history`."
         )
-    request = Request.from_json(earlier.request)
+    request, printer = Request.from_json(earlier.request), Printer(given["as_json"])
+    cwd = _todays_folder(earlier, request)
+    if cwd != Path.cwd():
+        printer.note(f"Using the files in {cwd}")
     names = {entry.partition("=")[0] for entry in given["variables"]}
+    inherited = [name for name in earlier.request["env"] if name not in names]
+    variables = options.variables_from((*inherited, *given["variables"]))
+    if inherited:
+        printer.warn(f"The value of {', '.join(inherited)} comes from your environment, since chisel stores none.")
     request = replace(
         request,
         host=options.one_host(given["hosts"]) or request.host,
         output_dir=str(project.results_root(given["output_dir"]) if given["output_dir"] else earlier.directory.parent),
-        env=options.variables_from(
-            (*(name for name in earlier.request["env"] if name not in names), *given["variables"])
-        ),
+        cwd=str(cwd),
+        env=variables,
         packages=tuple(dict.fromkeys((*request.packages, *given["packages"]))),
         pull=tuple(dict.fromkeys((*request.pull, *given["pull"]))),
         detach=given["detach"],
         **{name: given[name] for name in ("timeout_s", "python", "cflags", "build") if given[name] is not None},
     )
     start(request, given["as_json"], given["dry_run"])
+
+
+def _todays_folder(earlier: Run, request: Request) -> Path:
+    """Where a project was copied or moved with its results, the run means the files beside it now."""
+    then, cwd = Path((earlier.request or {}).get("directory", earlier.directory)), Path(request.cwd)
+    if then != earlier.directory and then.drive == cwd.drive and then.parent.name == earlier.directory.parent.name:
+        moved = Path(os.path.normpath(earlier.directory / os.path.relpath(cwd, then)))
+        if moved.is_dir() and all((moved / path).exists() for path in request.files):
+            return moved
+    if not cwd.is_dir():
+        raise UsageError(f"Run {earlier.run_id} was started in {cwd}, which is gone.", "Type its command again.")
+    return cwd

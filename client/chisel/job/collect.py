@@ -19,9 +19,10 @@ from chisel.records import Run
 from chisel.store.names import Names
 from chisel.store.runs import LOGS
 from chisel.sync.local_paths import LocalPaths
-from chisel_agent.protocol import Message
+from chisel_agent.protocol import HEARTBEAT_S, Message
 
 INCOMING = ".incoming"
+_MOST_SILENT_BEATS = 9
 
 
 @contextlib.contextmanager
@@ -60,19 +61,26 @@ class Collector:
         """Take in output and artifacts until the job is over. Returns its result."""
         with contextlib.ExitStack() as files:
             logs: dict[str, BinaryIO] = {}
-            message, body = self._remote.receive()
+            message, body = self._next()
             while message["type"] == "output" and (stream := message["stream"]) in LOGS:
                 if stream not in logs:
                     logs[stream] = files.enter_context((self._run.directory / LOGS[stream]).open("ab", buffering=0))
                 logs[stream].write(body)
                 self._show(stream, body)
-                message, body = self._remote.receive()
+                message, body = self._next()
         self._expect(message, "finished")
         for stream in [stream for stream, rest in self._unfinished_lines.items() if rest]:
             self._show(stream, b"\n")
         result: Message = message["result"]
         self._download(result["artifacts"])
         return result
+
+    def _next(self) -> tuple[Message, bytes]:
+        """A followed agent sends heartbeats, so a long silence means that the link is dead."""
+        while True:
+            message, body = self._remote.receive(_MOST_SILENT_BEATS * HEARTBEAT_S)
+            if message["type"] != "alive":
+                return message, body
 
     def _show(self, stream: str, data: bytes) -> None:
         progress = self._remote.progress
@@ -93,13 +101,13 @@ class Collector:
         sizes = {artifact["sha256"]: artifact["size"] for artifact in artifacts}
         parts = {digest: self._part(digest) for digest in sizes}
         done, total = sum(map(_size, parts.values())), sum(sizes.values())
-        message, body = self._remote.receive()
+        message, body = self._next()
         while message["type"] == "artifact" and message["sha256"] in parts:
             with parts[message["sha256"]].open("ab") as file:
                 file.write(body)
             done += len(body)
             self._remote.progress.transfer("Downloading", min(done, total), total)
-            message, body = self._remote.receive()
+            message, body = self._next()
         self._expect(message, "done")
         damaged = [part for digest, part in parts.items() if not _is_safely_on_disk(part, digest)]
         for part in damaged:
@@ -115,11 +123,13 @@ class Collector:
         last_use = {artifact["sha256"]: artifact for artifact in artifacts}
         for artifact in artifacts:
             path = self._run.directory / "artifacts" / names.local(artifact["name"])
-            path.parent.mkdir(parents=True, exist_ok=True)
+            # Without the prefix, Windows stops at 260 characters.
+            long = Path(f"\\\\?\\{path}") if path.drive.endswith(":") else path
+            long.parent.mkdir(parents=True, exist_ok=True)
             if last_use[artifact["sha256"]] is artifact:
-                self._part(artifact["sha256"]).replace(path)
+                self._part(artifact["sha256"]).replace(long)
             else:
-                shutil.copyfile(self._part(artifact["sha256"]), path)
+                shutil.copyfile(self._part(artifact["sha256"]), long)
             placed.append(path)
         return placed
 

@@ -21,6 +21,8 @@ _PROGRAM_HINTS = (
         r"no kernel image is available|invalid device function",
         "It was built for another GPU. Send its source, or use --build.",
     ),
+    (r"libcuda\.so.*cannot open", "The NVIDIA driver's library is missing there. In a container, pass --gpus all."),
+    (r"cannot open shared object", "Send that library with -f, and name its folder with -e LD_LIBRARY_PATH=."),
     (r"command not found|No such file or directory", "Files land under their base name; `--dry-run` shows where."),
 )
 _BUILD_HINTS = (
@@ -31,8 +33,9 @@ _BUILD_HINTS = (
     ),
     (
         r"fatal error: .*(No such file|not found)",
-        "Send that header with -f, or name its folder with --cflags='-I FOLDER'.",
+        "Send the folder that holds both it and the source with -f, or name the header's folder with -I in --cflags.",
     ),
+    (r"multiple definition", "Two sources define it. Name only one of them with -f."),
     (r"Unsupported gpu architecture", "The target's CUDA toolkit is older than its GPU. Install a newer one."),
 )
 _OFFLINE = r"(?i)failed to (fetch|download|connect)|dns error|connection refused|network|no pip here|timed out"
@@ -53,7 +56,7 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
         message = f"{step['name']} in chisel.yaml {_ended(step['exit_code'])}. {_last_line(step['tail'])}"
         return "build_failed", Failure(message.strip(), "Correct it there; build.log has its output.")
     hint = _match(_BUILD_HINTS, log) or "Correct that and run again; build.log has the whole output."
-    evidence = _evidence(log, r"\berror\b ?(#\S+)?:|undefined reference|\bfatal\b|CMake Error", 1)
+    evidence = _evidence(log, r"\berror\b ?(#\S+)?:|undefined reference|multiple definition|\bfatal\b|CMake Error", 1)
     return "build_failed", Failure(f"The build failed: {evidence or 'it ' + _ended(step['exit_code']) + '.'}", hint)
 
 

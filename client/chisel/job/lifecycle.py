@@ -4,6 +4,7 @@ Whatever happens, run.json says so, and a job that may still exist on the target
 """
 
 import contextlib
+import errno
 import functools
 from collections.abc import Callable
 
@@ -113,11 +114,12 @@ class Lifecycle:
         except (ChiselError, OSError) as error:
             self._remote.disconnect()
             if isinstance(error, OSError):
-                error = UsageError(f"Cannot write to {self.run.directory}: {error.strerror}.", "Free some space there.")
+                hint = "Free some space there." if error.errno == errno.ENOSPC else "Check that folder."
+                error = UsageError(f"Cannot write to {self.run.directory}: {error.strerror}.", hint)
             with contextlib.suppress(ChiselError):
                 # Judging clears the ticket, but only a saved verdict may.
                 self.run.job = self.run.job or (runs.load(self.run.directory).job if self.run.sync else None)
-            if self.run.job is None:
+            if self.run.job is None or not self.run.directory.exists():
                 self._fail(error.status, Failure(error.message, error.hint))
             else:
                 again = f"Nothing is removed from the target: `chisel attach {self.run.run_id}` picks the run up again."

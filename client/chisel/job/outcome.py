@@ -121,24 +121,18 @@ class _Judge:
         if step.get("stopped"):
             return ("timed_out", failures.timed_out(step)) if step["stopped"] == "timed_out" else None
         suspect = step["exit_code"] or name not in self._with_kernels or shimmed
-        if (
-            profiler
-            and suspect
-            and (known := profiler.explain(step["tail"] if shimmed else stderr, self.artifacts, self.machine))
-        ):
+        output = step.get("tail", "") if shimmed else stderr
+        if profiler and suspect and (known := profiler.explain(output, self.artifacts, self.machine)):
             self.run.exit_code = code if shimmed and code is not None else self.run.exit_code
             return "profiler_failed", known
-        if (
-            profiler
-            and profiler.ends_program(self._flags(name))
-            and code in (None, *_KILLED)
-            and step["exit_code"] in (0, *_KILLED)
-        ):
+        if profiler and step["exit_code"] in (0, *_KILLED) and profiler.ended_program(self._flags(name), code, output):
             return None
         if code is not None:
             self.run.exit_code = code
         if code:
-            return "program_failed", failures.of_program(step, code, self.ticket.local_paths().rewrite(stderr))
+            return "program_failed", failures.of_program(
+                step, code, self.ticket.local_paths(of_build=False).rewrite(stderr)
+            )
         return ("profiler_failed", failures.of_profiler(step)) if step["exit_code"] else None
 
     def _judge_reports(self, name: str, steps: list[Json]) -> Verdict | None:

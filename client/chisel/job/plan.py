@@ -25,8 +25,10 @@ def make(work: Work, machine: Machine, job_id: str) -> Plan:
     _check_vendor(work, machine)
     python, steps = _python(work, machine)
     steps += _project_steps(work, machine)
+    build_flags = None
     if request.build:
-        steps.append(compiler.build_step(request, machine))
+        steps.append(compiler.build_step(request, machine, at_root=request.build == work.project.script("build")))
+        build_flags = disk.key_of(steps[-1]["env"])
     if compiled:
         steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine))
     sudo = request.sudo or machine.lease.sudo
@@ -48,6 +50,7 @@ def make(work: Work, machine: Machine, job_id: str) -> Plan:
         "python": python,
         "pin_python": bool(request.python) or steps[0]["kind"] == "environment",
         "pull": list(request.pull),
+        "build_flags": build_flags,
     }
     return Plan(machine, spec, chosen, launch.warnings)
 
@@ -80,7 +83,7 @@ def _project_steps(work: Work, machine: Machine) -> list[Step]:
     steps: list[Step] = []
     if setup := work.project.script("setup"):
         step: Step = {"name": "setup", "kind": "setup", "label": "Running setup (once)", "stream": "build"}
-        marker = machine.folder("setups", disk.key_of(work.workspace, setup))
+        marker = machine.folder("workspaces", work.workspace, f"setup-{disk.key_of(setup)}")
         steps.append({**step, "argv": [machine.shell, "-ec", setup], "at_root": True, "once": marker})
     if init := work.project.script("init"):
         steps.append(

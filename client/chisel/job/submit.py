@@ -48,9 +48,11 @@ class Submission:
         """Returns once the job exists on the target. Safe to call again on a new connection."""
         wanted = self._guess()
         for _ in range(_MOST_ROUNDS):
+            snapshot_id = self.work.snapshot.id
             if not self._upload(wanted):
-                self.work = prepare(self.work.request, self.work.project, trust_cache=False)
-                self.plan, wanted = self._plan(), []
+                self.work = prepare(self.work.request, self.work.project)
+            if self.work.snapshot.id != snapshot_id:
+                self.plan = self._plan()
             self._send_request()
             meanwhile()
             reply, wanted = self._remote.receive()[0], []
@@ -102,9 +104,9 @@ class Submission:
         return sum(self.work.selection.entries[path][1].st_size for path in paths)
 
     def _upload(self, digests: list[str]) -> bool:
-        """False if a file is no longer what was hashed."""
+        """A file that changed since it was hashed goes as it is now. False if one has gone."""
         paths = self._paths_of(digests)
-        done, total, unchanged = 0, self._size_of(paths), True
+        done, total = 0, self._size_of(paths)
         for path in paths:
             digest, last = hashlib.sha256(), False
             try:
@@ -122,5 +124,5 @@ class Submission:
                     if chunk:
                         self._remote.progress.transfer("Uploading", min(done, total), total)
             self.sent_files += 1
-            unchanged &= digest.hexdigest() == protocol.digest_of(self.work.snapshot.manifest[path])
-        return unchanged
+            self.work.snapshot.correct(path, digest.hexdigest())
+        return True

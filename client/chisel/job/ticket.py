@@ -62,5 +62,5 @@ class Ticket:
     def machine(self, lease: Lease) -> Machine:
         return Machine(lease, self.facts)
 
-    def local_paths(self) -> LocalPaths:
-        return LocalPaths(self.roots, self.remote_cwd, Path(self.local_cwd))
+    def local_paths(self, *, of_build: bool = True) -> LocalPaths:
+        return LocalPaths(self.roots, self.remote_cwd, Path(self.local_cwd), of_build=of_build)

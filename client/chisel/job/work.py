@@ -36,12 +36,11 @@ class Work:
         return found
 
 
-def prepare(request: Request, project: Project, *, trust_cache: bool = True) -> Work:
+def prepare(request: Request, project: Project) -> Work:
     cwd = Path(request.cwd)
     for name, text in request.profilers.items():
         Flags(name, text)
-    results = project.results_root(cwd, request.output_dir)
-    selection = select(request.files, project.files(request), cwd, project, results)
+    selection = select(request.files, project.files(request), cwd, project)
     program, needs = identify(request, selection), None
     if program.uses_python:
         from chisel.toolchain.needs import read
@@ -49,7 +48,7 @@ def prepare(request: Request, project: Project, *, trust_cache: bool = True) -> 
         needs = read(request, program.script, selection, project.root)
     selection.check_nesting()
     workspace = _workspace_name(project.root)
-    snapshot = manifest.take(selection, workspace, trust_cache=trust_cache)
+    snapshot = manifest.take(selection, workspace)
     return Work(request, project, workspace, selection, snapshot, program, needs)
 
 

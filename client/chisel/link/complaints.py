@@ -47,7 +47,7 @@ _TABLE = (
         "Check the spelling, your network or VPN, and ~/.ssh/config.",
     ),
     (
-        r"Connection refused|timed out|No route to host|Network is unreachable",
+        r"Connection refused|timed out|No route to host|Network is unreachable|kex_exchange_ident|protocol banner",
         True,
         "Cannot reach {host}",
         "Check that the machine is up and that `ssh {host}` works.",

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import math
 import os
 import queue
 import shutil
 import sys
 import threading
+import time
 from types import TracebackType
 from typing import Self
 
@@ -32,7 +34,7 @@ class Connection:
         self._pipe = _open_pipe(lease, interactive)
         self._nonce = os.urandom(12).hex()
         self._buffer = b""
-        self._closed = False
+        self._closed = self._greeted = False
         # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
         self._inbox: queue.Queue[tuple[Message, bytes] | TargetError | None] = queue.Queue(64)
         threading.Thread(target=self._read_frames, daemon=True).start()
@@ -56,11 +58,16 @@ class Connection:
             while True:
                 self.receive()  # ends by raising the reason
 
-    def receive(self) -> tuple[Message, bytes]:
+    def receive(self, patience_s: float = math.inf) -> tuple[Message, bytes]:
+        deadline = time.monotonic() + patience_s
         while True:
             with contextlib.suppress(queue.Empty):
                 item = self._inbox.get(timeout=0.2)  # Windows delivers Ctrl-C only between waits
                 break
+            if not self._greeted:
+                deadline = time.monotonic() + patience_s  # the user may be typing a password
+            elif time.monotonic() > deadline:
+                raise LinkDropped(f"{self._lease.name} stopped answering.", "Check your network and that machine.")
         if item is None:
             raise self._pipe.failure()
         if isinstance(item, TargetError):
@@ -85,6 +92,7 @@ class Connection:
     def _read_frames(self) -> None:
         try:
             self._skip_login_noise()
+            self._greeted = True
             while not self._closed:
                 self._deliver(protocol.decode(self._read))
         except (EOFError, OSError, ValueError):

@@ -1,5 +1,6 @@
 """A target over time: reconnects when the link drops, and remembers what it learned there."""
 
+import math
 import os
 import sys
 import time
@@ -28,7 +29,8 @@ class Remote:
         self.facts_are_fresh = False
         self._has_agent = self.facts is not None
         self._connection: Connection | None = None
-        self._last_heard: float | None = None
+        self.was_reached = False
+        self._up_since: float | None = None
         self._patience_s = _patience_s()
 
     def __enter__(self) -> Self:
@@ -36,10 +38,6 @@ class Remote:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.disconnect(abort=error is not None)
-
-    @property
-    def was_reached(self) -> bool:
-        return self._last_heard is not None
 
     def connect(self) -> Connection:
         if self._connection is None:
@@ -55,9 +53,10 @@ class Remote:
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
         self.connect().send(kind, body, **fields)
 
-    def receive(self) -> tuple[Message, bytes]:
-        message, body = self.connect().receive()
-        self._has_agent, self._last_heard = True, time.monotonic()
+    def receive(self, patience_s: float = math.inf) -> tuple[Message, bytes]:
+        message, body = self.connect().receive(patience_s)
+        self._has_agent = self.was_reached = True
+        self._up_since = self._up_since or time.monotonic()
         if message["type"] == "facts":
             self.facts, self.facts_are_fresh = message["facts"], True
             disk.remember(self._facts_name, self.facts)
@@ -85,10 +84,12 @@ class Remote:
                 self._has_agent = False
             except LinkDropped as error:
                 self.disconnect()
-                if down_since is None or (self._last_heard or 0) > down_since + 5:
-                    down_since, attempts = time.monotonic(), 0
-                attempts += 1
-                if self._last_heard is None:
+                now = time.monotonic()
+                # A connection that held for a while makes this a new outage. One that flaps does not.
+                if down_since is None or now - (self._up_since or now) > min(5.0, self._patience_s / 2):
+                    down_since, attempts = now, 0
+                attempts, self._up_since = attempts + 1, None
+                if not self.was_reached:
                     # Never reached: one more try covers a shared connection that died while idle.
                     if attempts > 1 or not error.was_connected:
                         raise

@@ -24,8 +24,8 @@ class Profiler(Protocol):
     def reports(self, artifacts: list[Path]) -> list[Path]:
         """Which of a run's artifacts the readers should get."""
 
-    def ends_program(self, flags: Flags) -> bool:
-        """Whether these flags make the profiler kill the program on purpose."""
+    def ended_program(self, flags: Flags, code: int | None, output: str) -> bool:
+        """Whether the profiler killed the program on purpose. `code` is None if its shell died with it."""
 
     def explain(self, output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
         """A known fault of the profiler, if its output shows one."""

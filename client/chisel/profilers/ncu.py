@@ -21,7 +21,7 @@ _ALLOCATE_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_A
 _NAME_FILTERS = ("-k", "--kernel-name", "--kernel-id")
 _LAUNCH_FILTERS = (
     *("-c", "--launch-count", "-s", "--launch-skip", "--launch-skip-before-match", "--filter-mode"),
-    *("--nvtx-include", "--range-filter", "--profile-from-start", "--kernel-name-base", "--graph-profiling"),
+    *("--nvtx-include", "--range-filter", "--profile-from-start", "--graph-profiling"),
 )
 
 
@@ -30,7 +30,8 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
     tool, stem = machine.require("ncu"), launch.report_stem(flags.take("-o", "--export"), "ncu")
     if _is_bounded_by_us(flags):
         # By mangled name, so that each instance of a template is counted.
-        flags.words += ["--kernel-name-base", "mangled", "--kernel-id", f"::{_NOT_COLLECTIVES}:^({_FIRST_LAUNCHES})$"]
+        flags.default(["--kernel-name-base", "mangled"])
+        flags.words += ["--kernel-id", f"::{_NOT_COLLECTIVES}:^({_FIRST_LAUNCHES})$"]
     elif not _replays_ranges(flags) and not flags.has("--communicator"):
         flags.default(["--kernel-name", _NOT_COLLECTIVES], *_NAME_FILTERS)
     flags.default(["--clock-control", "none"])
@@ -58,8 +59,10 @@ def reports(artifacts: list[Path]) -> list[Path]:
     return [path.with_suffix(".csv") for path in artifacts if path.suffix == ".ncu-rep"]
 
 
-def ends_program(flags: Flags) -> bool:
-    return flags.value("--kill") not in (None, "no", "0", "off", "false")
+def ended_program(flags: Flags, code: int | None, output: str) -> bool:
+    return (
+        flags.has("--kill") and "Trying to shutdown target application" in output and "Failed to profile" not in output
+    )
 
 
 def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:

@@ -56,8 +56,10 @@ def reports(artifacts: list[Path]) -> list[Path]:
     return [path.with_suffix(".sqlite") for path in artifacts if path.suffix in (".nsys-rep", ".qdrep")]
 
 
-def ends_program(flags: Flags) -> bool:
-    return flags.has("-d", "--duration") or flags.value("-c", "--capture-range") not in (None, "none")
+def ended_program(flags: Flags, code: int | None, output: str) -> bool:
+    # It signals the whole group. A program that died alone, as of running out of memory, leaves its code.
+    ends = flags.has("-d", "--duration") or flags.value("-c", "--capture-range") not in (None, "none")
+    return ends and code in (None, 128 + 15)
 
 
 def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:

@@ -78,7 +78,7 @@ def reports(artifacts: list[Path]) -> list[Path]:
     return [path for path in artifacts if path.name.endswith(endings)]
 
 
-def ends_program(flags: Flags) -> bool:
+def ended_program(flags: Flags, code: int | None, output: str) -> bool:
     return False
 
 
@@ -88,7 +88,9 @@ def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | N
         return Failure("rocprofv3 clashes with the ROCm that the program's PyTorch wheel bundles.", hint)
     if "exceeds the capabilities of the hardware" in output:
         return Failure("Those counters do not fit in one pass.", "Split them over several --pmc flags.")
-    if refusal := re.search(r"(?m)^(?:\S*rocprofv3\S*: error|.*Fatal error): *(.*)", output):
+    # Its output shares a stream with the program's, which may use the same words.
+    refusal = re.search(r"(?m)^(?:\S*rocprofv3\S*: error|(?:\[rocprofv3\] )?Fatal error): *(.*)", output)
+    if refusal and not artifacts:
         return Failure(
             f"rocprofv3 refused to start: {refusal[1].rstrip('.')}.", "Check the flags given with --rocprofv3."
         )

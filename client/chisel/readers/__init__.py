@@ -36,7 +36,9 @@ def read(path: Path) -> list[Reading]:
             if head.startswith(magic):
                 raise UnknownFormat(f"{path} is {kind}.", hint)
         found, signature = table.load(path, list(_TABLES))
-        return _TABLES[signature](found)
+        readings = _TABLES[signature](found)
+        readings[0].warnings += found.warnings
+        return readings
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except (OverflowError, TypeError) as error:
@@ -75,7 +77,9 @@ def _read_folder(folder: Path) -> list[Reading]:
     exports = {".nsys-rep": ".sqlite", ".ncu-rep": ".csv"}  # these need no vendor's tool
     readings = []
     for path in paths:
-        if path.suffix not in exports or path.with_suffix(exports[path.suffix]) not in paths:
+        if not path.stat().st_size:
+            readings.append(Reading(path, "", "other", warnings=[f"{path.name} is empty, and is left out."]))
+        elif path.suffix not in exports or path.with_suffix(exports[path.suffix]) not in paths:
             try:
                 readings += read(path)
             except UnknownFormat:

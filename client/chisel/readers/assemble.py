@@ -1,9 +1,10 @@
 """Merges readings into one Profile, counting no launch twice."""
 
+import itertools
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from chisel.readers.reading import Launches, Reading, Shape
 from chisel.records import Copies, Gpu, Kernel, Profile
@@ -18,12 +19,15 @@ _NEUTRAL = {
         "OccupancyPercent",
     ),
 }
+_LONGEST_GAP_NS = 3600 * 10**9
 _MOST_METRICS = 64  # a whole section set stays in the vendor's file
 
 
 def assemble(readings: list[Reading]) -> Profile:
     profile = Profile(gpu=next((item.gpu for item in readings if item.gpu and item.gpu.name), Gpu()))
-    profile.tools = {item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "")}
+    profile.tools = {
+        item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "") if item.tool
+    }
     timeline = _distinct([item for item in _first_pass(readings) if item.kind in ("kernels", "copies", "graphs")])
     traces = [item for item in timeline if item.kernels]
     timed = traces or _distinct([item for item in _first_pass(readings) if item.kind == "summary"])
@@ -35,18 +39,43 @@ def assemble(readings: list[Reading]) -> Profile:
     profile.copies = _copies(timeline)
     if traces:
         profile.gpu_busy_ns, profile.gpu_span_ns = _busy(timeline)
-    # rocprofv3 writes a file for each process, on one clock. nsys starts each trace at zero.
-    if len({item.tool for item in traces}) > 1 or sum(item.tool == "nsys" for item in traces) > 1:
+    if traces and not _share_a_clock(timeline):
         profile.gpu_busy_ns = profile.gpu_span_ns = None
-        profile.warnings.append(f"{len(traces)} separate traces are added together, so GPU busy time is left out.")
+        profile.warnings.append("These files are from separate runs. They are added together, without GPU busy time.")
+    profile.warnings += _mismatches(readings, traces)
     if not timed and counters and counters[0].rounded:
         profile.warnings.append("This export rounds its times. ncu's --print-units base keeps every nanosecond.")
     return profile
 
 
+def _share_a_clock(timeline: list[Reading]) -> bool:
+    """rocprofv3 writes a file for each process into one folder, on one clock. nsys starts each trace at zero."""
+    timed = [item for item in timeline if item.starts_ns]
+    if len({item.path if item.tool == "nsys" else item.path.resolve().parent for item in timed}) > 1:
+        return False
+    spans = sorted((min(item.starts_ns), max(item.ends_ns)) for item in timed)
+    ends = itertools.accumulate((end for _, end in spans), max)
+    gaps = (start - end for (start, _), end in zip(spans[1:], ends, strict=False))
+    return len({item.path for item in timed}) == 1 or all(gap < _LONGEST_GAP_NS for gap in gaps)
+
+
+def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]:
+    if len(names := sorted({item.gpu.name for item in readings if item.gpu and item.gpu.name})) > 1:
+        yield f"These files are from different GPUs: {', '.join(names)}."
+    traced = {name for item in traces for name in item.kernels}
+    for item in readings:
+        if traces and item.kind == "summary" and not traced.issuperset(item.kernels):
+            yield f"{item.path.name} has kernels that the trace lacks, and is left out."
+    if len(traces) > 1:
+        spans = Counter(span for item in traces for span in set(zip(item.starts_ns, item.ends_ns, strict=True)))
+        if shared := sum(count > 1 for count in spans.values()):
+            yield f"{shared} launch(es) stand in more than one of these traces, and count each time."
+
+
 def _pass_of(reading: Reading) -> str:
     """rocprofv3 runs the whole program again for each pass, into a folder of its own."""
-    return "/".join(part for part in reading.path.parts[-4:-1] if re.fullmatch(r"(pass|pmc)_\d+", part))
+    folders = reading.path.parts[-4:-1] if reading.tool == "rocprofv3" else ()
+    return "/".join(part for part in folders if re.fullmatch(r"(pass|pmc)_\d+", part))
 
 
 def _first_pass(readings: list[Reading]) -> list[Reading]:
@@ -124,8 +153,11 @@ def _views(readings: list[Reading]) -> list[list[Reading]]:
     groups: dict[object, list[Reading]] = defaultdict(list)
     seen = Counter[object]()
     for item in readings:
-        groups[_pass_of(item), seen[_pass_of(item), item.origin]].append(item)
-        seen[_pass_of(item), item.origin] += 1
+        # A pass is also told by its counters, since users name its folder as they like.
+        counters = frozenset(name for launches in item.kernels.values() for name in launches.metrics)
+        which = (_pass_of(item), counters if item.tool == "rocprofv3" else None)
+        groups[which, seen[which, item.origin]].append(item)
+        seen[which, item.origin] += 1
     return list(groups.values())
 
 

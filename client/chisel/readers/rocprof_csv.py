@@ -11,7 +11,7 @@ from chisel.readers.reading import Reading, Totals
 from chisel.readers.table import Layouts, Row, Table
 
 _AGENTS = ("agenttype", "name", "nodeid")
-# Every stats file has the same header, so only the names tell kernels from API calls and domains.
+# Every stats file has the same header, so only its name or its rows' names tell kernels from API calls.
 _NOT_A_KERNEL = re.compile(
     r"_*(hip|nccl|roctx|rocDec|rocJpeg)[A-Z]\w*|hsa_\w+|(KERNEL|MEMORY|HIP|HSA|MARKER|SCRATCH|RCCL)_[A-Z_]+"
 )
@@ -54,8 +54,9 @@ def _counters(found: Table) -> list[Reading]:
 
 def _stats(found: Table) -> list[Reading]:
     rows = found.rows("name", "calls", "totaldurationns")
-    is_other = re.search(r"(_api|domain|memory_\w+)_stats", found.path.name)
-    if is_other or (rows and all(_NOT_A_KERNEL.fullmatch(row.text("name")) for row in rows)):
+    named = re.search(r"(kernel|api|domain|marker|memory_\w+)_stats", found.path.name)
+    looks_other = bool(rows) and all(_NOT_A_KERNEL.fullmatch(row.text("name")) for row in rows)
+    if named[1] != "kernel" if named else looks_other:
         return [Reading(found.path, amd.TOOL, "other", "statistics of API calls or domains")]
     reading = Reading(found.path, amd.TOOL, "summary", "kernel statistics with no rows")
     for row in rows:

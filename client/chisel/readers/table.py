@@ -94,6 +94,7 @@ class Row:
 class Table:
     def __init__(self, path: Path, header: list[str], records: list[tuple[int, list[str]]], separator: str) -> None:
         self.path, self.header = path, header
+        self.warnings: list[str] = []
         self.columns = {key_of(name): index for index, name in reversed(list(enumerate(header)))}
         self.units = {key_of(name): match[2] for name in header if (match := _UNIT_SUFFIX.fullmatch(name))}
         self.all_rows = [Row(self, line, cells) for line, cells in records]
@@ -114,7 +115,7 @@ class Table:
             row
             for row in self.all_rows
             if not any(map(row.text, required))
-            and not any(cell[:1].isdigit() for cell in row.cells)
+            and not any(cell[:1].isdigit() for cell, name in zip(row.cells, self.header, strict=False) if name)
             and not _TOTAL.fullmatch(next(filter(None, row.cells)))
             and len(row.cells) == len(self.header)
         ]
@@ -152,8 +153,11 @@ class Table:
             return False
         if any(_TOTAL.fullmatch(row.text(key)) for key in required[:1]) and row is self.all_rows[-1]:
             return filled[0].islower()  # a kernel may be called sum
+        has_words = re.search(r"[^\W\d]:? +\w", ",".join(filled) if len(filled) <= 3 else row.cells[0])
         is_prose = (
-            len(filled) <= 3 and len(row.cells) != len(self.header) and re.search(r"[^\W\d] +\w", ",".join(filled))
+            has_words
+            and len(row.cells) != len(self.header)
+            and (len(filled) <= 3 or "name" not in key_of(self.header[0]))
         )
         return not (is_prose or len(filled) == 1) or _starts_like(row, self.all_rows)
 
@@ -187,10 +191,20 @@ def load(path: Path, signatures: list[Signature]) -> tuple[Table, Signature]:
                 header = _clean(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
                 if set(signature) <= set(map(key_of, header)):
                     records = _records(path, lines, number + 1, separator)
-                    return Table(
-                        path, header, [record for record in records if record[1] != header], separator
-                    ), signature
+                    found = Table(path, header, [record for record in records if record[1] != header], separator)
+                    found.warnings += _open_end(found, lines)
+                    return found, signature
     raise _unknown(path, "".join(lines[:200]))
+
+
+def _open_end(found: Table, lines: list[str]) -> list[str]:
+    """A cut within the very last number leaves a row that looks whole."""
+    last = found.all_rows[-1] if found.all_rows else None
+    if last and last.line == len(lines) and lines[-1][-1].isdigit() and len(last.cells) <= len(found.header):
+        column = found.header[len(last.cells) - 1]
+        if key_of(column) in ("countervalue", "metricvalue", "totaldurationns") or "__" in column:
+            return [f"{found.path.name} ends without a newline. If it was cut off, its last {column} is too small."]
+    return []
 
 
 def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -10,17 +10,17 @@ _NSYS = {
     # Each traced process's whole environment is one string, with a NUL after each variable.
     "StringIds": "UPDATE StringIds SET value = '' WHERE instr(CAST(value AS BLOB), x'00') AND value LIKE '%=%'",
 }
-_CLOSED_FORMATS = (".nsys-rep", ".qdrep", ".qdstrm", ".h5", ".json", ".arrows", ".parquet")
+_HOLD_NO_VARIABLES = (".ncu-rep", ".csv", ".pftrace")
 
 
 def protect(artifacts: list[Path], variables: list[str]) -> list[str]:
     """`variables` names those that matter: given with -e, or looking like credentials. Returns warnings."""
-    exposed = [path for path in artifacts if path.suffix in _CLOSED_FORMATS]
-    exposed += [path for path in artifacts if path.suffix in (".sqlite", ".db") and not scrub(path)]
+    unsure = [path for path in artifacts if path.suffix not in _HOLD_NO_VARIABLES]
+    exposed = [path for path in unsure if not (path.suffix in (".sqlite", ".db") and scrub(path))]
     if not exposed or not variables:
         return []
     files = ", ".join(path.name for path in exposed)
-    return [f"{files} records the environment, which holds the value of {', '.join(variables)}. Share it with care."]
+    return [f"{files} may record the environment, with the value of {', '.join(variables)}. Share it with care."]
 
 
 def scrub(path: Path) -> bool:

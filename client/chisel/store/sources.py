@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import stat
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -36,8 +37,8 @@ def keep(selection: Selection, changed: Iterable[str], directory: Path) -> None:
     names = Names()
     for remote in remotes[:_MOST_FILES]:
         local, info = selection.entries[remote]
-        if info.st_size <= _LARGEST_BYTES:
+        if stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_BYTES:
             copy = directory / "sources" / names.local(remote)
-            with contextlib.suppress(FileNotFoundError, IsADirectoryError):  # gone since, or a link to nowhere
+            with contextlib.suppress(FileNotFoundError):  # gone since
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(local, copy)

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -42,13 +42,14 @@ class Rules:
 
     git: tuple[_RuleSet, ...] = ()
     chisel: tuple[_RuleSet, ...] = ()
+    fold_case: bool = False  # core.ignoreCase, which git turns on for Macs and Windows
 
     def __bool__(self) -> bool:
         return bool(self.git or self.chisel)
 
     def entering(self, folder: str) -> Self:
-        git, chisel = (_read(Path(folder, name), folder) for name in FILE_NAMES)
-        return type(self)(git + self.git, chisel + self.chisel)
+        git, chisel = (_read(Path(folder, name), folder, self.fold_case) for name in FILE_NAMES)
+        return replace(self, git=git + self.git, chisel=chisel + self.chisel)
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         name_at, path = path.rfind("/") + 1, path + "/" if is_folder else path
@@ -62,18 +63,23 @@ def repository_of(folder: Path) -> Path | None:
     return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
 
 
-def rules_above(folder: Path, project_root: Path) -> Rules:
-    """What a folder inherits: nothing if it is itself ignored, for then naming it overrules them."""
+def rules_for(folder: Path, project_root: Path) -> Rules:
+    """The rules inside a named folder. Naming it overrules those that ignore it, or all that it holds."""
     repository = repository_of(folder)
     tops = [top for top in (repository, project_root) if top and folder.is_relative_to(top)]
     top = min(tops, key=lambda path: len(path.parts), default=folder)
-    rules = Rules(_repository_rules(repository) if repository else ())
+    rules = _repository_rules(repository) if repository else Rules()
+    none = Rules(fold_case=rules.fold_case)
     for part in folder.relative_to(top).parts:
         rules = rules.entering(top.as_posix())
         top /= part
         if rules.ignores(top.as_posix(), is_folder=True):
-            return Rules()
-    return rules
+            rules = none
+            break
+    rules = rules.entering(folder.as_posix())
+    # `data/*` beside `!data/.gitkeep`. At the root, such rules are a list of what to keep.
+    ignores_any_name = rules.ignores(f"{folder.as_posix()}/\x01\x02\x03", is_folder=False)
+    return none if ignores_any_name and not project_root.is_relative_to(folder) else rules
 
 
 def tracked_paths(folder: Path) -> set[str]:
@@ -85,13 +91,17 @@ def tracked_paths(folder: Path) -> set[str]:
     return paths
 
 
-def _repository_rules(repository: Path) -> tuple[_RuleSet, ...]:
+def _repository_rules(repository: Path) -> Rules:
     exclude = Path(".git/info/exclude")
     if not (repository / ".git").is_dir():  # a worktree or a submodule
         exclude = Path(_git(repository, "rev-parse", "--git-path", "info/exclude").strip() or exclude)
     default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-    personal = Path(_git(repository, "config", "--path", "core.excludesFile").strip() or default)
-    return _read(repository / exclude, repository.as_posix()) + _read(repository / personal, repository.as_posix())
+    listed = _git(repository, "config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$").split("\0")
+    settings = {name: value for name, _, value in (entry.partition("\n") for entry in listed)}
+    personal = os.path.expanduser(settings.get("core.excludesfile") or default)
+    fold_case = settings.get("core.ignorecase", "no").lower() in ("", "true", "yes", "on", "1")
+    files = (_read(repository / path, repository.as_posix(), fold_case) for path in (exclude, personal))
+    return Rules(git=sum(files, ()), fold_case=fold_case)
 
 
 def _git(folder: Path, *arguments: str) -> str:
@@ -101,7 +111,7 @@ def _git(folder: Path, *arguments: str) -> str:
         return ""
 
 
-def _read(path: Path, folder: str) -> tuple[_RuleSet, ...]:
+def _read(path: Path, folder: str, fold_case: bool) -> tuple[_RuleSet, ...]:
     try:
         data = path.read_bytes()
     except OSError:
@@ -115,16 +125,20 @@ def _read(path: Path, folder: str) -> tuple[_RuleSet, ...]:
         patterns = [line[negated:] for line in group]
         names = [pattern for pattern in patterns if "/" not in pattern.removesuffix("/")]
         paths = [pattern for pattern in patterns if "/" in pattern.removesuffix("/")]
-        rule_sets.append(_RuleSet(folder.rstrip("/") + "/", _compile(names), _compile(paths), not negated))
+        rule_sets.append(
+            _RuleSet(folder.rstrip("/") + "/", _compile(names, fold_case), _compile(paths, fold_case), not negated)
+        )
     return tuple(rule_sets)
 
 
-def _compile(patterns: list[str]) -> re.Pattern[str]:
+def _compile(patterns: list[str], fold_case: bool) -> re.Pattern[str]:
     expressions = list(map(_translate, patterns))
     # Most patterns are like *.o, and one shared star spares a pass over the name for each.
     endings = [expression.removeprefix(_STAR) for expression in expressions if expression.startswith(_STAR)]
     others = [expression for expression in expressions if not expression.startswith(_STAR)]
-    return re.compile("|".join([*others, f"{_STAR}(?:{'|'.join(endings)})" if endings else "(?!)"]), re.S)
+    return re.compile(
+        "|".join([*others, f"{_STAR}(?:{'|'.join(endings)})" if endings else "(?!)"]), re.S | (re.I if fold_case else 0)
+    )
 
 
 def _translate(pattern: str) -> str:

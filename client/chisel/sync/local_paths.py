@@ -11,7 +11,8 @@ _ENTERING = re.compile(r"Entering directory [`'](.*)'")
 
 
 class LocalPaths:
-    def __init__(self, roots: dict[str, str], remote_cwd: str, local_cwd: Path) -> None:
+    def __init__(self, roots: dict[str, str], remote_cwd: str, local_cwd: Path, *, of_build: bool = True) -> None:
+        self._guessed = list(roots) if of_build else []
         self._roots = dict(sorted(roots.items(), key=lambda item: -len(item[0])))
         self._cwd, self._local_cwd = remote_cwd, local_cwd
         self._make_folder: str | None = None
@@ -38,7 +39,7 @@ class LocalPaths:
             candidates = [_inside_workspace(path)]
         else:
             # `cd dir && nvcc ...` leaves no trace of the folder, so each synced one gets a try.
-            folders = [self._make_folder, self._cwd, *self._roots]
+            folders = [self._make_folder, self._cwd, *self._guessed]
             candidates = [posixpath.join(folder, path) for folder in folders if folder is not None]
         for remote in map(posixpath.normpath, filter(None, candidates)):
             for root, local in self._roots.items():

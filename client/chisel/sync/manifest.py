@@ -30,6 +30,12 @@ class Snapshot:
     _cache_name: str = ""
     _cache: dict[str, list[Any]] | None = None
 
+    def correct(self, path: str, digest: str) -> None:
+        entry = protocol.file_entry(protocol.mode_of(self.manifest[path]), digest)
+        if entry != self.manifest[path]:
+            self.manifest = {**self.manifest, path: entry}  # a copy: the old one may be some request's base
+            self.id = _id_of(self.manifest)
+
     def save_hashes(self) -> None:
         """Apart from `take`, so that it can happen while the target works."""
         if self._cache is not None:
@@ -37,9 +43,9 @@ class Snapshot:
             self._cache = None
 
 
-def take(selection: Selection, workspace: str, *, trust_cache: bool = True) -> Snapshot:
+def take(selection: Selection, workspace: str) -> Snapshot:
     snapshot = Snapshot(_cache_name=f"hashes-{workspace}")
-    known = (disk.recall(snapshot._cache_name) if trust_cache else None) or {}
+    known = disk.recall(snapshot._cache_name) or {}
     fresh, settled = {}, time.time_ns() - SETTLED_NS
     for remote, (local, info) in sorted(selection.entries.items()):
         if not stat.S_ISREG(info.st_mode):
@@ -50,7 +56,11 @@ def take(selection: Selection, workspace: str, *, trust_cache: bool = True) -> S
         stamp = f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns} {info.st_ino} {info.st_mode}"
         record = known.get(local)
         if record is None or record[0] != stamp or (WINDOWS and info.st_size < _WINDOWS_ALWAYS_READ_BYTES):
-            record = [stamp, *_read(local, info)]
+            try:
+                record = [stamp, *_read(local, info)]
+            except FileNotFoundError:
+                del selection.entries[remote]  # an editor's temporary file, gone since the walk
+                continue
             if max(info.st_mtime_ns, info.st_ctime_ns) < settled:
                 fresh[local] = record
         snapshot.manifest[remote] = record[1]
@@ -60,7 +70,7 @@ def take(selection: Selection, workspace: str, *, trust_cache: bool = True) -> S
         if len(known) > 2 * len(selection.entries) + 10_000:
             known = {local: known[local] for local, _ in selection.entries.values() if local in known}
         snapshot._cache = {**known, **fresh}
-    snapshot.id = hashlib.sha256(json.dumps(snapshot.manifest).encode()).hexdigest()[:32]
+    snapshot.id = _id_of(snapshot.manifest)
     return snapshot
 
 
@@ -68,6 +78,10 @@ def changes(old: Manifest, new: Manifest) -> dict[str, str | None]:
     """What turns one manifest into the other. None deletes."""
     changed: dict[str, str | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
     return changed | dict.fromkeys(old.keys() - new.keys())
+
+
+def _id_of(manifest: Manifest) -> str:
+    return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:32]
 
 
 def _read(path: str, info: os.stat_result) -> tuple[str, bool]:
@@ -78,6 +92,8 @@ def _read(path: str, info: os.stat_result) -> tuple[str, bool]:
             digest = hashlib.sha256(head)
             while chunk := file.read(protocol.CHUNK_BYTES):
                 digest.update(chunk)
+    except FileNotFoundError:
+        raise
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Make it readable, or leave it out.") from error
     mode = 0o644 if WINDOWS else info.st_mode & 0o777 | 0o400

@@ -1,19 +1,21 @@
 """Turns -f paths into a tree: for each path on the target, the local file that lands there."""
 
+import itertools
 import os
 import posixpath
 import re
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.project import RESULTS_NAME, Project, existing
+from chisel.project import FILE_NAME, RESULTS_NAME, Project, existing
 from chisel.records import RUN_ID
 from chisel.sync import ignore
 
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store", RESULTS_NAME})
 _DOTENV = re.compile(r"(?!.*\.(example|sample|template)$)(\.env(\..*|rc)?|.*\.env)")
+_ENVIRONMENT_FOLDERS = {"bin", "Scripts", "lib", "lib64", "Lib"}
 MOST_FILES = 500_000
 
 
@@ -62,37 +64,49 @@ class Selection:
                 folder = folder.rpartition("/")[0]
 
 
-def select(
-    files: tuple[str, ...], project_files: tuple[str, ...], cwd: Path, project: Project, results: Path
-) -> Selection:
+def select(files: tuple[str, ...], project_files: tuple[str, ...], cwd: Path, project: Project) -> Selection:
     selection = Selection("/".join(cwd.relative_to(project.root).parts))
     for typed in project_files:
-        local = existing(project.root, typed)
+        local = existing(project.root, typed, f"`files` in {FILE_NAME}; it takes paths, not patterns")
         inside = local.is_relative_to(project.root)
         remote = "/".join(local.relative_to(project.root).parts) if inside else local.name
-        _add_input(selection, remote, local, project, results)
+        _add_input(selection, remote, local, project)
     for typed in files:
         local = existing(cwd, typed)
         remote = selection.cwd if local == cwd and Path(typed) == Path() else selection.landing(local.name)
         selection.typed[typed] = remote
-        _add_input(selection, remote, local, project, results)
+        _add_input(selection, remote, local, project)
         if not local.is_dir() and remote not in selection.named:
             selection.named.append(remote)
+    _fill_gaps(selection, project)
     return selection
 
 
-def _add_input(selection: Selection, remote: str, local: Path, project: Project, results: Path) -> None:
+def _add_input(selection: Selection, remote: str, local: Path, project: Project) -> None:
     other = selection.roots.setdefault(remote, str(local))
     if Path(other).resolve() != local.resolve():
         raise _clash(other, str(local), remote)
-    if not local.is_dir():
+    if local.is_dir():
+        _Walk(selection, local.resolve(), remote).run(ignore.rules_for(local.resolve(), project.root))
+    else:
         selection.add_file(remote, local)
-        return
-    walk = _Walk(selection, local.resolve(), remote, results)
-    rules = ignore.rules_above(walk.top, project.root)
-    if not walk.run(rules) and rules:
-        walk.run(ignore.Rules())  # `data/*` empties the very folder that was named
-    selection.left_out += walk.left_out
+
+
+def _fill_gaps(selection: Selection, project: Project) -> None:
+    """`-f . -f data/w.npy` must also put an ignored file where it lies, which is where the program looks."""
+    roots = {remote: Path(local) for remote, local in selection.roots.items()}
+    for (outer, folder), local in itertools.product(roots.items(), roots.values()):
+        if local != folder and local.is_relative_to(folder):
+            remote = posixpath.join(outer, local.relative_to(folder).as_posix())
+            if any(
+                f"{remote}/".startswith(gap.rstrip("/") + "/") or gap.startswith(f"{remote}/")
+                for gap in selection.left_out
+            ):
+                _add_input(selection, remote, local, project)
+    gaps = dict.fromkeys(selection.left_out)
+    selection.left_out = [
+        gap for gap in gaps if gap not in selection.entries and gap.rstrip("/") not in selection.roots
+    ]
 
 
 def _clash(first: str, second: str, remote: str) -> UsageError:
@@ -101,16 +115,14 @@ def _clash(first: str, second: str, remote: str) -> UsageError:
 
 
 class _Walk:
-    def __init__(self, selection: Selection, top: Path, remote: str, results: Path) -> None:
-        self.selection, self.top, self.left_out = selection, top, list[str]()
+    def __init__(self, selection: Selection, top: Path, remote: str) -> None:
+        self.selection, self.top, self.left_out = selection, top, selection.left_out
         self._prefix = remote + "/" if remote else ""
         self._base = top.as_posix() + "/"
-        self._results = results.as_posix()
-        self._tracked: set[str] | None = None
-        self._found = 0
+        self._repositories = [""]  # the top, and each clone inside it
+        self._tracked: dict[str, set[str]] = {}
 
-    def run(self, rules: ignore.Rules) -> int:
-        self.left_out = []
+    def run(self, rules: ignore.Rules) -> None:
         pending = [("", rules, False)]
         while pending:
             folder, rules, ignored = pending.pop()
@@ -124,18 +136,22 @@ class _Walk:
             if len(self.selection.entries) > MOST_FILES:
                 hint = "Name a smaller folder, or list data in .chiselignore."
                 raise UsageError(f"{self.top} holds more than {MOST_FILES:,} files.", hint)
-        return self._found
 
     def _visit(self, folder: str, rules: ignore.Rules, ignored: bool) -> list[tuple[str, ignore.Rules, bool]]:
         with os.scandir(self._base + folder) as listing:
             children = list(listing)
         names = {child.name for child in children}
-        if folder and not ignored and names & {"pyvenv.cfg", "conda-meta"}:
-            self.left_out.append(self._prefix + folder)
-            return []
+        if names & {"pyvenv.cfg", "conda-meta"} and not ignored:
+            if folder:
+                self.left_out.append(self._prefix + folder)
+                return []
+            if self._prefix == (self.selection.cwd + "/").lstrip("/"):  # `python -m venv .` in the project itself
+                self.left_out += [f"{self._prefix}{name}/" for name in sorted(names & _ENVIRONMENT_FOLDERS)]
+                children = [child for child in children if child.name not in _ENVIRONMENT_FOLDERS]
         if folder and ".git" in names:
-            rules = ignore.Rules(chisel=rules.chisel)  # a repository of its own
-        if not names.isdisjoint(ignore.FILE_NAMES):
+            self._repositories.append(folder)
+            rules = replace(rules, git=())
+        if folder and not names.isdisjoint(ignore.FILE_NAMES):
             rules = rules.entering(self._base + folder)
         if not children and (remote := (self._prefix + folder).rstrip("/")):
             self.selection.add(remote, self._base + folder, os.stat(self._base + folder))
@@ -146,7 +162,7 @@ class _Walk:
                 continue
             hidden = ignored or (has_rules and rules.ignores(self._base + path, is_folder))
             secret = not is_folder and ".env" in child.name and _DOTENV.fullmatch(child.name)
-            if secret or (hidden and not self._is_tracked(path)):
+            if secret or (hidden and not self._is_tracked(path, rules.fold_case)):
                 self.left_out.append(self._prefix + path + "/" * is_folder)
             elif is_folder:
                 below.append((path + "/", rules, hidden))
@@ -170,13 +186,13 @@ class _Walk:
             self.left_out.append(self._prefix + path)
             return
         self.selection.add(self._prefix + path, child.path, info)
-        self._found += 1
 
     def _holds_results(self, path: str, name: str) -> bool:
-        full = self._base + path
-        return full == self._results or bool(RUN_ID.fullmatch(name) and os.path.exists(full + "/run.json"))
+        return bool(RUN_ID.fullmatch(name)) and os.path.exists(f"{self._base}{path}/run.json")
 
-    def _is_tracked(self, path: str) -> bool:
-        if self._tracked is None:
-            self._tracked = ignore.tracked_paths(self.top)
-        return path in self._tracked
+    def _is_tracked(self, path: str, fold_case: bool) -> bool:
+        folder = max(filter(path.startswith, self._repositories), key=len)
+        spell = str.lower if fold_case else str
+        if folder not in self._tracked:
+            self._tracked[folder] = set(map(spell, ignore.tracked_paths(self.top / folder)))
+        return spell(path[len(folder) :]) in self._tracked[folder]

@@ -6,10 +6,10 @@ import re
 from chisel import disk
 from chisel.machine import Machine
 from chisel.records import Request
-from chisel.toolchain.sources import MIRROR, Sources, flag_values
+from chisel.toolchain.sources import INCLUDE_FLAGS, MIRROR, Sources, flag_values
 from chisel_agent.protocol import Manifest, Step
 
-# Edits to these cannot change the binary, unless a source includes them.
+# Edits to these cannot change the binary, unless a source or a flag mentions them.
 _DATA_SUFFIXES = (".py", ".md", ".txt", ".json", ".yaml", ".toml", ".csv", ".npy", ".npz", ".pt", ".bin", ".log")
 # Their wgmma, tcgen05 and bulk-copy instructions exist only under the "a" targets.
 _WITH_OWN_INSTRUCTIONS = ("sm_90", "sm_100", "sm_103", "sm_120")
@@ -24,12 +24,14 @@ def compile_step(sources: Sources, manifest: Manifest, machine: Machine) -> Step
     # The user's flags go last, where the linker wants libraries.
     argv = [machine.require(tool), *ours, *sources.paths, "-o", sources.output, *sources.flags]
     inputs = {
-        path: entry for path, entry in manifest.items() if path in sources.headers or not path.endswith(_DATA_SUFFIXES)
+        path: entry
+        for path, entry in manifest.items()
+        if not path.endswith(_DATA_SUFFIXES) or posixpath.basename(path) in sources.mentioned
     }
-    # Synced folders are in the key already. These may hold what the target has of its own.
-    watch = [
-        folder for folder in flag_values(sources.flags, "-I", "-isystem", "-L") if not _is_synced(folder, manifest)
-    ]
+    # Synced folders are in the key already. The others, and files that the flags name, may be the target's own.
+    folders = flag_values(sources.flags, *INCLUDE_FLAGS, "-L", "--library-path")
+    watch = [folder for folder in folders if not _is_synced(folder, manifest)]
+    watch += [word for word in sources.flags if not word.startswith("-") and posixpath.splitext(word)[1]]
     names = ", ".join(map(posixpath.basename, sources.paths))
     return {
         "name": tool,
@@ -41,7 +43,7 @@ def compile_step(sources: Sources, manifest: Manifest, machine: Machine) -> Step
     }
 
 
-def build_step(request: Request, machine: Machine) -> Step:
+def build_step(request: Request, machine: Machine, at_root: bool) -> Step:
     """The compilers read these variables themselves, so any build system gets line information."""
     assert request.build
     extra = request.cflags or ""
@@ -57,7 +59,8 @@ def build_step(request: Request, machine: Machine) -> Step:
         "name": "build",
         "kind": "build",
         "label": "Building",
-        "argv": [machine.shell, "-c", request.build],
+        "argv": [machine.shell, "-ec", request.build],
+        "at_root": at_root,
         "env": env,
         "stream": "build",
         "timeout_s": request.timeout_s,

@@ -17,6 +17,7 @@ from chisel.sync.selection import Selection
 
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _INLINE = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
+_PACKAGES = ".chisel/packages"
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -35,7 +36,13 @@ class Needs:
 def read(request: Request, script: Path | None, selection: Selection, project_root: Path) -> Needs:
     reader = _Reader(selection)
     if not request.python:  # a Python chosen for this run is used as it is
-        reader.read_nearest(script, Path(request.cwd), project_root)
+        try:
+            reader.read_nearest(script, Path(request.cwd), project_root)
+        except (AttributeError, TypeError, KeyError) as error:
+            hint = "Correct it, or pass --python PATH to use a Python as it is."
+            raise UsageError(
+                f"The nearest pyproject.toml or lock file has a value of the wrong type: {error}.", hint
+            ) from error
     for package in request.packages:
         reader.add(package, Path(request.cwd), "--with")
     return reader.needs
@@ -47,7 +54,7 @@ class _Reader:
         self._seen: set[Path] = set()
 
     def read_nearest(self, script: Path | None, cwd: Path, project_root: Path) -> None:
-        text = script.read_text(encoding="utf-8", errors="replace") if script else ""
+        text = script.read_text(encoding="utf-8-sig", errors="replace") if script else ""
         if script and (inline := _INLINE.search(text)):
             self._add_table(_parse_toml(re.sub(r"(?m)^# ?", "", inline[1]), script), {}, script)
             return
@@ -64,6 +71,7 @@ class _Reader:
         lock = next((folder / name for name in _LOCKS if (folder / name).is_file()), None)
         if "dependencies" not in table and "dependencies" in tools.get("poetry", {}):
             table = _from_poetry(tools["poetry"]["dependencies"])
+        self._add_python(table, path)
         if "dependencies" in table:
             self._add_table(table, tools.get("uv", {}), path)
         elif (folder / "requirements.txt").is_file():
@@ -74,11 +82,18 @@ class _Reader:
             self._add_lock(lock, everything=not self.needs.lines)
         return True
 
-    def _add_table(self, table: Json, uv: Json, path: Path) -> None:
+    def _add_python(self, table: Json, path: Path) -> None:
         try:
-            self.needs.python = SpecifierSet(table.get("requires-python", ""))
+            self.needs.python = self.needs.python or SpecifierSet(str(table.get("requires-python", "")))
         except InvalidSpecifier as error:
-            raise UsageError(f"requires-python in {path} is not valid: {error}.", "Correct it.") from error
+            hint = 'Write it as text, such as ">=3.10".'
+            raise UsageError(f"requires-python in {path} is not valid: {error}.", hint) from error
+
+    def _add_table(self, table: Json, uv: Json, path: Path) -> None:
+        self._add_python(table, path)
+        lines = table.get("dependencies", [])
+        if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+            raise UsageError(f"dependencies in {path} has the wrong type.", 'Make it a list, such as ["numpy"].')
         sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
         # An explicit index serves one package, nearly always a torch build, and uv picks that itself.
         self.needs.lines += [
@@ -86,7 +101,7 @@ class _Reader:
             for index in uv.get("index", [])
             if "url" in index and not (index.get("explicit") and "pytorch" in index["url"])
         ]
-        for line in table.get("dependencies", []):
+        for line in lines:
             name = re.split(r"[^\w.-]", line.strip())[0]
             source = sources.get(canonicalize_name(name))
             self.add(_with_source(line, name, source) if isinstance(source, dict) else line, path.parent, path.name)
@@ -110,10 +125,11 @@ class _Reader:
         line = re.sub(r"^(-e|--editable)[ =]+", "", line)
         requirement = _parse(line)
         if line.endswith(_ARCHIVES) and (folder / line).is_file():
-            remote = f".chisel/packages/{(folder / line).name}"
-            self.selection.add_file(remote, folder / line)
-            self.needs.archives.append(remote)
-            line, self.needs.unchecked = f"./{remote}", True
+            line, self.needs.unchecked = f"./{self._take_along(folder / line)}", True
+        elif (links := re.fullmatch(r"(?:-f|--find-links)[ =]+(.+)", line)) and (folder / links[1]).is_dir():
+            for archive in sorted(path for path in (folder / links[1]).iterdir() if path.name.endswith(_ARCHIVES)):
+                self._take_along(archive)
+            line = f"--find-links {_PACKAGES}"
         elif line.startswith((".", "/")) and not line.endswith(_ARCHIVES):
             if not re.fullmatch(r"\./?(\[.*\])?", line):  # the project itself: its modules go along as files
                 self.needs.warnings.append(
@@ -128,6 +144,11 @@ class _Reader:
             hint = "Write it as pip takes it, such as numpy or 'torch>=2.4', or name a wheel that exists."
             raise UsageError(f"{line!r} from {origin} is not a requirement.", hint)
         self.needs.lines.append(line)
+
+    def _take_along(self, archive: Path) -> str:
+        self.needs.archives.append(f"{_PACKAGES}/{archive.name}")
+        self.selection.add_file(self.needs.archives[-1], archive)
+        return self.needs.archives[-1]
 
     def _add_lock(self, path: Path, everything: bool) -> None:
         """Pin whatever the requirements lead to, leaving out the lock's development tools."""
@@ -184,11 +205,26 @@ def _with_source(line: str, name: str, source: Json) -> str:
 
 
 def _from_poetry(dependencies: Json) -> Json:
-    """Names only: poetry.lock holds the versions."""
-    wanted = {name: rule if isinstance(rule, dict) else {} for name, rule in dependencies.items() if name != "python"}
-    return {
-        "dependencies": [_with_source(name, name, rule) for name, rule in wanted.items() if not rule.get("optional")]
-    }
+    rules = {name: rule if isinstance(rule, dict) else {"version": rule} for name, rule in dependencies.items()}
+    python = rules.pop("python", {})
+    lines = [
+        _with_source(name + _poetry_range(rule), name, rule) for name, rule in rules.items() if not rule.get("optional")
+    ]
+    return {"dependencies": lines, "requires-python": _poetry_range(python)}
+
+
+def _poetry_range(rule: Json) -> str:
+    """Poetry's ^1.2, ~1.2 and bare 1.2 as pip writes them. Alternatives are left to the lock file."""
+    version = rule.get("version", "*")
+    if not isinstance(version, str) or version == "*" or "|" in version:
+        return ""
+    match = re.fullmatch(r"([~^]) *(\d+(?:\.\d+)*)", version)
+    if match is None:
+        return "==" + version if version[:1].isdigit() else version
+    parts = list(map(int, match[2].split(".")))
+    first_nonzero = next((index for index, part in enumerate(parts) if part), len(parts) - 1)
+    fixed = first_nonzero if match[1] == "^" else min(1, len(parts) - 1)
+    return f">={match[2]},<{'.'.join(map(str, [*parts[:fixed], parts[fixed] + 1]))}"
 
 
 def _dependency_names(package: Json) -> set[str]:

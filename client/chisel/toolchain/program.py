@@ -51,7 +51,7 @@ def identify(request: Request, selection: Selection) -> Program:
     if entry and entry.endswith(GPU_SUFFIXES):
         gathered = sources.gather(entry, selection, request)
         return Program(_with_arguments([f"./{gathered.output}"], arguments), gathered)
-    sources.take_headers_along(selection)
+    sources.take_headers_along(selection, request)
     if entry:
         path = selection.from_cwd(entry)
         start = ["python", path if path[0] != "-" else f"./{path}"] if entry.endswith(".py") else [f"./{path}"]

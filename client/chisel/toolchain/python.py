@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from chisel import disk
+from chisel.errors import UsageError
 from chisel.machine import Machine
 from chisel.records import Json
 from chisel.toolchain.needs import Needs
@@ -84,7 +85,10 @@ def _applies(requirement: Requirement, python: Json, machine: Machine) -> bool:
         "python_full_version": python["version"],
         "extra": "",
     }
-    return requirement.marker is None or requirement.marker.evaluate(target)
+    try:
+        return requirement.marker is None or requirement.marker.evaluate(target)
+    except (ValueError, KeyError) as error:
+        raise UsageError(f"The condition in {str(requirement)!r} cannot be decided: {error}", "Correct it.") from error
 
 
 def _is_met(requirement: Requirement, python: Json, machine: Machine) -> bool:

@@ -14,6 +14,9 @@ from chisel.sync.selection import Selection
 MIRROR = ".chisel/src"
 _LINKED_SUFFIXES = (*GPU_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".o", ".a")
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\r\n]+)[">]', re.M)
+_FILE_NAME = re.compile(rb"(?<![\w.+-])[\w.+-]+\.[a-z]\w*")
+INCLUDE_FLAGS = ("-I", "-isystem", "--include-path", "--system-include")
+_NO_PROGRAM = re.compile(r"-(o|c|E|S|dc|ptx|cubin|fatbin|shared)|--(output-file|compile|ptx|cubin|shared)(=.*)?")
 _DEVICE_DECLARATION = re.compile(rb"extern\s+__(device|constant)__|__device__[^;{}=#]*\)\s*;")
 
 
@@ -21,7 +24,7 @@ _DEVICE_DECLARATION = re.compile(rb"extern\s+__(device|constant)__|__device__[^;
 class Sources:
     vendor: str
     paths: list[str]  # like every path here, as the compiler sees it from the run's working directory
-    headers: list[str]
+    mentioned: frozenset[str]  # every file name that the sources, their headers or the flags hold
     flags: list[str]
     shares_device_code: bool
     output: str
@@ -33,9 +36,13 @@ def gather(entry: str, selection: Selection, request: Request) -> Sources:
     if {".cu", ".hip"} <= {posixpath.splitext(name)[1] for name in remotes}:
         raise UsageError("CUDA and HIP sources cannot link into one program.", "Run them one at a time.")
     flags = _split_flags(request.cflags)
-    folders = [Path(os.path.abspath(Path(request.cwd, folder))) for folder in flag_values(flags, "-I", "-isystem")]
-    folders = [folder for folder in folders if _is_users_own(folder, Path(request.cwd))]
-    sources = [selection.local(remote) for remote in remotes]
+    for before, flag in zip(["", *flags], flags, strict=False):
+        if _NO_PROGRAM.fullmatch(flag) and not before.startswith("-X"):
+            raise UsageError(f"With {flag} in --cflags there is no program to run.", "Drop it, or use --build.")
+    folders = _include_folders(request)
+    named = [selection.local(remote) for remote in remotes]
+    included = {header for source in named for header in _headers_of([source], folders)}
+    sources = [source for source in named if source not in included] or named  # or it would link twice
     headers = _headers_of(sources, folders)
     placed = _place(sources, headers, folders, selection, posixpath.dirname(entry))
     for path in (*sources, *headers):
@@ -45,26 +52,37 @@ def gather(entry: str, selection: Selection, request: Request) -> Sources:
     return Sources(
         vendor="amd" if entry.endswith(".hip") else "nvidia",
         paths=[re.sub(r"^-", "./-", selection.from_cwd(placed[path])) for path in sources],
-        headers=[placed[path] for path in headers],
+        mentioned=frozenset(map(os.fsdecode, _FILE_NAME.findall(b" ".join([*texts, *map(os.fsencode, flags)]))))
+        | {path.name for path in headers},
         flags=[
             *(flag for flag in search if flag not in flags),
             *flags,
-            *(["-I."] if placed[sources[0]] != entry else []),
+            *(["-I."] if MIRROR in placed[sources[0]] else []),
         ],
         shares_device_code=len(sources) > 1 and any(map(_DEVICE_DECLARATION.search, texts)),
         output=".chisel/bin/" + re.sub(r"[^\w.-]", "_", Path(entry).stem),
     )
 
 
-def take_headers_along(selection: Selection) -> None:
-    """For a build of the user's own: a named source's headers land beside it as they lie at home."""
+def take_headers_along(selection: Selection, request: Request) -> None:
+    """For a build of the user's own: headers land as they lie, seen from their source or from -I."""
+    folders = _include_folders(request)
     for remote in [name for name in selection.named if name.endswith(_LINKED_SUFFIXES)]:
         source = selection.local(remote)
-        for header in _headers_of([source], []):
-            if header.is_relative_to(source.parent):
-                beside = posixpath.join(posixpath.dirname(remote), header.relative_to(source.parent).as_posix())
-                if selection.is_free_for(beside, header):
-                    selection.add_file(beside, header)
+        for header in _headers_of([source], folders):
+            bases = [(source.parent, posixpath.dirname(remote))]
+            bases += [(Path(request.cwd), selection.cwd)] * any(map(header.is_relative_to, folders))
+            for base, there in bases:
+                if header.is_relative_to(base):
+                    landing = posixpath.join(there, header.relative_to(base).as_posix())
+                    if selection.is_free_for(landing, header):
+                        selection.add_file(landing, header)
+
+
+def _include_folders(request: Request) -> list[Path]:
+    named = flag_values(_split_flags(request.cflags), *INCLUDE_FLAGS)
+    folders = [Path(os.path.abspath(Path(request.cwd, folder))) for folder in named]
+    return [folder for folder in folders if _is_users_own(folder, Path(request.cwd))]
 
 
 def _split_flags(text: str | None) -> list[str]:
