@@ -99,6 +99,7 @@ def check(table: Any, schema: Schema, where: str) -> Json:
             raise UsageError(f"Unknown setting {key!r} in {where}.", hint)
         if type(value) not in schema[key] or (isinstance(value, list) and not all(isinstance(x, str) for x in value)):
             expected = " or ".join(_TYPE_NAMES.get(kind, "a table") for kind in schema[key])
+            expected = expected.removeprefix("a whole number or ")
             raise UsageError(f"{key} in {where} has the wrong type.", f"Make it {expected}.")
     return table
 

@@ -114,6 +114,7 @@ def test_missing_counters_stay_missing():
 def test_units_in_a_header_or_a_row_of_their_own_count():
     in_header = "Kernel_Name,Start_Timestamp (us),End_Timestamp (us)\nk,1,3.5\n"
     in_row = "Kernel_Name,Start_Timestamp,End_Timestamp\n,us,us\nk,1,3.5\n"
+    assert read("Kernel_Name,Start_Timestamp,End_Timestamp\n,-,-\nk,1,3\n").kernels[0].total_ns == 2
     assert [read(text).kernels[0].total_ns for text in (in_header, in_row)] == [2500, 2500]
 
 
@@ -168,6 +169,7 @@ def test_a_cut_off_binary_report_says_so(name, keep):
         (b"", "is empty"),
         (DETAILS, "no kernels"),
         ("a,b\n1,2\n", "not a report"),
+        ("Kernel_Name,End_Timestamp\nk,2\n", "no starttimestamp column"),
         (b"\x1f\x8b\x08", "compressed"),
         ("==ERROR== ERR_NVGPUCTRPERM - no permission\n", "ERR_NVGPUCTRPERM"),
         ("==PROF== Connected\n  Section: GPU Speed Of Light\n", "--csv"),

@@ -132,7 +132,7 @@ class Table:
             self.columns[last_column] if last_column else max(index for index, name in enumerate(self.header) if name)
         )
         for units in self.take_unit_rows(required[0])[:1]:
-            self.units |= {key: unit for key in self.columns if (unit := units.text(key).strip("[]()"))}
+            self.units |= {key: unit for key in self.columns if (unit := units.text(key).strip("[]()-"))}
         rows = [row for row in self.all_rows if self._is_data(row, required)]
         for row in rows:
             if len(row.cells) <= last:
@@ -194,7 +194,7 @@ def load(path: Path, signatures: list[Signature]) -> tuple[Table, Signature]:
                     found = Table(path, header, [record for record in records if record[1] != header], separator)
                     found.warnings += _open_end(found, lines)
                     return found, signature
-    raise _unknown(path, "".join(lines[:200]))
+    raise _unknown(path, lines[:200], signatures)
 
 
 def _open_end(found: Table, lines: list[str]) -> list[str]:
@@ -236,10 +236,16 @@ def _decode(data: bytes) -> str:
     return re.sub(r"\x1b\[[\d;]*m|\0", "", text)
 
 
-def _unknown(path: Path, text: str) -> InputError:
+def _unknown(path: Path, lines: list[str], signatures: list[Signature]) -> InputError:
+    text = "".join(lines)
     if fault := re.search(r"==ERROR== *(.*)|==WARNING== *(No kernels.*)", text):
         return InputError(f"{path} holds no table, only ncu's message: {fault[1] or fault[2]}", "Profile it again.")
     if "Section: " in text or "==PROF==" in text:
         return UnknownFormat(f"{path} is ncu's text output.", "Export it with `ncu --import REPORT --csv --page raw`.")
+    for number, line in enumerate(lines, 1):
+        keys = {key_of(cell.strip('" \n')) for cell in re.split(f"[{_SEPARATORS}]", line[:4096])}
+        for missing in (set(signature) - keys for signature in signatures if len(signature) > 2):
+            if len(missing) == 1:
+                return UnknownFormat(f"The header at line {number} of {path} has no {missing.pop()} column.", _AGAIN)
     hint = "chisel reads nsys's SQLite export, ncu's report or its raw or details CSV, and rocprofv3's CSV or database."
     return UnknownFormat(f"{path} is not a report that chisel knows, or its header line is missing.", hint)
