@@ -8,10 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from chisel.config import Schema, as_tuple, check, read_text
 from chisel.errors import UsageError
-from chisel.records import Json, Request
+from chisel.records import RESULTS_NAME, Json, Request
 
 FILE_NAME = "chisel.yaml"
-RESULTS_NAME = "chisel-results"
 
 _SCHEMA: Schema = {
     **dict.fromkeys(("host", "command", "cflags", "python", "output_dir"), (str,)),

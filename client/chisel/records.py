@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 FORMAT = 1
+RESULTS_NAME = "chisel-results"
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 GPU_SUFFIXES = (".cu", ".hip")
 RUNNABLE_SUFFIXES = (*GPU_SUFFIXES, ".py")
@@ -182,6 +183,11 @@ class Run(Profile):
     sync: Json | None = None
     request: Json | None = None
     job: Json | None = None  # how to find it on the target again, until it is collected
+
+    @property
+    def reference(self) -> str:
+        """What to type for RUN, also where -o chose the root."""
+        return self.run_id if self.directory.parent.name == RESULTS_NAME else f'"{self.directory}"'
 
     def adopt(self, profile: Profile) -> None:
         """Take over a profile, keeping our warnings and what the target itself said of its GPU."""

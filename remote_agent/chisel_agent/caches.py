@@ -87,6 +87,9 @@ def prune(root: str) -> None:
     for job in jobs:
         if os.path.exists(job.path("collected")) and _age_s(job.directory) > 24 * _INTERVAL_S:
             disk.remove(job.directory)
+    for draft in glob.glob(os.path.join(glob.escape(root), "workspaces/*/blobs/upload.*")):
+        if _age_s(draft) > _INTERVAL_S:  # its agent was killed
+            disk.remove(draft)
     if any(job.alive() and job.result() is None for job in jobs):
         return
     for pattern, cap in CAPS.items():

@@ -49,6 +49,7 @@ class Connection:
             raise
         except (OSError, ProtocolError) as error:
             self._failed = True
+            self.close()  # or half an upload would keep a full disk full
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             self.send("error", message=str(error), disk_full=full, root=self.root)
 

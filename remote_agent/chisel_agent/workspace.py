@@ -6,6 +6,7 @@ Only paths that a manifest named are ever changed, so build outputs and download
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import glob
 import itertools
 import os
@@ -51,6 +52,11 @@ class Slot:
 
     def update(self, manifest_id: str, wanted: Manifest, blobs: Blobs) -> list[str]:
         """Make the tree match, or change nothing and return the hashes of the content it lacks."""
+        with open(os.path.join(self._workspace, "sync.lock"), "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)  # slots share the blobs, and placing one uses it up
+            return self._update(manifest_id, wanted, blobs)
+
+    def _update(self, manifest_id: str, wanted: Manifest, blobs: Blobs) -> list[str]:
         stale = self._differing(wanted)
         gone = [path for path in self._manifest if path not in wanted]
         for path in stale:

@@ -254,3 +254,10 @@ def test_cancel_names_the_runs_that_are_still_going(local):
     going = local.json("run", "--detach", "sleep 600")
     local.chisel("run", "true")
     assert going["run_id"] in local.chisel("cancel").stderr
+
+
+def test_many_first_runs_at_once_all_get_their_files(local):
+    local.write({"data": os.urandom(3_000_000)})
+    local.chisel("run", "true")
+    processes = [local.start("run", "-f", "data", f"wc -c < data; echo {number}") for number in range(8)]
+    assert [finish(process).stdout.split() for process in processes] == [["3000000", str(n)] for n in range(8)]

@@ -13,7 +13,13 @@ from chisel_agent import caches
 
 def test_old_cache_entries_go_and_nothing_of_the_users_does(tmp_path, monkeypatch):
     monkeypatch.setattr(caches, "CAPS", dict.fromkeys(caches.CAPS, 15_000))
-    going = ["builds/older", "environments/older/ready", "workspaces/w/blobs/older", "jobs/done/collected"]
+    going = [
+        "workspaces/v/blobs/upload.7",
+        "builds/older",
+        "environments/older/ready",
+        "workspaces/w/blobs/older",
+        "jobs/done/collected",
+    ]
     staying = [
         "builds/newer",
         "environments/newer/ready",

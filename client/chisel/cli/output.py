@@ -99,7 +99,9 @@ class Printer(Progress):
         for warning in run.warnings:
             self.warn(warning)
         if run.status == "running":
-            self._say(f"Running on {run.host}. `chisel attach {run.run_id}` follows it, and `chisel cancel` stops it.")
+            self._say(
+                f"Running on {run.host}. `chisel attach {run.reference}` follows it, and `chisel cancel` stops it."
+            )
         else:
             self._say_where(run)
         if run.error:

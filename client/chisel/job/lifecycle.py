@@ -95,7 +95,7 @@ class Lifecycle:
             with contextlib.suppress(KeyboardInterrupt):
                 self._recording_errors(self._stop)
             if self.run.job is not None:
-                hint = f"`chisel cancel {self.run.run_id}` makes sure of it, and collects what it recorded."
+                hint = f"`chisel cancel {self.run.reference}` makes sure of it, and collects what it recorded."
                 self._fail("cancelled", Failure("Interrupted before the target confirmed the stop.", hint))
             raise Interrupted(self.run) from None
         return self.run
@@ -122,7 +122,9 @@ class Lifecycle:
             if self.run.job is None or not self.run.directory.exists():
                 self._fail(error.status, Failure(error.message, error.hint))
             else:
-                again = f"Nothing is removed from the target: `chisel attach {self.run.run_id}` picks the run up again."
+                again = (
+                    f"Nothing is removed from the target: `chisel attach {self.run.reference}` picks the run up again."
+                )
                 self._fail("lost", Failure(error.message, f"{error.hint} {again}"))
 
     def _fail(self, status: str, failure: Failure) -> None:

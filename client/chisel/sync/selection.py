@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.project import FILE_NAME, RESULTS_NAME, Project, existing
-from chisel.records import RUN_ID
+from chisel.project import FILE_NAME, Project, existing
+from chisel.records import RESULTS_NAME, RUN_ID
 from chisel.sync import ignore
 
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store", RESULTS_NAME})
