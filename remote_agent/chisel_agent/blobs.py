@@ -11,8 +11,6 @@ from chisel_agent import disk
 
 
 class Blobs:
-    """Content by hash: what the client uploaded, and files that left a workspace."""
-
     def __init__(self, directory: str) -> None:
         self.directory = directory
         self._draft = os.path.join(directory, f"upload.{os.getpid()}")

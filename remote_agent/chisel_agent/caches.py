@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-import re
 import time
 
 from chisel_agent import disk, search
@@ -24,7 +23,8 @@ CAPS = {
 _INTERVAL_S = 3600
 _COMPILER_VARIABLES = ("NVCC_", "HIPCC_", "HIP_PLATFORM", "CUDAHOSTCXX")
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
-_CODE = re.compile(r"\.(h|hh|hpp|hxx|cuh|inl|inc|def|cu|hip|c|cc|cpp|cxx|o|a|so)$")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".def")
+_CODE = (*_HEADERS, ".cu", ".hip", ".c", ".cc", ".cpp", ".cxx", ".o", ".a", ".so")
 _LARGEST_HASHED_BYTES = 4 << 20
 
 
@@ -39,7 +39,7 @@ class Build:
         ]
         inputs = compilers + [name for entry in watched for name in disk.files_under(os.path.join(cwd, entry))]
         # A build or set-up step may have made headers and libraries that the client knows nothing of.
-        code = [name for name in disk.files_under(tree) if _CODE.search(name)]
+        code = disk.files_under(tree, _CODE)
         marks = [
             (name.replace(tree, ""), _mark(name, tree)) for name in sorted({*inputs, *code}) if os.path.isfile(name)
         ]

@@ -68,9 +68,9 @@ def sha256(path: str, copy_to: str | None = None) -> str:
     return digest.hexdigest()
 
 
-def files_under(path: str) -> list[str]:
+def files_under(path: str, endings: str | tuple[str, ...] = "") -> list[str]:
     found = [path] + [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
-    return [path for path in found if os.path.isfile(path)]
+    return [path for path in found if path.endswith(endings) and os.path.isfile(path)]
 
 
 def key_of(*parts: object) -> str:

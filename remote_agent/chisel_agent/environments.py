@@ -27,10 +27,10 @@ def main() -> None:
     call([uv, "venv", "--quiet", "--no-project", "--python", request["python"], home])
     (site,) = glob.glob(os.path.join(glob.escape(home), "lib", "*", "site-packages"))
     borrow_metadata(request["sites"], site)
+    # uv would look for a relative folder beside the list, not in the workspace.
+    here = f"--find-links {pathlib.Path.cwd().as_uri()}/.chisel/"
     for name in ("requirements", "constraints"):
         with open(os.path.join(home, name + ".txt"), "w") as file:
-            # uv would look for a relative folder beside this file, not in the workspace.
-            here = f"--find-links {pathlib.Path.cwd().as_uri()}/.chisel/"
             file.write("".join(line.replace("--find-links .chisel/", here) + "\n" for line in request[name]))
     lists = ["-r", os.path.join(home, "requirements.txt")]
     lists += ["-c", os.path.join(home, "constraints.txt")] if request["constraints"] else []

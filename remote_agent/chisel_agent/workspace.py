@@ -68,7 +68,7 @@ class Slot:
         os.makedirs(self.tree, exist_ok=True)
         if stale or gone or manifest_id != self._id:
             self._apply(wanted, stale, gone, blobs)
-            self._id, self._manifest, self._unsaved = manifest_id, wanted, True
+            self._id, self._unsaved = manifest_id, True
         return []
 
     def release(self) -> None:
@@ -101,11 +101,15 @@ class Slot:
         for path in stale:
             self._place(path, wanted[path], blobs, last_use[digest_of(wanted[path])] != path, returning.get(path))
         self._manifest = wanted
-        # make follows a link, and would find the old date of whatever it points to now.
-        links = [path for path in stale if wanted[path][0] == "l" and path not in returning and before]
+        links = [path for path in stale if wanted[path][0] == "l" and path not in returning]
+        if links and before:
+            self._touch_behind(links)
+
+    def _touch_behind(self, links: list[str]) -> None:
+        """make follows a link, and would find the old date of whatever it points to now."""
         top = os.path.realpath(self.tree)
         behind = tuple(os.path.realpath(f"{top}/{path}") + "/" for path in links)
-        self._touch([path for path in wanted if f"{top}/{path}/".startswith(behind)] if links else [])
+        self._touch([path for path in self._manifest if f"{top}/{path}/".startswith(behind)])
 
     def _swap_parked(self, wanted: Manifest, gone: list[str]) -> dict[str, int]:
         """The old dates of files that come back unchanged after runs that named none of them.

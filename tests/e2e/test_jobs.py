@@ -8,15 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from support import is_running, wait_until
+from support import is_running, wait_for, wait_until
 from support.laptop import finish
 
 ECHO = "import json, sys; print(json.dumps(sys.argv[1:]))"
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets the agent find a job's daemons")
-
-
-def wait_for(path):
-    return f"while [ ! -e {path} ]; do sleep 0.05; done"
 
 
 def test_words_arrive_byte_for_byte(local):

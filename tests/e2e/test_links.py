@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import is_running, wait_until, write
+from support import is_running, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, executable, finish
 from support.proxy import Proxy
 from support.servers import make_key
@@ -23,7 +23,7 @@ LINES = "".join(f"out {number}\n" for number in range(1, 31))
 def gate(laptop):
     """A shell command that waits, and the file that ends the wait."""
     path = laptop.folder / "go"
-    return f"while [ ! -e {path} ]; do sleep 0.05; done", path
+    return wait_for(path), path
 
 
 def read_until(stream, text):
@@ -33,6 +33,13 @@ def read_until(stream, text):
         assert byte, seen
         seen += byte.decode()
     return seen
+
+
+def count_to_the_pause(laptop):
+    """A run that waits after its tenth line: its process, its output so far, and the file that ends the wait."""
+    pause, go = gate(laptop)
+    process = laptop.start("run", COUNTING.format(pause=pause))
+    return process, read_until(process.stdout, "out 10\n"), go
 
 
 @pytest.fixture
@@ -85,9 +92,7 @@ def test_a_refused_login_and_a_dead_host_name_their_cause(server, laptop):
 
 
 def test_a_dropped_connection_reattaches_and_repeats_nothing(proxy, laptop):
-    pause, go = gate(laptop)
-    process = laptop.start("run", COUNTING.format(pause=pause))
-    before = read_until(process.stdout, "out 10\n")
+    process, before, go = count_to_the_pause(laptop)
     proxy.cut()
     go.touch()
     result = finish(process)
@@ -151,9 +156,7 @@ def test_ctrl_c_stops_everything_that_the_job_started(server, laptop):
 
 
 def test_attach_and_cancel_work_after_the_client_was_killed(server, laptop):
-    pause, go = gate(laptop)
-    process = laptop.start("run", COUNTING.format(pause=pause))
-    before = read_until(process.stdout, "out 10\n")
+    process, before, go = count_to_the_pause(laptop)
     process.kill()
     process.wait()
     go.touch()

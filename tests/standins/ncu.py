@@ -22,7 +22,7 @@ report = Path(flags["--export"].replace("%%", "%") + ".ncu-rep")
 recording = "NVR\0" + os.environ.get("STANDIN_RECORDING", str(DEMO / "matmul.csv"))
 if FAULT == "hang":
     report.write_text(recording)
-    signal.signal(signal.SIGINT, signal.SIG_IGN if os.environ.get("STANDIN_DEAF") else signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     Path(os.environ["STANDIN_LOG"]).with_name("hung").write_text(f"{os.getpid()} {start(['sleep', '600']).pid}")
     time.sleep(600)
 code = start(program).wait()

@@ -36,6 +36,11 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def wait_for(path):
+    """A shell command that waits until the file exists."""
+    return f"while [ ! -e {path} ]; do sleep 0.05; done"
+
+
 def is_running(pid):
     if Path("/proc/self").exists():
         with contextlib.suppress(OSError):

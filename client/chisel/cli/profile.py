@@ -13,7 +13,8 @@ from chisel.errors import UsageError
 from chisel.records import Json, Request, Run
 from chisel.report import text
 
-_PROFILER_FLAGS = ("--nsys", "--ncu", "--ncompute", "--rocprofv3")
+_NSIGHT_FLAGS = ("--nsys", "--ncu", "--ncompute")
+_PROFILER_FLAGS = (*_NSIGHT_FLAGS, "--rocprofv3")
 _MOST_LISTED = 40
 
 
@@ -26,7 +27,7 @@ class _RunCommand(click.Command):
         for word, after in zip(args[:end], [*args[1:end], "."], strict=False):
             # A bare --nsys takes the next word only if that can be nothing but its flags.
             is_flags = not after or (after.startswith("-") and after.partition("=")[0] not in ours)
-            if is_flags and word in _PROFILER_FLAGS[:3] and after and not set(after) & set("= "):
+            if is_flags and word in _NSIGHT_FLAGS and after and not set(after) & set("= "):
                 hint = f"Quote its flags as one word, as in {word}='{after} ...'."
                 raise UsageError(f"It is not clear which words after {word} are its flags.", hint)
             arguments.append(f"{word}=" if word in _PROFILER_FLAGS and not is_flags else word)

@@ -7,6 +7,7 @@ import contextlib
 import errno
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
 from chisel.job import outcome
@@ -76,7 +77,8 @@ class Lifecycle:
         first: list[Callable[[], Message]] = [collector.receive] if already_asked else []
         result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
         outcome.conclude(self.run, ticket, ticket.machine(remote.lease), result, collector.place(result["artifacts"]))
-        runs.save(self.run)
+        runs.save(replace(self.run, job=None))
+        self.run.job = None  # not before: a verdict that could not be saved must leave the run attachable
         # Only now may the target forget it. If this is lost, its copy merely stays.
         with contextlib.suppress(TargetError):
             remote.send("ack", job=ticket.id)
@@ -116,9 +118,6 @@ class Lifecycle:
             if isinstance(error, OSError):
                 hint = "Free some space there." if error.errno == errno.ENOSPC else "Check that folder."
                 error = UsageError(f"Cannot write to {self.run.directory}: {error.strerror}.", hint)
-            with contextlib.suppress(ChiselError):
-                # Judging clears the ticket, but only a saved verdict may.
-                self.run.job = self.run.job or (runs.load(self.run.directory).job if self.run.sync else None)
             if self.run.job is None or not self.run.directory.exists():
                 self._fail(error.status, Failure(error.message, error.hint))
             else:

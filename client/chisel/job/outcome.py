@@ -36,7 +36,6 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
     if run.status in ("build_failed", "program_failed") and ticket.left_out:
         output = runs.log_tail(run, "build") + runs.log_tail(run, "stderr")
         run.warnings.append(_left_out(ticket, output))
-    run.job = None
 
 
 def _left_out(ticket: Ticket, output: str) -> str:

@@ -28,9 +28,10 @@ def assemble(readings: list[Reading]) -> Profile:
     profile.tools = {
         item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "") if item.tool
     }
-    timeline = _distinct([item for item in _first_pass(readings) if item.kind in ("kernels", "copies", "graphs")])
+    first_pass = _first_pass(readings)
+    timeline = _distinct([item for item in first_pass if item.kind in ("kernels", "copies", "graphs")])
     traces = [item for item in timeline if item.kernels]
-    timed = traces or _distinct([item for item in _first_pass(readings) if item.kind == "summary"])
+    timed = traces or _distinct([item for item in first_pass if item.kind == "summary"])
     kernels = {name: _kernel(name, parts) for name, parts in _by_name(timed).items()}
     counters = sorted((item for item in readings if item.kind == "counters"), key=lambda item: item.rounded)
     profile.warnings = list(dict.fromkeys(warning for item in readings for warning in item.warnings))
@@ -51,12 +52,14 @@ def assemble(readings: list[Reading]) -> Profile:
 def _share_a_clock(timeline: list[Reading]) -> bool:
     """rocprofv3 writes a file for each process into one folder, on one clock. nsys starts each trace at zero."""
     timed = [item for item in timeline if item.starts_ns]
+    if len({item.path for item in timed}) == 1:
+        return True
     if len({item.path if item.tool == "nsys" else item.path.resolve().parent for item in timed}) > 1:
         return False
     spans = sorted((min(item.starts_ns), max(item.ends_ns)) for item in timed)
     ends = itertools.accumulate((end for _, end in spans), max)
     gaps = (start - end for (start, _), end in zip(spans[1:], ends, strict=False))
-    return len({item.path for item in timed}) == 1 or all(gap < _LONGEST_GAP_NS for gap in gaps)
+    return all(gap < _LONGEST_GAP_NS for gap in gaps)
 
 
 def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]:

@@ -56,7 +56,9 @@ class _Reader:
     def read_nearest(self, script: Path | None, cwd: Path, project_root: Path) -> None:
         text = script.read_text(encoding="utf-8-sig", errors="replace") if script else ""
         if script and (inline := _INLINE.search(text)):
-            self._add_table(_parse_toml(re.sub(r"(?m)^# ?", "", inline[1]), script), {}, script)
+            table = _parse_toml(re.sub(r"(?m)^# ?", "", inline[1]), script)
+            self._add_python(table, script)
+            self._add_table(table, {}, script)
             return
         start = script.parent if script else cwd
         named = [Path(local) for local in self.selection.roots.values() if Path(local).is_dir()]
@@ -90,7 +92,6 @@ class _Reader:
             raise UsageError(f"requires-python in {path} is not valid: {error}.", hint) from error
 
     def _add_table(self, table: Json, uv: Json, path: Path) -> None:
-        self._add_python(table, path)
         lines = table.get("dependencies", [])
         if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
             raise UsageError(f"dependencies in {path} has the wrong type.", 'Make it a list, such as ["numpy"].')

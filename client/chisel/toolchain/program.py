@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def identify(request: Request, selection: Selection) -> Program:
         program = Program(_with_arguments(start, arguments))
     else:
         program = Program(request.command or ())
-    _inspect(program, request, selection)
+    _inspect(program, request, selection, found.values())
     return program
 
 
@@ -106,7 +107,7 @@ def _only_entry(request: Request, selection: Selection, found: dict[str, imports
     raise UsageError("There is nothing to run.", hint)
 
 
-def _inspect(program: Program, request: Request, selection: Selection) -> None:
+def _inspect(program: Program, request: Request, selection: Selection, followed: Iterable[imports.Imports]) -> None:
     words = words_of(program.command)
     modules = [word.replace(".", "/") + end for word in words if "-m" in words for end in (".py", "/__main__.py")]
     mentioned = [remote for remote in map(selection.landing, words + modules) if remote in selection.entries]
@@ -119,7 +120,8 @@ def _inspect(program: Program, request: Request, selection: Selection) -> None:
     named = [selection.local(remote) for remote in selection.named]
     program.script = next((path for path in files + named if path.suffix == ".py"), None)
     if program.script:
-        program.imported = imports.follow(program.script, Path(request.cwd)).foreign
+        known = next((result for result in followed if result.script == program.script.resolve()), None)
+        program.imported = (known or imports.follow(program.script, Path(request.cwd))).foreign
 
 
 def _refuse_foreign(path: Path) -> None:
