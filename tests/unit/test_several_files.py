@@ -50,5 +50,7 @@ def test_only_rocprofv3_has_pass_folders(tmp_path):
 
 
 def test_every_export_that_cannot_be_scrubbed_is_named(tmp_path):
-    (warning,) = privacy.protect([tmp_path / name for name in ("nsys.txt", "nsys.h5", "ncu.ncu-rep")], ["KEY"])
-    assert warning.startswith("nsys.txt, nsys.h5 may")
+    (warning,) = privacy.protect(
+        [tmp_path / name for name in ("nsys.txt", "nsys.h5", "1.pftrace", "ncu.ncu-rep")], ["KEY"]
+    )
+    assert warning.startswith("nsys.txt, nsys.h5, 1.pftrace may")
