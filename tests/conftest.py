@@ -16,6 +16,7 @@ from support.servers import InProcessServer, Sshd, find_sshd
 OFFLINE = dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), "http://127.0.0.1:9/simple")
 OFFLINE.update(UV_NO_CONFIG="1", UV_HTTP_RETRIES="0", UV_PYTHON_DOWNLOADS="never", PIP_RETRIES="0")
 OFFLINE.update(DIGITALOCEAN_API_URL="http://127.0.0.1:9", DIGITALOCEAN_END_POINT="http://127.0.0.1:9/v2/")
+OFFLINE.update(CHISEL_API_URL="http://127.0.0.1:9")
 OFFLINE.update(CHISEL_METADATA_URL="http://127.0.0.1:9/metadata/v1.json", NO_PROXY="127.0.0.1")
 
 

@@ -33,6 +33,10 @@ _CLOUD: Schema = {
     "regions": (list, str),
     **dict.fromkeys(_DURATIONS, (int, float)),
 }
+_LOGIN: Schema = {
+    **dict.fromkeys(("token", "api_url"), (str,)),
+    **dict.fromkeys(("idle_minutes", "job_minutes", "poll_seconds"), (int, float)),
+}
 _TABLES: Schema = dict.fromkeys(("defaults", "hosts", "digitalocean"), (dict,))
 _YEAR_S = 365 * 24 * 3600
 _UNIT_S = {"hours": 3600, "minutes": 60, "seconds": 1}
@@ -56,6 +60,17 @@ class CloudSettings:
     boot_minutes: float = 15
     grace_minutes: float = 10
     poll_seconds: float = 3
+
+
+@dataclass(frozen=True)
+class LoginSettings:
+    """The [chisel] table."""
+
+    token: str | None = field(default=None, repr=False)
+    api_url: str | None = None
+    idle_minutes: float | None = None  # None: the broker's
+    job_minutes: float = CloudSettings.job_minutes
+    poll_seconds: float = CloudSettings.poll_seconds
 
 
 @dataclass(frozen=True)
@@ -91,6 +106,13 @@ def load_cloud() -> CloudSettings:
     return _cloud(_parse())
 
 
+def load_login() -> LoginSettings:
+    """chisel-cli wrote that table too, so other names in it are passed over."""
+    table = _parse().get("chisel")
+    known = {key: value for key, value in table.items() if key in _LOGIN} if isinstance(table, dict) else {}
+    return LoginSettings(**_check_table(known, _LOGIN, "chisel"))
+
+
 def _parse() -> Json:
     path = config_path()
     if not path.exists():
@@ -104,11 +126,16 @@ def _parse() -> Json:
 
 
 def _cloud(data: Json) -> CloudSettings:
-    where = f"[digitalocean] of {config_path()}"
-    cloud = check(data.get("digitalocean", {}), _CLOUD, where)
-    for name in cloud.keys() & _DURATIONS:
-        check_duration(cloud[name], name.rpartition("_")[2], f"{name} in {where}")
+    cloud = _check_table(data.get("digitalocean", {}), _CLOUD, "digitalocean")
     return CloudSettings(**{**cloud, "regions": as_tuple(cloud.get("regions"))})
+
+
+def _check_table(table: Any, schema: Schema, title: str) -> Json:
+    where = f"[{title}] of {config_path()}"
+    checked = check(table, schema, where)
+    for name in checked.keys() & _DURATIONS:
+        check_duration(checked[name], name.rpartition("_")[2], f"{name} in {where}")
+    return checked
 
 
 def check_one_target(table: Json, where: str) -> None:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from chisel import pipeline, project, targets
 from chisel.errors import ChiselError
@@ -13,6 +13,9 @@ from chisel.machine import Machine
 from chisel.progress import Progress
 from chisel.records import Json, Lease, Request
 from chisel.report import text
+
+if TYPE_CHECKING:
+    from chisel.cloud.account import Login, OwnAccount
 
 _PROGRAMS = Path(__file__).with_name("data") / "doctor"
 _TOOLS = {"nvidia": ("nvcc", "nsys", "ncu"), "amd": ("hipcc", "rocprofv3")}
@@ -45,22 +48,23 @@ def examine(
 
 def _droplet(cloud: targets.Cloud, checks: list[Check], progress: Progress) -> Lease | None:
     """Adds the account's checks. It uses a droplet that is there, and never rents one."""
-    from chisel.cloud import enrol, ledger
-    from chisel.cloud.account import Account
+    from chisel.cloud import ledger
+    from chisel.cloud.account import Login, OwnAccount, for_droplet
     from chisel.cloud.acquire import Acquirer
     from chisel.cloud.order import Order
 
-    account = Account()
+    account = for_droplet(cloud.name)
     try:
-        team = enrol.check_main_token(account)
-        checks.append(Check("token", "ok", f"from {account.token.source}{f', for {team}' if team else ''}"))
-        enrol.check_cleanup_token(account, progress)
+        if isinstance(account, Login):
+            checks += _login(account)
+        elif isinstance(account, OwnAccount):
+            checks += _tokens(account, progress)
     except ChiselError as error:
         checks.append(Check("token", "fault", error.message, error.hint))
-    if account.protection != "cleanup_token":
+    if account.protection in ("off", "main_token"):
         held = "no token" if account.protection == "off" else "the main token, and only once SSH works"
         checks.append(Check("cleanup", "warning", f"droplets get {held}", "`chisel configure` explains the choice."))
-    gpu_type = cloud.gpu_type or next((record.size for record in ledger.records()), "")
+    gpu_type = cloud.gpu_type or next((record.size for record in ledger.records() if record.api_url == account.url), "")
     tenancy = Acquirer(account, Order(gpu_type, cloud.name), progress).existing()
     if tenancy is None:
         checks.append(Check("droplet", "warning", "none to check", "`chisel up` rents one; then run this again."))
@@ -72,6 +76,22 @@ def _droplet(cloud: targets.Cloud, checks: list[Check], progress: Progress) -> L
         checks.append(Check("droplet", "warning", "a run has its GPU", "Run this again once that is over."))
         return None
     return tenancy.record.lease()
+
+
+def _login(account: "Login") -> Iterator[Check]:
+    me = account.me
+    yield Check("token", "ok", f"from {account.token.source}, for {me.email} at {account.url}")
+    is_low = bool(me.warnings) or me.balance == 0
+    fix = "Ask your operator for more." if is_low else None
+    yield Check("credit", "warning" if is_low else "ok", text.credit(me.balance), fix)
+
+
+def _tokens(account: "OwnAccount", progress: Progress) -> Iterator[Check]:
+    from chisel.cloud import enrol
+
+    team = enrol.check_main_token(account)
+    yield Check("token", "ok", f"from {account.token.source}{f', for {team}' if team else ''}")
+    enrol.check_cleanup_token(account, progress)
 
 
 def _hardware(machine: Machine) -> Iterator[Check]:

@@ -83,7 +83,6 @@ def _new_run(again: Request, prepared: "Work", host: str, batch: str | None) -> 
 
 
 def _settled(action: Callable[[], Run], job_id: str, remote: Remote) -> Run:
-    from chisel.cloud.account import Account
     from chisel.job.settle import settle
 
     try:
@@ -91,9 +90,9 @@ def _settled(action: Callable[[], Run], job_id: str, remote: Remote) -> Run:
     except Interrupted as interrupted:
         if interrupted.run.job is None:  # after a second Ctrl-C the user waits for nothing more
             with contextlib.suppress(KeyboardInterrupt):
-                settle(Account(), interrupted.run, job_id, remote)
+                settle(interrupted.run, job_id, remote)
         raise
-    settle(Account(), run, job_id, remote)
+    settle(run, job_id, remote)
     return run
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from chisel.timeline import Timeline
 
 FORMAT = 1
+MICROS = 1_000_000  # in a dollar; a broker counts in these
 RESULTS_NAME = "chisel-results"
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 GPU_SUFFIXES = (".cu", ".hip")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import subprocess
@@ -65,7 +66,7 @@ class Droplet:
 
     def _enter(self, order: Message) -> None:
         state, job_id = self._state, order.get("job")
-        if job_id and state.is_ending() and state.is_drained(set()):
+        if job_id and state.ending() == "deadline" and state.is_drained(set()):
             state.write("closed-deadline")  # of no use to this run or any other
             return
         if not state.names("contacted"):
@@ -91,6 +92,7 @@ class Droplet:
             "now": state.now(),
             "deadline": state.deadline(),
             "jobs_stop_at": state.deadline() - state.settings["margin_s"],
+            "credit": state.read("credit"),
             "closed": state.closed(),
             "busy": busy,
             "idle_s": 0.0 if busy else state.idle_s(),
@@ -119,7 +121,7 @@ class Droplet:
         """A descriptor for the supervisor to hold, or None once the end has begun."""
         state = self._state
         with state.gate():
-            if state.closed() or state.is_ending() or state.names("refusing"):
+            if state.closed() or state.ending() or state.names("refusing"):
                 return None
             busy = state.occupy()
             if not spec["id"].startswith(INSTALL_PREFIX):  # which has no results to wait for
@@ -134,9 +136,14 @@ class Droplet:
 
     def stop_in_time(self, job: Job, stop_at: float | None) -> None:
         """Runs beside the supervisor. The deadline is read anew each time, since it can be extended."""
+        is_warned = bool((self._state.read("credit") or {}).get("warning"))  # the client has said that one
         while job.stop_reason is None:
-            if self._state.is_ending():
-                job.stop_reason = "deadline"
+            if not is_warned and (warning := (self._state.read("credit") or {}).get("warning")):
+                is_warned = True
+                with contextlib.suppress(OSError):  # a full disk must not keep the job from being stopped
+                    job.say(warning)
+            if ending := self._state.ending():
+                job.stop_reason = ending
             elif stop_at is not None and self._state.now() >= stop_at:
                 job.stop_reason = "cost"
             time.sleep(min(1.0, self._state.settings["poll_s"]))

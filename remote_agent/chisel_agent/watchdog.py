@@ -125,9 +125,12 @@ class State:
         if deadline > self.deadline():
             self.write(f"deadline-{deadline}")
 
-    def is_ending(self) -> bool:
-        """So near the deadline that jobs must stop, to leave time for bringing their results home."""
-        return bool(self.now() >= self.deadline() - self.settings["margin_s"])
+    def ending(self) -> str | None:
+        """The deadline or the credit's end, if it is so near that jobs must stop for their results to come home."""
+        if self.now() >= self.deadline() - self.settings["margin_s"]:
+            return "deadline"
+        credit = self.read("credit")  # on a broker's droplet
+        return "credit" if credit and self.now() >= credit["jobs_stop_at"] else None
 
     def idle_limit_s(self) -> float:
         limit_s: float = self.read("idle-limit") or self.settings["idle_s"]
@@ -274,11 +277,14 @@ class Watchdog:
 
     def _delete(self, reason: str) -> None:
         """Never gives up, whatever the answer: while this runs, the droplet exists."""
-        status = self._call("DELETE", self._own_id())[0]
+        status = self._ask_to_delete(reason)
         if status in (401, 403):
             self._token_state = "refused"
         self._next_delete = self._after(_LATER_POLLS if status in (204, 401, 403, 429) else _SOON_POLLS)
         self._say(f"deleting ({reason}): {status or 'no answer'}")
+
+    def _ask_to_delete(self, reason: str) -> int:
+        return self._call("DELETE", self._own_id())[0]
 
     def _after(self, polls: int) -> float:
         return time.monotonic() + polls * float(self.settings["poll_s"])
@@ -308,7 +314,45 @@ class Watchdog:
                 os.write(2, f"{text}\n".encode())
 
 
-def _request(method: str, url: str, headers: dict[str, str]) -> tuple[int, Any, float | None]:
+class LeaseWatchdog(Watchdog):
+    """On a broker's droplet. Its token can only renew or end this lease, and the broker does the deleting."""
+
+    _is_usable = False
+
+    def _check(self) -> None:
+        self._next_check = self._after(1)
+        if self._own_id() is None:
+            return
+        status, answer = self._post("renew", {"state": "usable"} if self._is_usable else self._examine())
+        if status == 200:
+            self._token_state, self._is_usable = "ok", answer["state"] != "booting"
+            if abs(answer["now"] - self.state.now()) > 2:
+                self.state.set_clock(answer["now"])
+            self.state.extend(answer["deadline"])
+            self.state.write("credit", answer["credit"], lasting=False)
+            self._next_check = time.monotonic() + answer["renew_in_s"]
+        elif status == 401:
+            self._token_state, self._next_check = "refused", self._after(_LATER_POLLS)
+        self._say(f"renewing: {status or 'no answer'}")
+
+    def _examine(self) -> dict[str, str]:
+        """The broker's own script says whether a user could work here yet."""
+        try:
+            done = subprocess.run(["/bin/sh", "-c", self.settings["usable_check"]], capture_output=True, timeout=40)
+        except (OSError, subprocess.TimeoutExpired):
+            return {"state": "waiting", "detail": "The machine is slow to answer"}
+        state = {0: "usable", 3: "failed"}.get(done.returncode, "waiting")
+        return {"state": state, "detail": done.stdout.decode("ascii", "ignore").strip()[:200]}
+
+    def _ask_to_delete(self, reason: str) -> int:
+        return self._post("end", {"reason": reason})[0] if self._own_id() else 0
+
+    def _post(self, action: str, body: dict[str, str]) -> tuple[int, Any]:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        return _request("POST", f"{self.settings['lease_url']}/{action}", headers, json.dumps(body))[:2]
+
+
+def _request(method: str, url: str, headers: dict[str, str], sent: str | None = None) -> tuple[int, Any, float | None]:
     """The status, body and date of the answer; 0 if there is none. No proxy and no redirect sees the token."""
     import http.client
     from email.utils import parsedate_to_datetime
@@ -318,7 +362,7 @@ def _request(method: str, url: str, headers: dict[str, str]) -> tuple[int, Any, 
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     try:
         with contextlib.closing(kind(parts.netloc, timeout=15)) as connection:
-            connection.request(method, parts.path, headers={"User-Agent": "chisel-watchdog", **headers})
+            connection.request(method, parts.path, sent, {"User-Agent": "chisel-watchdog", **headers})
             answer = connection.getresponse()
             data, date = answer.read(), answer.getheader("Date")
         body = json.loads(data) if answer.status == 200 else {}
@@ -347,8 +391,9 @@ def main() -> None:
     if sys.argv[1:2] == ["hold"]:
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command
         sys.exit(hold(sys.argv[2]))
-    watchdog = Watchdog(State())
-    threading.Thread(target=watch_shells, args=(watchdog.state,), daemon=True).start()
+    state = State()
+    watchdog = (LeaseWatchdog if "lease_url" in state.settings else Watchdog)(state)
+    threading.Thread(target=watch_shells, args=(state,), daemon=True).start()
     while True:
         watchdog.tick()
         time.sleep(watchdog.settings["poll_s"])

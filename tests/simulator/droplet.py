@@ -17,7 +17,7 @@ class Droplet:
         self.name, self.size, self.tags = order["name"], order["size"], list(order.get("tags") or [])
         self.is_gpu = self.size.startswith("gpu-")
         self.status, self.created_at = "new", cloud.now()
-        self.address = f"192.0.2.{len(cloud.droplets) + 1}"  # for documentation, so never routed
+        self.address = f"192.0.2.{len(cloud.droplets) % 254 + 1}"  # for documentation, so never routed
         self.delete_accepted_at = self.deleted_by = self.deleted_with = self.gone_at = self.machine = None
         self.was_busy_when_deleted = False
         self.fails = cloud.faults.failed_placements > 0 and bool(public_keys)

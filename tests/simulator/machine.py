@@ -45,6 +45,7 @@ class Machine:
         self.user_data = yaml.safe_load(droplet.order.get("user_data") or "{}")
         executable(self.bin / "systemctl", f'echo "$*" >> {self.root}/systemctl.log')
         executable(self.bin / "cloud-init", "echo 'status: done'")
+        executable(self.bin / "ssh-keyscan", f"cat {self.root}/run/served_host_key")  # the real one would try port 22
         for tool in ("apt-get", "apt-cache"):  # never this machine's own
             executable(self.bin / tool, "exit 100")
         tools = cloud.image_tools
@@ -120,11 +121,13 @@ class Machine:
         folder, forced = self.root / "etc/ssh", _GATE if self._gate_ends else None
         env = {**self.env, "HOME": str(self.root / "root")}
         (self.root / "root").mkdir(exist_ok=True)
+        write(folder, {"sshd_config": f"Match User root\n        ForceCommand {forced}\n" if forced else ""})
         if has_real_sshd():
             self.server = Sshd(folder, env, *[f"ForceCommand={forced}"] * bool(forced))
         else:
             self.server = InProcessServer(folder, env, forced)
         self.droplet.cloud.route(self.droplet.address, self.server.port)
+        write(self.root, {"run/served_host_key": f"127.0.0.1 {(folder / 'host_key.pub').read_text()}"})
 
     def power_off(self):
         with self._lock:

@@ -45,13 +45,18 @@ class Customer(Laptop):
     def __exit__(self, *error):
         self.close()
 
-    def set(self, **settings):
-        """Change [digitalocean]. None removes a setting."""
+    def set(self, title="digitalocean", **settings):
+        """Change a table of the config. None removes a setting."""
         document = tomlkit.parse(self.config.read_text()) if self.config.exists() else {}
-        table = {**document.get("digitalocean", {}), **settings}
-        document["digitalocean"] = {key: value for key, value in table.items() if value is not None}
+        table = {**document.get(title, {}), **settings}
+        document[title] = {key: value for key, value in table.items() if value is not None}
         write(self.folder, {"config.draft": tomlkit.dumps(document)})
         os.replace(self.folder / "config.draft", self.config)
+
+    def log_in(self, url, token):
+        self.env["CHISEL_API_URL"] = ""
+        self.set("chisel", **SETTINGS)
+        return self.chisel("login", token, "--url", url)
 
     def use_cleanup_token(self):
         self.set(cleanup_token=self.cloud.tokens["cleanup"])

@@ -43,6 +43,8 @@ _GROUPS = {
     },
     "Set-up": {
         "configure": ("configure", "Save a DigitalOcean token"),
+        "login": ("login", "Use a broker's GPUs, with no cloud account"),
+        "logout": ("login", "Forget the broker's token"),
         "doctor": ("doctor", "Check a target and name the fix for each fault"),
     },
 }
@@ -83,7 +85,7 @@ def commands(ctx: click.Context) -> None:
     """
     if ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())
-    elif ctx.invoked_subcommand not in ("cleanup", "configure", "down"):
+    elif ctx.invoked_subcommand not in ("cleanup", "configure", "down", "logout"):
         from chisel import disk
 
         if any((disk.state_dir() / "droplets").glob("*.json")):
@@ -103,7 +105,8 @@ def main() -> NoReturn:
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "chisel"
         failure: ChiselError = UsageError(
-            re.sub(r"do[opr]_v1_\w+", "[token]", error.format_message()), f"`{path} --help` lists what it takes."
+            re.sub(r"do[opr]_v1_\w+|chisel_[0-9a-f]{32,}", "[token]", error.format_message()),
+            f"`{path} --help` lists what it takes.",
         )
     except click.Abort:
         failure = ChiselError("Interrupted.", "`chisel history` lists any run that had started, and goes on.")

@@ -1,17 +1,16 @@
 """`chisel cleanup`."""
 
-import os
 import time
 
 import click
 
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
+from chisel.cloud import account as accounts
 from chisel.cloud import background, inventory, overview
-from chisel.cloud.account import Account
 from chisel.errors import UsageError
 from chisel.report import cloud
-from chisel.upkeep.scheduler import Scheduler, sweep_once
+from chisel.upkeep.scheduler import Ended, Scheduler, sweep_once
 
 
 class _Log(Printer):
@@ -33,20 +32,29 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
     """
     if watch and dry_run:
         raise UsageError("--dry-run looks once, so it cannot --watch.", "Leave one of them out.")
-    account = Account(only_deleting=True)
-    left: list[inventory.Entry] = []
-    if watch:
-        scheduler = Scheduler(account, _Log(as_json), by_hand=background.STARTED_BY_CHISEL not in os.environ)
-        scheduler.run()
-        ended = scheduler.ended
-    else:
-        printer = Printer(as_json)
-        ended, left = sweep_once(account, printer, dry_run=dry_run)
-        for record in inventory.elsewhere(account, left):
-            printer.warn(" ".join(inventory.out_of_reach(record)))
-    destroyed = [{**overview.summary(account, entry), "reason": reason} for entry, reason in ended]
-    remaining = [overview.summary(account, entry) for entry in left]
+    printer, watched = Printer(as_json), background.account_to_watch() if watch else None
+    ended: dict[accounts.Account, Ended] = {}
+
+    def sweep(account: accounts.Account) -> list[inventory.Entry]:
+        if watch:
+            scheduler = Scheduler(account, _Log(as_json), by_hand=watched is None)
+            scheduler.run()
+            ended[account] = scheduler.ended
+            return []
+        ended[account], left = sweep_once(account, printer, dry_run=dry_run)
+        return left
+
+    # The user's own account first: only its droplets have nothing else to end them.
+    left, failures = inventory.of_each([watched] if watched else accounts.every()[::-1], sweep)
+    for account, error in failures.items():
+        if isinstance(account, accounts.OwnAccount):
+            raise error
+        printer.warn(str(error))
+    for record in [] if watch else inventory.elsewhere(left):
+        printer.warn(" ".join(inventory.out_of_reach(record)))
+    destroyed = [{**overview.summary(at, entry), "reason": reason} for at in ended for entry, reason in ended[at]]
+    remaining = [overview.summary(at, entry) for at in left for entry in left[at]]
     if as_json:
         print_json({"status": "ok", "overdue" if dry_run else "destroyed": destroyed, "remaining": remaining})
-    elif background.STARTED_BY_CHISEL not in os.environ:
+    elif watched is None:
         cloud.print_ended(destroyed, remaining, "Nothing is overdue.", verb="Would destroy" if dry_run else "Destroyed")

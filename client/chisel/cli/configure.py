@@ -1,6 +1,5 @@
 """`chisel configure`."""
 
-import contextlib
 import os
 import sys
 from dataclasses import replace
@@ -11,10 +10,11 @@ from chisel import config
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import background, enrol
-from chisel.cloud.account import Account
+from chisel.cloud.account import OwnAccount
 from chisel.digitalocean import credentials
 from chisel.digitalocean.credentials import Token
 from chisel.errors import UsageError
+from chisel.managed import login
 from chisel.report import text
 
 _WHERE = "Make a token at https://cloud.digitalocean.com/account/api/tokens"
@@ -55,21 +55,21 @@ def configure(
     if given is None and not (only_choice and credentials.main_token(settings)):
         given = _ask_for_token(settings, printer)
     changes: dict[str, object] = {"token": given.value} if given else {}
-    account = Account(settings, given)
+    account = OwnAccount(settings, given)
     team = enrol.check_main_token(account)
     if not (only_choice or account.cleanup_token or not settings.self_destruct):
         click.echo(_CHOICES, err=True)
         if printer.can_ask and token is None:
             cleanup_token, self_destruct = _ask_for_choice()
     if cleanup_token is not None:
-        cleanup_token = cleanup_token and Token(_read(cleanup_token), "--cleanup-token").checked().value
+        cleanup_token = cleanup_token and Token(options.secret(cleanup_token), "--cleanup-token").checked().value
         changes["cleanup_token"] = cleanup_token or None
         self_destruct = bool(cleanup_token) or None if self_destruct is None else self_destruct
     if self_destruct is not None:
         changes["self_destruct"] = self_destruct
     if given and os.environ.get("DIGITALOCEAN_API_URL"):
         changes["api_url"] = None if account.url == credentials.DEFAULT_URL else account.url
-    account = Account(replace(settings, **changes), given)  # type: ignore[arg-type]
+    account = OwnAccount(replace(settings, **changes), given)  # type: ignore[arg-type]
     if cleanup_token:
         account.cleanup_token = Token(cleanup_token, "--cleanup-token")
     enrol.check_cleanup_token(account, printer)
@@ -95,15 +95,11 @@ def configure(
         click.echo("Next: `chisel gpus` shows prices, and `chisel profile -f kernel.cu` rents one.")
 
 
-def _read(value: str) -> str:
-    return (sys.stdin.readline() if value == "-" else value).strip().removeprefix("\ufeff")
-
-
 def _given_token(token: str | None, from_doctl: bool) -> Token | None:
     if token is not None and from_doctl:
         raise UsageError("--token and --doctl each name a token.", "Leave one of them out.")
     if token is not None:
-        return Token(_read(token), "--token").checked()
+        return Token(options.secret(token), "--token").checked()
     if from_doctl and (found := credentials.doctl_token()):
         return found
     if from_doctl:
@@ -115,7 +111,7 @@ def _ask_for_token(settings: config.CloudSettings, printer: Printer) -> Token | 
     """None keeps the one that is in use."""
     current, doctl = credentials.main_token(settings), credentials.doctl_token()
     if not printer.can_ask:
-        typed = "" if sys.stdin.isatty() else _read("-")
+        typed = "" if sys.stdin.isatty() else options.secret("-")
         if typed or current:
             return Token(typed, "standard input") if typed else None
         other = ", or --doctl for the one that doctl uses" * bool(doctl)
@@ -136,11 +132,11 @@ def _ask_for_choice() -> tuple[str | None, bool | None]:
     return None, way == "2"
 
 
-def _warn_of_overrides(account: Account, printer: Printer) -> None:
-    in_use = Account()
+def _warn_of_overrides(account: OwnAccount, printer: Printer) -> None:
+    in_use = OwnAccount()
     for ours, theirs in ((account.token, in_use.token), (account.cleanup_token, in_use.cleanup_token)):
         if ours and theirs and ours.value != theirs.value:
             printer.warn(f"{theirs.source} is set, and is used in place of the saved token until you unset it.")
-    with contextlib.suppress(UsageError):
-        if default := os.environ.get("CHISEL_HOST") or config.load().default_host:
-            printer.warn(f"Runs still go to your default host, {default}, unless you pass --gpu-type.")
+    if login.is_complete(config.load_login()):
+        printer.warn("Runs still use your broker's GPUs, until `chisel logout`.")
+    options.warn_of_default_host(printer)

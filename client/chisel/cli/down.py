@@ -6,8 +6,7 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import Printer, error_json, print_json, say_error
-from chisel.cloud import overview
-from chisel.cloud.account import Account
+from chisel.cloud import account, overview
 from chisel.records import EXIT_CODES
 from chisel.report import cloud
 from chisel.upkeep import down as taking_down
@@ -21,11 +20,11 @@ from chisel.upkeep import down as taking_down
 @options.json_flag
 def down(names: tuple[str, ...], gpu_types: tuple[str, ...], everyones: bool, yes: bool, as_json: bool) -> None:
     """Destroy this laptop's droplets, and wait until they are gone. Their runs are stopped and collected first."""
-    printer, account = Printer(as_json, yes=yes), Account(only_deleting=True)
+    printer, accounts = Printer(as_json, yes=yes), account.every()
     choice = taking_down.Choice(names, options.one_gpu_type(gpu_types), everyones)
-    outcome = taking_down.down(account, choice, printer, yes=yes)
-    destroyed = [overview.summary(account, entry) for entry in outcome.destroyed]
-    remaining = [overview.summary(account, entry) for entry in outcome.remaining]
+    outcome = taking_down.down(accounts, choice, printer, yes=yes)
+    destroyed = [overview.summary(*pair) for pair in outcome.destroyed]
+    remaining = [overview.summary(*pair) for pair in outcome.remaining]
     status = outcome.failure.status if outcome.failure else "ok"
     if as_json:
         print_json({"status": status, "destroyed": destroyed, "remaining": remaining, **error_json(outcome.failure)})

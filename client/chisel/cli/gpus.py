@@ -4,7 +4,7 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import print_json
-from chisel.cloud.account import Account
+from chisel.cloud import account
 from chisel.digitalocean import sizes
 from chisel.report import cloud
 
@@ -12,8 +12,8 @@ from chisel.report import cloud
 @click.command()
 @options.json_flag
 def gpus(as_json: bool) -> None:
-    """List DigitalOcean's GPUs, with today's prices and regions."""
-    api = Account().api
+    """List the GPUs of your broker or of DigitalOcean, with today's prices and regions."""
+    api = account.preferred().api
     offered, regions = api.gpu_sizes(), api.open_regions()
     rows = [
         {

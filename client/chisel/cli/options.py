@@ -1,5 +1,6 @@
 """Options that several commands share, and how their words become a request."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import click
 
 from chisel import config
 from chisel.errors import UsageError
+from chisel.progress import Progress
 from chisel.records import Request
 from chisel.targets import NoTarget
 
@@ -104,6 +106,17 @@ def variables_from(entries: tuple[str, ...]) -> dict[str, str]:
     return variables
 
 
+def secret(value: str) -> str:
+    """A token as it was typed, or for `-` a line of standard input."""
+    return (sys.stdin.readline() if value == "-" else value).strip().removeprefix("\ufeff")
+
+
+def warn_of_default_host(progress: Progress) -> None:
+    with contextlib.suppress(UsageError):
+        if default := os.environ.get("CHISEL_HOST") or config.load().default_host:
+            progress.warn(f"Runs still go to your default host, {default}, unless you pass --gpu-type.")
+
+
 def asking_for_host(name: str | None, as_json: bool, action: Callable[[str | None], _Result]) -> _Result:
     """Where nothing names a machine, a person at a terminal may."""
     try:
@@ -111,7 +124,7 @@ def asking_for_host(name: str | None, as_json: bool, action: Callable[[str | Non
     except NoTarget:
         if as_json or not (sys.stdin.isatty() and sys.stderr.isatty()):
             raise
-    click.echo("To rent a GPU by the second, press Ctrl-C and run `chisel configure`.", err=True)
+    click.echo("To rent a GPU by the second, press Ctrl-C and run `chisel configure` or `chisel login`.", err=True)
     name = click.prompt("Which GPU machine? Give anything that ssh reaches", err=True).strip()
     if name and click.confirm(f"Make {name} the default in {config.config_path()}?", default=True, err=True):
         config.save("defaults", {"host": name})

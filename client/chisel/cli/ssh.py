@@ -11,8 +11,7 @@ import click
 from chisel import targets
 from chisel.cli import options
 from chisel.cli.output import Printer
-from chisel.cloud import ledger
-from chisel.cloud.account import Account
+from chisel.cloud import account, ledger
 from chisel.cloud.acquire import Acquirer
 from chisel.cloud.order import Order
 from chisel.digitalocean import sizes
@@ -31,7 +30,7 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
 
     COMMAND is one string that a shell reads, or words that arrive unchanged. The exit code is its own.
     """
-    printer, account, gpu_type = Printer(False), Account(), options.one_gpu_type(gpu_types)
+    printer, gpu_type = Printer(False), options.one_gpu_type(gpu_types)
     if not shutil.which("ssh"):
         raise UsageError("A shell needs OpenSSH's ssh, which is not on PATH.", "Install it, or use `chisel run`.")
     live = [record for record in ledger.records() if record.ready and not record.doomed]
@@ -41,13 +40,13 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
     if len(live) > 1:
         names = " or ".join(sizes.type_of(record.size) for record in live)
         raise UsageError("There are several droplets.", f"Pass --gpu-type {names}.")
-    tenancy = Acquirer(account, Order(live[0].size, live[0].name), printer).existing() if live else None
+    tenancy = Acquirer(account.of(live[0]), Order(live[0].size, live[0].name), printer).existing() if live else None
     if tenancy is None:
         raise UsageError("No such droplet is ready.", "`chisel status` lists them, and `chisel up` rents one.")
     tenancy.remote.disconnect(abort=False)
     record, status = tenancy.record, tenancy.status
-    if fault := status.fault(record):
-        printer.warn(fault)
+    for warning in filter(None, (status.fault(record), status.credit_warning)):
+        printer.warn(warning)
     if not command:
         ends = f"after {text.span(record.idle_s)} without use, and at {text.moment(status.deadline)}"
         printer.note(f"{record.name} is destroyed, files and all, {ends}. Projects are in ~/.cache/chisel/workspaces")

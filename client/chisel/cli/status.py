@@ -4,34 +4,37 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
+from chisel.cloud import account as accounts
 from chisel.cloud import background, enrol, inventory, overview
-from chisel.cloud.account import Account
-from chisel.report import cloud
+from chisel.report import cloud, text
 
 
 @click.command()
 @options.json_flag
 def status(as_json: bool) -> None:
     """Show chisel's droplets: age, idle time, cost so far, when each ends and what will end it."""
-    printer, account = Printer(as_json), Account(only_deleting=True)
-    entries = inventory.take(account)
-    scheduler, elsewhere = background.ensure(account), inventory.elsewhere(account, entries)
+    printer, (taken, failures) = Printer(as_json), inventory.of_each(accounts.every(), inventory.take)
+    elsewhere = inventory.elsewhere(taken)
     droplets, warnings = [], [" ".join(inventory.out_of_reach(record)) for record in elsewhere]
-    for entry in entries:
-        described, faults = overview.describe(account, entry, scheduler)
-        droplets.append(described)
-        warnings += faults
-    warnings += enrol.cleanup_token_faults(account)
+    warnings += [f"What {account.url} bills is not known. {error}" for account, error in failures.items()]
+    login = None
+    for account, entries in taken.items():
+        scheduler = background.ensure(account)
+        for entry in entries:
+            described, faults = overview.describe(account, entry, scheduler)
+            droplets.append(described)
+            warnings += faults
+        if isinstance(account, accounts.Login):
+            login, warnings = account, [*warnings, *account.me.warnings]
+        elif isinstance(account, accounts.OwnAccount):
+            warnings += enrol.cleanup_token_faults(account)
+    names = [record.name for record in elsewhere]
     if as_json:
-        print_json(
-            {
-                "status": "ok",
-                "droplets": droplets,
-                "out_of_reach": [record.name for record in elsewhere],
-                "warnings": warnings,
-            }
-        )
+        known = login and {"api_url": login.url, **login.me.to_json()}
+        print_json({"status": "ok", "droplets": droplets, "out_of_reach": names, "login": known, "warnings": warnings})
     else:
-        cloud.print_droplets(droplets, [record.name for record in elsewhere])
+        if login:
+            click.echo(text.plain(f"{login.me.email} at {login.url}. Balance: {text.credit(login.me.balance)}"))
+        cloud.print_droplets(droplets, names, is_whole=not failures)
     for warning in warnings:
         printer.warn(warning)

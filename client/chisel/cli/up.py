@@ -8,7 +8,7 @@ from chisel import config, project
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import extend, ledger
-from chisel.cloud.account import Account
+from chisel.cloud.account import Account, preferred
 from chisel.cloud.order import Order
 from chisel.digitalocean import sizes
 from chisel.errors import UsageError
@@ -27,7 +27,7 @@ def up(gpu_types: tuple[str, ...], hours: float | None, idle_minutes: float | No
     for value, unit, flag in ((hours, "hours", "--hours"), (idle_minutes, "minutes", "--idle-minutes")):
         if value is not None:
             config.check_duration(value, unit, flag)
-    printer, account = Printer(as_json, yes=yes), Account()
+    printer, account = Printer(as_json, yes=yes), preferred()
     order = Order(
         options.one_gpu_type(gpu_types) or _usual_type(account),
         lifetime_s=hours and hours * 3600,
@@ -35,8 +35,8 @@ def up(gpu_types: tuple[str, ...], hours: float | None, idle_minutes: float | No
     )
     tenancy = extend.up(account, order, printer)
     record, status = tenancy.record, tenancy.status
-    if fault := status.fault(record):
-        printer.warn(fault)
+    for warning in filter(None, (status.fault(record), status.credit_warning)):
+        printer.warn(warning)
     if as_json:
         known = {
             name: getattr(record, name) for name in ("name", "id", "size", "region", "address", "price_per_hour_usd")

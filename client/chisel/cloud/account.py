@@ -1,34 +1,40 @@
-"""The user's token and settings. It contacts nothing until `api` is used."""
+"""Who pays for a droplet: the user's own DigitalOcean account, or credit at a broker.
 
+Neither contacts anything until its `api` is used.
+"""
+
+import abc
 import contextlib
 import functools
 import hashlib
+import os
 import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chisel import config, disk
+from chisel.cloud import ledger
 from chisel.cloud.ledger import Record
 from chisel.digitalocean import credentials
 from chisel.digitalocean.credentials import Token
 from chisel.errors import UsageError
+from chisel.managed import login
 
 if TYPE_CHECKING:
-    from chisel.digitalocean.api import Api, Team
+    from chisel.digitalocean.api import Api, Provider, Team
+    from chisel.managed.broker import Broker, Me
 
 
-class Account:
-    def __init__(
-        self, settings: config.CloudSettings | None = None, token: Token | None = None, *, only_deleting: bool = False
-    ) -> None:
-        """For `only_deleting`, the cleanup token does where there is no other."""
-        self.settings = settings = settings or config.load_cloud()
-        self.url = credentials.api_url(settings)
-        self.cleanup_token = credentials.cleanup_token(settings)
-        self._token = token or credentials.main_token(settings) or (self.cleanup_token if only_deleting else None)
-        self.poll_s = settings.poll_seconds
-        self.boot_s, self.grace_s = settings.boot_minutes * 60, settings.grace_minutes * 60
+class Account(abc.ABC):
+    name: str  # starts a sentence
+    last_resort: str  # when a deletion cannot be confirmed
+    outage_polls: int  # how long a deletion waits for an API that fails
+
+    def __init__(self, url: str, token: Token | None, times: config.CloudSettings) -> None:
+        self.url, self._token, self.settings = url, token, times
+        self.poll_s = times.poll_seconds
+        self.boot_s, self.grace_s = times.boot_minutes * 60, times.grace_minutes * 60
         self.settle_s = 40 * self.poll_s  # how long a new droplet or key may take to show in the API
 
     @property
@@ -38,18 +44,25 @@ class Account:
     @property
     def token(self) -> Token:
         if self._token is None:
-            hint = "Run `chisel configure`, or set CHISEL_DO_TOKEN. For a machine of your own, pass --host NAME."
+            hint = (
+                "Run `chisel configure` or set CHISEL_DO_TOKEN, or run `chisel login` with a broker's token. "
+                "For a machine of your own, pass --host NAME."
+            )
             raise UsageError("There is no DigitalOcean token.", hint)
         return self._token
 
     @functools.cached_property
-    def api(self) -> "Api":
-        return self.api_with(self.token)
+    @abc.abstractmethod
+    def api(self) -> "Provider": ...
 
-    def api_with(self, token: Token) -> "Api":
-        from chisel.digitalocean.api import Api
+    @property
+    @abc.abstractmethod
+    def protection(self) -> str:
+        """Whose token a droplet's watchdog gets."""
 
-        return Api(self.url, token, self.poll_s / 6)
+    @abc.abstractmethod
+    def successor(self) -> "Account | None":
+        """The account as it is set up now, if that has changed."""
 
     @functools.cached_property
     def team(self) -> "Team | None":
@@ -61,13 +74,109 @@ class Account:
             return False
         return record.token_fingerprint == fingerprint(self.token) or bool(self.team and self.team.id == record.team)
 
-    @property
-    def protection(self) -> str:
-        """Whose token a droplet's watchdog gets."""
-        return "off" if not self.settings.self_destruct else "cleanup_token" if self.cleanup_token else "main_token"
-
     def pause(self, polls: int = 1) -> None:
         time.sleep(polls * self.poll_s)
+
+
+class OwnAccount(Account):
+    name = "DigitalOcean"
+    last_resort = "Or destroy it in DigitalOcean's control panel; powering off does not stop the bill."
+    outage_polls = 200
+
+    def __init__(
+        self, settings: config.CloudSettings | None = None, token: Token | None = None, *, only_deleting: bool = False
+    ) -> None:
+        """For `only_deleting`, the cleanup token does where there is no other."""
+        settings = settings or config.load_cloud()
+        self.cleanup_token = credentials.cleanup_token(settings)
+        token = token or credentials.main_token(settings) or (self.cleanup_token if only_deleting else None)
+        super().__init__(credentials.api_url(settings), token, settings)
+
+    @functools.cached_property
+    def api(self) -> "Api":
+        return self.api_with(self.token)
+
+    def api_with(self, token: Token) -> "Api":
+        from chisel.digitalocean.api import Api
+
+        return Api(self.url, token, self.poll_s / 6)
+
+    @property
+    def protection(self) -> str:
+        return "off" if not self.settings.self_destruct else "cleanup_token" if self.cleanup_token else "main_token"
+
+    def successor(self) -> Account | None:
+        new = OwnAccount(only_deleting=True)
+        return new if new.settings != self.settings and new.has_token else None
+
+
+class Login(Account):
+    name = "This broker"
+    last_resort = "The broker also ends it once it is idle."
+    outage_polls = 5
+
+    def __init__(self, url: str | None = None, token: Token | None = None) -> None:
+        self.saved = saved = config.load_login()
+        url, token = url or login.named_url(saved), token or login.token(saved)
+        if token is None:
+            raise UsageError("You are not logged in to a broker.", "Run `chisel login`.")
+        if url is None:
+            raise UsageError(f"The token from {token.source} comes without its broker's address.", login.ASK_FOR_URL)
+        times = config.CloudSettings(job_minutes=saved.job_minutes, poll_seconds=saved.poll_seconds)
+        super().__init__(login.checked_url(url), token, times)
+
+    @functools.cached_property
+    def api(self) -> "Broker":
+        from chisel.managed.broker import Broker
+
+        return Broker(self.url, login.checked_token(self.token), self.poll_s / 6)
+
+    @functools.cached_property
+    def me(self) -> "Me":
+        return self.api.me()
+
+    @property
+    def protection(self) -> str:
+        return ledger.LENT
+
+    def successor(self) -> Account | None:
+        saved = config.load_login()
+        return Login() if saved != self.saved and login.is_complete(saved) else None
+
+
+def preferred() -> Account:
+    """For a new droplet. A login comes before a token of one's own."""
+    saved = config.load_login()
+    if login.is_complete(saved):
+        return Login()
+    own = OwnAccount()
+    return Login() if login.token(saved) and not own.has_token else own
+
+
+def of(record: Record) -> Account:
+    """After a logout, that is one with no token, which can still reach the droplet."""
+    return Login() if record.is_lent and login.is_complete(config.load_login()) else OwnAccount()
+
+
+def for_droplet(name: str | None) -> Account:
+    """The one that has the droplet of this name, or else the one for a new droplet."""
+    record = ledger.find(name.rpartition("-")[2]) if name else None
+    return of(record) if record else preferred()
+
+
+def every() -> list[Account]:
+    """All that may have droplets, for looking and deleting. A login must not hide what the user's own token rents."""
+    own = OwnAccount(only_deleting=True)
+    is_chisels = own.settings.token or own.cleanup_token or os.environ.get("CHISEL_DO_TOKEN")
+    in_use = own.has_token and (is_chisels or not all(record.is_lent for record in ledger.records()))
+    try:
+        saved = config.load_login()
+        if login.is_complete(saved) or (login.token(saved) and not own.has_token):
+            return [Login(), own] if in_use else [Login()]
+    except UsageError:
+        if not in_use:  # otherwise a slip in the login must not keep `down` from stopping a bill
+            raise
+    return [own]
 
 
 def fingerprint(token: Token) -> str:

@@ -1,6 +1,5 @@
 """Finds this laptop's droplet of a type, or has one made. Reaching a warm one takes no API call."""
 
-import contextlib
 import time
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from chisel.cloud.order import Cap, Order
 from chisel.digitalocean import sizes
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.link.remote import Remote
+from chisel.managed.login import Revoked
 from chisel.progress import Progress
 
 _POLLS_FOR_A_SILENT_DROPLET = 20
@@ -60,7 +60,7 @@ class Acquirer:
         from chisel.cloud import inventory, provision
 
         account, order = self._account, self._order
-        size = sizes.find(account.api.gpu_sizes(), order.gpu_type)
+        size = sizes.find(account.api.gpu_sizes(), order.gpu_type, account.name)
         order.check(size)
         waiting = f"Another chisel is getting a {size.slug}; waiting to share it"
         with disk.wait_for_lock(ledger.lock_path(creation_lock(size.slug)), lambda: self._progress.note(waiting)):
@@ -122,13 +122,16 @@ class Acquirer:
         """False where the API cannot say: SSH may still get through."""
         from chisel.cloud import inventory
 
-        entry = None
-        with contextlib.suppress(ChiselError):
+        try:
             if not self._account.holds(record):
                 return record.now() > record.deadline
-            if (entry := inventory.look_up(self._account, record)) is None:
+            if (entry := inventory.look_up(self._account, record)) is None or (entry.droplet and entry.droplet.ending):
                 return True
-        if entry and entry.droplet and entry.droplet.status == "off":
+        except Revoked:
+            raise
+        except ChiselError:
+            return False
+        if entry.droplet and entry.droplet.status == "off":
             hint = f"Power it on in the control panel, or destroy it with `chisel down {record.name}`."
             raise TargetError(f"{record.name} is powered off, and still billing.", hint)
         return False

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from chisel import disk
 from chisel.cloud import ledger
-from chisel.cloud.account import Account, fingerprint
+from chisel.cloud.account import Account, Login, OwnAccount, fingerprint
 from chisel.errors import ChiselError
 
 _PATH_VARIABLES = ("CHISEL_CONFIG", "CHISEL_SSH_CONFIG", "CHISEL_CACHE_DIR", "CHISEL_STATE_DIR")
 _MOST_LOG_BYTES = 1 << 20
-STARTED_BY_CHISEL = "CHISEL_SCHEDULER"
+STARTED_BY_CHISEL = "CHISEL_SCHEDULER"  # its value says for which account
 
 
 def lock_path(account: Account) -> Path:
@@ -36,7 +36,7 @@ def ensure(account: Account) -> bool:
         return False
     try:
         if not is_running(account):
-            _start()
+            _start(account)
     except OSError:
         return False
     return True
@@ -44,11 +44,18 @@ def ensure(account: Account) -> bool:
 
 def resume() -> None:
     """After a restart of the laptop, any command brings the scheduler back."""
-    with contextlib.suppress(ChiselError):
-        ensure(Account())
+    for kind in (OwnAccount, Login):
+        with contextlib.suppress(ChiselError):
+            ensure(kind())
 
 
-def _start() -> None:
+def account_to_watch() -> Account | None:
+    """None in a scheduler that was started by hand."""
+    started_for = os.environ.get(STARTED_BY_CHISEL)
+    return None if started_for is None else Login() if started_for == ledger.LENT else OwnAccount(only_deleting=True)
+
+
+def _start(account: Account) -> None:
     paths = {
         name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in _PATH_VARIABLES if os.environ.get(name)
     }
@@ -60,7 +67,7 @@ def _start() -> None:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "chisel", "cleanup", "--watch"],
             cwd=disk.state_dir(),
-            env={**os.environ, **paths, STARTED_BY_CHISEL: "1"},
+            env={**os.environ, **paths, STARTED_BY_CHISEL: account.protection},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

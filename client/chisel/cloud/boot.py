@@ -29,12 +29,12 @@ class NotPlaced(SetUpFailed):
 class Boot:
     """Each check returns what it is still waiting for, or None."""
 
-    def __init__(self, account: Account, record: Record, order: Order, progress: Progress) -> None:
+    def __init__(self, account: Account, record: Record, order: Order, progress: Progress, limit_s: float) -> None:
         self._account, self.record, self._progress = account, record, progress
         self._began = record.created_at or record.asked_at
         self._order, cap = order, Cap.of(order, record.price_per_hour_usd, self._began)
         self._limits = {
-            self._began + account.boot_s: f"within {text.span(account.boot_s)}",
+            self._began + limit_s: f"within {text.span(limit_s)}",
             record.deadline: "before its deadline",
             **({cap.stop_job_at: "within --max-cost"} if cap else {}),
         }
@@ -50,6 +50,9 @@ class Boot:
             on_armed()
             self._wait(lambda: self._over_ssh(remote, self._initialised))
             self._wait(lambda: self._over_ssh(remote, self._has_gpu), self._account.settle_s)
+        return self._ready()
+
+    def _ready(self) -> Record:
         self._progress.note(f"{self.record.name} is ready after {text.span(self._account.api.now() - self._began)}")
         return ledger.update(self.record, ready=True, absence_is_final=True)
 

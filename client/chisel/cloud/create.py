@@ -1,15 +1,14 @@
 """Asks DigitalOcean for one droplet: the free checks, the price, and each region in turn."""
 
 import os
-import re
 import time
 
 from chisel import disk
 from chisel.cloud import background, enrol, inventory, ledger
-from chisel.cloud.account import Account, fingerprint, owner
+from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
 from chisel.cloud.ledger import Record
 from chisel.cloud.order import Cap, Order
-from chisel.digitalocean import keys, sizes, tags, user_data
+from chisel.digitalocean import keys, orders, sizes, tags, user_data
 from chisel.digitalocean.sizes import Size
 from chisel.digitalocean.transport import Refused, Unanswered
 from chisel.errors import ChiselError, TargetError, UsageError
@@ -18,13 +17,9 @@ from chisel.progress import Progress
 from chisel.records import Json
 from chisel.report import text
 
-_NO_STOCK = re.compile(r"(?i)not available|is unavailable|capacity")
-_QUOTA = re.compile(r"(?i)exceed your (droplet|gpu) limit")
-_LONGEST_MARGIN_S = 300
-
 
 class Creator:
-    def __init__(self, account: Account, size: Size, order: Order, progress: Progress) -> None:
+    def __init__(self, account: OwnAccount, size: Size, order: Order, progress: Progress) -> None:
         self._account, self._size, self._order, self._progress = account, size, order, progress
         settings = account.settings
         self._lifetime_s = order.lifetime_s or settings.lifetime_hours * 3600
@@ -54,17 +49,12 @@ class Creator:
         self._progress.note(
             f"{size.slug} costs {text.money(size.price_per_hour_usd)} an hour{team}. It is destroyed {ends}"
         )
-        if "spot" in size.slug:
-            self._progress.warn(f"{size.slug} is a spot size: DigitalOcean may take it back during a run.")
         if account.protection == "off":
             self._progress.warn(
                 "self_destruct is off: while this laptop is shut, only `chisel cleanup` stops the bill."
             )
-        if not self._progress.confirm("Create it?", unasked=True):
-            declined = ChiselError("Nothing was created.", "`chisel gpus` lists other GPUs and their prices.")
-            declined.status = "cancelled"
-            raise declined
-        self._key = account.api.register_key(f"chisel-{owner()}", _own_public_key())
+        confirm(size, self._progress)
+        self._key = account.api.register_key(f"chisel-{owner()}", own_public_key())
 
     def plan(self) -> tuple[Record, Json]:
         """A record, not stored yet, and the request that goes with it."""
@@ -72,7 +62,7 @@ class Creator:
         host_key, now = keys.generate(), account.api.now()
         record = Record(
             launch=launch,
-            name=f"chisel-{re.sub('[^a-z0-9]', '', sizes.type_of(size.slug))}-{launch}",
+            name=orders.name_of(size.slug, launch),
             size=size.slug,
             vendor=size.vendor,
             price_per_hour_usd=size.price_per_hour_usd,
@@ -86,16 +76,9 @@ class Creator:
             asked_at=now,
             skew_s=account.api.skew_s,
         )
-        return record, {
-            "name": record.name,
-            "size": size.slug,
-            "image": account.settings.image or size.image,
-            "ssh_keys": [self._key],
-            "tags": tags.Labels(tags.DIRECT, owner(), launch, record.deadline).to_tags(),
-            "user_data": user_data.render(launch, host_key, bootstrap.watchdog_source(), self._first_files(record)),
-            "monitoring": False,  # its GPU metrics would hold the counters that ncu needs
-            "backups": False,
-        }
+        labels = tags.Labels(tags.DIRECT, owner(), launch, record.deadline)
+        script = user_data.render(launch, host_key, bootstrap.watchdog_source(), self._first_files(record))
+        return record, orders.body(record.name, size, account.settings.image, self._key, labels, script)
 
     def _first_files(self, record: Record) -> Json:
         account = self._account
@@ -105,7 +88,7 @@ class Creator:
             "launch_tag": tags.launch_tag(record.launch),
             "deadline_prefix": tags.deadline_prefix(record.launch),
             "deadline": record.deadline,
-            "margin_s": min(_LONGEST_MARGIN_S, self._lifetime_s / 10),
+            "margin_s": orders.margin_s(self._lifetime_s),
             "idle_s": self._idle_s,
             "collect_s": account.settings.collect_minutes * 60,
             "boot_s": account.boot_s,
@@ -120,10 +103,8 @@ class Creator:
 
     def request(self, record: Record, body: Json) -> Record:
         """Returns the record with its id, from the first region left that takes the order."""
-        ledger.add(record)
+        enter(self._account, record, self._progress)
         try:
-            if not background.ensure(self._account):
-                self._progress.warn("The scheduler could not be started; run `chisel cleanup --watch` yourself.")
             while self._regions:
                 self._tried.append(region := self._regions.pop(0))
                 if created := self._request_in(record, {**body, "region": region}):
@@ -145,8 +126,8 @@ class Creator:
             try:
                 droplet, action_id = account.api.create(body)
             except Refused as error:
-                if "invalid key identifiers" in error.said.lower() and time.monotonic() - began < account.settle_s:
-                    account.pause()  # a key that was just uploaded
+                if orders.obstacle(error.said) == "new_key" and time.monotonic() - began < account.settle_s:
+                    account.pause()
                     continue
                 self._explain(error)
                 self._progress.note(f"None in {body['region']}")
@@ -155,12 +136,13 @@ class Creator:
 
     def _explain(self, error: Refused) -> None:
         """Returns only if another region is worth a try."""
-        if quota := _QUOTA.search(error.said):
-            limit = "GPU" if quota[1].lower() == "gpu" else "droplet"
+        obstacle = orders.obstacle(error.said)
+        if obstacle in ("gpu_quota", "droplet_quota"):
+            limit = "GPU" if obstacle == "gpu_quota" else "droplet"
             hint = f"Ask DigitalOcean's support to raise the {limit} limit, or destroy a droplet (see `chisel status`)."
             hint += " New accounts start with a GPU limit of zero." * (limit == "GPU")
             raise TargetError(f"Your account's quota, not DigitalOcean's stock, is in the way: {error.said}", hint)
-        if not _NO_STOCK.search(error.said):
+        if obstacle != "stock":
             raise error
         self._last_refusal = f" It said: {error.said}"
 
@@ -168,6 +150,22 @@ class Creator:
         message = f"DigitalOcean has no {self._size.slug} in stock in {', '.join(self._tried)}.{self._last_refusal}"
         widen = ", remove `regions` from the config" * bool(self._account.settings.regions)
         return TargetError(message, f"Try again later{widen}, or choose another --gpu-type from `chisel gpus`.")
+
+
+def confirm(size: Size, progress: Progress) -> None:
+    if "spot" in size.slug:
+        progress.warn(f"{size.slug} is a spot size: DigitalOcean may take it back during a run.")
+    if not progress.confirm("Create it?", unasked=True):
+        declined = ChiselError("Nothing was created.", "`chisel gpus` lists other GPUs and their prices.")
+        declined.status = "cancelled"
+        raise declined
+
+
+def enter(account: Account, record: Record, progress: Progress) -> None:
+    """Before the request, so that something looks after its droplet whatever becomes of this process."""
+    ledger.add(record)
+    if not background.ensure(account):
+        progress.warn("The scheduler could not be started; run `chisel cleanup --watch` yourself.")
 
 
 def await_appearance(account: Account, record: Record) -> Record | None:
@@ -191,7 +189,7 @@ def _never_came(error: Unanswered) -> Record:
     raise TargetError(f"{error.message} No droplet has appeared.", hint)
 
 
-def _own_public_key() -> str:
+def own_public_key() -> str:
     path = ledger.key_path()
     with disk.wait_for_lock(ledger.lock_path("key")):
         if not path.exists():

@@ -16,6 +16,13 @@ REASONS = {
     "cost": "--max-cost was reached",
     "abandoned": "its set-up was never finished",
     "off": "it was powered off, which still bills",
+    # A broker's.
+    "credit": "your credit ran out",
+    "revoked": "your token was revoked",
+    "silent": "it stopped answering the broker",
+    "failed": "it never became usable",
+    "vanished": "it was deleted in the operator's cloud",
+    "operator": "the operator ended it",
 }
 PATIENT_POLLS = 200
 _POLLS_BEFORE_ASKING_AGAIN = 10
@@ -25,13 +32,17 @@ class StillThere(TargetError):
     pass
 
 
+def why(reason: str | None) -> str:
+    return REASONS.get(reason or "", "the broker ended it")
+
+
 def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, polls: int = PATIENT_POLLS) -> None:
     """A delete can be refused, lost or slow, so it is repeated. What is left stays doomed for later sweeps."""
     left = [replace(entry, record=entry.record and doom(entry.record, reason)) for entry, reason in due]
     for entry, reason in due:
         if entry.record and entry.droplet is None and not account.holds(entry.record):
             raise StillThere(*inventory.out_of_reach(entry.record))
-        progress.note(f"Destroying {entry.name}: {REASONS[reason]}")
+        progress.note(f"Destroying {entry.name}: {why(reason)}")
     accepted: dict[int, float] = {}
     give_up_at, problem = time.monotonic() + polls * account.poll_s, ""
     while left:
@@ -43,15 +54,16 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
                 except TargetError as error:
                     problem = f" {error.message}"
                 except ChiselError as error:
-                    raise _still_there(left, f" {error.message}", error.hint) from error
+                    raise _still_there(account, left, f" {error.message}", error.hint) from error
         try:
             left = [
                 found for found in inventory.take(account, left) if found.may_bill and any(map(found.is_same, left))
             ]
         except TargetError as error:
             problem = f" {error.message}"
+            give_up_at = min(give_up_at, time.monotonic() + account.outage_polls * account.poll_s)
         if left and time.monotonic() > give_up_at:
-            raise _still_there(left, problem, "Run `chisel down` again.")
+            raise _still_there(account, left, problem, "Run `chisel down` again.")
         if left:
             account.pause()
 
@@ -68,7 +80,7 @@ def _delete(account: Account, entry: Entry) -> bool:
     return accepted
 
 
-def _still_there(left: list[Entry], problem: str, step: str) -> StillThere:
+def _still_there(account: Account, left: list[Entry], problem: str, step: str) -> StillThere:
     names = ", ".join(entry.name for entry in left)
-    hint = f"{step} Or destroy it in DigitalOcean's control panel; powering off does not stop the bill."
+    hint = f"{step} {account.last_resort}"
     return StillThere(f"{names} may still be billing: its deletion is not confirmed.{problem}", hint)

@@ -3,12 +3,14 @@
 import math
 
 from chisel.cloud import guard, inventory, ledger
-from chisel.cloud.account import Account
+from chisel.cloud.account import Account, Login, OwnAccount
 from chisel.cloud.acquire import Acquirer, Tenancy
+from chisel.cloud.ledger import Record
 from chisel.cloud.order import Order
 from chisel.digitalocean import tags
 from chisel.errors import TargetError, UsageError
 from chisel.progress import Progress
+from chisel.report import text
 
 
 def up(account: Account, order: Order, progress: Progress) -> Tenancy:
@@ -19,14 +21,7 @@ def up(account: Account, order: Order, progress: Progress) -> Tenancy:
         if not account.holds(record):
             raise UsageError(*inventory.out_of_reach(record))
         if not tenancy.is_new and (order.lifetime_s or not order.idle_s):
-            assert record.id
-            account.api.check_may_read()  # for the API's clock
-            deadline = math.ceil(account.api.now() + (order.lifetime_s or account.settings.lifetime_hours * 3600))
-            if deadline > record.deadline:
-                # The tag first: a sweep that goes by the old one would delete a droplet that counts on the new.
-                account.api.add_tag(record.id, f"{tags.deadline_prefix(record.launch)}{deadline}")
-            else:
-                progress.note("Its deadline is later than that already, and never moves closer")
+            deadline = _later_deadline(account, record, order.lifetime_s, progress)
         idle_s = order.idle_s or record.idle_s
         status = guard.ask(remote, deadline=deadline, idle_s=idle_s, keep=True, enter=True)
         if status.closed:
@@ -34,3 +29,20 @@ def up(account: Account, order: Order, progress: Progress) -> Tenancy:
         tenancy.status = guard.rearm(account, record, remote, status, rotate=True)
     tenancy.record = guard.remember(ledger.note(record, idle_s=idle_s), tenancy.status)
     return tenancy
+
+
+def _later_deadline(account: Account, record: Record, lifetime_s: float | None, progress: Progress) -> int:
+    """Whoever would delete the droplet learns of it first, before the droplet counts on it."""
+    assert record.id
+    account.api.check_may_read()  # for the API's clock
+    usual_s = account.me.lifetime_s if isinstance(account, Login) else account.settings.lifetime_hours * 3600
+    wanted = deadline = math.ceil(account.api.now() + (lifetime_s or usual_s))
+    if wanted <= record.deadline:
+        progress.note("Its deadline is later than that already, and never moves closer")
+    elif isinstance(account, OwnAccount):
+        account.api.add_tag(record.id, f"{tags.deadline_prefix(record.launch)}{wanted}")
+    elif isinstance(account, Login):
+        deadline = account.api.extend(record.id, lifetime_s)
+        if deadline < wanted - 60:
+            progress.warn(f"The broker lets no droplet live that long. Its deadline is {text.moment(deadline)}.")
+    return deadline

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from chisel.cloud import ledger
-from chisel.cloud.account import Account, fingerprint
+from chisel.cloud.account import Account, OwnAccount, fingerprint
 from chisel.cloud.ledger import Record
 from chisel.errors import TargetError
 from chisel.link.remote import Remote
@@ -34,6 +34,7 @@ class Status:
     cap_at: float | None
     waiting: dict[str, bool]  # jobs not collected, and whether each has ended
     cloud_init: str | None = None
+    credit: Json | None = None  # a broker's last word: ends_at, jobs_stop_at and a warning
 
     @classmethod
     def of_deleted(cls, now: float) -> Self:
@@ -48,15 +49,20 @@ class Status:
         """The soonest that it deletes itself, if nobody uses it."""
         if self.closed:
             return self.now
-        return min(
-            self.deadline, self.now + self.idle_limit_s - self.idle_s, max(self.now, self.cap_at or self.deadline)
-        )
+        limits = (self.deadline, self.cap_at, self.credit and self.credit["ends_at"])
+        return float(min(self.now + self.idle_limit_s - self.idle_s, *(max(self.now, at) for at in limits if at)))
+
+    @property
+    def credit_warning(self) -> str | None:
+        return self.credit["warning"] if self.credit else None
 
     def fault(self, record: Record) -> str | None:
         """What keeps the droplet from deleting itself, unless the user chose that."""
         risk = "so it cannot delete itself while this laptop is shut"
         if record.protection == "off":
             return None
+        if record.is_lent:
+            return None if self.is_armed else f"{record.name} is not renewing its lease, so the broker will destroy it."
         if self.token == "refused":
             return f"DigitalOcean refuses the token on {record.name}, {risk}. Give `chisel configure` a new one."
         if not self.watchdog or self.token == "missing":
@@ -92,6 +98,8 @@ def rearm(account: Account, record: Record, remote: Remote, status: Status, *, r
 
     Without `rotate` a token that works is kept, or two schedulers with different ones would take turns.
     """
+    if not isinstance(account, OwnAccount):
+        return status  # a lease keeps its own token
     protection = account.protection
     if protection == "off":
         ledger.note(record, protection=protection)

@@ -1,16 +1,17 @@
 """What the API shows, joined with the ledger. This is the one place that decides that a droplet is gone."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from chisel import disk
 from chisel.cloud import ledger
-from chisel.cloud.account import Account, fingerprint, owner
+from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
 from chisel.cloud.ledger import Record
 from chisel.digitalocean import tags
 from chisel.digitalocean.api import Droplet
 from chisel.errors import ChiselError
+from chisel.managed.login import Revoked
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,13 @@ class Entry:
 def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
     """This account's droplets that a laptop made. Those in `also` are asked for by id if no listing has them."""
     records = ledger.records()
-    listed = [found for found in account.api.droplets() if found.labels and found.labels.kind == tags.DIRECT]
+    try:
+        listed = [found for found in account.api.droplets() if found.labels and found.labels.kind == account.api.kind]
+    except Revoked:
+        for record in records:
+            if (record.api_url, record.token_fingerprint) == (account.url, fingerprint(account.token)):
+                ledger.end(ledger.note(record, doomed="revoked"), account.api.now())
+        raise
     entries = [_with_record(account, droplet) for droplet in listed if droplet.status != "archive"]
     seen = {entry.record.launch for entry in entries if entry.record}
     for record in records:
@@ -72,14 +79,36 @@ def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
     return entries
 
 
-def elsewhere(account: Account, entries: list[Entry]) -> list[Record]:
-    """Records that this token can say nothing about: of another team, or another endpoint."""
-    seen = {entry.record.launch for entry in entries if entry.record}
-    return [record for record in ledger.records() if record.launch not in seen and not account.holds(record)]
+def of_each(
+    accounts: list[Account], look: Callable[[Account], list[Entry]]
+) -> tuple[dict[Account, list[Entry]], dict[Account, ChiselError]]:
+    """One account that fails must not hide what another is billing. It raises if they all do."""
+    taken, failures = {}, {}
+    for account in accounts:
+        try:
+            taken[account] = look(account)
+        except ChiselError as error:
+            failures[account] = error
+    if not taken:
+        raise failures[accounts[-1]]
+    return taken, failures
+
+
+def elsewhere(taken: dict[Account, list[Entry]]) -> list[Record]:
+    """Records that these tokens can say nothing about: of another team, or another endpoint."""
+    seen = {entry.record.launch for entries in taken.values() for entry in entries if entry.record}
+    unseen = [record for record in ledger.records() if record.launch not in seen]
+    for record in [record for record in unseen if record.is_lent and record.now() > record.deadline]:
+        ledger.end(record, record.deadline)  # its broker has seen to that, and bills no further
+        unseen.remove(record)
+    return [record for record in unseen if not any(account.holds(record) for account in taken)]
 
 
 def out_of_reach(record: Record) -> tuple[str, str]:
     """A message and a hint."""
+    if record.is_lent:
+        message = f"{record.name} was lent by {record.api_url}, and may still be spending credit there."
+        return message, "It ends once it is idle. To end it now, log in there as before and run `chisel down`."
     message = f"{record.name} was made with another team's token, or at {record.api_url}, and may still be billing."
     entry = disk.state_dir() / "droplets" / f"{record.launch}.json"
     return message, f"Run `chisel down` with that token and address. If you know that it is gone, delete {entry}."
@@ -104,6 +133,8 @@ def observe(record: Record, droplet: Droplet) -> Record:
     changes = {"id": droplet.id, "created_at": droplet.created_at, "address": droplet.address or record.address}
     if droplet.labels and droplet.labels.deadline and droplet.labels.deadline > record.deadline:
         changes["deadline"] = droplet.labels.deadline
+    if droplet.ending and record.ready and not record.doomed:
+        changes["doomed"] = droplet.ending
     return ledger.note(record, **changes) if any(getattr(record, key) != changes[key] for key in changes) else record
 
 
@@ -113,8 +144,10 @@ def _by_id(account: Account, droplet_id: int) -> Droplet | None:
 
 
 def _unlisted(account: Account, record: Record) -> Entry | None:
-    if droplet := _by_id(account, record.id) if record.id else None:
-        return Entry(observe(record, droplet), droplet)
+    if droplet := account.api.droplet(record.id) if record.id else None:
+        record = observe(record, droplet)
+        if droplet.status != "archive":
+            return Entry(record, droplet)
     age_s = account.api.now() - record.asked_at
     if not record.absence_is_final and age_s < max(account.boot_s, account.settle_s):
         action = account.api.action_status(record.action_id) if record.action_id else None
@@ -129,7 +162,7 @@ def _unlisted(account: Account, record: Record) -> Entry | None:
 
 def _drop_tags(account: Account, record: Record) -> None:
     """Tags outlast their droplet. They cost nothing, so this is only tidiness; a droplet never seen keeps them."""
-    if record.ready:
+    if record.ready and isinstance(account, OwnAccount):
         with contextlib.suppress(ChiselError):
             account.api.delete_tag(tags.launch_tag(record.launch))
             account.api.delete_tag(f"{tags.deadline_prefix(record.launch)}{record.deadline}")

@@ -11,6 +11,7 @@ from typing import Any
 from chisel import disk
 from chisel.records import Lease
 
+LENT = "lease_token"
 _KEEP_ENDED_S = 90 * 24 * 3600  # to tell `attach` what became of a run
 
 
@@ -27,7 +28,7 @@ class Record:
     team: str | None
     token_fingerprint: str
     host_key: str
-    protection: str  # whose token the watchdog holds: cleanup_token, main_token or off
+    protection: str  # whose token the watchdog holds: cleanup_token, main_token, off, or from a broker LENT
     deadline: int
     idle_s: float
     asked_at: float  # the last create request
@@ -44,6 +45,10 @@ class Record:
     off_since: float | None = None
     ended_at: float | None = None
     runs: dict[str, str] = field(default_factory=dict)  # job id to directory, until collected
+
+    @property
+    def is_lent(self) -> bool:
+        return self.protection == LENT
 
     def now(self) -> float:
         return time.time() + self.skew_s

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from chisel.cloud import guard, sweep
-from chisel.cloud.account import Account
+from chisel.cloud.account import Account, Login
 from chisel.cloud.inventory import Entry
 from chisel.digitalocean import sizes
 from chisel.errors import TargetError
@@ -17,6 +17,7 @@ def summary(account: Account, entry: Entry) -> Json:
     droplet, price = entry.droplet, entry.price_per_hour_usd
     age_s = max(0.0, account.api.now() - droplet.created_at) if droplet else None
     deadline = sweep.deadline_of(droplet) if droplet else entry.record.deadline if entry.record else None
+    estimate = None if age_s is None or price is None else sizes.bill_usd(price, age_s)
     return {
         "name": entry.name,
         "id": entry.id,
@@ -27,7 +28,7 @@ def summary(account: Account, entry: Entry) -> Json:
         "mine": entry.is_mine,
         "price_per_hour_usd": price,
         "age_s": None if age_s is None else round(age_s),
-        "cost_usd": None if age_s is None or price is None else sizes.bill_usd(price, age_s),
+        "cost_usd": droplet.cost_usd if droplet and droplet.cost_usd is not None else estimate,
         "deadline": iso(deadline),
     }
 
@@ -47,7 +48,8 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
         if record and job in record.runs and not Path(record.runs[job]).is_dir():
             hint = "Attach from where it is now, or give it up with `chisel down`."
             warnings.append(f"{entry.name} keeps the results for {record.runs[job]}, which is gone. {hint}")
-    found = summary(account, entry)
+    found, is_lent = summary(account, entry), isinstance(account, Login)
+    swept = entry.droplet and not is_lent and sweep.deadline_of(entry.droplet) + account.grace_s
     return {
         **found,
         "state": _state(entry, status),
@@ -59,7 +61,8 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
             "watchdog": _watchdog(entry, status),
             "watchdog_token": record.protection if record and record.protection != "off" else None,
             "scheduler": scheduler,
-            "sweep_after": iso(sweep.deadline_of(entry.droplet) + account.grace_s) if entry.droplet else None,
+            "sweep_after": iso(swept or None),
+            "broker": account.url if is_lent else None,
         },
     }, warnings
 
@@ -68,7 +71,7 @@ def _state(entry: Entry, status: guard.Status | None) -> str:
     record, droplet = entry.record, entry.droplet
     if droplet is None:
         return "unconfirmed"
-    if (record and record.doomed) or (status and status.closed):
+    if (record and record.doomed) or (status and status.closed) or droplet.ending:
         return "deleting"
     if status:
         return "busy" if status.busy else "idle"

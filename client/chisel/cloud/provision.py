@@ -6,9 +6,10 @@ import threading
 from collections.abc import Iterator
 
 from chisel.cloud import ledger
-from chisel.cloud.account import Account
+from chisel.cloud.account import Account, Login, OwnAccount
 from chisel.cloud.awake import staying_awake
 from chisel.cloud.boot import Boot, NotPlaced, SetUpFailed
+from chisel.cloud.borrow import Borrower, LentBoot
 from chisel.cloud.create import Creator, await_appearance
 from chisel.cloud.destroy import destroy
 from chisel.cloud.inventory import Entry
@@ -28,7 +29,7 @@ def provision(account: Account, size: Size, entries: list[Entry], order: Order, 
             with contextlib.suppress(NotPlaced), _undone_on_failure(account, entry.record, progress):
                 if record := await_appearance(account, entry.record):
                     with _awake(record.protection, progress) as awake:
-                        return Boot(account, record, order, progress).complete(awake.close)
+                        return _boot(account, record, order, progress).complete(awake.close)
                 ledger.note(entry.record, doomed="abandoned")
         elif entry.record is None and entry.is_mine:
             progress.warn(
@@ -39,18 +40,31 @@ def provision(account: Account, size: Size, entries: list[Entry], order: Order, 
     for entry in entries:
         if entry.record and entry.droplet and entry.size != size.slug and not entry.record.doomed:
             progress.warn(f"{entry.name} is billing as well, for `--gpu-type {type_of(entry.size)}`.")
-    creator = Creator(account, size, order, progress)
+    creator = _creator(account, size, order, progress)
     creator.prepare()
     with _awake(account.protection, progress) as awake:
         while True:
             record, body = creator.plan()
             try:
                 with _undone_on_failure(account, record, progress):
-                    return Boot(account, creator.request(record, body), order, progress).complete(awake.close)
+                    return _boot(account, creator.request(record, body), order, progress).complete(awake.close)
             except NotPlaced as error:
                 if (ledger.find(record.launch) or record).doomed == "down":
                     raise SetUpFailed(f"{record.name} was destroyed by `chisel down`.") from error
                 progress.note(error.message.partition(".")[0])
+
+
+def _creator(account: Account, size: Size, order: Order, progress: Progress) -> Creator | Borrower:
+    if isinstance(account, Login):
+        return Borrower(account, size, order, progress)
+    assert isinstance(account, OwnAccount)
+    return Creator(account, size, order, progress)
+
+
+def _boot(account: Account, record: Record, order: Order, progress: Progress) -> Boot:
+    if isinstance(account, Login):
+        return LentBoot(account, record, order, progress)
+    return Boot(account, record, order, progress, account.boot_s)
 
 
 @contextlib.contextmanager
@@ -81,7 +95,7 @@ def _undone_on_failure(account: Account, record: Record, progress: Progress) -> 
             first = f"{error.message} " if isinstance(error, ChiselError) else ""
             raise TargetError(first + second.message, second.hint) from error
         if isinstance(error, ChiselError) and stored.id:
-            error.message += " It is destroyed, and bills no more."
+            error.message += " It is destroyed, and bills no more." * bool(stored.address or not stored.is_lent)
         elif stored.id:
             progress.note(f"{stored.name} is destroyed")
         raise

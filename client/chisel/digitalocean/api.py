@@ -1,5 +1,6 @@
 """The operations that chisel uses, and their answers as records."""
 
+import abc
 import base64
 import contextlib
 import hashlib
@@ -26,6 +27,9 @@ class Droplet:
     created_at: float
     address: str | None
     labels: tags.Labels | None  # None unless chisel made it
+    # Only a broker tells these.
+    ending: str | None = None  # why
+    cost_usd: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,12 @@ class Team:
     status_message: str
 
 
-class Api:
-    def __init__(self, url: str, token: Token, pause_s: float) -> None:
-        self._http = Transport(url, token, pause_s)
+class Provider(abc.ABC):
+    """What looking after droplets needs. A broker offers it too."""
+
+    kind: str  # of the droplets that a laptop gets here
+    _http: Transport
+    _if_unreadable: str
 
     @property
     def skew_s(self) -> float:
@@ -47,6 +54,47 @@ class Api:
     def now(self) -> float:
         """By the API's clock, as of its last answer. A laptop's own may be hours off."""
         return time.time() + self.skew_s
+
+    @abc.abstractmethod
+    def team(self) -> Team | None: ...
+
+    @abc.abstractmethod
+    def gpu_sizes(self) -> list[Size]: ...
+
+    @abc.abstractmethod
+    def open_regions(self) -> dict[str, list[str]]: ...
+
+    @abc.abstractmethod
+    def droplet(self, droplet_id: int) -> Droplet | None: ...
+
+    @abc.abstractmethod
+    def droplets(self) -> list[Droplet]: ...
+
+    @abc.abstractmethod
+    def delete(self, droplet_id: int) -> bool: ...
+
+    @abc.abstractmethod
+    def check_may_read(self) -> None: ...
+
+    def action_status(self, action_id: int) -> str | None:
+        """None where it is not known."""
+        return None
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            message = f"{self._http.url} gave an answer that chisel cannot read ({type(error).__name__}: {error})."
+            raise Unanswered(message, self._if_unreadable) from error
+
+
+class Api(Provider):
+    kind = tags.DIRECT
+    _if_unreadable = "Check DIGITALOCEAN_API_URL, and upgrade chisel."
+
+    def __init__(self, url: str, token: Token, pause_s: float) -> None:
+        self._http = Transport(url, token.checked(), pause_s)
 
     def team(self) -> Team | None:
         """None for a token that may not read the account."""
@@ -71,9 +119,8 @@ class Api:
 
     def register_key(self, name: str, public_key: str) -> int | str:
         """What names the key in a create request. Looked up by fingerprint, since listing keys is rationed."""
-        digest = hashlib.md5(base64.b64decode(public_key.split()[1]), usedforsecurity=False).digest()
         with self._reading():
-            if known := self._find(f"account/keys/{digest.hex(':')}", "ssh_key:read"):
+            if known := self._find(f"account/keys/{_fingerprint(public_key)}", "ssh_key:read"):
                 return int(known["ssh_key"]["id"])
             try:
                 key = {"name": name, "public_key": public_key}
@@ -81,7 +128,14 @@ class Api:
             except Refused as error:
                 if "already in use" not in error.said.lower():
                     raise
-        return digest.hex(":")
+        return _fingerprint(public_key)
+
+    def remove_key(self, name: str, public_key: str) -> None:
+        """Only if it has that name: under another, it was in the account before."""
+        path = f"account/keys/{_fingerprint(public_key)}"
+        with self._reading(), contextlib.suppress(Refused):
+            if self._http.call("GET", path, "ssh_key:read")["ssh_key"]["name"] == name:
+                self._http.call("DELETE", path, "ssh_key:delete")
 
     def create(self, order: Json) -> tuple[Droplet, int | None]:
         """The droplet and its action. Create has no idempotency key, so Unanswered means: go and look."""
@@ -148,13 +202,9 @@ class Api:
                 raise
         return None
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            message = f"{self._http.url} gave an answer that chisel cannot read ({type(error).__name__}: {error})."
-            raise Unanswered(message, "Check DIGITALOCEAN_API_URL, and upgrade chisel.") from error
+
+def _fingerprint(public_key: str) -> str:
+    return hashlib.md5(base64.b64decode(public_key.split()[1]), usedforsecurity=False).digest().hex(":")
 
 
 def _droplet(data: Json) -> Droplet:

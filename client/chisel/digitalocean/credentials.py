@@ -22,6 +22,8 @@ class Token:
     source: str  # completes "the token from ..."
 
     def checked(self) -> "Token":
+        if self.value.startswith("chisel_"):
+            raise UsageError(f"The token from {self.source} is a broker's.", "Give that one to `chisel login`.")
         if not re.fullmatch(r"[\w.~+/=-]+", self.value, re.ASCII):
             hint = "Copy just the token, which starts with dop_v1_, from DigitalOcean's control panel."
             raise UsageError(f"The token from {self.source} is empty, or holds spaces or odd characters.", hint)
@@ -30,19 +32,21 @@ class Token:
 
 def main_token(settings: CloudSettings) -> Token | None:
     shared = ((os.environ.get(name), name) for name in _SHARED_VARIABLES)
-    return _first((os.environ.get("CHISEL_DO_TOKEN"), "CHISEL_DO_TOKEN"), (settings.token, _in_config()), *shared)
+    return first_token((os.environ.get("CHISEL_DO_TOKEN"), "CHISEL_DO_TOKEN"), (settings.token, _in_config()), *shared)
 
 
 def cleanup_token(settings: CloudSettings) -> Token | None:
     variable = "CHISEL_DO_CLEANUP_TOKEN"
-    return _first((os.environ.get(variable), variable), (settings.cleanup_token, f"cleanup_token in {_in_config()}"))
+    return first_token(
+        (os.environ.get(variable), variable), (settings.cleanup_token, f"cleanup_token in {_in_config()}")
+    )
 
 
 def _in_config() -> str:
     return str(config.config_path())
 
 
-def _first(*candidates: tuple[str | None, str]) -> Token | None:
+def first_token(*candidates: tuple[str | None, str]) -> Token | None:
     return next((Token(value.strip(), source) for value, source in candidates if value and value.strip()), None)
 
 
@@ -59,24 +63,31 @@ def doctl_token() -> Token | None:
         data = yaml.load(config.read_text(Path(folder, "doctl", "config.yaml")), yaml.BaseLoader)
         context = os.environ.get("DIGITALOCEAN_CONTEXT") or data.get("context") or "default"
         value = data["access-token"] if context == "default" else data["auth-contexts"][context]
-        return _first((value, f"doctl (context {context})"))
+        return first_token((value, f"doctl (context {context})"))
     except (UsageError, yaml.YAMLError, LookupError, TypeError, AttributeError):
         return None
 
 
 def api_url(settings: CloudSettings) -> str:
-    url = (os.environ.get("DIGITALOCEAN_API_URL") or settings.api_url or DEFAULT_URL).strip()
+    url = os.environ.get("DIGITALOCEAN_API_URL") or settings.api_url or DEFAULT_URL
     hint = f"Set DIGITALOCEAN_API_URL, or api_url in the config, to an address such as {DEFAULT_URL}."
+    return safe_url(url, "The address of DigitalOcean's API", hint).removesuffix("/v2")
+
+
+def safe_url(url: str, what: str, hint: str) -> str:
+    """One that a token may be sent to."""
+    url = url.strip()
     try:
         parts = urlsplit(url)
         is_plain = re.fullmatch(r"[\w.:/~\[\]-]+", url, re.ASCII) and parts.port != 0
+        (parts.hostname or "").encode("idna")
     except ValueError:
         is_plain = False
     if not (is_plain and parts.hostname and parts.scheme in ("http", "https")):
-        raise UsageError("The address of DigitalOcean's API is not a plain URL.", hint)
+        raise UsageError(f"{what} is not a plain URL.", hint)
     if parts.scheme == "http" and not is_loopback(url):
         raise UsageError(f"{url} would send your token unencrypted.", hint)
-    return url.rstrip("/").removesuffix("/v2")
+    return url.rstrip("/")
 
 
 def is_loopback(url: str) -> bool:

@@ -71,13 +71,13 @@ def matches(gpu_type: str, slug: str) -> bool:
     return found is not None and int(found[1] or found[2] or 1) == count
 
 
-def find(sizes: list[Size], gpu_type: str) -> Size:
+def find(sizes: list[Size], gpu_type: str, seller: str = "DigitalOcean") -> Size:
     """Of several that match: one on sale, that cannot be reclaimed, with stock, and then the cheapest."""
     matching = [size for size in sizes if matches(gpu_type, size.slug)]
     if not matching:
         offered = ", ".join(sorted({type_of(size.slug) for size in sizes})) or "none"
         hint = f"This account's GPU types are: {offered}. `chisel gpus` shows their prices."
-        raise UsageError(f"DigitalOcean has no GPU like {gpu_type!r}.", hint)
+        raise UsageError(f"{seller} has no GPU like {gpu_type!r}.", hint)
     if len(types := sorted({type_of(size.slug) for size in matching})) > 1:
         raise UsageError(f"{gpu_type!r} names both {types[0]} and {types[1]}.", "Give one of them.")
     return min(

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 ANY = "chisel"
-DIRECT = "direct"  # the kind that a laptop made with its own token; a broker's droplets have another
+DIRECT = "direct"  # the kind that a laptop made with its own token
+BROKER = "broker"
 
 
 @dataclass(frozen=True)

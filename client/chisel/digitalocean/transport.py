@@ -43,8 +43,10 @@ class ScopeMissing(TokenRefused):
 
 
 class Transport:
+    _version = "v2"
+
     def __init__(self, url: str, token: Token, pause_s: float) -> None:
-        self.url, self._token, self._pause_s = url, token.checked(), pause_s
+        self.url, self._token, self._pause_s = url, token, pause_s
         self.skew_s = 0.0  # the API's clock less ours
         headers = {"Authorization": f"Bearer {token.value}", "User-Agent": "chisel"}
         is_remote = not is_loopback(url)
@@ -58,11 +60,12 @@ class Transport:
 
     def call(self, method: str, path: str, scope: str, body: Json | None = None, *, once: bool = False) -> Json:
         """With `once`, a request is sent again only if it surely had no effect."""
+        doubt = None
         for attempt in itertools.count(1):
             pause_s = self._pause_s * 2 ** (attempt - 1)
             failure: TargetError
             try:
-                answer = self._client.request(method, f"{self.url}/v2/{path}", json=body)
+                answer = self._client.request(method, f"{self.url}/{self._version}/{path}", json=body)
             except httpx.HTTPError as error:
                 kind = TargetError if isinstance(error, _NEVER_SENT) else Unanswered
                 reason = self._scrubbed(str(error) or type(error).__name__)
@@ -71,16 +74,23 @@ class Transport:
                 self._read_clock(answer)
                 if answer.status_code == 429:
                     pause_s = max(pause_s, self._wait_s(answer))
-                    hint = f"Try again in {max(1, round(pause_s / 60))} min."
-                    failure = TargetError("This token has used up DigitalOcean's rate limit.", hint)
+                    failure = self._rate_limited(answer, pause_s)
                 elif answer.status_code >= 500 or answer.status_code == 408:
-                    failure = Unanswered(f"DigitalOcean failed ({answer.status_code}): {self._said(answer)}", _LATER)
+                    failure = self._failed(answer)
                 else:
                     return self._read(answer, scope)
-            if attempt == _ATTEMPTS or pause_s > _LONGEST_WAIT_S or (once and isinstance(failure, Unanswered)):
+            doubt = failure if isinstance(failure, Unanswered) else doubt  # a later refusal does not remove it
+            if attempt == _ATTEMPTS or pause_s > _LONGEST_WAIT_S or (once and doubt):
                 break
             time.sleep(pause_s)
-        raise failure
+        raise doubt or failure
+
+    def _rate_limited(self, answer: httpx.Response, wait_s: float) -> TargetError:
+        hint = f"Try again in {max(1, round(wait_s / 60))} min."
+        return TargetError("This token has used up DigitalOcean's rate limit.", hint)
+
+    def _failed(self, answer: httpx.Response) -> Unanswered:
+        return Unanswered(f"DigitalOcean failed ({answer.status_code}): {self._said(answer)}", _LATER)
 
     def listing(self, key: str, scope: str, query: str = "") -> list[Json]:
         """Every item or an error. An item can slip between pages when another is deleted, so they are counted."""

@@ -82,6 +82,8 @@ def stopped_by_droplet(reason: str, name: str) -> Failure:
     kept = "What was recorded until then is kept."
     if reason == "cost":
         return Failure("The run was stopped to stay within --max-cost.", f"Raise it, or make the run do less. {kept}")
+    if reason == "credit":
+        return Failure("The run was stopped just before your credit ran out.", f"Ask your operator for more. {kept}")
     hint = f"Give a droplet more time with `chisel up --hours N`. {kept}"
     return Failure(f"The run was stopped just before the deadline of {name}.", hint)
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel import profilers
-from chisel.cloud import guard, ledger
-from chisel.cloud.account import Account
+from chisel.cloud import account, guard, ledger
 from chisel.cloud.acquire import Acquirer, Tenancy, warm
 from chisel.cloud.order import Order, check_affordable
 from chisel.digitalocean import sizes
@@ -26,7 +25,7 @@ from chisel.targets import Cloud
 
 class Rental:
     def __init__(self, cloud: Cloud, work: Work, job_id: str, progress: Progress) -> None:
-        self.work, self._progress, self.account = work, progress, Account()
+        self.work, self._progress, self.account = work, progress, account.for_droplet(cloud.name)
         gpu_type = (
             cloud.gpu_type or (cloud.name and cloud.name.split("-")[1]) or sizes.DEFAULT_TYPES[_vendor_wanted(work)]
         )
@@ -62,7 +61,7 @@ class Rental:
             raise UsageError(f"There is no droplet {self.order.name} any more.", "Use --gpu-type in place of --host.")
         self._check()
         try:
-            size = sizes.find(self.account.api.gpu_sizes(), self.order.gpu_type)
+            size = sizes.find(self.account.api.gpu_sizes(), self.order.gpu_type, self.account.name)
         except TargetError as error:
             warnings.append(f"The price is not known. {error.message}")
             return self.unseen(), None
@@ -80,6 +79,7 @@ class Rental:
         with tenancy.remote:
             equipped = False
             try:
+                self._check_credit(tenancy.status)
                 self._equip(tenancy)
                 equipped = True
                 yield tenancy
@@ -87,6 +87,13 @@ class Rental:
                 failed_set_up = not equipped and isinstance(error, TargetError) and tenancy.is_new
                 self._leave(tenancy, down=failed_set_up)
                 raise
+
+    def _check_credit(self, status: guard.Status) -> None:
+        if status.credit and status.now >= status.credit["jobs_stop_at"]:
+            hint = "Ask your operator for more; the droplet hears of it within a minute. `chisel down` saves the rest."
+            raise UsageError("Your credit is too nearly used up to start a run.", hint)
+        if status.credit_warning:
+            self._progress.warn(status.credit_warning)
 
     def _equip(self, tenancy: Tenancy) -> None:
         remote = tenancy.remote

@@ -3,12 +3,14 @@
 import contextlib
 from dataclasses import replace
 
+from chisel.cloud import account as accounts
 from chisel.cloud import guard, ledger
 from chisel.cloud.account import Account
 from chisel.cloud.ledger import Record
 from chisel.digitalocean import sizes
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.link.remote import Remote
+from chisel.managed.login import Revoked
 from chisel.progress import Progress
 from chisel.records import Failure, Lease, Run, epoch, iso
 from chisel.report import text
@@ -27,17 +29,20 @@ def way_back(run: Run) -> Lease | None:
         hint = "Attach from the laptop that started it. `chisel status` shows whether the droplet still exists."
         raise UsageError(f"This laptop has no record of {run.droplet.name}, where that run is.", hint)
     with contextlib.suppress(ChiselError):
-        if record.ended_at is not None or (record.now() > record.expected_until and is_gone(Account(), record)):
+        if record.ended_at is not None or (
+            record.now() > record.expected_until and is_gone(accounts.of(record), record)
+        ):
             lose(run, ledger.find(record.launch) or record)
             return None
     return record.lease()
 
 
-def settle(account: Account, run: Run, job_id: str, remote: Remote) -> None:
+def settle(run: Run, job_id: str, remote: Remote) -> None:
     """Never raises for the droplet's sake: the run's result is worth more."""
     record = record_of(run)
     if record is None or run.droplet is None:
         return
+    account = accounts.of(record)
     if run.status == "lost" and run.job is not None:
         with contextlib.suppress(ChiselError):
             if is_gone(account, record):
@@ -56,6 +61,8 @@ def settle(account: Account, run: Run, job_id: str, remote: Remote) -> None:
         else:
             run.warnings.append(f"{error.message} {error.hint}")
     else:
+        if status.credit_warning and not status.closed:
+            run.warnings.append(status.credit_warning)
         run.droplet = replace(
             run.droplet,
             deadline=iso(status.deadline),
@@ -94,7 +101,13 @@ def drain(
 def is_gone(account: Account, record: Record) -> bool:
     from chisel.cloud import inventory
 
-    return account.has_token and account.holds(record) and inventory.look_up(account, record) is None
+    try:
+        if not (account.has_token and account.holds(record)):
+            return False
+        entry = inventory.look_up(account, record)
+    except Revoked:
+        return (ledger.find(record.launch) or record).ended_at is not None
+    return entry is None or bool(entry.droplet and entry.droplet.ending)
 
 
 def lose(run: Run, record: Record) -> None:
@@ -111,6 +124,8 @@ def lose(run: Run, record: Record) -> None:
     promise = f", and the results were to be collected by {text.moment(due)}" if due else ""
     message = f"The run was lost: {record.name} {why} before it was collected. {deadline}{promise}."
     hint = "`chisel rerun` starts it again. For a long run, first give the droplet time with `chisel up --hours N`."
+    if record.doomed in ("credit", "revoked"):
+        hint = "Ask your broker's operator. Then `chisel rerun` starts it again."
     run.status, run.error, run.job = "lost", Failure(message, hint), None
     run.droplet = replace(run.droplet, destroyed=True, ends_at=None, droplet_cost_usd=None)
     with contextlib.suppress(OSError):

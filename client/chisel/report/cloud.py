@@ -20,7 +20,7 @@ def print_gpus(gpus: list[Json]) -> None:
     from chisel.report.terminal import print_table
 
     if not gpus:
-        click.echo("DigitalOcean lists no GPU sizes for this account.")
+        click.echo("No GPU sizes are listed for this account.")
         return
     rows = [
         [
@@ -36,10 +36,10 @@ def print_gpus(gpus: list[Json]) -> None:
     click.echo("\nThe regions are a hint: where none is listed there may still be stock, and chisel tries each.")
 
 
-def print_droplets(droplets: list[Json], out_of_reach: list[str]) -> None:
+def print_droplets(droplets: list[Json], out_of_reach: list[str], *, is_whole: bool) -> None:
     for name in out_of_reach:
         click.echo(text.plain(f"{name}: this token cannot see it, and it may be billing"))
-    if not (droplets or out_of_reach):
+    if is_whole and not (droplets or out_of_reach):
         click.echo("No droplets. Nothing of chisel's is billing.")
     for droplet in droplets:
         place = f" in {droplet['region']}" if droplet["region"] else ""
@@ -60,14 +60,19 @@ def _facts(droplet: Json) -> list[tuple[str, str | None]]:
     elif droplet["state"] == "busy":
         ends = f"once it has been idle, and at the latest {ends}"
     idle = f", idle for {text.span(droplet['idle_s'])}" if droplet["state"] == "idle" else ""
+    cost = (
+        f"{text.money(droplet['cost_usd'])} so far" if droplet["cost_usd"] != 0 else "nothing unless it becomes usable"
+    )
+    swept = layers["sweep_after"] and _moment(layers["sweep_after"])
     return [
         ("age", text.span(droplet["age_s"]) + idle),
-        ("cost", f"{text.money(droplet['cost_usd'])} so far, at {text.money(droplet['price_per_hour_usd'])} an hour"),
+        ("cost", f"{cost}, at {text.money(droplet['price_per_hour_usd'])} an hour"),
         ("ends", ends),
         ("runs", droplet["uncollected_runs"] and f"{droplet['uncollected_runs']} not collected yet"),
         ("watchdog", _WATCHDOG[layers["watchdog"]].format(token=(layers["watchdog_token"] or "").replace("_", " "))),
         ("scheduler", "running on this laptop" if layers["scheduler"] else "not running on this laptop"),
-        ("cleanup", f"`chisel cleanup`, wherever you schedule it, deletes it after {_moment(layers['sweep_after'])}"),
+        ("cleanup", swept and f"`chisel cleanup`, wherever you schedule it, deletes it after {swept}"),
+        ("broker", layers["broker"] and "destroys it when your credit ends, or its watchdog falls silent"),
     ]
 
 

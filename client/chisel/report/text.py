@@ -10,7 +10,7 @@ from pathlib import PurePath
 from chisel.analysis.words import MISSING as MISSING
 from chisel.analysis.words import duration as duration
 from chisel.analysis.words import size as size
-from chisel.records import Copies, Kernel, Run, epoch
+from chisel.records import MICROS, Copies, Kernel, Run, epoch
 
 DEMO_SOURCE = "transpose.cu"
 GAUGES = {"Compute": "compute_pct", "Memory": "memory_pct", "Occupancy": "occupancy_pct"}
@@ -25,6 +25,12 @@ def plain(text: str) -> str:
 
 def money(usd: float | None) -> str:
     return MISSING if usd is None else "under $0.01" if usd < 0.005 else f"${usd:,.2f}"
+
+
+def credit(micros: int) -> str:
+    """Rounded down to the cent: nobody is shown credit that they do not have."""
+    dollars, cents = divmod(micros * 100 // MICROS, 100)
+    return f"${dollars:,}.{cents:02}"
 
 
 def span(seconds: float | None) -> str:

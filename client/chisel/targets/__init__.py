@@ -35,15 +35,17 @@ def choose(name: str | None, gpu_type: str | None = None) -> Lease | Cloud:
     if name:
         return Cloud(name=name) if DROPLET_NAME.fullmatch(name) and name not in settings.hosts else host(name, settings)
     from chisel.digitalocean import credentials
+    from chisel.managed import login
 
-    if gpu_type or credentials.main_token(settings.cloud):
+    if gpu_type or credentials.main_token(settings.cloud) or login.is_complete(config.load_login()):
         return Cloud(gpu_type)
     if _has_gpu():
         return host(LOCAL, settings)
     raise NoTarget(
         "No GPU machine is chosen, and this one has no GPU.",
-        "To rent one by the second, run `chisel configure` with a DigitalOcean token. For one of your own, "
-        "pass --host NAME (anything that `ssh NAME` reaches, or `local`), put `host: NAME` in chisel.yaml, "
+        "To rent one by the second, run `chisel configure` with a DigitalOcean token, or `chisel login` with a "
+        "broker's. For one of your own, pass --host NAME (anything that `ssh NAME` reaches, or `local`), "
+        "put `host: NAME` in chisel.yaml, "
         f'or put `host = "NAME"` under [defaults] in {config.config_path()}. `chisel demo` needs no GPU.',
     )
 

@@ -25,6 +25,7 @@ class Choice:
     names: tuple[str, ...] = ()  # or ids
     gpu_type: str | None = None
     everyones: bool = False
+    if_there: bool = False  # a name that has gone is no error
 
     def covers(self, known: Entry | Record, is_mine: bool) -> bool:
         is_named = known.name in self.names or str(known.id) in self.names
@@ -34,36 +35,44 @@ class Choice:
 
 @dataclass(frozen=True)
 class Outcome:
-    destroyed: list[Entry]
-    remaining: list[Entry]
+    destroyed: list[tuple[Account, Entry]]
+    remaining: list[tuple[Account, Entry]]
     failure: ChiselError | None  # why some remain that were meant to go
 
 
-def down(account: Account, choice: Choice, progress: Progress, *, yes: bool) -> Outcome:
-    entries = _inventory(account, choice, progress)
-    unreachable = [record for record in inventory.elsewhere(account, entries) if choice.covers(record, True)]
-    candidates: list[Entry | Record] = [*entries, *unreachable]
+def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bool) -> Outcome:
+    seen, failures = inventory.of_each(accounts, lambda account: _inventory(account, choice, progress))
+    unreachable = [record for record in inventory.elsewhere(seen) if choice.covers(record, True)]
+    everything = [(account, entry) for account, entries in seen.items() for entry in entries]
+    candidates: list[Entry | Record] = [*(entry for _, entry in everything), *unreachable]
     known = {name for found in candidates for name in (found.name, str(found.id))}
-    if unknown := set(choice.names) - known:
+    if (unknown := set(choice.names) - known) and not choice.if_there:
         raise UsageError(f"chisel has no droplet {min(unknown)!r} in this account.", "`chisel status` lists them.")
-    chosen = [entry for entry in entries if choice.covers(entry, entry.record is not None)]
+    chosen = [(account, entry) for account, entry in everything if choice.covers(entry, entry.record is not None)]
     if choice.gpu_type and not chosen and (choice.names or not sizes.vendor_of(choice.gpu_type)):
         raise UsageError(f"No such droplet is a {choice.gpu_type!r}.", "`chisel status` lists them.")
-    refused = [entry for entry in chosen if not _agreed(account, entry, progress, yes)]
-    taken = [entry for entry in chosen if entry not in refused]
-    for entry in taken:
-        if entry.record and entry.record.ready and not (entry.droplet and entry.droplet.status != "active"):
-            _save_runs(account, entry.record, progress)
-    destroy(account, [(entry, "down") for entry in taken if entry.may_bill], progress)
-    failure = None
-    if refused:
+    refused = [entry for account, entry in chosen if not _agreed(account, entry, progress, yes)]
+    taken = [(account, entry) for account, entry in chosen if entry not in refused]
+    done, later = inventory.of_each(list(seen), lambda account: _take_down(account, taken, progress))
+    failure = next(iter((failures | later).values()), None)
+    if refused and not failure:
         hint = "Pass --yes to destroy it without being asked; whatever runs there is stopped."
         failure = UsageError(f"Left alone, and still billing: {', '.join(entry.name for entry in refused)}.", hint)
-    elif unreachable:
+    elif unreachable and not failure:
         failure = UsageError(*inventory.out_of_reach(unreachable[0]))
+    gone = [(account, entry) for account, entry in taken if account in done]
     return Outcome(
-        [entry for entry in taken if entry.id and entry.may_bill], [e for e in entries if e not in taken], failure
+        [pair for pair in gone if pair[1].id and pair[1].may_bill], [p for p in everything if p not in gone], failure
     )
+
+
+def _take_down(account: Account, taken: list[tuple[Account, Entry]], progress: Progress) -> list[Entry]:
+    entries = [entry for holder, entry in taken if holder is account]
+    for entry in entries:
+        if entry.record and entry.record.ready and not (entry.droplet and entry.droplet.status != "active"):
+            _save_runs(account, entry.record, progress)
+    destroy(account, [(entry, "down") for entry in entries if entry.may_bill], progress)
+    return entries
 
 
 def _inventory(account: Account, choice: Choice, progress: Progress) -> list[Entry]:
@@ -93,6 +102,11 @@ def _agreed(account: Account, entry: Entry, progress: Progress, yes: bool) -> bo
             f"A run is still going on {entry.name}. Stop it, and destroy the droplet?", unasked=True
         )
     return True
+
+
+def is_unused(record: Record) -> bool:
+    """False for one that is booting, since a command is waiting for that."""
+    return record.ready and not _is_busy(record)
 
 
 def _is_busy(record: Record) -> bool:

@@ -111,11 +111,10 @@ class Scheduler:
             return True
 
     def _reload(self) -> bool:
-        """Follow `configure`, unless the new token is another team's while this one still has droplets."""
+        """Follow `configure` and `login`, unless the new token is another team's while this one still has droplets."""
         with contextlib.suppress(ChiselError):
-            old, new = self._account, Account(only_deleting=True)
-            mine = [record for record in ledger.records() if record.api_url == old.url]
-            if new.settings != old.settings and new.has_token and all(new.holds(record) for record in mine):
+            new = self._account.successor()
+            if new and all(new.holds(record) for record in ledger.records() if record.api_url == self._account.url):
                 self._account = new
                 return True
         return False
