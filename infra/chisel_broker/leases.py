@@ -1,0 +1,174 @@
+"""The rules of a lease: who may have one, when it is paid for, and when it must end.
+
+Everything here changes only the database, under the user's lock. The keeper makes the cloud follow.
+"""
+
+import sqlalchemy as sa
+
+from chisel.digitalocean.sizes import Size, type_of
+from chisel.report import text
+from chisel_broker import money
+from chisel_broker.errors import Refusal
+from chisel_broker.payloads import Order, Report
+from chisel_broker.settings import Settings, minutes_ms
+from chisel_broker.tables import BOOTING, ENDED, ENDING, READY, REQUESTED, Lease
+from chisel_broker.wallet import Wallet, funded_until
+
+_POLLS_TO_DELETE = 1  # a lease ends this long before its credit does
+
+
+def begin(wallet: Wallet, settings: Settings, order: Order, size: Size) -> Lease:
+    """The same order again gives the same lease."""
+    user, now = wallet.user, wallet.now
+    check_admitted(wallet.user.revoked_at)
+    if known := wallet.session.scalar(sa.select(Lease).where(Lease.user_id == user.id, Lease.launch == order.launch)):
+        if (known.size, known.public_key) != (size.slug, order.public_key):
+            raise Refusal(409, "launch_taken", "That launch names another order of yours.", "Choose a new one.")
+        return known
+    _check_limits(wallet, settings)
+    price, ahead_ms = money.from_price(size.price_per_hour_usd), minutes_ms(settings.reserve_minutes)
+    wallet.meter(ahead_ms)
+    if (needed := money.cost(price, ahead_ms)) > wallet.free:
+        held = f", and your other droplets have reserved {text.credit(user.reserved)} of it" * bool(user.reserved)
+        message = (
+            f"Starting {type_of(size.slug)} takes {text.credit(needed + 9_999)} of credit, for its first "
+            f"{text.span(max(60, ahead_ms / 1000))}. You have {text.credit(user.balance)}{held}."
+        )
+        raise Refusal(402, "no_credit", message, "Ask your operator for more credit.")
+    latest = now + minutes_ms(settings.longest_hours * 60)
+    lease = Lease(
+        user_id=user.id,
+        state=REQUESTED,
+        next_step_at=now,
+        launch=order.launch,
+        laptop=order.laptop,
+        public_key=order.public_key,
+        size=size.slug,
+        price_per_hour=price,
+        idle_ms=minutes_ms(order.idle_s / 60 if order.idle_s else settings.idle_minutes),
+        cap_job=order.cap and order.cap.job,
+        cap_at=order.cap and now + round(order.cap.in_s * 1000),
+        requested_at=now,
+        deadline=min(latest, now + _lifetime_ms(settings, order.lifetime_s)),
+        latest_deadline=latest,
+        metered_at=now,
+    )
+    wallet.open(lease, needed)
+    wallet.log("lease_requested", lease, size=size.slug)
+    return lease
+
+
+def check_admitted(revoked_at: int | None) -> None:
+    if revoked_at is not None:
+        message = "The operator has revoked your token, which also ends your droplets."
+        raise Refusal(403, "revoked", message, "Ask for a new one, and give it to `chisel login`.")
+
+
+def _check_limits(wallet: Wallet, settings: Settings) -> None:
+    if len(wallet.leases) >= settings.max_droplets:
+        message = f"You are at this broker's limit of droplets, which is {settings.max_droplets}."
+        raise Refusal(409, "too_many_droplets", message, "`chisel status` lists yours, and `chisel down` ends them.")
+    # They are free, so without a limit one user could spend the operator's money and API calls on them.
+    recent = (Lease.user_id == wallet.user.id, Lease.state == ENDED, Lease.ended_at > wallet.now - money.HOUR_MS)
+    count, first = wallet.session.execute(
+        sa.select(sa.func.count(), sa.func.min(Lease.ended_at)).where(*recent, Lease.usable_at.is_(None))
+    ).one()
+    if first and count >= settings.failed_boots_per_hour:
+        wait_s = (first + money.HOUR_MS - wallet.now) // 1000 + 1
+        message = f"In the last hour, {count} of your droplets failed to start or were given up while starting."
+        raise Refusal(429, "too_many_failed_boots", message, f"Try again in {text.span(wait_s)}.", wait_s)
+
+
+def extend(wallet: Wallet, settings: Settings, lease: Lease, lifetime_s: float | None) -> None:
+    """Never closer, and never past what the operator allows."""
+    if lease.state in (ENDING, ENDED):
+        raise Refusal(409, "ended", "That droplet is being destroyed, or is gone.", "`chisel up` makes another.")
+    lease.deadline = max(lease.deadline, min(lease.latest_deadline, wallet.now + _lifetime_ms(settings, lifetime_s)))
+
+
+def _lifetime_ms(settings: Settings, lifetime_s: float | None) -> int:
+    return minutes_ms(lifetime_s / 60 if lifetime_s else settings.lifetime_hours * 60)
+
+
+def renew(wallet: Wallet, settings: Settings, lease: Lease, report: Report) -> None:
+    """Until the lease is ready its address is secret, so no user can have touched what reports here."""
+    lease.renewed_at = wallet.now
+    if lease.usable_at is None and lease.state != ENDING:
+        if report.state == "failed":
+            end(wallet, lease, "failed", f"The droplet failed to set itself up: {report.detail}.")
+        elif report.state == "usable":
+            lease.checked_at, lease.detail = wallet.now, None
+            hand_over(wallet, settings, lease)
+        else:
+            lease.detail = report.detail or None
+
+
+def hand_over(wallet: Wallet, settings: Settings, lease: Lease) -> None:
+    """If it is fit for use and has an address. From here on its user pays, from its creation."""
+    if lease.state == BOOTING and lease.checked_at and lease.address and not _is_late(lease, settings, wallet.now):
+        lease.state, lease.usable_at = READY, wallet.now
+        wallet.meter(minutes_ms(settings.reserve_minutes))
+        wallet.log("lease_ready", lease)
+
+
+def end(wallet: Wallet, lease: Lease, reason: str, detail: str | None = None) -> None:
+    if lease.state in (ENDING, ENDED):
+        return
+    has_no_droplet = lease.state == REQUESTED
+    lease.state, lease.reason, lease.detail = ENDING, reason, detail
+    lease.ending_at = lease.next_step_at = wallet.now
+    wallet.log("lease_ending", lease, reason=reason, detail=detail)
+    if has_no_droplet:
+        close(wallet, lease)
+
+
+def close(wallet: Wallet, lease: Lease) -> None:
+    """Its droplet is gone. If we did not delete it, it is paid for until it was last heard of."""
+    last_heard = max(filter(None, (lease.renewed_at, lease.created_at, lease.ending_at, lease.requested_at)))
+    lease.reason, lease.next_step_at = lease.reason or "vanished", wallet.now
+    wallet.close(lease, lease.deleted_at or last_heard)
+    wallet.log("lease_ended", lease, reason=lease.reason, charged_micro_usd=lease.charged)
+
+
+def review(wallet: Wallet, settings: Settings, listening_since: int) -> None:
+    wallet.meter(minutes_ms(settings.reserve_minutes))
+    for lease in wallet.leases:
+        if reason := verdict(lease, settings, wallet.now, listening_since):
+            stage = f" Its last stage: {lease.detail}." if lease.detail else ""
+            late = f"The droplet did not become usable within {text.span(settings.boot_minutes * 60)}.{stage}"
+            end(wallet, lease, reason, late if reason == "failed" else None)
+        elif lease.warned_at is None and low_credit(wallet, settings, lease):
+            lease.warned_at = wallet.now
+            wallet.log("credit_low", lease, balance_micro_usd=wallet.user.balance)
+
+
+def needs_review(lease: Lease, settings: Settings, now: int, listening_since: int) -> bool:
+    """From a look without the lock."""
+    meter_every_ms = min(settings.polls_ms(20), minutes_ms(settings.reserve_minutes) // 3)
+    return now - lease.metered_at >= meter_every_ms or bool(verdict(lease, settings, now, listening_since))
+
+
+def verdict(lease: Lease, settings: Settings, now: int, listening_since: int) -> str | None:
+    """Silence counts only since `listening_since`: while the broker was down, no renewal could arrive."""
+    if lease.state == ENDING:
+        return None
+    if lease.usable_at is None and _is_late(lease, settings, now):
+        return "failed"
+    if now >= lease.deadline:
+        return "deadline"
+    if now + settings.polls_ms(_POLLS_TO_DELETE) >= funded_until(lease, now):
+        return "credit"
+    is_silent = now - max(lease.renewed_at or 0, listening_since) > minutes_ms(settings.silence_minutes)
+    return "silent" if lease.state == READY and is_silent else None
+
+
+def _is_late(lease: Lease, settings: Settings, now: int) -> bool:
+    return now - lease.requested_at > minutes_ms(settings.boot_minutes)
+
+
+def low_credit(wallet: Wallet, settings: Settings, lease: Lease) -> str | None:
+    ends_at = wallet.runs_out_at(lease)
+    if lease.state != READY or ends_at - wallet.now > minutes_ms(settings.warn_minutes):
+        return None
+    left = f"{text.credit(wallet.balance())}, for about {text.span((ends_at - wallet.now) / 1000)}"
+    return f"Your credit is low: {left}. Then the droplet is destroyed. Ask your operator for more."
