@@ -1,0 +1,183 @@
+"""`chisel mcp`, driven over stdio by the official client."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import FIXTURES, ROOT, is_running, wait_for, wait_until
+from support.laptop import NVIDIA_TOOLS, executable
+
+mcp = pytest.importorskip("mcp")
+portals = pytest.importorskip("anyio.from_thread")
+
+DEMO = ROOT / "client/chisel/data/demo"
+TOOLS = "profile analyze verify bench diff history roofline disasm doctor new gpus status down"
+
+
+class Agent:
+    """The official client, for tests that block."""
+
+    def __init__(self, portal, client):
+        self.portal, self.client, self.progress = portal, client, []
+
+    def start(self, tool, **arguments):
+        """A future, whose `cancel` sends the protocol's cancellation."""
+
+        async def note(count, total, message):
+            self.progress.append((count, message))
+
+        return self.portal.start_task_soon(self.client.call_tool, tool, arguments, None, note)
+
+    def call(self, tool, **arguments):
+        return answer(self.start(tool, **arguments))
+
+    def refused(self, tool, **arguments):
+        result = self.start(tool, **arguments).result()
+        assert result.is_error, result
+        return result.content[0].text
+
+    def has_heard(self, words):
+        return any(words in message for _, message in self.progress)
+
+
+def answer(future):
+    result = future.result()
+    assert not result.is_error, result.content[0].text
+    assert json.loads(result.content[0].text) == result.structured_content
+    return result.structured_content
+
+
+@contextlib.contextmanager
+def serving(laptop, *options):
+    laptop.chisel("version")  # which writes the config
+    server = mcp.StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "chisel", "mcp", "--project", str(laptop.project), *options],
+        env={**os.environ, "CHISEL_CONFIG": str(laptop.folder / "config.toml"), **laptop.env},
+    )
+    with portals.start_blocking_portal() as portal:
+        transport = mcp.stdio_client(server, errlog=sys.__stderr__)
+        # Closed without the test's exception, which the client would bury in exception groups.
+        with contextlib.closing(contextlib.ExitStack()) as stack:
+            yield Agent(portal, stack.enter_context(portal.wrap_async_context_manager(mcp.Client(transport))))
+
+
+def endless(pid_file):
+    return ["sh", "-c", f"echo $$ > {pid_file}.draft; mv {pid_file}.draft {pid_file}; {wait_for('never')}"]
+
+
+def pid_in(pid_file):
+    wait_until(pid_file.exists)
+    return int(pid_file.read_text())
+
+
+def statuses(laptop):
+    return [json.loads(path.read_text())["status"] for path in sorted(laptop.project.glob("chisel-results/*/run.json"))]
+
+
+@pytest.fixture
+def lab(local):
+    local.install(*NVIDIA_TOOLS, recording=DEMO / "before/nsys.sqlite")
+    local.install("ncu", recording=DEMO / "before/ncu.csv")
+    return local
+
+
+def test_the_tools_that_need_no_machine(laptop):
+    shutil.copytree(DEMO / "before", laptop.project / "--help")
+    with serving(laptop) as agent:
+        tools = agent.portal.call(agent.client.list_tools).tools
+        assert [tool.name for tool in tools] == TOOLS.split()
+        for tool in tools:
+            assert tool.description and tool.annotations and tool.output_schema["properties"]
+            assert all(argument["description"] for argument in tool.input_schema["properties"].values())
+
+        before, after = agent.call("analyze", files=["--help"]), agent.call("analyze", files=[str(DEMO / "after")])
+        assert before["kernels"][0]["findings"][0]["cause"] == "uncoalesced_stores"
+        assert len(json.dumps(before)) * 3 < Path(before["directory"], "run.json").stat().st_size
+        difference = agent.call("diff", before=before["run_id"], after=after["run_id"])
+        assert (difference["verdict"], difference["kernels"][0]["findings_gone"][0]) == ("faster", "uncoalesced_stores")
+        assert [run["run_id"] for run in agent.call("history", limit=1)["runs"]] == [after["run_id"]]
+
+        work = agent.call("roofline", gpu="h100", dtype="bf16", flops="2*4096**3", bytes=3.35e9)
+        assert (work["bound"], work["floor_ns"]) == ("memory", pytest.approx(1e6, rel=0.01))
+        assert agent.call("roofline", run="latest")["kernels"][0]["bound"] == "memory"
+        assert "H100 SXM" in agent.call("roofline")["known_gpus"]
+
+        said = agent.refused("roofline", gpu="abacus")
+        assert "No peaks are known for 'abacus'" in said and "--measure" in said
+        assert "no argument 'hots'" in agent.refused("profile", hots="lab")
+        assert "is not a host name" in agent.refused("profile", host="-oProxyCommand=true", command=["true"])
+
+
+def test_the_tools_that_use_a_machine(lab):
+    lab.write({"transpose.cu": (DEMO / "before/transpose.cu").read_text(), "lib.so": b"\x7fELF" + bytes(60)})
+    recorded = FIXTURES / "disasm/cuda-13.0-library"
+    extract = '[ "$1" = -xelf ] && exec touch kernels.1.sm_90.cubin'
+    executable(lab.bin / "cuobjdump", f"{extract}\ncat '{recorded}/1.sm_90.usage'")
+    executable(lab.bin / "nvdisasm", f"cat '{recorded}/1.sm_90.sass'")
+    with serving(lab) as agent:
+        script = 'seq 100000; echo "$1" "$WORD"'
+        words = ["sh", "-c", script, "sh", "--gpu-type=h100 $(id); é"]
+        run = agent.call("profile", files=["transpose.cu"], command=words, env={"WORD": "a=b"})
+        assert run["kernels"][0]["findings"][0]["source"]["line"] == 11
+        assert run["logs"]["stdout.log"].endswith("100000\n--gpu-type=h100 $(id); é a=b")
+        assert len(run["logs"]["stdout.log"].splitlines()) == 21
+        counts = [count for count, _ in agent.progress]
+        assert agent.has_heard("Running the program again") and counts == sorted(set(counts))
+
+        failed = agent.call("profile", command=["true"], build=["sh", "-c", "echo 'no such header'; exit 1"])
+        assert failed["status"] == "build_failed" and "no such header" in failed["logs"]["build.log"]
+
+        listing = agent.call("disasm", file="lib.so", kernel="crowded", lines=5)
+        assert (listing["kernels"][0]["local_stores"], len(listing["assembly"].splitlines())) == (9, 5)
+        assert listing["line_count"] > 5
+
+        assert {check["name"]: check["state"] for check in agent.call("doctor")["checks"]}["nsys"] == "ok"
+
+
+def test_a_cancelled_call_and_a_client_that_leaves_both_stop_the_job(lab, tmp_path):
+    with serving(lab) as agent:
+        call = agent.start("profile", command=endless(tmp_path / "first"))
+        pid = pid_in(tmp_path / "first")
+        call.cancel()
+        wait_until(lambda: statuses(lab) == ["cancelled"] and not is_running(pid))
+
+        agent.start("profile", command=endless(tmp_path / "second"))
+        pid = pid_in(tmp_path / "second")
+    wait_until(lambda: statuses(lab) == ["cancelled"] * 2 and not is_running(pid))
+
+
+def test_a_killed_server_stops_its_job_and_has_printed_only_protocol(lab, tmp_path):
+    server = lab.start("mcp", stdin=subprocess.PIPE, start_new_session=True)
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    call = {
+        "name": "profile",
+        "arguments": {"command": ["sh", "-c", 'echo noise; "$@"', "sh", *endless(tmp_path / "pid")]},
+    }
+
+    def send(method, **parts):
+        print(json.dumps({"jsonrpc": "2.0", "method": method, **parts}), file=server.stdin, flush=True)
+
+    send("initialize", id=1, params=hello)
+    assert json.loads(server.stdout.readline())["result"]["serverInfo"]["name"] == "chisel"
+    send("notifications/initialized")
+    send("tools/call", id=2, params=call)
+    pid = pid_in(tmp_path / "pid")
+    os.killpg(server.pid, signal.SIGKILL)
+    assert server.communicate() == ("", "")
+    wait_until(lambda: statuses(lab) == ["cancelled"] and not is_running(pid))
+
+
+def test_without_the_extra_it_says_how_to_install_it_and_still_prints_the_skill(laptop):
+    laptop.write({"absent/mcp.py": "raise ModuleNotFoundError(\"No module named 'mcp'\")"})
+    laptop.env["PYTHONPATH"] = str(laptop.project / "absent")
+    assert 'pip install ".[mcp]"' in laptop.chisel("mcp", expect=2).stderr
+    assert laptop.chisel("mcp", "--skill").stdout.startswith("---\nname: chisel\n")
+    assert "positive number" in laptop.chisel("mcp", "--max-cost", "nan", expect=2).stderr
