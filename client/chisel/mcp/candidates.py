@@ -8,7 +8,7 @@ from chisel.mcp import inputs
 from chisel.mcp.command import Command, Option
 from chisel.mcp.dispatch import Call, on_laptop, on_target
 from chisel.mcp.inputs import Text
-from chisel.mcp.results import Figure, GpuName, Kernel, Name, Place, RunResult, first, with_logs, within
+from chisel.mcp.results import Figure, GpuName, Kernel, Name, Place, RunResult, Warnings, first, with_logs, within
 from chisel.records import Json
 
 _MOST_CASES = 24
@@ -19,13 +19,13 @@ Candidate = Annotated[
 ]
 Reference = Annotated[Text | None, Field(description="The file with the reference, unless the candidate has it.")]
 Shapes = Annotated[tuple[Text, ...], Field(description='Each such as "4096,1024".')]
-Dtypes = Annotated[tuple[Text, ...], Field(description="Each such as float32 or bfloat16.")]
+Dtypes = Annotated[tuple[Text, ...], Field(description="Each such as fp32 or bf16.")]
 Device = Annotated[
     Literal["cuda", "cpu"], Field(description="cuda covers AMD too. cpu needs no GPU, and uses wall time.")
 ]
 Atol = Annotated[float | None, Field(ge=0, description="Absolute tolerance. Change it only if the user says so.")]
 Rtol = Annotated[float | None, Field(ge=0, description="Relative tolerance; likewise.")]
-Skip = Annotated[tuple[Text, ...], Field(description="Stages of the gate to leave out; likewise.")]
+Skip = Annotated[tuple[Text, ...], Field(description="Any of unaligned, extreme, nan_inf and precision; likewise.")]
 Constants = Annotated[
     dict[str, int | float | str] | None, Field(description="New values for the file's size constants.")
 ]
@@ -143,6 +143,7 @@ class History(BaseModel):
     runs: list[PastRun] = Field(description="Newest first.")
     boards: Annotated[list[Board], first(5)] = Field([], description="One for each device and set of cases.")
     written: list[str] = []
+    warnings: Warnings = []
 
 
 async def new(
@@ -150,7 +151,7 @@ async def new(
     function: Annotated[Text, Field(description="file.py:name, or a dotted name such as torch.nn.functional.gelu.")],
     path: Annotated[Text | None, Field(description="The file to write.")] = None,
     shape: Annotated[Text | None, Field(description='Such as "4096,1024".')] = None,
-    dtype: Annotated[Text | None, Field(description="Such as float32 or bfloat16.")] = None,
+    dtype: Annotated[Text | None, Field(description="Such as fp32 or bf16.")] = None,
 ) -> Scaffold:
     """Write a candidate file for a PyTorch function: its reference, and a run(inputs) to make faster."""
     command = Command("new", {"shape": shape, "dtype": dtype}, (function, path))
@@ -172,7 +173,7 @@ async def verify(
     files: inputs.Files = (),
     host: inputs.Host = None,
     gpu_type: inputs.GpuType = None,
-    timeout_s: inputs.Timeout = None,
+    timeout_s: inputs.CallTimeout = None,
     python: inputs.Python = None,
     packages: inputs.Packages = (),
     env: inputs.Variables = None,
@@ -203,7 +204,7 @@ async def bench(
     files: inputs.Files = (),
     host: inputs.Host = None,
     gpu_type: inputs.GpuType = None,
-    timeout_s: inputs.Timeout = None,
+    timeout_s: inputs.CallTimeout = None,
     python: inputs.Python = None,
     packages: inputs.Packages = (),
     env: inputs.Variables = None,

@@ -62,9 +62,12 @@ class Notifier:
     def __init__(self, context: Context[Any, Any]) -> None:
         self._context, self._count = context, 0
         self._last, self._last_at = "Working", anyio.current_time()
+        self.warnings: dict[str, None] = {}  # in order, each once
 
     async def say(self, message: str) -> None:
         self._count, self._last, self._last_at = self._count + 1, message, anyio.current_time()
+        if message.startswith("warning: "):
+            self.warnings[message.removeprefix("warning: ")] = None
         await self._context.report_progress(self._count, message=message)
 
     async def pause(self) -> None:

@@ -1,12 +1,11 @@
 """Decides where a call runs before it starts, so that none reaches a rented GPU except through the budget."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from mcp.server.mcpserver import Context
 
-from chisel import config, project, targets
+from chisel import project, targets
 from chisel.cloud import ledger
 from chisel.errors import UsageError
 from chisel.mcp.budget import Budget
@@ -21,7 +20,10 @@ def budget_of(call: Call) -> Budget:
 
 
 async def on_laptop(call: Call, command: Command) -> Json:
-    return checked(await run(command, Notifier(call)))
+    """With the warnings that a command only prints, since an agent may never see progress."""
+    notifier = Notifier(call)
+    document = checked(await run(command, notifier))
+    return {"warnings": list(notifier.warnings), **document}
 
 
 async def on_target(call: Call, command: Command, host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Json:
@@ -52,6 +54,6 @@ def balance(call: Call) -> Json:
 
 def _choose(host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Lease | targets.Cloud:
     request = project.find(Path.cwd()).complete(Request(cwd=".", host=host, gpu_type=gpu_type))
-    if cpu and not (gpu_type or request.host or os.environ.get("CHISEL_HOST") or config.load().default_host):
-        return targets.host(targets.LOCAL)
+    if cpu and not (request.host or request.gpu_type):
+        return targets.choose(targets.default_host() or targets.LOCAL)
     return targets.choose(request.host, request.gpu_type)

@@ -18,4 +18,5 @@ Variables = Annotated[dict[str, str] | None, Field(description="Environment vari
 Cflags = Annotated[str | None, Field(description="More flags for nvcc or hipcc.")]
 Build = Annotated[tuple[str, ...], Field(description='The words of a command that builds it, such as ["make", "-j"].')]
 Kernel = Annotated[Text | None, Field(description="A regular expression: only kernels whose name matches.")]
+CallTimeout = Annotated[float | None, Field(gt=0, description="Limit on each import and each call.")]
 Top = Annotated[int, Field(ge=1, le=50, description="How many kernels to return.")]

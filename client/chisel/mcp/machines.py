@@ -60,6 +60,7 @@ class Ended(BaseModel):
     destroyed: list[Droplet]
     remaining: list[Droplet]
     budget: Balance
+    warnings: Warnings = []
 
 
 async def doctor(

@@ -24,7 +24,8 @@ Tool = Callable[..., Awaitable[BaseModel]]
 _INSTRUCTIONS = (
     "chisel runs GPU code on a real GPU: the user's own, or a rented one. `profile` finds what is slow and why. "
     "To speed up a kernel: `new`, edit, `bench`, repeat, then `history` for the best version. Claim only speedups that "
-    "`bench` calls `faster`. Paths are relative to the project. A result's `directory` holds all that it leaves out."
+    "`bench` calls `faster`. Paths are relative to the project. A result's `directory` holds all that it leaves out. "
+    "Hints are worded for the command line: for `--gpu-type` read `gpu_type`, and so on."
 )
 
 
