@@ -132,9 +132,11 @@ def reconcile(end_all: bool) -> None:
 
     logs.start()
     chosen = settings.load()
-    if left := once.reconcile(_database(), server.cloud(chosen), chosen, end_all=end_all):
+    if not users.listing(database := _database()):
+        raise UsageError(f"{database} has no users, so no droplet can be its own.", "Check CHISEL_BROKER_DB.")
+    if left := once.reconcile(database, server.cloud(chosen), chosen, end_all=end_all):
         raise TargetError(f"Perhaps still billing: {', '.join(left)}.", "The log says why. Run this again.")
-    click.echo("Nothing is overdue.")
+    click.echo(f"Nothing is overdue in {database}.")
 
 
 def _print_json(key: str, rows: Iterable[Json]) -> None:

@@ -34,7 +34,7 @@ class Database:
             self._migrate()
             self.read_clock()
             with self.reading() as session:
-                self.broker_id = session.scalars(sa.select(Deployment.id)).one()
+                self.broker_id, self.public_key = session.execute(sa.select(Deployment.id, Deployment.public_key)).one()
 
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)

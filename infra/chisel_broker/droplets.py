@@ -10,8 +10,6 @@ import shlex
 from collections.abc import Iterator
 from importlib import resources
 
-import sqlalchemy as sa
-
 from chisel.digitalocean import keys, orders, tags, user_data
 from chisel.digitalocean.api import Api, Droplet
 from chisel.digitalocean.sizes import Size, type_of
@@ -23,7 +21,7 @@ from chisel_broker import leases, logs, tokens, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
 from chisel_broker.settings import Settings
-from chisel_broker.tables import BOOTING, CREATING, ENDED, ENDING, LIVE, REQUESTED, Lease
+from chisel_broker.tables import BOOTING, CREATING, ENDED, ENDING, REQUESTED, Lease
 from chisel_broker.wallet import Wallet
 
 _CLAIM_POLLS = 10  # after so long, another replica takes the step
@@ -33,7 +31,6 @@ _TELL = "Tell your operator; the broker's log has the details."
 class Droplets:
     def __init__(self, database: Database, api: Api, catalogue: Catalogue, settings: Settings) -> None:
         self._database, self._api, self._catalogue, self._settings = database, api, catalogue, settings
-        self._key_name = f"chisel-broker-{database.broker_id}"
 
     def step(self, seen: Lease) -> None:
         """Do what that lease is waiting for, unless another replica has begun to."""
@@ -59,7 +56,7 @@ class Droplets:
         tag = None
         try:
             size = self._catalogue.find(seen.size)
-            key = self._api.register_key(self._key_name, seen.public_key)
+            key = self._api.register_key(f"chisel-broker-{self._database.broker_id}", self._database.public_key)
             while order := self._next_order(seen, size, key):
                 tag, body = order
                 if not self._place(seen, tag, body):
@@ -151,13 +148,9 @@ class Droplets:
                 lease.next_step_at = found.now + self._settings.polls_ms(2)
 
     def _tidy(self, seen: Lease) -> None:
-        """A user's key must not stay on offer for the operator's other droplets. This is tried once."""
-        with self._locked(seen) as (found, lease):
+        """Tags outlast their droplet. They cost nothing, so this is tried once."""
+        with self._locked(seen) as (_, lease):
             lease.next_step_at = None
-            same_key = sa.select(Lease.id).where(Lease.state.in_(LIVE), Lease.public_key == lease.public_key)
-            is_in_use = found.session.scalar(same_key.limit(1)) is not None
-        if not is_in_use:
-            self._api.remove_key(self._key_name, lease.public_key)
         if lease.tag and lease.deleted_at:  # any other might yet show up, and only its tags would lead to it
             with contextlib.suppress(ChiselError):
                 self._api.delete_tag(tags.launch_tag(lease.tag))

@@ -69,10 +69,12 @@ class Keeper:
             if time.monotonic() - self._metered_at > max(5.0, 5 * self._settings.poll_seconds):
                 self._listening_since = self._database.now()
         now, since = self._database.now(), self._listening_since
-        for user_id in {lease.user_id for lease in live if leases.needs_review(lease, self._settings, now, since)}:
-            if _attempt("meter", functools.partial(self._review, user_id)):
-                self._metered_at = time.monotonic()
-        self._metered_at = time.monotonic()
+        due = {lease.user_id for lease in live if leases.needs_review(lease, self._settings, now, since)}
+        # If nothing can be written, as on a full disk, no renewal can be either.
+        if sum(_attempt("meter", functools.partial(self._review, user_id)) for user_id in due) or not due:
+            self._metered_at = time.monotonic()
+        else:
+            self._listening_since = self._database.now()
 
     def _review(self, user_id: int) -> None:
         with wallet.locked(self._database, user_id) as found:

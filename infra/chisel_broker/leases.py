@@ -14,6 +14,7 @@ from chisel_broker.settings import Settings, minutes_ms
 from chisel_broker.tables import BOOTING, ENDED, ENDING, READY, REQUESTED, Lease
 from chisel_broker.wallet import Wallet, funded_until
 
+_LONGEST_MARGIN_MS = 90_000
 _POLLS_TO_DELETE = 1  # a lease ends this long before its credit does
 
 
@@ -36,6 +37,7 @@ def begin(wallet: Wallet, settings: Settings, order: Order, size: Size) -> Lease
         )
         raise Refusal(402, "no_credit", message, "Ask your operator for more credit.")
     latest = now + minutes_ms(settings.longest_hours * 60)
+    idle_ms = minutes_ms(order.idle_s / 60 if order.idle_s else settings.idle_minutes)
     lease = Lease(
         user_id=user.id,
         state=REQUESTED,
@@ -45,7 +47,8 @@ def begin(wallet: Wallet, settings: Settings, order: Order, size: Size) -> Lease
         public_key=order.public_key,
         size=size.slug,
         price_per_hour=price,
-        idle_ms=minutes_ms(order.idle_s / 60 if order.idle_s else settings.idle_minutes),
+        idle_ms=idle_ms,
+        unheard_ms=max(idle_ms, minutes_ms(settings.silence_minutes)),
         cap_job=order.cap and order.cap.job,
         cap_at=order.cap and now + round(order.cap.in_s * 1000),
         requested_at=now,
@@ -68,15 +71,19 @@ def _check_limits(wallet: Wallet, settings: Settings) -> None:
     if len(wallet.leases) >= settings.max_droplets:
         message = f"You are at this broker's limit of droplets, which is {settings.max_droplets}."
         raise Refusal(409, "too_many_droplets", message, "`chisel status` lists yours, and `chisel down` ends them.")
-    # They are free, so without a limit one user could spend the operator's money and API calls on them.
-    recent = (Lease.user_id == wallet.user.id, Lease.state == ENDED, Lease.ended_at > wallet.now - money.HOUR_MS)
-    count, first = wallet.session.execute(
-        sa.select(sa.func.count(), sa.func.min(Lease.ended_at)).where(*recent, Lease.usable_at.is_(None))
-    ).one()
-    if first and count >= settings.failed_boots_per_hour:
-        wait_s = (first + money.HOUR_MS - wallet.now) // 1000 + 1
-        message = f"In the last hour, {count} of your droplets failed to start or were given up while starting."
-        raise Refusal(429, "too_many_failed_boots", message, f"Try again in {text.span(wait_s)}.", wait_s)
+    # Both are free, so without limits one user could spend the operator's money and API calls on them.
+    for had_droplet, period_ms, what in (
+        (True, money.HOUR_MS, "droplets failed to start, or were given up while starting"),
+        (False, money.HOUR_MS // 12, "orders got no droplet"),
+    ):
+        recent = (Lease.user_id == wallet.user.id, Lease.state == ENDED, Lease.ended_at > wallet.now - period_ms)
+        unpaid = (Lease.usable_at.is_(None), Lease.created_at.is_not(None) == had_droplet)
+        tally = sa.select(sa.func.count(), sa.func.min(Lease.ended_at)).where(*recent, *unpaid)
+        count, first = wallet.session.execute(tally).one()
+        if first and count >= settings.failed_boots_per_hour:
+            wait_s = (first + period_ms - wallet.now) // 1000 + 1
+            message = f"In the last {text.span(period_ms / 1000)}, {count} of your {what}."
+            raise Refusal(429, "too_many_failed_boots", message, f"Try again in {text.span(wait_s)}.", wait_s)
 
 
 def extend(wallet: Wallet, settings: Settings, lease: Lease, lifetime_s: float | None) -> None:
@@ -91,8 +98,13 @@ def _lifetime_ms(settings: Settings, lifetime_s: float | None) -> int:
 
 
 def renew(wallet: Wallet, settings: Settings, lease: Lease, report: Report) -> None:
-    """Until the lease is ready its address is secret, so no user can have touched what reports here."""
+    """Until the lease is ready its user's key is not on the droplet, so nobody can have touched what reports here."""
     lease.renewed_at = wallet.now
+    if lease.state == READY and _is_spent(wallet, settings, lease):
+        wallet.meter(minutes_ms(settings.reserve_minutes))
+        for other in wallet.leases:  # what is only booting gives way to what is at work
+            if other.usable_at is None and _is_spent(wallet, settings, lease):
+                end(wallet, other, "credit")
     if lease.usable_at is None and lease.state != ENDING:
         if report.state == "failed":
             end(wallet, lease, "failed", f"The droplet failed to set itself up: {report.detail}.")
@@ -106,9 +118,23 @@ def renew(wallet: Wallet, settings: Settings, lease: Lease, report: Report) -> N
 def hand_over(wallet: Wallet, settings: Settings, lease: Lease) -> None:
     """If it is fit for use and has an address. From here on its user pays, from its creation."""
     if lease.state == BOOTING and lease.checked_at and lease.address and not _is_late(lease, settings, wallet.now):
+        ahead_ms = minutes_ms(settings.reserve_minutes)
+        wallet.meter(ahead_ms)
+        if _is_spent(wallet, settings, lease):
+            end(wallet, lease, "credit", "Your credit would not cover the boot and a run.")
+            return
         lease.state, lease.usable_at = READY, wallet.now
-        wallet.meter(minutes_ms(settings.reserve_minutes))
+        wallet.meter(ahead_ms)
         wallet.log("lease_ready", lease)
+
+
+def margin_ms(settings: Settings) -> int:
+    """How long before the credit ends a droplet stops its jobs, so that their results can come home."""
+    return min(_LONGEST_MARGIN_MS, minutes_ms(settings.reserve_minutes) // 3)
+
+
+def _is_spent(wallet: Wallet, settings: Settings, lease: Lease) -> bool:
+    return wallet.runs_out_at(lease) - wallet.now < margin_ms(settings) * 4 // 3
 
 
 def end(wallet: Wallet, lease: Lease, reason: str, detail: str | None = None) -> None:
@@ -118,6 +144,8 @@ def end(wallet: Wallet, lease: Lease, reason: str, detail: str | None = None) ->
     lease.state, lease.reason, lease.detail = ENDING, reason, detail
     lease.ending_at = lease.next_step_at = wallet.now
     wallet.log("lease_ending", lease, reason=reason, detail=detail)
+    if lease.usable_at is None:
+        wallet.release(lease)
     if has_no_droplet:
         close(wallet, lease)
 

@@ -110,6 +110,7 @@ class Credit(BaseModel):
 
 class Renewal(BaseModel):
     state: Literal["booting", "ready", "ending", "ended"]
+    authorized_key: str | None = Field(description="Its user's, once the lease is being paid for.")
     now: float
     deadline: int
     renew_in_s: float

@@ -13,7 +13,7 @@ from chisel.digitalocean import credentials
 from chisel.digitalocean.api import Api
 from chisel.digitalocean.transport import TokenRefused
 from chisel.errors import TargetError, UsageError
-from chisel_broker import app, logs
+from chisel_broker import app, logs, users
 from chisel_broker.database import Database
 from chisel_broker.errors import Refusal
 from chisel_broker.service import Service
@@ -51,8 +51,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             hint = "Leases are refused until CHISEL_BROKER_URL is an https address that droplets can reach."
             logs.warning("no_public_address", hint=hint)
         service = Service(database, api, settings)
-        with contextlib.suppress(Refusal):
-            service.catalogue.check_settings()
+        _check_offer(service)
         service.keeper.start()
         logs.info("serving", address=address, url=settings.url, database=str(database), broker=database.broker_id)
         # uvicorn raises the signal again when it has stopped, which would cut a create short.
@@ -63,6 +62,16 @@ def serve(settings: Settings, host: str, port: int) -> None:
         finally:
             service.keeper.stop()
             logs.info("stopped")
+
+
+def _check_offer(service: Service) -> None:
+    """The cloud may have closed a region since yesterday, and live droplets need their broker all the same."""
+    try:
+        service.catalogue.check_settings()
+    except UsageError as error:
+        if not (isinstance(error, Refusal) or any(user["droplets"] for user in users.listing(service.database))):
+            raise
+        logs.warning("settings_unconfirmed", error=error.message)
 
 
 def web_server(service: Service) -> uvicorn.Server:

@@ -21,6 +21,7 @@ class Deployment(Table):
 
     __tablename__ = "deployment"
     id: Mapped[str] = mapped_column(primary_key=True)  # in the tags of its droplets
+    public_key: Mapped[str]  # the images insist on one at creation; its private half was never kept
     surveyed_at: Mapped[int]
 
 
@@ -59,6 +60,7 @@ class Lease(Table):
     size: Mapped[str]
     price_per_hour: Mapped[int]
     idle_ms: Mapped[int]
+    unheard_ms: Mapped[int]  # how long after its last renewal it can still be charged for
     cap_job: Mapped[str | None]  # a run with --max-cost, and when that is spent
     cap_at: Mapped[int | None]
     requested_at: Mapped[int]

@@ -9,7 +9,6 @@ from chisel_broker.tables import ENDED, Lease
 from chisel_broker.wallet import Wallet
 
 _STATES: dict[str, Literal["ready", "ending", "ended"]] = {"ready": "ready", "ending": "ending", "ended": "ended"}
-_LONGEST_MARGIN_MS = 90_000
 
 
 def me(wallet: Wallet, settings: Settings, broker_id: str) -> payloads.Me:
@@ -53,16 +52,16 @@ def lease(wallet: Wallet, row: Lease) -> payloads.LeaseView:
 
 def renewal(wallet: Wallet, settings: Settings, row: Lease) -> payloads.Renewal:
     ends_at = wallet.runs_out_at(row)
-    margin_ms = min(_LONGEST_MARGIN_MS, minutes_ms(settings.reserve_minutes) // 3)
     every_ms = min(settings.polls_ms(5), minutes_ms(settings.silence_minutes) // 4)
     return payloads.Renewal(
         state=_STATES.get(row.state, "booting"),
+        authorized_key=row.public_key if row.usable_at else None,
         now=wallet.now / 1000,
         deadline=row.deadline // 1000,
         renew_in_s=(every_ms if row.usable_at else settings.polls_ms(1)) / 1000,
         credit=payloads.Credit(
             ends_at=ends_at / 1000,
-            jobs_stop_at=(ends_at - margin_ms) / 1000,
+            jobs_stop_at=(ends_at - leases.margin_ms(settings)) / 1000,
             warning=leases.low_credit(wallet, settings, row),
         ),
     )

@@ -62,7 +62,7 @@ class Wallet:
             self._charge(lease)
         for lease in self.leases:
             if lease.state != ENDING:
-                wanted = money.cost(lease.price_per_hour, self._age_ms(lease) + ahead_ms)
+                wanted = money.cost(lease.price_per_hour, self.now - (lease.created_at or self.now) + ahead_ms)
                 self._post("reserve", lease, 0, max(0, min(wanted - lease.charged - lease.reserved, self.free)))
             lease.metered_at = self.now
 
@@ -71,14 +71,17 @@ class Wallet:
         lease.stopped_at = self._meter_end(lease, stopped_at)
         self._charge(lease)
         self._post("refund", lease, max(0, lease.charged - self.price_of(lease)), 0)
-        self._post("release", lease, 0, -lease.reserved)
+        self.release(lease)
         lease.state, lease.ended_at = ENDED, self.now
+
+    def release(self, lease: Lease) -> None:
+        self._post("release", lease, 0, -lease.reserved)
 
     def price_of(self, lease: Lease) -> int:
         """What it has cost its user until now, if the credit covers that."""
-        if lease.usable_at is None:
+        if lease.usable_at is None or lease.created_at is None:
             return 0
-        return money.cost(lease.price_per_hour, self._age_ms(lease))
+        return money.cost(lease.price_per_hour, self._meter_end(lease, self.now) - lease.created_at)
 
     def balance(self) -> int:
         """With the time since the last metering."""
@@ -89,12 +92,12 @@ class Wallet:
         rate = sum(other.price_per_hour for other in self.leases if other.state != ENDING) or lease.price_per_hour
         return funded_until(lease, self.now) + money.buys_ms(rate, self.free)
 
-    def _age_ms(self, lease: Lease) -> int:
-        return self._meter_end(lease, self.now) - lease.created_at if lease.created_at else 0
-
     def _meter_end(self, lease: Lease, latest: int) -> int:
-        allowed = lease.ending_at and lease.ending_at + _LONGEST_ENDING_MS
-        return min(filter(None, (latest, lease.stopped_at, lease.deleted_at, allowed)))
+        """Only an outage of the broker takes a lease far past its deadline or its last renewal."""
+        due_at = min(lease.ending_at or lease.deadline, lease.deadline)
+        unheard_at = lease.renewed_at and lease.renewed_at + lease.unheard_ms
+        limits = (at + _LONGEST_ENDING_MS for at in (due_at, unheard_at) if at)
+        return min(*limits, *filter(None, (latest, lease.stopped_at, lease.deleted_at)))
 
     def _charge(self, lease: Lease) -> None:
         due = min(self.price_of(lease) - lease.charged, lease.reserved + self.free)

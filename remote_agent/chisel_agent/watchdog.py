@@ -317,7 +317,7 @@ class Watchdog:
 class LeaseWatchdog(Watchdog):
     """On a broker's droplet. Its token can only renew or end this lease, and the broker does the deleting."""
 
-    _is_usable = False
+    _is_usable = _has_admitted = False
 
     def _check(self) -> None:
         self._next_check = self._after(1)
@@ -330,10 +330,21 @@ class LeaseWatchdog(Watchdog):
                 self.state.set_clock(answer["now"])
             self.state.extend(answer["deadline"])
             self.state.write("credit", answer["credit"], lasting=False)
+            if answer["authorized_key"] and not self._has_admitted:
+                self._admit(answer["authorized_key"])
             self._next_check = time.monotonic() + answer["renew_in_s"]
         elif status == 401:
             self._token_state, self._next_check = "refused", self._after(_LATER_POLLS)
         self._say(f"renewing: {status or 'no answer'}")
+
+    def _admit(self, key: str) -> None:
+        """Not before the broker charges: root could keep this watchdog from ever saying that the droplet is usable."""
+        folder = os.environ.get(_SYSROOT, "") + "/root/.ssh"
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with open(os.open(folder + "/authorized_keys", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+            if key not in file.read():
+                file.write(f"\n{key}\n")
+        self._has_admitted = True
 
     def _examine(self) -> dict[str, str]:
         """The broker's own script says whether a user could work here yet."""

@@ -29,7 +29,6 @@ def test_no_user_sees_or_ends_anothers_lease(desk, cloud):
     assert bob.get("/v1/leases") == {"leases": []}
     ada.send("DELETE", path)
     assert bob.ready()[1] is not droplet  # it is never handed on
-    assert [len(made.public_keys) for made in cloud.made()] == [1, 1]
 
 
 def test_each_token_opens_only_its_own_routes(desk, cloud):
@@ -65,9 +64,11 @@ def test_no_secret_is_stored_or_handed_out(desk, cloud):
     assert ada.token not in str(droplet.order)
 
 
-def test_only_the_key_itself_reaches_the_droplet(desk):
+def test_only_the_key_itself_reaches_the_droplet_and_only_once_it_is_paid_for(desk):
     ada, key = desk.user(), keys.generate()[1]
-    assert ada.booting(public_key=f"{key} me@laptop\n{keys.generate()[1]}")[1].public_keys == [key]
+    _, droplet = ada.booting(public_key=f"{key} me@laptop\n{keys.generate()[1]}")
+    assert key not in f"{droplet.metadata()}{desk.renew(droplet, 'waiting').text}"
+    assert desk.renew(droplet).json()["authorized_key"] == key
     for text in (f'command="reboot" {key}', keys.generate()[0], "ssh-ed25519 AAAA", "ssh-rsa", "\x00", "é"):
         answer = ada.ask(public_key=text)
         assert (answer.status_code, "not an OpenSSH public key" in answer.text) == (422, True)
@@ -79,14 +80,15 @@ def test_limits_on_droplets_gpus_and_failed_boots(open_desk):
     ada = desk.user()
     assert [gpu["size"] for gpu in ada.get("/v1/gpus")["gpus"]] == ["gpu-l40sx1-48gb"]
     assert "This broker has no GPU like 'h100'" in ada.ask().text
-    for _ in range(2):
-        lease = ada.ask("l40s").json()
-        assert ada.ask("l40s").json()["error"]["code"] == "too_many_droplets"
-        ada.send("DELETE", f"/v1/leases/{lease['id']}")
-    refusal = ada.ask("l40s")
-    assert (refusal.status_code, int(refusal.headers["retry-after"])) == (429, pytest.approx(3600, abs=60))
-    assert desk.user("bob").ask("l40s").status_code == 202
-    desk.cloud.faults.clock_ahead_s += 3601
+    for has_droplet, wait_s in ((False, 300), (True, 3600)):
+        for _ in range(2):
+            path = ada.booting("l40s")[0] if has_droplet else f"/v1/leases/{ada.ask('l40s').json()['id']}"
+            assert ada.ask("l40s").json()["error"]["code"] == "too_many_droplets"
+            ada.send("DELETE", path)
+            desk.turn()
+        refusal = ada.ask("l40s")
+        assert (refusal.status_code, int(refusal.headers["retry-after"])) == (429, pytest.approx(wait_s, abs=60))
+        desk.cloud.faults.clock_ahead_s += wait_s + 1
     assert ada.ask("l40s").status_code == 202
 
 

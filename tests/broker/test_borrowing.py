@@ -91,6 +91,9 @@ def test_login_checks_before_it_saves(lender, customer, cloud):
     assert "$10.00" in customer.chisel("login").stdout
     # The saved token is not offered to another broker.
     assert "No token was given" in customer.chisel("login", "--url", cloud.url, expect=2).stderr
+    customer.env["CHISEL_API_URL"], before = cloud.url, len(cloud.requests("/v1/"))
+    assert "is not sent to another broker" in customer.chisel("gpus", expect=2).stderr
+    assert len(cloud.requests("/v1/")) == before
     customer.chisel("logout")
     assert "token" not in saved(customer)
     assert tomllib.loads(customer.config.read_text())["digitalocean"]["token"] == cloud.tokens["main"]
@@ -120,6 +123,24 @@ def test_the_variables_alone_are_a_login_and_a_token_alone_is_none(lender, custo
     assert lent in customer.json("gpus")["gpus"][1:]  # the user's own account
     customer.set(token=None)
     assert "without its broker's address" in customer.chisel("gpus", expect=2).stderr
+
+
+def test_a_login_does_not_hide_what_another_tools_variable_can_see(lender, customer, cloud):
+    lender(customer)
+    customer.env["DIGITALOCEAN_TOKEN"] = "dop_v1_of_another_tool"
+    assert customer.json("down")["status"] == "ok"
+    overdue = cloud.plant_chisel("overdue", -3600)
+    customer.env["DIGITALOCEAN_TOKEN"] = cloud.tokens["main"]
+    assert [found["name"] for found in customer.json("cleanup")["destroyed"]] == [overdue.name]
+
+
+def test_the_next_user_of_a_laptop_never_gets_the_last_ones_droplet(lender, renter, cloud):
+    desk = lender(renter)
+    adas = renter.json("up")["droplet"]["name"]
+    assert "is still billing" in renter.log_in(desk.url, desk.user("bob", dollars=0).token).stderr
+    assert "You have $0.00" in renter.chisel("run", "true", expect=2).stderr
+    renter.log_in(desk.url, users.new_token(desk.database, ADA))
+    assert renter.json("run", "true")["host"] == adas
 
 
 def test_up_status_doctor_and_down_and_the_ledger_matches_the_bill(lender, renter, cloud):

@@ -90,6 +90,24 @@ def test_two_droplets_share_the_credit(desk, cloud):
     assert {lease.reason for lease in audit(desk.database, cloud)} == {"credit"}
 
 
+def test_a_boot_gives_way_to_a_droplet_at_work(desk, cloud):
+    ada = desk.user(dollars=3.4)
+    _, working = ada.ready()
+    path, _ = ada.booting("h100x8")
+    for _ in range(20):
+        desk.wait(15)
+        assert desk.renew(working).json()["credit"]["jobs_stop_at"] > cloud.now()
+    assert (ada.get(path)["reason"], ada.get(path)["cost_micro_usd"]) == ("credit", 0)
+
+
+def test_a_droplet_that_the_credit_leaves_no_time_on_is_not_handed_over(desk, cloud):
+    _, droplet = (ada := desk.user(dollars=0.4)).booting()
+    desk.wait(260, every=130)
+    assert desk.renew(droplet).json()["authorized_key"] is None
+    desk.turn()
+    assert (audit(desk.database, cloud)[0].reason, ada.balance) == ("credit", 400_000)
+
+
 def test_orders_that_race_never_reserve_the_same_credit(open_desk):
     desks = [open_desk(max_droplets=50), open_desk(max_droplets=50)]
     token = desks[0].user(dollars=1.2).token

@@ -62,6 +62,7 @@ def test_the_default_database_is_private_and_does_not_depend_on_the_folder(alone
         (["add-user", "ada"], {}, 2, "not an email address"),
         (["add-user", ADA, "--credit", "-1"], {}, 2, "cannot be negative"),
         (["revoke", ADA], {}, 2, "has no user ada@example.org"),
+        (["reconcile", "--end-all"], {}, 2, "has no users"),
         (["usage", "--since", "yesterday"], {}, 2, "is not a date"),
         (["list"], {"CHISEL_BROKER_DB": "broker.db"}, 2, "not a database URL"),
         (["list"], {"CHISEL_BROKER_DB": "postgres://me:hunter2@127.0.0.1:9/x"}, 3, "me:***@127.0.0.1:9"),
@@ -117,6 +118,8 @@ def test_a_replica_reports_on_itself_and_logs_no_token(operator, cloud):
 
 def test_ending_everything_without_a_server(desk, operator, cloud):
     desk.user().ready()
+    operator.set(regions="closed1")
+    operator.serve().kill()  # with a live lease, that is only a warning
     cloud.faults.locked_deletes = 10**6
     operator.set(poll_seconds=0.01)
     assert "Perhaps still billing: chisel-h100-" in operator.run("reconcile", "--end-all", expect=3).stderr

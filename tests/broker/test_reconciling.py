@@ -1,13 +1,12 @@
 """The cloud fails, or the broker dies, and no droplet is lost track of."""
 
 import pytest
+import sqlalchemy as sa
 
-from chisel.digitalocean import keys
 from chisel.digitalocean.api import Api
-from chisel.digitalocean.credentials import Token
 from simulator import LOST_REPLY
-from support.desk import DOLLAR, order
-from support.operator import audit
+from support.desk import DOLLAR, Caller, order
+from support.operator import audit, lease_token
 
 CREATE, DELETE = "POST /v2/droplets$", r"DELETE /v2/droplets/[1-9]"
 
@@ -145,15 +144,39 @@ def test_a_new_key_is_waited_for(desk, cloud):
     assert (len(cloud.made()), ada.get("/v1/leases")["leases"][0]["state"]) == (1, "booting")
 
 
-def test_keys_and_tags_go_with_their_lease_but_not_the_operators_own_key(desk, cloud):
-    own = keys.generate()[1]
-    Api(cloud.url, Token(cloud.tokens["main"], "a test"), 0).register_key("the operator's", own)
+def test_tags_go_with_their_lease_and_no_users_key_is_registered(desk, cloud):
     ada = desk.user()
-    for path, _ in (ada.ready(), ada.ready(public_key=own)):
+    for path, _ in (ada.ready(), ada.ready()):
         ada.send("DELETE", path)
     desk.wait(40)
-    assert [key["public_key"] for _, _, key in cloud.keys] == [own]
+    assert [key["public_key"] for _, _, key in cloud.keys] == [desk.database.public_key]
     assert [tag for _, tag in cloud.tags if "launch" in tag or "deadline" in tag] == []
+
+
+def test_an_outage_is_not_charged_past_the_deadline_or_to_a_droplet_that_had_closed(open_desk, cloud):
+    first = open_desk()
+    first.user().ready(lifetime_s=600)
+    _, idle = first.user("bob").ready()
+    cloud.faults.clock_ahead_s += 7200
+    (second := open_desk()).turn()
+    Caller(second, lease_token(idle)).send("POST", "/v1/lease/end", {"reason": "idle"})
+    second.turn()
+    seconds = [lease.charged / 1225 for lease in audit(second.database, cloud)]
+    assert seconds == pytest.approx([660, 960], abs=5)
+
+
+def test_while_nothing_can_be_written_no_droplet_counts_as_silent(desk, cloud, monkeypatch):
+    path, droplet = (ada := desk.user()).ready()
+
+    def full():
+        raise sa.exc.OperationalError("", None, OSError("No space left on device"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(desk.database, "writing", full)
+        desk.wait(600, every=100)
+        assert desk.renew(droplet).status_code == 503
+    desk.wait(20)
+    assert ada.get(path)["state"] == "ready"
 
 
 def test_replicas_take_turns_at_the_survey(open_desk, cloud):

@@ -69,7 +69,9 @@ class Machine:
 
     def _take_keys(self):
         folder = self.root / "etc/ssh"
-        write(folder, {"authorized_keys": "\n".join(self.droplet.public_keys) + "\n"})
+        write(self.root, {"root/.ssh/authorized_keys": "\n".join(self.droplet.public_keys) + "\n"})
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "authorized_keys").symlink_to(self.root / "root/.ssh/authorized_keys")
         make_key(folder / "host_key")
         if keys := self.user_data.get("ssh_keys"):
             write(folder, {"host_key": keys["ed25519_private"], "host_key.pub": keys["ed25519_public"]})

@@ -99,12 +99,6 @@ def get_key(request, name):
     raise Refusal(404)
 
 
-def delete_key(request, name):
-    key = get_key(request, name)[1]["ssh_key"]
-    request.cloud.keys = [entry for entry in request.cloud.keys if entry[2] is not key]
-    return 204, None
-
-
 def create(request):
     cloud, body = request.cloud, request.body
     keys = [_key(request, name, cloud.faults.key_delay_s) for name in body.get("ssh_keys") or []]
@@ -211,7 +205,6 @@ ROUTES = (
     ("GET", "regions", "regions:read", regions),
     ("POST", "account/keys", "ssh_key:create", add_key),
     ("GET", "account/keys/([^/]+)", "ssh_key:read", get_key),
-    ("DELETE", "account/keys/([^/]+)", "ssh_key:delete", delete_key),
     ("POST", "droplets", "droplet:create", create),
     ("GET", "droplets", "droplet:read", droplets),
     ("GET", r"droplets/(\d+)", "droplet:read", get_droplet),

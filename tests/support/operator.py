@@ -88,7 +88,7 @@ def audit(database, cloud=None):
         assert {(lease.state, lease.reserved) for lease in leases} <= {("ended", 0)}
         for lease in filter(lambda lease: lease.charged, leases):
             droplet = cloud.droplets[lease.droplet_id]
-            assert droplet.public_keys == [lease.public_key]
+            assert droplet.name.endswith(lease.launch)
             # Three seconds are for the time that answers take on a busy machine.
             assert lease.charged / 1e6 <= droplet.bill_usd() + 3 * cloud.prices[lease.size] / 3600, "a double charge"
     return leases

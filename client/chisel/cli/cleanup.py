@@ -50,7 +50,7 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
         if isinstance(account, accounts.OwnAccount):
             raise error
         printer.warn(str(error))
-    for record in [] if watch else inventory.elsewhere(left):
+    for record in [] if watch else inventory.elsewhere(left, failures):
         printer.warn(" ".join(inventory.out_of_reach(record)))
     destroyed = [{**overview.summary(at, entry), "reason": reason} for at in ended for entry, reason in ended[at]]
     remaining = [overview.summary(at, entry) for at in left for entry in left[at]]

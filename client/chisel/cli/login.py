@@ -53,8 +53,8 @@ def _token(given: str | None, url: str, saved: config.LoginSettings, printer: Pr
     if given is not None:
         return Token(options.secret(given), "standard input" if given == "-" else "the command line")
     current = logins.token(saved)
-    if current and current.value == saved.token and (saved.api_url or url) != url:
-        current = None  # it is another broker's
+    if current and logins.is_anothers(current, url, saved):
+        current = None
     if current and current.source == "CHISEL_TOKEN":
         return current
     if printer.can_ask:
@@ -72,7 +72,7 @@ def _warn_of_overrides(account: Login, printer: Printer) -> None:
         if os.environ.get(name, "").strip().rstrip("/") not in ("", ours):
             printer.warn(f"{name} is set, and is used in place of what was saved until you unset it.")
     for record in ledger.records():
-        if record.api_url != account.url:
+        if not account.holds(record):
             printer.warn(f"{record.name} is still billing, and new runs will not use it. See `chisel status`.")
     options.warn_of_default_host(printer)
 

@@ -14,7 +14,7 @@ from chisel.report import cloud, text
 def status(as_json: bool) -> None:
     """Show chisel's droplets: age, idle time, cost so far, when each ends and what will end it."""
     printer, (taken, failures) = Printer(as_json), inventory.of_each(accounts.every(), inventory.take)
-    elsewhere = inventory.elsewhere(taken)
+    elsewhere = inventory.elsewhere(taken, failures)
     droplets, warnings = [], [" ".join(inventory.out_of_reach(record)) for record in elsewhere]
     warnings += [f"What {account.url} bills is not known. {error}" for account, error in failures.items()]
     login = None

@@ -7,7 +7,6 @@ import abc
 import contextlib
 import functools
 import hashlib
-import os
 import sys
 import time
 from pathlib import Path
@@ -51,6 +50,11 @@ class Account(abc.ABC):
             raise UsageError("There is no DigitalOcean token.", hint)
         return self._token
 
+    @property
+    def is_incidental(self) -> bool:
+        """Whether its token may be meant for another tool, and has rented nothing from this laptop."""
+        return False
+
     @functools.cached_property
     @abc.abstractmethod
     def api(self) -> "Provider": ...
@@ -73,6 +77,10 @@ class Account(abc.ABC):
         if record.api_url != self.url:
             return False
         return record.token_fingerprint == fingerprint(self.token) or bool(self.team and self.team.id == record.team)
+
+    def may_use(self, record: Record) -> bool:
+        """Without asking the API."""
+        return record.api_url == self.url
 
     def pause(self, polls: int = 1) -> None:
         time.sleep(polls * self.poll_s)
@@ -102,6 +110,11 @@ class OwnAccount(Account):
         return Api(self.url, token, self.poll_s / 6)
 
     @property
+    def is_incidental(self) -> bool:
+        is_shared = self.has_token and self.token.source in credentials.SHARED_VARIABLES
+        return is_shared and all(record.is_lent for record in ledger.records())
+
+    @property
     def protection(self) -> str:
         return "off" if not self.settings.self_destruct else "cleanup_token" if self.cleanup_token else "main_token"
 
@@ -117,11 +130,15 @@ class Login(Account):
 
     def __init__(self, url: str | None = None, token: Token | None = None) -> None:
         self.saved = saved = config.load_login()
+        is_given = token is not None
         url, token = url or login.named_url(saved), token or login.token(saved)
         if token is None:
             raise UsageError("You are not logged in to a broker.", "Run `chisel login`.")
         if url is None:
             raise UsageError(f"The token from {token.source} comes without its broker's address.", login.ASK_FOR_URL)
+        if not is_given and login.is_anothers(token, url, saved):
+            hint = "Unset CHISEL_API_URL, or run `chisel login TOKEN` for that address."
+            raise UsageError(f"Your saved token is for {saved.api_url}, and is not sent to another broker.", hint)
         times = config.CloudSettings(job_minutes=saved.job_minutes, poll_seconds=saved.poll_seconds)
         super().__init__(login.checked_url(url), token, times)
 
@@ -138,6 +155,10 @@ class Login(Account):
     @property
     def protection(self) -> str:
         return ledger.LENT
+
+    def may_use(self, record: Record) -> bool:
+        """Not what another user left on this laptop. After a new token, the next listing claims one's own again."""
+        return super().may_use(record) and record.token_fingerprint == fingerprint(self.token)
 
     def successor(self) -> Account | None:
         saved = config.load_login()
@@ -167,14 +188,12 @@ def for_droplet(name: str | None) -> Account:
 def every() -> list[Account]:
     """All that may have droplets, for looking and deleting. A login must not hide what the user's own token rents."""
     own = OwnAccount(only_deleting=True)
-    is_chisels = own.settings.token or own.cleanup_token or os.environ.get("CHISEL_DO_TOKEN")
-    in_use = own.has_token and (is_chisels or not all(record.is_lent for record in ledger.records()))
     try:
         saved = config.load_login()
         if login.is_complete(saved) or (login.token(saved) and not own.has_token):
-            return [Login(), own] if in_use else [Login()]
+            return [Login(), own] if own.has_token else [Login()]
     except UsageError:
-        if not in_use:  # otherwise a slip in the login must not keep `down` from stopping a bill
+        if not own.has_token:  # otherwise a slip in the login must not keep `down` from stopping a bill
             raise
     return [own]
 

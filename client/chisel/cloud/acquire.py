@@ -38,7 +38,7 @@ def warm(account: Account, order: Order) -> list[Record]:
         and (
             record.name == order.name
             if order.name
-            else record.api_url == account.url and sizes.matches(order.gpu_type, record.size)
+            else account.may_use(record) and sizes.matches(order.gpu_type, record.size)
         )
     ]
 

@@ -7,6 +7,7 @@ from chisel.cloud import inventory, ledger
 from chisel.cloud.account import Account
 from chisel.cloud.inventory import Entry
 from chisel.errors import ChiselError, TargetError
+from chisel.managed.login import Revoked
 from chisel.progress import Progress
 
 REASONS = {
@@ -53,6 +54,9 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
                         accepted[entry.id] = time.monotonic() + _POLLS_BEFORE_ASKING_AGAIN * account.poll_s
                 except TargetError as error:
                     problem = f" {error.message}"
+                except Revoked:
+                    inventory.end_revoked(account)
+                    return
                 except ChiselError as error:
                     raise _still_there(account, left, f" {error.message}", error.hint) from error
         try:

@@ -10,7 +10,7 @@ from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
 from chisel.cloud.ledger import Record
 from chisel.digitalocean import tags
 from chisel.digitalocean.api import Droplet
-from chisel.errors import ChiselError
+from chisel.errors import ChiselError, UsageError
 from chisel.managed.login import Revoked
 
 
@@ -64,9 +64,7 @@ def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
     try:
         listed = [found for found in account.api.droplets() if found.labels and found.labels.kind == account.api.kind]
     except Revoked:
-        for record in records:
-            if (record.api_url, record.token_fingerprint) == (account.url, fingerprint(account.token)):
-                ledger.end(ledger.note(record, doomed="revoked"), account.api.now())
+        end_revoked(account)
         raise
     entries = [_with_record(account, droplet) for droplet in listed if droplet.status != "archive"]
     seen = {entry.record.launch for entry in entries if entry.record}
@@ -79,6 +77,12 @@ def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
     return entries
 
 
+def end_revoked(account: Account) -> None:
+    """The broker destroys them all, and will tell this token nothing more."""
+    for record in filter(account.may_use, ledger.records()):
+        ledger.end(ledger.note(record, doomed="revoked"), account.api.now())
+
+
 def of_each(
     accounts: list[Account], look: Callable[[Account], list[Entry]]
 ) -> tuple[dict[Account, list[Entry]], dict[Account, ChiselError]]:
@@ -88,16 +92,18 @@ def of_each(
         try:
             taken[account] = look(account)
         except ChiselError as error:
-            failures[account] = error
+            if not (len(accounts) > 1 and account.is_incidental and isinstance(error, UsageError)):
+                failures[account] = error
     if not taken:
-        raise failures[accounts[-1]]
+        raise list(failures.values())[-1]
     return taken, failures
 
 
-def elsewhere(taken: dict[Account, list[Entry]]) -> list[Record]:
+def elsewhere(taken: dict[Account, list[Entry]], failed: Iterable[Account]) -> list[Record]:
     """Records that these tokens can say nothing about: of another team, or another endpoint."""
     seen = {entry.record.launch for entries in taken.values() for entry in entries if entry.record}
-    unseen = [record for record in ledger.records() if record.launch not in seen]
+    silent = {account.url for account in failed}
+    unseen = [record for record in ledger.records() if record.launch not in seen and record.api_url not in silent]
     for record in [record for record in unseen if record.is_lent and record.now() > record.deadline]:
         ledger.end(record, record.deadline)  # its broker has seen to that, and bills no further
         unseen.remove(record)
@@ -124,7 +130,7 @@ def _with_record(account: Account, droplet: Droplet) -> Entry:
     record = ledger.revive(droplet.labels.launch)
     if record is None or record.api_url != account.url or record.id not in (None, droplet.id):
         return Entry(None, droplet)
-    if not account.holds(record):  # it sees the droplet, so it is of the same team
+    if not (account.holds(record) and account.may_use(record)):  # it sees the droplet, so it is of the same team
         record = ledger.note(record, token_fingerprint=fingerprint(account.token))
     return Entry(observe(record, droplet), droplet)
 

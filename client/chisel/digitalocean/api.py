@@ -130,13 +130,6 @@ class Api(Provider):
                     raise
         return _fingerprint(public_key)
 
-    def remove_key(self, name: str, public_key: str) -> None:
-        """Only if it has that name: under another, it was in the account before."""
-        path = f"account/keys/{_fingerprint(public_key)}"
-        with self._reading(), contextlib.suppress(Refused):
-            if self._http.call("GET", path, "ssh_key:read")["ssh_key"]["name"] == name:
-                self._http.call("DELETE", path, "ssh_key:delete")
-
     def create(self, order: Json) -> tuple[Droplet, int | None]:
         """The droplet and its action. Create has no idempotency key, so Unanswered means: go and look."""
         with self._reading():

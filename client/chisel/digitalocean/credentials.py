@@ -13,7 +13,7 @@ from chisel.errors import UsageError
 
 DEFAULT_URL = "https://api.digitalocean.com"
 # Other tools set these, perhaps for another team, so a token that was given to chisel comes first.
-_SHARED_VARIABLES = ("DIGITALOCEAN_ACCESS_TOKEN", "DIGITALOCEAN_TOKEN")
+SHARED_VARIABLES = ("DIGITALOCEAN_ACCESS_TOKEN", "DIGITALOCEAN_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Token:
 
 
 def main_token(settings: CloudSettings) -> Token | None:
-    shared = ((os.environ.get(name), name) for name in _SHARED_VARIABLES)
+    shared = ((os.environ.get(name), name) for name in SHARED_VARIABLES)
     return first_token((os.environ.get("CHISEL_DO_TOKEN"), "CHISEL_DO_TOKEN"), (settings.token, _in_config()), *shared)
 
 

@@ -28,6 +28,11 @@ def is_complete(settings: LoginSettings) -> bool:
     return bool(token(settings) and named_url(settings))
 
 
+def is_anothers(found: Token, url: str, settings: LoginSettings) -> bool:
+    """Whether that is the saved token, and was saved for another address."""
+    return found.source != "CHISEL_TOKEN" and (settings.api_url or url).rstrip("/") != url.rstrip("/")
+
+
 def checked_url(url: str) -> str:
     hint = "Give one such as https://gpus.example.org to `chisel login --url`, or in CHISEL_API_URL."
     return safe_url(url, "The broker's address", hint)

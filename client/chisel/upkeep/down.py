@@ -42,12 +42,15 @@ class Outcome:
 
 def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bool) -> Outcome:
     seen, failures = inventory.of_each(accounts, lambda account: _inventory(account, choice, progress))
-    unreachable = [record for record in inventory.elsewhere(seen) if choice.covers(record, True)]
+    unreachable = [record for record in inventory.elsewhere(seen, failures) if choice.covers(record, True)]
     everything = [(account, entry) for account, entries in seen.items() for entry in entries]
     candidates: list[Entry | Record] = [*(entry for _, entry in everything), *unreachable]
     known = {name for found in candidates for name in (found.name, str(found.id))}
     if (unknown := set(choice.names) - known) and not choice.if_there:
-        raise UsageError(f"chisel has no droplet {min(unknown)!r} in this account.", "`chisel status` lists them.")
+        none = UsageError(f"chisel has no droplet {min(unknown)!r} in this account.", "`chisel status` lists them.")
+        raise next(iter(failures.values()), none)
+    if choice.names and not unknown:
+        failures = {}  # none of them is in an account that failed
     chosen = [(account, entry) for account, entry in everything if choice.covers(entry, entry.record is not None)]
     if choice.gpu_type and not chosen and (choice.names or not sizes.vendor_of(choice.gpu_type)):
         raise UsageError(f"No such droplet is a {choice.gpu_type!r}.", "`chisel status` lists them.")

@@ -5,6 +5,8 @@ import secrets
 import sqlalchemy as sa
 from alembic import op
 
+from chisel.digitalocean import keys
+
 revision = "1"
 down_revision = None
 
@@ -30,8 +32,8 @@ def _columns(texts: str = "", numbers: str = "", *, nullable: bool = False) -> l
 
 
 def upgrade() -> None:
-    deployment = op.create_table("deployment", *_columns("id", "surveyed_at"), sa.PrimaryKeyConstraint("id"))
-    op.bulk_insert(deployment, [{"id": secrets.token_hex(6), "surveyed_at": 0}])
+    deployment = op.create_table("deployment", *_columns("id public_key", "surveyed_at"), sa.PrimaryKeyConstraint("id"))
+    op.bulk_insert(deployment, [{"id": secrets.token_hex(6), "public_key": keys.generate()[1], "surveyed_at": 0}])
     op.create_table(
         "users",
         sa.Column("id", _KEY, primary_key=True),
@@ -47,7 +49,7 @@ def upgrade() -> None:
         sa.Column("user_id", sa.BigInteger, sa.ForeignKey("users.id"), nullable=False),
         *_columns(
             "state launch laptop public_key size regions_tried",
-            "price_per_hour idle_ms requested_at deadline latest_deadline metered_at charged reserved",
+            "price_per_hour idle_ms unheard_ms requested_at deadline latest_deadline metered_at charged reserved",
         ),
         *_columns(
             "reason detail cap_job region tag token_hash host_key address",
