@@ -27,6 +27,11 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_xdist_auto_num_workers():
+    """Most tests wait for a server or a timer, so a small machine has room for more of them than it has cores."""
+    return max(4, os.cpu_count() or 1)
+
+
 def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.stats.get("passed", [])
     outcomes = Counter(value for report in reports for name, value in report.user_properties if name == "campaign")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from chisel.analysis.changes import Moved
     from chisel.analysis.compare import Comparison, KernelChange, Side, Unpaired
-    from chisel.api import analyze, diff, load_run, profile, run
+    from chisel.api import analyze, bench, diff, load_run, profile, run, verify
+    from chisel.contest import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
     from chisel.records import (
         Configuration,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Bench",
+    "Case",
     "ChiselError",
     "Comparison",
     "Configuration",
@@ -42,7 +45,9 @@ __all__ = [
     "InputError",
     "Kernel",
     "KernelChange",
+    "Launched",
     "Line",
+    "Mismatch",
     "Moved",
     "Operator",
     "Profile",
@@ -52,17 +57,25 @@ __all__ = [
     "Run",
     "Side",
     "Source",
+    "Speedup",
+    "Stage",
     "Steady",
     "TargetError",
+    "Timing",
     "Unpaired",
     "UsageError",
     "analyze",
+    "bench",
     "diff",
     "load_run",
     "profile",
     "run",
+    "verify",
 ]
-_OF_COMPARISONS = ("Comparison", "KernelChange", "Moved", "Side", "Unpaired")
+_HOMES = {
+    **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare"),
+    **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "contest"),
+}
 
 
 def __dir__() -> list[str]:
@@ -73,4 +86,4 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'chisel' has no attribute {name!r}")
     module = "errors" if name.endswith("Error") else "records" if name[0].isupper() else "api"
-    return getattr(import_module(f"chisel.{'analysis.compare' if name in _OF_COMPARISONS else module}"), name)
+    return getattr(import_module(f"chisel.{_HOMES.get(name, module)}"), name)

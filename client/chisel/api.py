@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, cast
 
 from chisel import pipeline, project
+from chisel.contest import Contest
 from chisel.errors import UsageError
 from chisel.progress import Progress
 from chisel.records import Focus, Request, Run
@@ -37,6 +38,19 @@ class Options(TypedDict, total=False):
     detach: bool
     down: bool
     max_cost_usd: float
+
+
+class GateOptions(Options, total=False):
+    """Those of `verify` and `bench`, besides."""
+
+    shapes: Sequence[int] | Iterable[Sequence[int]]
+    dtypes: object  # names or torch dtypes; one, or several
+    constants: Mapping[str, object]  # as --set
+    atol: float
+    rtol: float
+    device: str
+    skip: str | Iterable[str]
+    seed: int
 
 
 def profile(
@@ -80,6 +94,68 @@ def profile(
 def run(command: str | Sequence[str] | None = None, **options: Unpack[Options]) -> Run:
     """The same as `profile`, with no profiler."""
     return pipeline.execute(_request(command, None, options), Progress())
+
+
+def verify(candidate: StrPath, reference: StrPath | None = None, **options: Unpack[GateOptions]) -> Run:
+    """Check a kernel against its reference. `verdict` is `correct`, `incorrect` or `invalid`, and `bench` says why."""
+    return _contest(Contest("", timed=False), candidate, reference, options)
+
+
+def bench(
+    candidate: StrPath,
+    reference: StrPath | None = None,
+    *,
+    baseline: StrPath | None = None,
+    trials: int = Contest.trials,
+    grid: bool = False,
+    explain: bool = False,
+    fail_if_slower_pct: float | None = None,
+    **options: Unpack[GateOptions],
+) -> Run:
+    """Verify a kernel, and then time it. `speedup` is None unless it was right. With `grid`, it is `chisel sweep`."""
+    _check_type("baseline", baseline, (str, os.PathLike), "a path")
+    _check_type("trials", "" if trials is None else trials, int, "a whole number")
+    _check_type("fail_if_slower_pct", fail_if_slower_pct, (int, float), "a number")
+    for name, flag in (("grid", grid), ("explain", explain)):
+        _check_type(name, flag, bool, "True")
+    other = None if baseline is None else os.fspath(baseline)
+    timing = Contest("", None, other, trials=trials, grid=grid, explain=explain, fail_if_slower_pct=fail_if_slower_pct)
+    return _contest(timing, candidate, reference, options)
+
+
+def _contest(contest: Contest, candidate: StrPath, reference: StrPath | None, options: GateOptions) -> Run:
+    own = GateOptions.__annotations__.keys() - Options.__annotations__.keys()
+    shared = cast(Options, {name: value for name, value in options.items() if name not in own})
+    _check_type("candidate", candidate or "", (str, os.PathLike), "a path")
+    _check_type("reference", reference, (str, os.PathLike), "a path")
+    kinds = {"atol": (int, float), "rtol": (int, float), "seed": (int,), "device": (str,), "constants": (Mapping,)}
+    for name, kind in kinds.items():
+        _check_type(name, options.get(name), kind, f"a {kind[-1].__name__}")
+    contest = replace(
+        contest,
+        candidate=os.fspath(candidate),
+        reference=None if reference is None else os.fspath(reference),
+        shapes=_shapes(options.get("shapes") or ()),
+        dtypes=tuple(map(str, _several(options.get("dtypes") or ()))),
+        constants={str(name): repr(value) for name, value in (options.get("constants") or {}).items()},
+        skip=_texts("skip", options.get("skip") or ()),
+        device=options.get("device") or contest.device,
+        atol=options.get("atol"),
+        rtol=options.get("rtol"),
+        seed=options.get("seed"),
+    )
+    return pipeline.execute(pipeline.with_contest(_request(None, None, shared), contest), Progress())
+
+
+def _several(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _shapes(value: object) -> tuple[str, ...]:
+    """One shape, or several."""
+    given = _several(value)
+    shapes = [given] if given and all(isinstance(size, int) for size in given) else given
+    return tuple(",".join(map(str, _several(shape))) for shape in shapes)
 
 
 def analyze(*paths: StrPath | Iterable[StrPath], output_dir: StrPath | None = None) -> Run:
@@ -172,7 +248,7 @@ def _request(command: str | Sequence[str] | None, profilers: dict[str, str] | No
 
 def _texts(name: str, value: object) -> tuple[str, ...]:
     texts = []
-    for item in value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]:
+    for item in _several(value):
         if not isinstance(text := os.fspath(item) if isinstance(item, os.PathLike) else item, str):
             raise UsageError(f"{name} cannot be {item!r}.", "Give a string or a path, or a list of them.")
         texts.append(text)

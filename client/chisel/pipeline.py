@@ -17,10 +17,11 @@ from chisel.errors import UsageError
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.progress import Progress
-from chisel.records import RUNNABLE_SUFFIXES, Interrupted, Json, Request, Run
+from chisel.records import RUNNABLE_SUFFIXES, Focus, Interrupted, Json, Request, Run
 
 if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison
+    from chisel.contest import Contest
     from chisel.job.work import Work
 
 
@@ -73,7 +74,8 @@ def _new_run(again: Request, prepared: "Work", host: str, batch: str | None) -> 
 
     request = prepared.request
     root = prepared.project.results_root(Path(request.cwd), request.output_dir)
-    run = runs.create(root, "profile" if request.profile else "run")
+    kind = "profile" if request.profile else "run"
+    run = runs.create(root, ("bench" if request.contest.timed else "verify") if request.contest else kind)
     run.request = replace(again, detach=False).to_json()
     run.request["directory"] = str(run.directory)  # shows `rerun` whether the project has moved since
     if batch:
@@ -102,6 +104,15 @@ def _compared(run: Run) -> Run:
 
         comparable.note_difference(run)
     return run
+
+
+def with_contest(request: Request, contest: "Contest") -> Request:
+    """The request that verifies or times a candidate."""
+    from chisel.benching import order
+
+    project.existing(Path(request.cwd), contest.candidate, "the path of the candidate")
+    request = replace(request, contest=contest, files=tuple(dict.fromkeys((contest.candidate, *request.files))))
+    return replace(request, profile=True, focus=Focus(range=order.RANGE)) if contest.explain else request
 
 
 def check(typed: Request) -> Request:
@@ -214,4 +225,7 @@ def _complete(request: Request, home: project.Project) -> Request:
             request = replace(request, files=(first,))  # `chisel profile kernel.cu`
     for path in request.files:
         project.existing(cwd, path)
-    return home.complete(request)
+    request = home.complete(request)
+    if request.contest and request.contest.device == "cpu" and not (request.host or request.gpu_type):
+        return replace(request, host=targets.default_host() or targets.LOCAL)  # no GPU is rented for that
+    return request

@@ -15,5 +15,8 @@ class Progress:
     def output(self, stream: str, data: bytes) -> None:
         """Bytes from the target: the program's stdout or stderr, or lines of a build or a profiler."""
 
+    def advance(self, label: str, done: int, total: int) -> None:
+        """A step of a benchmark is done."""
+
     def transfer(self, label: str, done_bytes: int, total_bytes: int) -> None:
         """An upload or a download moved on."""

@@ -4,9 +4,12 @@ import re
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from chisel.stored import build
 
 if TYPE_CHECKING:
+    from chisel.contest import Bench, Contest
     from chisel.counted import Counted
     from chisel.timeline import Timeline
 
@@ -27,13 +30,13 @@ EXIT_CODES = {
     "target_failed": 3,
     "profiler_failed": 3,
     "lost": 3,
+    "rejected": 4,
     "regressed": 5,
     "cancelled": 130,
 }
 
 Json = dict[str, Any]
 Dimensions = tuple[int, int, int]
-_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Request:
     down: bool = False
     max_cost_usd: float | None = None
     focus: Focus = Focus()
+    contest: "Contest | None" = None  # for `verify` and `bench`
 
     def to_json(self) -> Json:
         """Variables are kept by name only: their values may be secrets."""
@@ -79,9 +83,12 @@ class Request:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return _build(
+        from chisel.contest import Contest
+
+        contest = data.get("contest") and Contest.from_json(data["contest"])
+        return build(
             cls,
-            {**data, "env": {}, "focus": _build(Focus, data.get("focus", {}))},
+            {**data, "env": {}, "focus": build(Focus, data.get("focus", {})), "contest": contest},
             tuples=("files", "command", "packages", "pull"),
         )
 
@@ -139,7 +146,7 @@ class Gpu:
 
     @classmethod
     def from_json(cls, data: Json | None) -> Self:
-        return _build(cls, data or {})
+        return build(cls, data or {})
 
 
 @dataclass(frozen=True)
@@ -159,7 +166,7 @@ class Finding:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return _build(cls, {**data, "source": data.get("source") and _build(Source, data["source"])})
+        return build(cls, {**data, "source": data.get("source") and build(Source, data["source"])})
 
 
 @dataclass(frozen=True)
@@ -240,11 +247,11 @@ class Kernel:
         shape = ("grid", "block")
         nested = {
             "findings": [Finding.from_json(finding) for finding in data.get("findings", [])],
-            "configurations": [_build(Configuration, entry, shape) for entry in data.get("configurations", [])],
-            "roofline": data.get("roofline") and _build(Roofline, data["roofline"]),
-            "lines": [_build(Line, line) for line in data.get("lines", [])],
+            "configurations": [build(Configuration, entry, shape) for entry in data.get("configurations", [])],
+            "roofline": data.get("roofline") and build(Roofline, data["roofline"]),
+            "lines": [build(Line, line) for line in data.get("lines", [])],
         }
-        return _build(cls, {**data, **nested}, tuples=shape)
+        return build(cls, {**data, **nested}, tuples=shape)
 
 
 @dataclass(frozen=True)
@@ -330,11 +337,14 @@ class Run(Profile):
 
     run_id: str
     directory: Path
-    kind: str  # profile, run, analyze or demo
+    kind: str  # profile, run, verify, bench, analyze or demo
     started_at: str
     status: str = "running"
     exit_code: int | None = None
     error: Failure | None = None
+    verdict: str | None = None
+    speedup: float | None = None
+    bench: "Bench | None" = None
     host: str | None = None
     command: str | None = None
     inputs: list[str] = field(default_factory=list)
@@ -360,25 +370,28 @@ class Run(Profile):
 
     def to_json(self) -> Json:
         data = {**asdict(self), "directory": str(self.directory)}
-        first = ("run_id", "directory", "status", "exit_code", "error")
+        first = ("run_id", "directory", "status", "exit_code", "error", "verdict", "speedup")
         data = {"format": FORMAT, **{key: data[key] for key in first}, **data}
         return {key: value for key, value in data.items() if key != "error" or value}
 
     @classmethod
     def from_json(cls, data: Json, directory: Path) -> Self:
+        from chisel.contest import Bench
+
         nested = {
+            "bench": data.get("bench") and Bench.from_json(data["bench"]),
             "directory": directory,
             "gpu": Gpu.from_json(data.get("gpu")),
             "kernels": [Kernel.from_json(kernel) for kernel in data.get("kernels", [])],
-            "copies": [_build(Copies, copies) for copies in data.get("copies", [])],
+            "copies": [build(Copies, copies) for copies in data.get("copies", [])],
             "findings": [Finding.from_json(finding) for finding in data.get("findings", [])],
-            "steady": data.get("steady") and _build(Steady, data["steady"]),
-            "ranges": [_build(Range, entry) for entry in data.get("ranges", [])],
-            "operators": [_build(Operator, entry) for entry in data.get("operators", [])],
-            "droplet": data.get("droplet") and _build(Rented, data["droplet"]),
-            "error": data.get("error") and _build(Failure, data["error"]),
+            "steady": data.get("steady") and build(Steady, data["steady"]),
+            "ranges": [build(Range, entry) for entry in data.get("ranges", [])],
+            "operators": [build(Operator, entry) for entry in data.get("operators", [])],
+            "droplet": data.get("droplet") and build(Rented, data["droplet"]),
+            "error": data.get("error") and build(Failure, data["error"]),
         }
-        return _build(cls, {**data, **nested})
+        return build(cls, {**data, **nested})
 
 
 class Interrupted(KeyboardInterrupt):
@@ -399,11 +412,3 @@ def iso(epoch_s: float | None) -> str | None:
 
 def epoch(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
-
-
-def _build(record: type[_Record], data: Json, tuples: tuple[str, ...] = ()) -> _Record:
-    """Keys that this version does not know are passed over: later ones may add some."""
-    known = {entry.name for entry in fields(record)}  # type: ignore[arg-type]
-    values = {key: value for key, value in data.items() if key in known}
-    values.update({key: tuple(values[key]) for key in tuples if isinstance(values.get(key), list)})
-    return record(**values)

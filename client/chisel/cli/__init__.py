@@ -20,9 +20,15 @@ _GROUPS = {
         "disasm": ("disasm", "Show a kernel's assembly beside its source"),
         "roofline": ("roofline", "Show a GPU's peaks, and the least time that some work can take"),
     },
+    "Kernels": {
+        "verify": ("bench", "Check a kernel against its reference"),
+        "bench": ("bench", "Check it, then measure whether it is really faster"),
+        "sweep": ("bench", "The same over a grid of shapes and dtypes"),
+        "new": ("new", "Start a candidate from a PyTorch function"),
+    },
     "Runs": {
         "show": ("show", "Print a run again"),
-        "history": ("history", "List runs"),
+        "history": ("history", "List runs, or a candidate's versions and its best"),
         "diff": ("diff", "Compare two runs, kernel by kernel"),
         "dashboard": ("dashboard", "Browse runs, trends and differences in a browser"),
         "rerun": ("rerun", "Repeat a run with today's files"),
@@ -45,6 +51,7 @@ _GROUPS = {
         "configure": ("configure", "Save a DigitalOcean token"),
         "login": ("login", "Use a broker's GPUs, with no cloud account"),
         "logout": ("login", "Forget the broker's token"),
+        "mcp": ("mcp", "Serve chisel's tools to a coding agent"),
         "doctor": ("doctor", "Check a target and name the fix for each fault"),
     },
 }

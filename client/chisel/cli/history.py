@@ -5,9 +5,11 @@ from pathlib import Path
 import click
 
 from chisel import pipeline, project
+from chisel.benching import history as versions
+from chisel.benching import leaderboard as boards_in_words
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.errors import InputError
+from chisel.errors import InputError, UsageError
 from chisel.records import Run
 from chisel.report import text
 from chisel.store import runs
@@ -22,33 +24,77 @@ _ON_ONE_SCREEN = 20
 @click.option(
     "-n", "--limit", type=click.IntRange(min=1), metavar="N", help="How many.  [default: 20; with --json, all]"
 )
-def history(candidate: str | None, output_dir: str | None, as_json: bool, limit: int | None) -> None:
-    """List runs, newest first. With CANDIDATE, only the runs of that file."""
-    root, printer = project.results_root(output_dir), Printer(as_json)
-    found: list[Run] = []
-    limit = limit or (None if as_json else _ON_ONE_SCREEN)
-    for run in runs.history(root):
-        if isinstance(run, InputError):
-            printer.warn(run.message)
-        elif candidate is None or _is_of(run, Path(candidate)):
-            if len(found) == limit:
-                printer.note("There are older runs; --limit lists more")
-                break
-            found.append(pipeline.up_to_date(run))
-    if as_json:
-        print_json({"runs": [run.to_json() for run in found]})
-    elif found:
-        from chisel.report import terminal
+@click.option("--best", metavar="PATH", help="Write the source of CANDIDATE's fastest correct version there.")
+@click.option("--leaderboard", metavar="PATH", help="Write the timed versions, ranked, as Markdown.")
+def history(
+    candidate: str | None,
+    output_dir: str | None,
+    as_json: bool,
+    limit: int | None,
+    best: str | None,
+    leaderboard: str | None,
+) -> None:
+    """List runs, newest first. With CANDIDATE, only the runs of that file, and its benchmarked versions.
 
-        terminal.print_history(found)
+    Versions are ranked together only if they have the same reference, inputs, tolerances and GPU.
+    """
+    if best is not None and candidate is None:
+        raise UsageError("--best needs a candidate.", "Name it, as in `chisel history kernel.py --best best.py`.")
+    if "" in (best, leaderboard):
+        raise UsageError("A path is empty.", "Name the file to write.")
+    root, printer = project.results_root(output_dir), Printer(as_json)
+    limit, is_ranked = limit or (None if as_json else _ON_ONE_SCREEN), bool(candidate or leaderboard)
+    found = _runs(root, candidate, None if is_ranked else limit, printer)
+    entered = [run for run in found if run.bench and (candidate is None or _is_of(run, Path(candidate), exactly=True))]
+    boards = versions.boards(entered) if is_ranked else []
+    if best:
+        for warning in versions.restore(boards, entered, Path(best).expanduser()):
+            printer.warn(warning)
+    if leaderboard:
+        boards_in_words.write(boards, Path(leaderboard).expanduser())
+    written = [str(Path(path).expanduser().absolute()) for path in (best, leaderboard) if path]
+    listed = [pipeline.up_to_date(run) for run in found[:limit]]
+    if len(listed) < len(found):
+        printer.note("There are older runs; --limit lists more")
+    if as_json:
+        ranked = {"boards": [board.to_json() for board in boards], "written": written}
+        print_json({"runs": [run.to_json() for run in listed], **ranked})
+    elif written:
+        click.echo(text.plain(f"Wrote {' and '.join(written)}."))
+    elif listed:
+        _print(listed, boards, limit or _ON_ONE_SCREEN)
     else:
         click.echo(f"No runs{f' of {candidate}' if candidate else ''} in {root}.")
 
 
-def _is_of(run: Run, candidate: Path) -> bool:
-    """By its path, or by its bare name wherever it lay."""
+def _runs(root: Path, candidate: str | None, limit: int | None, printer: Printer) -> list[Run]:
+    """One more than the limit, if there is one."""
+    found: list[Run] = []
+    for run in runs.history(root):
+        if isinstance(run, InputError):
+            printer.warn(run.message)
+        elif candidate is None or _is_of(run, Path(candidate)):
+            found.append(run)
+            if limit and len(found) > limit:
+                break
+    return found
+
+
+def _print(listed: list[Run], boards: list[versions.Board], limit: int) -> None:
+    from chisel.report import terminal
+
+    on_boards = {entry.run_id for board in boards for entry in board.entries}
+    if others := [run for run in listed if run.run_id not in on_boards]:
+        terminal.print_history(others)
+    for board in boards:
+        click.echo(text.plain(f"\n{boards_in_words.title(board)}"), nl=False)
+        terminal.print_table(*boards_in_words.versions(board, limit), words=6, numbers={3, 4, 5})
+
+
+def _is_of(run: Run, candidate: Path, *, exactly: bool = False) -> bool:
+    """By its path, or by its bare name wherever it lay. Unless `exactly`, it may have played any part."""
     if run.kind == "demo":
         return str(candidate) == text.DEMO_SOURCE
     cwd = Path((run.request or {}).get("cwd", "."))
-    paths = [cwd / word for word in (*run.inputs, *(run.command or "").split())]
-    return any(path.name == str(candidate) or path.resolve() == candidate.resolve() for path in paths)
+    words = (run.bench.candidate,) if run.bench and exactly else (*run.inputs, *(run.command or "").split())
+    return any((cwd / word).name == str(candidate) or (cwd / word).resolve() == candidate.resolve() for word in words)

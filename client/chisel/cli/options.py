@@ -13,7 +13,7 @@ from chisel import config
 from chisel.errors import UsageError
 from chisel.progress import Progress
 from chisel.records import Request
-from chisel.targets import NoTarget
+from chisel.targets import NoTarget, default_host
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
@@ -113,7 +113,7 @@ def secret(value: str) -> str:
 
 def warn_of_default_host(progress: Progress) -> None:
     with contextlib.suppress(UsageError):
-        if default := os.environ.get("CHISEL_HOST") or config.load().default_host:
+        if default := default_host():
             progress.warn(f"Runs still go to your default host, {default}, unless you pass --gpu-type.")
 
 

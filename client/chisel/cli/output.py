@@ -84,13 +84,22 @@ class Printer(Progress):
             if self._transfer_began.pop(label) < self._last_drawn or total_bytes > 10_000_000:
                 self.note(line)
         elif sys.stderr.isatty() and min(elapsed, now - self._last_drawn) > 0.1:
-            filled = 24 * done_bytes // total_bytes
-            sys.stderr.write(f"\r[{'#' * filled:<24}] {line}    ")
-            sys.stderr.flush()
-            self._last_drawn, self._bar_is_up = now, True
+            self._draw_bar(done_bytes / total_bytes, line)
         elif min(elapsed, now - self._last_drawn) > 2:
             self.note(line)
             self._last_drawn = now
+
+    def advance(self, label: str, done: int, total: int) -> None:
+        if sys.stderr.isatty():
+            self._draw_bar(done / total, plain(f"{done}/{total} {label}"))
+        elif done == total or time.monotonic() - self._last_drawn > 2:
+            self.note(f"[{done}/{total}] {label}")
+            self._last_drawn = time.monotonic()
+
+    def _draw_bar(self, share: float, line: str) -> None:
+        sys.stderr.write(f"\r[{'#' * int(24 * min(1.0, share)):<24}] {line[:43]:<43}")
+        sys.stderr.flush()
+        self._last_drawn, self._bar_is_up = time.monotonic(), True
 
     def finish(self, work: Callable[[], Run]) -> NoReturn:
         """Do the work, print its run and exit with its status."""
@@ -102,6 +111,11 @@ class Printer(Progress):
         sys.exit(EXIT_CODES.get(run.status, EXIT_CODES["error"]))
 
     def show(self, run: Run, top: int = TOP_KERNELS) -> None:
+        self._clear_bar()
+        if run.bench and not self.as_json:
+            from chisel.report import terminal
+
+            terminal.print_verdict(run, run.bench)
         if run.kernels and not self.as_json:
             from chisel.report import terminal
 

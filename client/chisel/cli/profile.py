@@ -112,10 +112,14 @@ def _request(given: Json) -> Request:
         raise UsageError(
             f"COMMAND is {before[0]!r}, and more words follow it.", "Give one quoted string, or words after --."
         )
+    command = (before[0].strip() and before[0]) if len(before) == 1 and not after else (*before, *after) or None
+    return replace(shared_request(given), command=command)
+
+
+def shared_request(given: Json) -> Request:
     return Request(
         cwd=str(Path.cwd()),
         files=given["files"],
-        command=(before[0].strip() and before[0]) if len(before) == 1 and not after else (*before, *after) or None,
         down=given["down"],
         max_cost_usd=given["max_cost_usd"],
         env=options.variables_from(given["variables"]),

@@ -21,6 +21,7 @@ from chisel_agent.protocol import HEARTBEAT_S, Message
 
 INCOMING, LOCK = ".incoming", ".lock"
 _MOST_SILENT_BEATS = 9
+_STEP = re.compile(r"\[(\d{1,9})/([1-9]\d{0,8})\] (.*)")
 
 
 @contextlib.contextmanager
@@ -86,7 +87,10 @@ class Collector:
         text = (lines + newline).decode(errors="replace")
         if stream == "progress":
             for line in text.splitlines():
-                progress.note(line)
+                if step := _STEP.fullmatch(line):
+                    progress.advance(step[3], int(step[1]), int(step[2]))
+                else:
+                    progress.note(line)
         elif text:
             progress.output(stream, (self._paths.rewrite(text) if stream == "build" else text).encode(errors="replace"))
 

@@ -73,7 +73,9 @@ def not_started(step: Json, machine: Machine) -> tuple[str, Failure]:
 
 
 def timed_out(step: Json) -> Failure:
-    subject = {"program": "The program", "build": "The build"}.get(step["name"], f"The program under {step['name']}")
+    subject = {"program": "The program", "build": "The build", "bench": "The harness"}.get(
+        step["name"], f"The program under {step['name']}"
+    )
     hint = "Raise --timeout, or make it do less. What was recorded until then is kept."
     return Failure(f"{subject} was stopped at its limit of {step['timeout_s']:g} s.", hint)
 

@@ -16,6 +16,7 @@ _PACKAGES = {
     "torchvision": "torchvision",
     "torchaudio": "torchaudio",
     "numpy": "numpy",
+    "ninja": "ninja",
 }
 
 

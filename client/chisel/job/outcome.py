@@ -12,6 +12,7 @@ from chisel.machine import Machine
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.records import Failure, Gpu, Json, Run, epoch
+from chisel.report import excerpts
 from chisel.store import runs
 
 Verdict = tuple[str, Failure]
@@ -35,12 +36,33 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
         if artifact["name"] not in result.get("pulled", ())
     ]
     judge = _Judge(run, ticket, machine, own)
-    if ticket.profilers:
-        judge.read_reports(result.get("secret_names", []), [step for step in steps if step["kind"] == "counters"])
-    run.status, run.error = judge.verdict(result) or ("ok", None)
+    if (run.request or {}).get("contest"):
+        _conclude_contest(run, judge, result)
+    else:
+        judge.conclude(result)
     if run.status in ("build_failed", "program_failed") and ticket.left_out:
         output = runs.log_tail(run, "build") + runs.log_tail(run, "stderr")
         run.warnings.append(_left_out(ticket, output))
+
+
+def _conclude_contest(run: Run, judge: "_Judge", result: Json) -> None:
+    from chisel.benching import order, verdict
+
+    found = verdict.read(judge.artifacts)
+    if found is None:
+        run.status, run.error = judge.verdict(result) or (
+            "lost",
+            Failure("The harness left no verdict.", "Run it again."),
+        )
+        return
+    later = [step for step in result["steps"] if step["name"] != order.STEP]
+    if any(step["name"] in judge.ticket.profilers for step in later):
+        judge.conclude({**result, "steps": later})
+        verdict.keep_candidates_kernels(run)
+        if run.error:  # the verdict stands without it
+            run.warnings.append(f"--explain failed. {excerpts.left_out(run.error.message)} {run.error.hint}")
+    run.exit_code = None
+    verdict.apply(run, found)
 
 
 def _left_out(ticket: Ticket, output: str) -> str:
@@ -56,7 +78,13 @@ class _Judge:
         self._unreadable: dict[str, InputError] = {}
         self._with_kernels: set[str] = set()
 
-    def read_reports(self, secret_names: list[str], counter_steps: list[Json]) -> None:
+    def conclude(self, result: Json) -> None:
+        if self.ticket.profilers:
+            counter_steps = [step for step in result.get("steps", []) if step["kind"] == "counters"]
+            self._read_reports(result.get("secret_names", []), counter_steps)
+        self.run.status, self.run.error = self.verdict(result) or ("ok", None)
+
+    def _read_reports(self, secret_names: list[str], counter_steps: list[Json]) -> None:
         from chisel import readers
         from chisel.job import diagnosis
         from chisel.store import privacy

@@ -33,16 +33,13 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         build_flags = disk.key_of(steps[-1]["env"])
     if compiled:
         steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine))
-    sudo = request.sudo or machine.lease.sudo
-    launch = Launch(
-        machine,
-        job_id,
-        work.program.argv(machine.shell),
-        request.timeout_s,
-        sudo,
-        frozenset(request.env),
-        request.focus,
-    )
+    sudo, argv = request.sudo or machine.lease.sudo, work.program.argv(machine.shell)
+    if work.program.order:
+        from chisel.benching import order
+
+        steps.append(order.step(work.program.order, machine, machine.folder("jobs", job_id)))
+        argv = order.replay(work.program.order, machine)
+    launch = Launch(machine, job_id, argv, request.timeout_s, sudo, frozenset(request.env), request.focus)
     chosen = (
         profilers.choose(request.profilers, compiled.vendor if compiled else None, machine) if request.profile else {}
     )
@@ -53,7 +50,7 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         steps += automatic.nvidia_steps(launch) if "nsys" in chosen else rocprofv3.counter_steps(launch)
     elif request.focus != Focus(delay_s=request.focus.delay_s, duration_s=request.focus.duration_s):
         launch.warnings.append("--kernel, --top, --range and --budget have no effect beside a profiler's own flag.")
-    if not chosen:
+    if not (chosen or work.program.order):
         steps.append(launch.plain_step())
     terms = terms or Terms()
     for step in steps if terms.step_limit_s else ():

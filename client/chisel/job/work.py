@@ -43,7 +43,13 @@ def prepare(request: Request, project: Project) -> Work:
         Flags(name, text)
     automatic.check(request.focus)
     selection = select(request.files, project.files(request), cwd, project)
-    program, needs = identify(request, selection), None
+    needs = None
+    if request.contest:
+        from chisel.benching import order
+
+        program = order.program(request, request.contest, selection)
+    else:
+        program = identify(request, selection)
     if program.uses_python:
         from chisel.toolchain.needs import read
 

@@ -8,6 +8,8 @@ _OPENINGS = (
     rf"(?:The program|\w+ in chisel\.yaml|\w+ itself) {_ENDED}(?: while exporting its report)?\.",
     r"(?:The build failed|The Python packages could not be installed|\w+ refused to start):",
     r"Counters are missing for \d+ of the chosen kernels[^:]*:",
+    r"The reference, or its inputs, [^:]*:",
+    r".*?\. It said:",
     rf"Counters are missing:(?! (?:{_OWN_REASONS}))",
 )
 _OPENING = re.compile("|".join(_OPENINGS))
@@ -23,7 +25,7 @@ def split(message: str) -> tuple[str, str]:
 
 def left_out(message: str) -> str:
     opening, excerpt = split(message)
-    return f"{opening[:-1]}." if excerpt else message
+    return f"{opening.removesuffix(' It said:')[:-1]}." if excerpt else message
 
 
 def masked(message: str, variables: dict[str, str]) -> str:

@@ -15,11 +15,11 @@ def render(comparison: Json, top: int) -> str:
         f"{word.title()}: {_code(comparison[word]['run_id'])} on {_code(comparison[word]['gpu'] or 'an unknown GPU')}."
         for word in ("before", "after")
     ]
-    blocks = [f"### Kernel time: {_prose(difference.verdict(comparison))}"]
+    blocks = [f"### Kernel time: {prose(difference.verdict(comparison))}"]
     if steady := comparison["steady_state"]:
-        blocks.append(f"### {difference.STEADY_STATE}: {_prose(difference.verdict(steady))}")
+        blocks.append(f"### {difference.STEADY_STATE}: {prose(difference.verdict(steady))}")
     blocks.append(" ".join(sides))
-    blocks += [f"> **Warning:** {_prose(warning)}" for warning in comparison["warnings"]]
+    blocks += [f"> **Warning:** {prose(warning)}" for warning in comparison["warnings"]]
     if gate := difference.gate_line(comparison):
         failed = [_verdict(difference.names(change), change) for change in comparison["regressions"]]
         blocks += [f"**{gate}**", _bullets(failed)]
@@ -32,9 +32,9 @@ def render(comparison: Json, top: int) -> str:
                 _bullets(items + [f"and {len(kernels) - top} more"] * (len(kernels) > top)),
             ]
     for names, change in difference.explained(comparison, top):
-        blocks += [_verdict(names, change), _bullets(list(map(_prose, difference.facts(change))))]
+        blocks += [_verdict(names, change), _bullets(list(map(prose, difference.facts(change))))]
     if timeline := difference.findings(comparison):
-        blocks += ["**Timeline**", _bullets(list(map(_prose, timeline)))]
+        blocks += ["**Timeline**", _bullets(list(map(prose, timeline)))]
     if comparison["source_diff"]:
         blocks += _source(comparison["source_diff"])
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -45,7 +45,7 @@ def _table(comparison: Json, top: int) -> list[str]:
     if not shown:
         return []
     rows = [["Kernel", *difference.HEADER], [":--", "--:", "--:", "--:", "--:", ":--", "--:"]]
-    rows += [[_names(difference.names(change)), *map(_prose, difference.row(change))] for change in shown]
+    rows += [[_names(difference.names(change)), *map(prose, difference.row(change))] for change in shown]
     table = "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
     return [table, f"{left_out} more are not listed, none of them slower." * bool(left_out)]
 
@@ -58,7 +58,7 @@ def _source(source_diff: str) -> list[str]:
 
 
 def _verdict(names: list[str], change: Json) -> str:
-    return f"{_names(names)}: {_prose(difference.verdict(change))}"
+    return f"{_names(names)}: {prose(difference.verdict(change))}"
 
 
 def _names(names: list[str]) -> str:
@@ -77,7 +77,7 @@ def _code(name: str) -> str:
     return f"`{name}`"
 
 
-def _prose(words: str) -> str:
+def prose(words: str) -> str:
     """Our sentences, which may quote a GPU's name or a status from a file."""
     words = " ".join(text.plain(words).split()).replace("->", "→")
     return _entities(words, r"[\\`*\[\]<>|&~#@!$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=/)|(?<=www)\.")

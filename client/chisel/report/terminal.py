@@ -6,8 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from chisel.contest import Bench
 from chisel.records import Run
-from chisel.report import findings, text
+from chisel.report import bench, findings, text
 
 _MOST_METRICS = 12
 _KERNEL_ROOM = 36
@@ -40,6 +41,15 @@ def print_profile(run: Run, top: int) -> None:
         console.print(Text(text.plain("\n".join(["", *lines]))), soft_wrap=True)
 
 
+def print_verdict(run: Run, found: Bench) -> None:
+    console = _console()
+    console.print(Text(text.plain("\n" + bench.headline(run, found)), style="bold"), soft_wrap=True)
+    console.print(Text(text.plain("\n".join(bench.gate(found)))), soft_wrap=True)
+    for table in bench.tables(found):
+        print_table(*table)
+    console.print(Text(text.plain("".join(f"\n{line}" for line in bench.basis(found)))), soft_wrap=True)
+
+
 def _range_rows(run: Run) -> list[list[str]]:
     rows = [
         [one.name, f"{one.count:,}", *map(text.duration, (one.host_ns, one.gpu_ns)), f"{one.launches:,}"]
@@ -62,7 +72,7 @@ def print_history(runs: list[Run]) -> None:
     rows = [
         [
             run.run_id,
-            run.status,
+            run.verdict or run.status,
             run.host or run.kind,
             text.duration(text.kernel_time_ns(run)),
             " ".join(text.inputs(run)) if run.command is None or ".chisel/bin/" in run.command else run.command,

@@ -16,6 +16,7 @@ from chisel.errors import InputError, UsageError
 from chisel.records import RUN_ID, RUNNABLE_SUFFIXES, Run
 from chisel.store import runs
 
+_NO_PROFILES = ("run", "verify", "bench")
 _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them all
 
 
@@ -91,6 +92,9 @@ def check_measured(*both: Run) -> None:
             raise InputError(f"Run {run.run_id} is not collected yet, so it has nothing to compare.", hint)
         if not run.kernels:
             why = "ran without a profiler" if run.kind == "run" else f"has the status {run.status}"
+            if run.bench:
+                hint = "`chisel history CANDIDATE` compares its versions, and --baseline times two side by side."
+                raise InputError(f"Run {run.run_id} is of `chisel {run.kind}`, and has no profile to compare.", hint)
             hint = "Name a profile that has kernels; `chisel history` lists them."
             raise InputError(f"Run {run.run_id} {why}, and has no kernels to compare.", hint)
 
@@ -110,7 +114,7 @@ def _latest(root: Path) -> Run:
     """Even a failed one: comparing two older runs in its place would let a broken build pass."""
     demo = None
     for name in _ids(root):
-        if os.path.isfile(root / name / "run.json") and (run := runs.load(root / name)).kind != "run":
+        if os.path.isfile(root / name / "run.json") and (run := runs.load(root / name)).kind not in _NO_PROFILES:
             if run.kind != "demo":
                 return run
             demo = demo or run

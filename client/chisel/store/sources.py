@@ -50,7 +50,7 @@ def keep(selection: Selection, changed: Iterable[str], directory: Path) -> None:
 
 def difference(before: Run, after: Run) -> str:
     """A unified diff. It is empty if the sources are alike, or if a run kept none."""
-    old, new = _kept(before), _kept(after)
+    old, new = kept(before), kept(after)
     is_whole = old and new and not any((run.directory / _PARTIAL).exists() for run in (before, after))
     # A file that a run did not keep was not necessarily added or removed.
     pairs = [(name, name) for name in sorted(old.keys() | new.keys() if is_whole else old.keys() & new.keys())]
@@ -60,7 +60,7 @@ def difference(before: Run, after: Run) -> str:
     return "".join(line for first, second in pairs for line in _unified(first, old.get(first), second, new.get(second)))
 
 
-def _kept(run: Run) -> dict[str, Path]:
+def kept(run: Run) -> dict[str, Path]:
     """Never through a link: a run may come from someone else, and its diff be posted in public."""
     folder = run.directory / "sources"
     if folder.is_symlink():

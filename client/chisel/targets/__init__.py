@@ -31,7 +31,7 @@ def choose(name: str | None, gpu_type: str | None = None) -> Lease | Cloud:
         raise UsageError("A run takes --host or --gpu-type, not both.", "Leave one of them out.")
     settings = config.load()
     if not (name or gpu_type):
-        name, gpu_type = os.environ.get("CHISEL_HOST") or settings.default_host, settings.default_gpu_type
+        name, gpu_type = default_host(settings), settings.default_gpu_type
     if name:
         return Cloud(name=name) if DROPLET_NAME.fullmatch(name) and name not in settings.hosts else host(name, settings)
     from chisel.digitalocean import credentials
@@ -48,6 +48,10 @@ def choose(name: str | None, gpu_type: str | None = None) -> Lease | Cloud:
         "put `host: NAME` in chisel.yaml, "
         f'or put `host = "NAME"` under [defaults] in {config.config_path()}. `chisel demo` needs no GPU.',
     )
+
+
+def default_host(settings: config.Config | None = None) -> str | None:
+    return os.environ.get("CHISEL_HOST") or (settings or config.load()).default_host
 
 
 def host(name: str, settings: config.Config | None = None) -> Lease:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.records import GPU_SUFFIXES, RUNNABLE_SUFFIXES, Request
+from chisel.records import GPU_SUFFIXES, RUNNABLE_SUFFIXES, Json, Request
 from chisel.sync.selection import Selection
 from chisel.toolchain import imports, sources
 
@@ -23,6 +23,7 @@ class Program:
     uses_python: bool = False
     script: Path | None = None  # the local Python file that the run starts with
     imported: set[str] = field(default_factory=set)  # top-level modules that are not the user's own
+    order: Json | None = None  # for the harness of `verify` and `bench`, which is then the program
 
     def describe(self) -> str:
         return self.command if isinstance(self.command, str) else shlex.join(self.command)

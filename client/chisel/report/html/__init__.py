@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from chisel.records import Json, Run
-from chisel.report.html import comparison, findings, kernels, overview, page, roofline, source, tables, timeline
+from chisel.report.html import bench, comparison, findings, kernels, overview, page, roofline, source, tables, timeline
 from chisel.report.html.markup import Content
 
 
@@ -11,6 +11,7 @@ def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]
     """`packed` is the timeline, from timeline.pack or timeline.recover. The dashboard adds `links` and `end`."""
     files = source.Files(run.directory / "sources")
     sections = [
+        ("Verdict", "verdict", bench.verdict(run)),
         ("Findings", "findings", findings.leading(run, files)),
         ("Change", "change", comparison.since_last(run)),
         ("Kernels", "kernels", kernels.listing(run, files)),

@@ -1,0 +1,110 @@
+"""Sends a contest's files, and writes the harness's order and its step."""
+
+import json
+import posixpath
+import shlex
+from pathlib import Path
+
+from chisel import disk
+from chisel.benching import cases, entrants
+from chisel.benching.source import Source
+from chisel.contest import Contest
+from chisel.errors import UsageError
+from chisel.machine import Machine
+from chisel.records import Json, Request
+from chisel.sync.selection import Selection
+from chisel.toolchain import imports
+from chisel.toolchain.program import Program
+from chisel_agent.protocol import Step
+
+STEP, RESULT, RANGE = "bench", "bench.json", "chisel-candidate"
+REPLAYS = 20
+DEFAULT_TIMEOUT_S = 180.0
+_COMPILED = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
+
+
+def program(request: Request, contest: Contest, selection: Selection) -> Program:
+    cwd = Path(request.cwd)
+    cases.check(contest)
+    found = entrants.find(contest, cwd)
+    made = Program(_described(contest), uses_python=True, script=found.sides["candidate"].source.path)
+    paths: dict[str, str] = {}
+    known: set[str] = set()
+    for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
+        source = found.sides[role].source
+        followed = imports.follow(source.path, cwd)
+        paths[role] = _send(source, {**followed.files, **_named_by(source)}, role, selection)
+        made.imported |= followed.foreign | ({"ninja"} if b"cpp_extension" in source.path.read_bytes() else set())
+        known |= source.assigned.union(*map(_assigned, followed.files.values() if contest.constants else ()))
+    made.imported |= set() if found.form == "script" else {"torch"}
+    runs_here = {role: selection.from_cwd(remote) for role, remote in paths.items()}
+    made.order = {
+        "form": found.form,
+        "sides": {
+            role: {
+                "path": runs_here[role],
+                "entry": side.entry,
+                "shared": role == "reference" and paths[role] == paths["candidate"],
+            }
+            for role, side in found.sides.items()
+        },
+        "makers": {name: runs_here[role] for name, role in found.makers.items()},
+        "cases": cases.of(contest, found),
+        "constants": cases.constants(contest, known),
+        "trials": contest.trials * contest.timed,
+        "timeout_s": request.timeout_s or DEFAULT_TIMEOUT_S,
+        "source": paths["candidate"],
+        **{name: getattr(contest, name) for name in ("device", "atol", "rtol", "skip", "seed")},
+    }
+    return made
+
+
+def _described(contest: Contest) -> str:
+    words = ["bench" if contest.timed else "verify", contest.candidate, *filter(None, [contest.reference])]
+    return shlex.join(["chisel", *words, *(["--baseline", contest.baseline] if contest.baseline else [])])
+
+
+def _named_by(source: Source) -> dict[str, Path]:
+    """Sources for an extension, which a file names in a string."""
+    names = {text.lstrip("/") for text in source.texts() if text.endswith(_COMPILED) and len(text) < 200}
+    plain = (name for name in names if not set(name) & set("\0\n") and ".." not in name.split("/"))
+    found = {posixpath.normpath(name): path for name in plain if (path := source.path.parent / name).is_file()}
+    for name, path in list(found.items()):
+        headers = (other for other in path.parent.iterdir() if other.suffix in (".cuh", ".h", ".hpp"))
+        found |= {posixpath.join(posixpath.dirname(name), other.name): other for other in headers if other.is_file()}
+    return found
+
+
+def _send(source: Source, companions: dict[str, Path], role: str, selection: Selection) -> str:
+    """Beside the candidate, unless a name is taken there: two versions often lie in two folders under one name."""
+    files = {**companions, source.path.name: source.path}
+    folder = selection.cwd
+    if role != "candidate" and not all(
+        selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files
+    ):
+        folder = f".chisel/{role}-{disk.key_of(str(source.path.parent))[:8]}"
+    for name, path in files.items():
+        selection.add_file(posixpath.join(folder, name), path)
+    return posixpath.join(folder, source.path.name)
+
+
+def _assigned(path: Path) -> set[str]:
+    try:
+        return Source(path, path.name).assigned
+    except UsageError:
+        return set()  # the import may be one that never runs
+
+
+def step(order: Json, machine: Machine, job: str) -> Step:
+    """It has no limit of its own: the harness bounds each call."""
+    places = {"result": f"{job}/artifacts/{RESULT}", "log": f"{job}/stderr.pipe"}
+    text = json.dumps({**order, **places})
+    return {"name": STEP, "kind": "program", "argv": _harness(machine), "stdin": text, "stream": "progress"}
+
+
+def replay(order: Json, machine: Machine) -> list[str]:
+    return [*_harness(machine), json.dumps({**order, "cases": order["cases"][:1], "range": RANGE, "replays": REPLAYS})]
+
+
+def _harness(machine: Machine) -> list[str]:
+    return ["python3", f"{machine.facts['agent']}/chisel_probes/bench/start.py"]

@@ -1,0 +1,62 @@
+"""What a Python file defines, read without running it: the laptop may have no PyTorch, and never runs a candidate."""
+
+import ast
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from chisel.errors import UsageError
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
+_MOST_BYTES = 8 << 20
+
+
+class Source:
+    def __init__(self, path: Path, typed: str) -> None:
+        self.path, self.typed = path, typed
+        if path.suffix != ".py" or not path.is_file() or path.stat().st_size > _MOST_BYTES:
+            hint = "Call CUDA from one with torch.utils.cpp_extension; `chisel new` makes a start."
+            raise UsageError(f"{typed} is not a Python source file.", hint)
+        data = path.read_bytes()
+        if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            raise UsageError(f"{typed} is saved as UTF-16, which Python cannot run.", "Save it as UTF-8.")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.tree = ast.parse(data, typed)
+        except (SyntaxError, ValueError, RecursionError) as error:
+            line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
+            message = f"{typed}{line} is not valid Python: {getattr(error, 'msg', error)}."
+            raise UsageError(message, "Correct that line.") from error
+        nodes = list(_outer(self.tree))
+        self.defined = [node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        self.assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        aliases = (alias for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names)
+        self.names = {*self.defined, *self.assigned, *(alias.asname or alias.name for alias in aliases)}
+
+    def ending_in(self, *suffixes: str) -> list[str]:
+        """Public names, and of those first the functions without a decorator: a jitted launcher is not the entry."""
+        found = sorted(name for name in self.names if name.endswith(suffixes))
+        found = [name for name in found if not name.startswith("_")] or found
+        decorated = {node.name for node in self.tree.body if isinstance(node, ast.FunctionDef) and node.decorator_list}
+        return [name for name in found if name in self.defined and name not in decorated] or found
+
+    def literal(self, name: str) -> object:
+        for node in reversed(self.tree.body):
+            if isinstance(node, ast.Assign) and [getattr(target, "id", None) for target in node.targets] == [name]:
+                with contextlib.suppress(ValueError, TypeError):
+                    return ast.literal_eval(node.value)
+                return ast.unparse(node.value)
+        return None
+
+    def texts(self) -> list[str]:
+        nodes = ast.walk(self.tree)
+        return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+
+def _outer(node: ast.AST) -> Iterator[ast.AST]:
+    """Without the insides of what has a scope of its own."""
+    yield node
+    if not isinstance(node, _SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from _outer(child)

@@ -1,0 +1,136 @@
+"""A verdict and its times as sentences and rows, for the terminal and the page alike."""
+
+from chisel.contest import Bench, Case, Launched, Speedup, Timing
+from chisel.records import Run
+from chisel.report import text
+
+Table = tuple[list[str], list[list[str]]]
+_TIMERS = {"device": "device time with a cold L2", "wall": "wall time", "self-reported": "self-reported time"}
+_MOST_KERNELS = 5
+
+
+def headline(run: Run, bench: Bench) -> str:
+    line = f"{bench.candidate} on {bench.device}: {run.verdict}"
+    if bench.speedup and bench.speedup.ratio:
+        mean = f" over {len(bench.cases)} cases" * (len(bench.cases) > 1)
+        line += f", {ratio(bench.speedup.ratio)} the {bench.against}'s speed{mean}"
+        line += f" (95% interval {_interval(bench.speedup)}, p {_p(bench.speedup)})" * bool(bench.speedup.low)
+    return line
+
+
+def gate(bench: Bench) -> list[str]:
+    lines = []
+    for state in ("passed", "failed", "not_reached"):
+        if names := [stage.name for stage in bench.stages if stage.state == state]:
+            calls = sum(stage.calls for stage in bench.stages)
+            lines.append(f"{state.replace('_', ' ').capitalize()}: {', '.join(names)}")
+            lines[-1] += f" ({calls:,} calls checked)" * (state == "passed")
+    for note in dict.fromkeys(stage.note for stage in bench.stages if stage.note):
+        noted = [stage for stage in bench.stages if stage.note == note]
+        names = [stage.name if stage.state == "skipped" else f"part of {stage.name}" for stage in noted]
+        lines.append(f"Skipped: {', '.join(names)}, since {note}")
+    return lines
+
+
+def tables(bench: Bench) -> list[Table]:
+    case = _longest(bench)
+    return list(filter(None, [_cases(bench), _kernels(case) if case else None]))
+
+
+def _cases(bench: Bench) -> Table | None:
+    """Columns that are empty throughout are left out."""
+    timed = [(case, case.candidate) for case in bench.cases if case.candidate]
+    header = ["Case", "Candidate", "Spread", "Baseline", "Reference", "Speedup", "95% interval", "p", "Verdict"]
+    header += ["Floor", "Of roofline"]
+    rows = [
+        [
+            case.name,
+            text.duration(ours.median_ns),
+            text.percent(ours.spread_pct),
+            *(text.duration(side.median_ns if side else None) for side in (case.baseline, case.reference)),
+            *_speedup_cells(case.speedup),
+            text.duration(case.floor_ns),
+            text.percent(case.share_of_peak_pct),
+        ]
+        for case, ours in timed
+    ]
+    return _without_empty(header, rows) if rows else None
+
+
+def _longest(bench: Bench) -> Case | None:
+    return max(
+        (case for case in bench.cases if case.candidate), key=lambda case: _time_ns(case.candidate), default=None
+    )
+
+
+def _kernels(case: Case) -> Table | None:
+    """Fused beside unfused."""
+    rows = [
+        [
+            text.short_name(kernel.name),
+            role,
+            f"{kernel.launches:g}",
+            text.duration(kernel.time_ns),
+            *(text.MISSING if value is None else f"{value:,}" for value in _resources(kernel)),
+        ]
+        for role in ("candidate", "baseline", "reference")
+        for kernel in (getattr(case, role).kernels[:_MOST_KERNELS] if getattr(case, role) else ())
+    ]
+    header = [f"Kernel, for {case.name}", "Of", "Launches", "Time", "Registers", "Shared bytes", "Spill bytes"]
+    return _without_empty(header, rows) if rows else None
+
+
+def basis(bench: Bench) -> list[str]:
+    case = _longest(bench)
+    if case is None or case.candidate is None:
+        return []
+    trials, calls = len(case.candidate.trials_ns), case.calls_per_trial
+    each = f" of {calls} call{'s' * (calls != 1)}" if calls else ""
+    lines = [f"Medians of {_TIMERS[str(bench.timer)]}, over {trials} trial{'s' * (trials != 1)}{each}."]
+    if bench.timer == "device" and case.reference:
+        ours, theirs = (sum(kernel.launches for kernel in side.kernels) for side in (case.candidate, case.reference))
+        walls = (text.duration(side.wall_ns) for side in (case.candidate, case.reference))
+        lines.append(
+            f"Launches in a call: {ours:g}, and {theirs:g} in the reference. With the host: {' and '.join(walls)}."
+        )
+    return lines
+
+
+def ratio(value: float | None) -> str:
+    return (
+        text.MISSING
+        if value is None
+        else f"{value:.3f}x"
+        if 0.9 < value < 1.1
+        else f"{value:,.3g}x"
+        if value < 100
+        else f"{value:,.0f}x"
+    )
+
+
+def _resources(kernel: Launched) -> list[int | None]:
+    return [kernel.registers, kernel.shared_bytes, kernel.spill_bytes]
+
+
+def _time_ns(timing: Timing | None) -> int:
+    return timing.median_ns if timing else 0
+
+
+def _speedup_cells(speedup: Speedup | None) -> list[str]:
+    if speedup is None:
+        return [text.MISSING] * 4
+    return [ratio(speedup.ratio), _interval(speedup), _p(speedup).removeprefix("= "), speedup.verdict]
+
+
+def _interval(speedup: Speedup) -> str:
+    return f"{ratio(speedup.low)[:-1]} to {ratio(speedup.high)[:-1]}" if speedup.low else text.MISSING
+
+
+def _p(speedup: Speedup) -> str:
+    value = speedup.p_value
+    return text.MISSING if value is None else "< 0.001" if value < 0.001 else f"= {value:.3f}"
+
+
+def _without_empty(header: list[str], rows: list[list[str]]) -> Table:
+    kept = [index for index in range(len(header)) if any(row[index] != text.MISSING for row in rows)]
+    return [header[index] for index in kept], [[row[index] for index in kept] for row in rows]

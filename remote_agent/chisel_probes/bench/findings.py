@@ -1,0 +1,99 @@
+"""What the judge has found so far, and the file that takes it home."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Any, Dict, Iterator
+
+Json = Dict[str, Any]
+STAGES = ("standard", "unaligned", "extreme", "nan_inf", "precision", "timed")
+
+
+class Rejected(Exception):
+    """The candidate is `incorrect`, or its measurement `invalid`. `problem` completes "The candidate ..."."""
+
+    def __init__(self, verdict: str, problem: str, said: str = "", **element: Any) -> None:
+        self.verdict, self.problem, self.said, self.element = verdict, problem, said, element
+        self.subject = "candidate"
+
+
+class Unfit(Exception):
+    """No verdict can be reached, through no fault of the candidate."""
+
+    def __init__(self, status: str, message: str, hint: str) -> None:
+        self.fault = {"status": status, "message": message, "hint": hint}
+
+
+class Findings:
+    def __init__(self, order: Json) -> None:
+        self._path = order["result"]
+        self._stages: dict[str, Json] = {
+            name: {"name": name, "state": "not_reached", "calls": 0, "note": None} for name in STAGES
+        }
+        self.data: Json = {
+            "form": order["form"],
+            "source": order["source"],
+            "verdict": None,
+            "cases": [],
+            "warnings": [],
+            "conditions": {},
+        }
+        self._stage, self._input = "standard", "none yet"
+        self._done, self.total = 0, 0
+        # Standard output is kept for progress. All else, the user's prints included, goes to the run's stderr.
+        self._progress = os.fdopen(os.dup(1), "w", buffering=1)
+        log = os.open(order["log"], os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.dup2(log, descriptor)
+        os.close(log)
+        for name in order["skip"]:
+            self.skip(name, "--skip names it")
+
+    def forget(self) -> None:
+        """In a worker."""
+        self._progress.close()
+
+    def at(self, stage: str, described: str) -> None:
+        self._stage, self._input = stage, described
+
+    def passed(self) -> None:
+        stage = self._stages[self._stage]
+        stage.update(state="passed", calls=stage["calls"] + 1)
+
+    def skip(self, name: str, note: str) -> None:
+        """A stage that was also run on other inputs stays passed, with this note."""
+        stage = self._stages[name]
+        stage.update(state="passed" if stage["calls"] else "skipped", note=stage["note"] or note)
+
+    def warn(self, text: str) -> None:
+        if text not in self.data["warnings"]:
+            self.data["warnings"].append(text)
+
+    def advance(self, label: str, steps: int = 1) -> None:
+        self._done += steps
+        self._progress.write(f"[{self._done}/{self.total}] {label}\n")
+
+    @contextlib.contextmanager
+    def saved(self) -> Iterator[None]:
+        try:
+            yield
+            self.data["verdict"] = "correct"
+        except Rejected as rejected:
+            self._reject(rejected)
+        except Unfit as unfit:
+            self.data["fault"] = unfit.fault
+        for case in self.data["cases"] if self.data["verdict"] != "correct" else ():
+            case.pop("sides", None)  # a wrong kernel never gets a time
+        with open(self._path, "w") as file:
+            json.dump({**self.data, "stages": list(self._stages.values())}, file, allow_nan=False)
+
+    def _reject(self, rejected: Rejected) -> None:
+        self._stages[self._stage]["state"] = "failed"
+        place = {"stage": self._stage, "input": self._input, "problem": f"The {rejected.subject} {rejected.problem}"}
+        self.data.update(
+            verdict=rejected.verdict if rejected.subject == "candidate" else "invalid",
+            mismatch={**place, **rejected.element},
+            said=rejected.said,
+        )

@@ -1,0 +1,88 @@
+"""The ways in which users write a kernel and its inputs, behind one interface."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import random
+import sys
+from typing import Any
+
+import torch
+
+from chisel_probes.bench import tensors
+from chisel_probes.bench.findings import Json
+from chisel_probes.bench.loading import Importer
+
+_set_torch_seed = torch.manual_seed
+
+
+def reseed(seed: int) -> None:
+    _set_torch_seed(seed)
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        __import__("numpy.random").random.seed(seed % 2**32)
+
+
+class Subject:
+    """One side of the contest, and for the reference also the maker of inputs."""
+
+    def __init__(self, order: Json, role: str, seed: int) -> None:
+        self._form, self._seed, self.device = order["form"], seed, torch.device(order["device"])
+        side, makers = order["sides"][role], order["makers"] if role == "reference" else {}
+        self._importer = Importer(order["constants"], lambda salt: reseed(seed ^ salt))
+        names = [side["entry"], *(name for name, path in makers.items() if path == side["path"])]
+        module = self._importer.load(side["path"], names if side["shared"] else ())
+        self._entry = getattr(module, side["entry"])
+        self._makers = {name: getattr(module, name) for name in names[1:]}
+        if others := [name for name in makers if name not in names]:  # they stand in the candidate's file
+            other = self._importer.load(makers[others[0]], others)
+            self._makers.update((name, getattr(other, name)) for name in others)
+        self._model: Any = None
+
+    @property
+    def digest(self) -> str:
+        return self._importer.digest
+
+    def init_inputs(self) -> Any:
+        reseed(self._seed)
+        return self._makers["get_init_inputs"]() if "get_init_inputs" in self._makers else []
+
+    def prepare(self, dtype: torch.dtype | None, init_inputs: Any) -> None:
+        """As in KernelBench, models get the same weights by being made under the same seed."""
+        if self._form == "model":
+            self._model = None
+            reseed(self._seed)
+            self._model = self._entry(*init_inputs).to(self.device)
+            self._model = self._model.to(dtype) if dtype else self._model
+
+    def make(self, shape: tuple[int, ...] | None, dtype: torch.dtype | None, mode: str) -> Any:
+        if self._form != "run":
+            made = self._makers["get_inputs" if self._form == "model" else "get_test_inputs"]()
+            made = made if isinstance(made, (list, tuple, dict)) else [made]
+            return tensors.cast(made, dtype) if dtype else made
+        if "make_inputs" not in self._makers:
+            is_float = dtype is not None and (dtype.is_floating_point or dtype.is_complex)
+            return [(torch.randn(shape) if is_float else torch.randint(-100, 100, shape)).to(dtype)]
+        maker = self._makers["make_inputs"]
+        made = maker(*(shape, dtype, mode)[: _arity(maker)])
+        return [made] if isinstance(made, torch.Tensor) else made
+
+    def __call__(self, inputs: Any) -> Any:
+        return self._call(self._entry if self._model is None else self._model, inputs)
+
+    def exactly(self, inputs: Any) -> Any:
+        """In float64."""
+        entry = self._entry if self._model is None else copy.deepcopy(self._model).double()
+        return self._call(entry, tensors.cast(inputs, torch.float64))
+
+    def _call(self, entry: Any, inputs: Any) -> Any:
+        if self._form == "run":
+            return entry(inputs)
+        return entry(**inputs) if isinstance(inputs, dict) else entry(*inputs)
+
+
+def _arity(function: Any) -> int:
+    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return 3 if inspect.Parameter.VAR_POSITIONAL in kinds else sum(kind in positional for kind in kinds)

@@ -1,0 +1,38 @@
+"""The harness's program. It judges an order on standard input, or replays for a profiler one that is its argument."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+
+def main() -> int:
+    # In place of this folder, whose modules would hide the user's own of the same names.
+    sys.path[0] = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    if sys.argv[1:]:
+        from chisel_probes.bench import replay
+
+        replay.run(json.loads(sys.argv.pop()))
+        return 0
+    from chisel_probes.bench.findings import Findings, Unfit
+
+    order = json.load(sys.stdin)
+    findings = Findings(order)
+    with findings.saved():
+        if order["form"] == "script":
+            from chisel_probes.bench import scripts
+
+            scripts.compare(order, findings)
+        else:
+            try:
+                from chisel_probes.bench import judge
+            except ImportError as error:
+                hint = "Add --with torch, or name a Python that has it with --python."
+                raise Unfit("target_failed", f"{sys.executable} cannot import PyTorch: {error}.", hint) from error
+            judge.run(order, findings)
+    return 0 if findings.data["verdict"] == "correct" else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

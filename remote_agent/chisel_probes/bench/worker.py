@@ -1,0 +1,120 @@
+"""A worker's side: it holds one of the user's files, and does what the judge asks. It decides nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from typing import Any, Callable
+
+import torch
+
+from chisel_probes.bench import resources, tensors
+from chisel_probes.bench.arena import Arena
+from chisel_probes.bench.draws import Draws, NotApplicable
+from chisel_probes.bench.findings import Json, Rejected
+from chisel_probes.bench.forms import Subject, reseed
+from chisel_probes.bench.guard import Guard
+from chisel_probes.bench.rig import Rig, outputs_of
+
+_COUNTED = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::conv2d")
+
+
+class Worker:
+    def __init__(self, order: Json, inputs: Arena, outputs: Arena, send: Callable[[Json], None]) -> None:
+        self._order, self._inputs, self._outputs, self._send = order, inputs, outputs, send
+        self._device = torch.device(order["device"])
+        self._profiler: Any = None
+
+    def obey(self, message: Json) -> Json:
+        try:
+            with torch.no_grad():
+                return getattr(self, "_" + message.pop("do"))(**message) or {}
+        except Rejected as rejected:
+            return {"rejected": rejected.problem}
+        except NotApplicable as error:
+            return {"not_applicable": str(error)}
+        except BaseException as error:  # sys.exit too
+            return _failure(error)
+
+    def _set_up(self) -> None:
+        self._rig = Rig(self._device, self._inputs, self._outputs)
+
+    def _load(self, role: str, seed: int) -> Json:
+        self._check: Callable[[], None] = (lambda: None) if role == "reference" else Guard().check
+        resources.use_own_build_folder(role)
+        self._subject = Subject(self._order, role, seed)
+        self._draws = Draws(self._subject)
+        self._check()
+        return {"digest": self._subject.digest}
+
+    def _init_inputs(self) -> Json:
+        return self._share(self._subject.init_inputs())
+
+    def _prepare(self, dtype: str | None, init: Json) -> None:
+        self._subject.prepare(tensors.dtype_of(dtype) if dtype else None, self._copy_of(init, torch.device("cpu")))
+
+    def _draw(self, shape: list[int] | None, dtype: str | None, kind: str, seed: int) -> Json:
+        sizes = None if shape is None else tuple(shape)
+        return self._share(self._draws.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed))
+
+    def _stage(self, draw: Json, seed: int) -> None:
+        reseed(seed)
+        self._rig.stage(draw)
+
+    def _call(self) -> Json:
+        return self._rig.call(self._subject, lambda: self._send({"returned": True}), self._check)
+
+    def _exactly(self, draw: Json, seed: int) -> Json:
+        """What it returns in float64, and then every input, in case it works in place."""
+        inputs = tensors.cast(self._copy_of(draw, self._device), torch.float64)
+        reseed(seed)
+        named = outputs_of(self._subject.exactly(inputs), self._device)
+        named += [(f"input {index}", tensors.among(inputs)[index]) for index in draw["in_place"]]
+        layouts = self._outputs.write([tensor.contiguous() for _, tensor in named])
+        return {"outputs": [{**known, "label": label} for (label, _), known in zip(named, layouts)]}
+
+    def _count_flops(self, draw: Json) -> Json:
+        inputs = self._copy_of(draw, self._device)
+        with torch.autograd.profiler.profile(with_flops=True, record_shapes=True, use_kineto=True) as profile:
+            self._subject(inputs)
+        return {"flops": sum(event.flops or 0 for event in profile.function_events if event.name in _COUNTED)}
+
+    def _record(self) -> None:
+        """torch.profiler.profile wraps this class, and takes seconds to import the compiler."""
+        device = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}
+        self._profiler = torch.autograd.profiler.profile(use_kineto=True, use_cpu=False, **device).__enter__()
+
+    def _save_records(self, path: str) -> Json:
+        self._profiler.__exit__(None, None, None)
+        self._profiler.kineto_results.save(path)
+        self._profiler = None
+        return {}
+
+    def _spills(self) -> Json:
+        return {"spills": resources.spills()}
+
+    def _share(self, tree: Any) -> Json:
+        return {"tree": tensors.encode(tree), "layouts": self._inputs.write(tensors.among(tree))}
+
+    def _copy_of(self, shared: Json, device: torch.device) -> Any:
+        copies = (self._inputs.read(known, device).clone() for known in shared["layouts"])
+        return tensors.decode(shared["tree"], copies)
+
+
+def _failure(error: BaseException) -> Json:
+    """The traceback is for the judge to show, without the harness's own frames."""
+    ours = os.path.dirname(__file__)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(type(error), error)]
+    own = [
+        frame for frame in frames if frame.filename.startswith(os.getcwd()) and "site-packages" not in frame.filename
+    ]
+    place = f" ({os.path.basename(own[-1].filename)}:{own[-1].lineno})" if own else ""
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    return {
+        "raised": type(error).__name__,
+        "said": " ".join(str(error).split())[:400] + place,
+        "traceback": "Traceback (most recent call last):\n" + "".join(lines)[-20000:],
+    }
