@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from e2e.test_mcp import serving
+from support.agent import serving
 
-pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("needs_torch")
 
 SLOW = """
 import torch

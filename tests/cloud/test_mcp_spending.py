@@ -3,8 +3,8 @@
 import pytest
 
 from chisel.records import epoch
-from e2e.test_mcp import answer, endless, pid_in, serving
 from support import is_running, wait_until
+from support.agent import answer, endless, pid_in, serving
 
 TRACE = {"profilers": {"nsys": ""}, "command": ["true"]}
 

@@ -45,7 +45,10 @@ class Machine:
         self.user_data = yaml.safe_load(droplet.order.get("user_data") or "{}")
         executable(self.bin / "systemctl", f'echo "$*" >> {self.root}/systemctl.log')
         executable(self.bin / "cloud-init", "echo 'status: done'")
-        executable(self.bin / "ssh-keyscan", f"cat {self.root}/run/served_host_key")  # the real one would try port 22
+        # The real one would try port 22.
+        scan = f'exec {shutil.which("ssh-keyscan")} -p "$(cat {self.root}/run/port)" "$@"'
+        can_scan = has_real_sshd() and shutil.which("ssh-keyscan")
+        executable(self.bin / "ssh-keyscan", scan if can_scan else f"cat {self.root}/etc/ssh/host_key.pub")
         for tool in ("apt-get", "apt-cache"):  # never this machine's own
             executable(self.bin / tool, "exit 100")
         tools = cloud.image_tools
@@ -129,7 +132,7 @@ class Machine:
         else:
             self.server = InProcessServer(folder, env, forced)
         self.droplet.cloud.route(self.droplet.address, self.server.port)
-        write(self.root, {"run/served_host_key": f"127.0.0.1 {(folder / 'host_key.pub').read_text()}"})
+        write(self.root, {"run/port": str(self.server.port)})
 
     def power_off(self):
         with self._lock:

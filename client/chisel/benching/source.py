@@ -15,7 +15,7 @@ _MOST_BYTES = 8 << 20
 class Source:
     def __init__(self, path: Path, typed: str) -> None:
         self.path, self.typed = path, typed
-        if path.suffix != ".py" or not path.is_file() or path.stat().st_size > _MOST_BYTES:
+        if path.suffix.lower() != ".py" or not path.is_file() or path.stat().st_size > _MOST_BYTES:
             hint = "Call CUDA from one with torch.utils.cpp_extension; `chisel new` makes a start."
             raise UsageError(f"{typed} is not a Python source file.", hint)
         data = path.read_bytes()

@@ -80,6 +80,10 @@ def records() -> list[Record]:
     return sorted(filter(None, found), key=lambda record: record.asked_at)
 
 
+def ended() -> list[Record]:
+    return list(filter(None, map(_read, (disk.state_dir() / "ended").glob("*.json"))))
+
+
 def find(launch: str) -> Record | None:
     """Whether it is live or has ended."""
     return _read(_path("droplets", launch)) or _read(_path("ended", launch))

@@ -19,6 +19,7 @@ _ATTEMPTS = 5
 _LONGEST_WAIT_S = 70  # the burst limit is by the minute; the hourly one is not worth waiting for
 _MOST_PAGES = 500
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+_UNTRUSTED = "If its certificate is from a private authority, name that authority's file in SSL_CERT_FILE."
 _LATER = "Try again later; status.digitalocean.com lists outages."
 
 
@@ -52,7 +53,7 @@ class Transport:
         is_remote = not is_loopback(url)
         try:
             # Loading the certificates takes 20 ms, and plain HTTP to loopback needs neither them nor a proxy.
-            verify = url.startswith("https:")
+            verify = url.startswith("https:") and httpx.create_ssl_context()
             self._client = httpx.Client(headers=headers, timeout=30, trust_env=is_remote, verify=verify)
         except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
             hint = "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE."
@@ -69,7 +70,8 @@ class Transport:
             except httpx.HTTPError as error:
                 kind = TargetError if isinstance(error, _NEVER_SENT) else Unanswered
                 reason = self._scrubbed(str(error) or type(error).__name__)
-                failure = kind(f"No answer from {self.url}: {reason}.", "Check your network, and try again.")
+                hint = _UNTRUSTED if "CERTIFICATE_VERIFY_FAILED" in reason else "Check your network, and try again."
+                failure = kind(f"No answer from {self.url}: {reason}.", hint)
             else:
                 self._read_clock(answer)
                 if answer.status_code == 429:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import anyio
 
-from chisel import disk
 from chisel.cloud import account, ledger
 from chisel.cloud.ledger import Record
 from chisel.digitalocean import sizes
@@ -105,9 +104,7 @@ class Budget:
 
 def _every_record() -> dict[str, Record]:
     # In this order, so that one that ends in between is not missed.
-    live = ledger.records()
-    ended = (ledger.find(path.stem) for path in (disk.state_dir() / "ended").glob("*.json"))
-    return {record.launch: record for record in (*live, *ended) if record}
+    return {record.launch: record for record in (*ledger.records(), *ledger.ended())}
 
 
 def _fits(cloud: Cloud, record: Record) -> bool:
