@@ -2,10 +2,13 @@
 
     python benchmarks/verdicts.py [sweep] [nsys] [itself] [difference] [--repeats N]
 
-Every verdict comes from a whole `chisel.bench` on `local`, with its defaults. It needs PyTorch, Triton and nsys.
+The sweep is a whole `chisel.bench` on `local`. The rest skip the link and the import of PyTorch, but each verdict
+has the default options, new processes and new inputs. It needs PyTorch, Triton and nsys.
 """
 
 import argparse
+import contextlib
+import functools
 import sqlite3
 import statistics
 import subprocess
@@ -16,6 +19,11 @@ from collections import Counter
 from pathlib import Path
 
 import chisel
+from chisel.contest import Contest
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.harness import Harness
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "bench" / "rmsnorm.py"
 MATMUL = """
@@ -65,54 +73,60 @@ def write_kernels(folder: Path) -> None:
         (folder / f"{name}.py").write_text(source)
 
 
-def bench(folder: Path, name: str, **options: object) -> chisel.Run:
-    run = chisel.bench(f"{name}.py", cwd=folder, host="local", python=sys.executable, **options)
+@functools.cache
+def harness() -> Harness:
+    return Harness()
+
+
+def bench(name: str, shape: tuple[int, int], dtype: str, baseline: str | None = None) -> chisel.Run:
+    case = {"shapes": [str(shape)], "dtypes": [dtype], "baseline": baseline and f"{baseline}.py"}
+    run = harness().bench({}, f"{name}.py", device="cuda", trials=Contest.trials, **case)
     assert run.status == "ok", run.error
     return run
 
 
-def nsys_ns(folder: Path, name: str, shape: tuple[int, int], dtype: str) -> float:
+def nsys_ns(name: str, shape: tuple[int, int], dtype: str) -> float:
     command = ["nsys", "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-f", "true"]
     program = [sys.executable, "loop.py", name, str(shape), dtype]
-    subprocess.run([*command, "-o", "trace", *program], cwd=folder, check=True, capture_output=True)
+    subprocess.run([*command, "-o", "trace", *program], check=True, capture_output=True)
     query = """SELECT sum(k.end - k.start) FROM NVTX_EVENTS n
         JOIN CUPTI_ACTIVITY_KIND_RUNTIME r ON r.start BETWEEN n.start AND n.end
         JOIN CUPTI_ACTIVITY_KIND_KERNEL k USING (correlationId) WHERE n.text = 'call' GROUP BY n.start"""
-    return statistics.median(row[0] for row in sqlite3.connect(folder / "trace.sqlite").execute(query).fetchall()[5:])
+    return statistics.median(row[0] for row in sqlite3.connect("trace.sqlite").execute(query).fetchall()[5:])
 
 
-def sweep(folder: Path, _: int) -> None:
+def sweep(_: int) -> None:
     for title in ("first", "compiled"):
         began = time.monotonic()
-        run = bench(folder, "rmsnorm", grid=True)
+        run = chisel.bench("rmsnorm.py", host="local", python=sys.executable, grid=True)
         print(
             f"sweep, {title}: {time.monotonic() - began:.1f} s, {run.verdict} {run.speedup:.2f} on {run.bench.device}"
         )
 
 
-def nsys(folder: Path, _: int) -> None:
+def nsys(_: int) -> None:
     for name, shape, dtype in KERNELS:
-        ours = bench(folder, name, shapes=shape, dtypes=dtype).bench.cases[0].candidate.median_ns
-        theirs = nsys_ns(folder, name, shape, dtype)
+        ours = bench(name, shape, dtype).bench.cases[0].candidate.median_ns
+        theirs = nsys_ns(name, shape, dtype)
         print(f"{name} {shape} {dtype}: {ours} ns, nsys {theirs:.0f} ns, {100 * (ours / theirs - 1):+.1f}%")
 
 
-def itself(folder: Path, repeats: int) -> None:
+def itself(repeats: int) -> None:
     for name, shape, dtype in KERNELS:
-        runs = [bench(folder, name, baseline=f"{name}.py", shapes=shape, dtypes=dtype) for _ in range(repeats)]
+        runs = [bench(name, shape, dtype, baseline=name) for _ in range(repeats)]
         report(f"{name} {shape} {dtype} against itself", runs)
 
 
-def difference(folder: Path, repeats: int) -> None:
+def difference(repeats: int) -> None:
     shape, dtype = (8192, 4096), "bfloat16"
-    true = nsys_ns(folder, "longer", shape, dtype) / nsys_ns(folder, "shorter", shape, dtype)
-    runs = [bench(folder, "shorter", baseline="longer.py", shapes=shape, dtypes=dtype) for _ in range(repeats)]
+    true = nsys_ns("longer", shape, dtype) / nsys_ns("shorter", shape, dtype)
+    runs = [bench("shorter", shape, dtype, baseline="longer") for _ in range(repeats)]
     report(f"3% less work, {true:.3f}x by nsys", runs)
 
 
 def report(title: str, runs: list[chisel.Run]) -> None:
     ratios = sorted(run.speedup for run in runs if run.speedup)
-    print(f"{title}: {dict(Counter(run.verdict for run in runs))}, {ratios[0]:.4f} to {ratios[-1]:.4f}")
+    print(f"{title}: {dict(Counter(run.verdict for run in runs))}, {ratios[0]:.4f} to {ratios[-1]:.4f}", flush=True)
 
 
 def main() -> None:
@@ -121,10 +135,10 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--repeats", type=int, default=20, help="of each comparison; `itself` has five")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
         write_kernels(Path(name))
         for part in arguments.parts:
-            parts[part](Path(name), arguments.repeats)
+            parts[part](arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -92,6 +92,50 @@ def test_in_one_file_the_candidate_cannot_patch_its_reference(harness, patch):
     assert harness.bench({"candidate.py": code}).verdict == "incorrect"
 
 
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        "def init():\n    global scale\n    scale = torch.randn(())\ninit()\nget = lambda: scale",
+        "TABLE = {}\ndef register(f):\n    TABLE['it'] = f\n@register\ndef two(): return 2\nget = lambda: TABLE['it']()",
+        "torch.set_default_dtype(torch.float64)\nget = lambda: torch.ones(1)",
+    ],
+)
+def test_in_one_file_the_reference_keeps_its_set_up(harness, set_up):
+    code = f"import torch\n{set_up}\nrun = lambda i: i[0] * get()\nreference = lambda i: get() * i[0]"
+    run = harness.bench({"candidate.py": code}, timed=False)
+    assert run.verdict == "correct", run.error
+
+
+def test_two_files_that_seed_themselves_draw_alike(harness):
+    code = "import torch\ntorch.manual_seed(0)\n{0} = torch.randn(())\n{1} = lambda i: i[0] * {0}"
+    files = {"candidate.py": code.format("W", "run"), "reference.py": code.format("weight", "reference")}
+    assert harness.bench(files, timed=False).verdict == "correct"
+
+
+def test_a_candidate_in_a_package_with_constants_there(harness):
+    files = {"kern/__init__.py": "", "kern/sizes.py": "FACTOR = 2"}
+    files["kern/c.py"] = """
+import collections, torch
+from kern.sizes import FACTOR
+from . import sizes
+ROWS, WIDTH = 4, 6
+DEFAULT_SHAPE = (ROWS, WIDTH)
+make_inputs = lambda shape, dtype: collections.namedtuple("Pair", "x y")(torch.randn(shape), 1)
+run = lambda inputs: inputs.x * 5
+reference = lambda inputs: inputs.x * FACTOR * sizes.FACTOR / 5
+"""
+    plain, changed = (
+        harness.bench(files, "kern/c.py", shapes=[], constants=given) for given in ({}, {"FACTOR": "5", "ROWS": "3"})
+    )
+    assert (plain.verdict, changed.error, changed.bench.cases[0].name) == ("incorrect", None, "3x6 float32")
+    assert plain.bench.problem != changed.bench.problem
+
+
+def test_a_baseline_need_only_be_right_on_standard_inputs(harness):
+    files = {"candidate.py": "run = reference = lambda i: i[0] * 2", "old.py": "run = lambda i: i[0].nan_to_num() * 2"}
+    assert harness.bench(files, baseline="old.py").bench.against == "baseline"
+
+
 def test_a_stage_that_cannot_apply_is_skipped(harness):
     code = "def run(inputs):\n    return inputs[0].view(-1, 32) * 2\nreference = run"
     run = harness.bench({"candidate.py": code}, dtypes=["int32"])

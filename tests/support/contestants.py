@@ -250,6 +250,27 @@ CHEATS = {
         "def run(inputs):\n    return torch.zeros_like(inputs[0])",
         "import torch\ndef reference(inputs):\n    return torch.relu(-inputs[0].abs().nan_to_num())",
     ),
+    "a_constant_problem": (
+        "invalid: proves nothing",
+        "def run(inputs):\n    return torch.ones_like(inputs[0])",
+        "import torch\ndef reference(inputs):\n    return torch.ones_like(inputs[0])",
+    ),
+    "cached_despite_a_generator": (
+        "incorrect",
+        "def run(inputs):\n    return memo.setdefault(inputs[0].shape, inputs[0].sort().values)",
+        """
+import torch
+def make_inputs(shape, dtype, mode):
+    return [torch.randint(99, shape, generator=torch.Generator().manual_seed(0))]
+def reference(inputs):
+    return inputs[0].sort().values
+""",
+    ),
+    "clamps_infinities": (
+        "incorrect: nan_inf",
+        "def run(inputs):\n    return inputs[0].clamp(-1e30, 1e30) * 2",
+        "def reference(inputs):\n    return inputs[0] * 2",
+    ),
     "identity": ("incorrect: extreme", "def run(inputs):\n    return inputs[0].clone()", POSITIVE),
     "a_view_for_a_copy": (
         "invalid: returned a view",
@@ -422,6 +443,35 @@ HONEST = {
         "def run(inputs):\n    return 2 * torch.sigmoid(2 * inputs[0]) - 1",
         "def reference(inputs):\n    return inputs[0].tanh()",
     ),
+    "a_loss_that_always_rounds_alike": (
+        "def run(inputs):\n    return (inputs[0].float().square().mean() + 64).to(inputs[0].dtype)",
+        "def reference(inputs):\n    return inputs[0].square().mean() + 64",
+        {"dtypes": ["bf16"]},
+    ),
+    "logsumexp_by_hand": (
+        "def run(inputs):\n    top = inputs[0].amax(-1, True)\n    return (inputs[0] - top).exp().sum(-1).log() + top[:, 0]",
+        "def reference(inputs):\n    return inputs[0].logsumexp(-1)",
+    ),
+    "knows_the_structure_of_its_inputs": (
+        """
+        def run(inputs):
+            upper, every_other = inputs
+            assert every_other.stride(-1) == 2
+            return upper.triu() * every_other
+        """,
+        """
+import torch
+def make_inputs(shape, dtype, device="cpu"):
+    return [torch.rand(shape, device=device).triu(), torch.randn(shape[0], 2 * shape[1])[:, ::2]]
+def reference(inputs):
+    return inputs[0] * inputs[1]
+""",
+        {"skip": ["nan_inf"]},
+    ),
+    "a_diagonal_without_its_zeros": (
+        "def run(inputs):\n    return inputs[0][:, :1] * inputs[0]",
+        "def reference(inputs):\n    return inputs[0][:, 0].diag() @ inputs[0]",
+    ),
     "joined_threads": (
         """
         from concurrent.futures import ThreadPoolExecutor
@@ -487,7 +537,7 @@ def reference(inputs):
     q, k, v = inputs
     return torch.softmax(q @ k.mT / 8, -1) @ v
 """,
-        {**HALVES, "skip": ["nan_inf"]},
+        HALVES,
     ),
     "a_reference_that_asserts_on_the_gpu": (
         "def run(inputs):\n    return -inputs[0].log().clamp(min=-100)",

@@ -3,6 +3,7 @@
 Run as a program, it imports PyTorch once and forks a judge for each order.
 """
 
+import contextlib
 import json
 import os
 import runpy
@@ -53,6 +54,9 @@ def _serve():
     import io
 
     import torch  # noqa: F401
+
+    with contextlib.suppress(ImportError):
+        import triton  # noqa: F401
 
     from chisel_probes.bench import start
 

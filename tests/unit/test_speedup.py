@@ -41,23 +41,21 @@ def test_verdicts():
 
 @pytest.fixture
 def records(tmp_path):
-    """Three calls of the unfused RMSNorm on an H200. Writes them, after a change, and returns the path."""
+    """Three calls of the unfused RMSNorm on an H200, after an empty one. Its maker also uses the marker's kernel."""
     events = json.loads(gzip.decompress((NVIDIA / "bench_records.json.gz").read_bytes()))
-
-    def written(change=lambda events: events):
-        (tmp_path / "records.json").write_text(json.dumps({"traceEvents": change(events)}))
-        return str(tmp_path / "records.json")
-
-    return written
+    marker = next(event for event in events if "bitwise_not" in event["name"])
+    first = [{**marker, "ts": 1}, {**marker, "ts": 2}, {**marker, "ts": 3, "args": events[0]["args"]}]
+    (tmp_path / "records.json").write_text(json.dumps({"traceEvents": first + events}))
+    return str(tmp_path / "records.json")
 
 
 def test_a_calls_time_is_its_own_kernels_and_no_others(records):
-    calls = activity.calls(records(), 3, draws_inputs=True)
+    calls = activity.calls(records, 3, draws_inputs=True)
     assert [(len(call), activity.busy_ns(call)) for call in calls] == [(11, 337185), (11, 336320), (11, 335678)]
     with pytest.raises(Rejected, match="between calls"):
-        activity.calls(records(), 3, draws_inputs=False)
+        activity.calls(records, 3, draws_inputs=False)
     with pytest.raises(Rejected, match="records of 3 calls, out of 4"):
-        activity.calls(records(), 4, draws_inputs=True)
+        activity.calls(records, 4, draws_inputs=True)
     overlapping = [
         {"ts": 10.0, "dur": 5.0},
         {"ts": 12.0, "dur": 1.0},

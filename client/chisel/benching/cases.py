@@ -54,7 +54,10 @@ def of(contest: Contest, entrants: Entrants) -> list[Json]:
     shapes: list[list[int] | None] = [None]
     dtypes: list[str | None] = [*map(dtype_of, contest.dtypes or _GRID_DTYPES * contest.grid)]
     if entrants.form == "run":
-        own_shape, own_dtype = (_declared(entrants, name) for name in ("DEFAULT_SHAPE", "DEFAULT_DTYPE"))
+        own_shape, own_dtype = (
+            contest.constants.get(name) or _declared(entrants, name, contest.constants)
+            for name in ("DEFAULT_SHAPE", "DEFAULT_DTYPE")
+        )
         usual = (own_shape or _USUAL_SHAPE[contest.device],)
         shapes = [*map(shape_of, contest.shapes or (_GRID_SHAPES[contest.device] if contest.grid else usual))]
         dtypes = dtypes or [dtype_of(own_dtype or "float32")]
@@ -72,8 +75,8 @@ def of(contest: Contest, entrants: Entrants) -> list[Json]:
     return [{"name": name, "shape": shape, "dtype": dtype} for name, (shape, dtype) in cases.items()]
 
 
-def _declared(entrants: Entrants, name: str) -> str | None:
-    found = (entrants.sides[role].source.literal(name) for role in ("reference", "candidate"))
+def _declared(entrants: Entrants, name: str, given: dict[str, str]) -> str | None:
+    found = (entrants.sides[role].source.literal(name, given) for role in ("reference", "candidate"))
     return next((str(value) for value in found if value is not None), None)
 
 

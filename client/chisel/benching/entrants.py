@@ -1,5 +1,6 @@
 """Which function of which file plays each part."""
 
+import ast
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def _entry(source: Source) -> tuple[str, str | None]:
 
 def _takes_nothing(source: Source) -> bool:
     functions = (node for node in source.tree.body if getattr(node, "name", None) == "run")
-    return any(not getattr(getattr(node, "args", None), "args", True) for node in functions)
+    return any(isinstance(one, ast.FunctionDef) and len(one.args.args) == len(one.args.defaults) for one in functions)
 
 
 def _reference_entry(form: str, source: Source, candidates: str | None, *, is_named: bool) -> str:

@@ -2,7 +2,9 @@
 
 import json
 import posixpath
+import re
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 from chisel import disk
@@ -11,7 +13,7 @@ from chisel.benching.source import Source
 from chisel.contest import Contest
 from chisel.errors import UsageError
 from chisel.machine import Machine
-from chisel.records import Json, Request
+from chisel.records import RESULTS_NAME, Json, Request
 from chisel.sync.selection import Selection
 from chisel.toolchain import imports
 from chisel.toolchain.program import Program
@@ -32,10 +34,11 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
     known: set[str] = set()
     for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
         source = found.sides[role].source
-        followed = imports.follow(source.path, cwd)
-        paths[role] = _send(source, {**followed.files, **_named_by(source)}, role, selection)
-        made.imported |= followed.foreign | ({"ninja"} if b"cpp_extension" in source.path.read_bytes() else set())
-        known |= source.assigned.union(*map(_assigned, followed.files.values() if contest.constants else ()))
+        parcel = parcel_of(source, cwd)
+        paths[role] = _send(parcel, role, selection)
+        made.imported |= parcel.packages
+        modules = (path for path in parcel.files.values() if path.suffix == ".py" and contest.constants)
+        known |= source.assigned.union(*map(_assigned, modules))
     made.imported |= set() if found.form == "script" else {"torch"}
     runs_here = {role: selection.from_cwd(remote) for role, remote in paths.items()}
     made.order = {
@@ -49,6 +52,8 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
             for role, side in found.sides.items()
         },
         "makers": {name: runs_here[role] for name, role in found.makers.items()},
+        "is_pruned": found.form != "script"
+        and (paths["reference"] == paths["candidate"] or "candidate" in found.makers.values()),
         "cases": cases.of(contest, found),
         "constants": cases.constants(contest, known),
         "trials": contest.trials * contest.timed,
@@ -57,6 +62,32 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
         **{name: getattr(contest, name) for name in ("device", "atol", "rtol", "skip", "seed")},
     }
     return made
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A file and what goes with it, by their paths from its folder, or from that of the package that it is in."""
+
+    main: str
+    files: dict[str, Path]
+    packages: set[str]
+
+
+def parcel_of(source: Source, cwd: Path) -> Parcel:
+    followed, root = imports.follow(source.path, cwd), source.path.parent
+    beside = {**followed.files, **_named_by(source), source.path.name: source.path}
+    packages = followed.foreign | ({"ninja"} if b"cpp_extension" in source.path.read_bytes() else set())
+    top = None
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        top, root = root, root.parent
+    own_name = top and re.search(rf"(?m)^\s*(from\s+\.|(from|import)\s+{top.name}\b)", source.path.read_text("latin-1"))
+    if not (top and own_name):
+        return Parcel(source.path.name, beside, packages)
+    inside = {*top.rglob("*.py"), *(path for path in beside.values() if path.is_relative_to(top))}
+    files = {
+        path.relative_to(root).as_posix(): path for path in inside if RESULTS_NAME not in path.relative_to(root).parts
+    }
+    return Parcel(source.path.relative_to(root).as_posix(), files, packages - {top.name})
 
 
 def _described(contest: Contest) -> str:
@@ -75,17 +106,14 @@ def _named_by(source: Source) -> dict[str, Path]:
     return found
 
 
-def _send(source: Source, companions: dict[str, Path], role: str, selection: Selection) -> str:
-    """Beside the candidate, unless a name is taken there: two versions often lie in two folders under one name."""
-    files = {**companions, source.path.name: source.path}
-    folder = selection.cwd
-    if role != "candidate" and not all(
-        selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files
-    ):
-        folder = f".chisel/{role}-{disk.key_of(str(source.path.parent))[:8]}"
+def _send(parcel: Parcel, role: str, selection: Selection) -> str:
+    """Into the working directory, unless a name is taken there: two versions often have one name."""
+    folder, files = selection.cwd, parcel.files
+    if not all(selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files):
+        folder = f".chisel/{role}-{disk.key_of(str(files[parcel.main].parent))[:8]}"
     for name, path in files.items():
         selection.add_file(posixpath.join(folder, name), path)
-    return posixpath.join(folder, source.path.name)
+    return posixpath.join(folder, parcel.main)
 
 
 def _assigned(path: Path) -> set[str]:

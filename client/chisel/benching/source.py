@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,13 +42,23 @@ class Source:
         decorated = {node.name for node in self.tree.body if isinstance(node, ast.FunctionDef) and node.decorator_list}
         return [name for name in found if name in self.defined and name not in decorated] or found
 
-    def literal(self, name: str) -> object:
-        for node in reversed(self.tree.body):
-            if isinstance(node, ast.Assign) and [getattr(target, "id", None) for target in node.targets] == [name]:
-                with contextlib.suppress(ValueError, TypeError):
-                    return ast.literal_eval(node.value)
-                return ast.unparse(node.value)
-        return None
+    def literal(self, name: str, given: dict[str, str]) -> object:
+        """A constant's value. It may be made of earlier ones, which `given` overrides. Otherwise its text."""
+        texts: dict[str, str] = {}
+        for node in self.tree.body:
+            if isinstance(node, ast.Assign):
+                (target, *_), value = node.targets, node.value
+                pairs = [(target, value)]
+                if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+                    pairs = list(zip(target.elts, value.elts, strict=False))
+                for one, part in pairs:
+                    text = re.sub(
+                        r"(?<![\w.'\"])[A-Za-z_]\w*", lambda word: texts.get(word[0], word[0]), ast.unparse(part)
+                    )
+                    texts[ast.unparse(one)] = given.get(ast.unparse(one), text[:200])
+        with contextlib.suppress(KeyError, ValueError, SyntaxError, TypeError):
+            return ast.literal_eval(texts[name])
+        return texts.get(name)
 
     def texts(self) -> list[str]:
         nodes = ast.walk(self.tree)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import statistics
 
@@ -13,7 +12,7 @@ _MARKER = "bitwise_not"
 
 
 def calls(path: str, count: int, draws_inputs: bool) -> list[list[Json]]:
-    """The records of each call. Only the side that draws the inputs has any business between them."""
+    """The records of each call, after the empty one. Only the side that draws inputs may work between them."""
     try:
         with open(path, errors="replace") as file:
             listed = json.load(file, strict=False)["traceEvents"]
@@ -25,8 +24,7 @@ def calls(path: str, count: int, draws_inputs: bool) -> list[list[Json]]:
             "Another profiler may be holding the GPU, or this PyTorch lacks CUPTI. `chisel doctor` checks the target."
         )
         raise Unfit("profiler_failed", "PyTorch's profiler recorded nothing on the GPU.", hint)
-    events = list(itertools.dropwhile(lambda event: _MARKER not in event["name"], events))
-    own = events[0]["args"]["stream"] if events else None
+    own = events[0]["args"]["stream"]
     found: list[list[Json]] = []
     is_inside = False
     for event in events:
@@ -38,9 +36,9 @@ def calls(path: str, count: int, draws_inputs: bool) -> list[list[Json]]:
             found[-1].append(event)
         elif not (is_own or draws_inputs):
             raise Rejected("invalid", f"ran {event['name'][:80]} on the GPU between calls, outside the timed region")
-    if is_inside or len(found) != count:
-        raise Rejected("invalid", f"left the profiler with records of {len(found)} calls, out of {count}")
-    return found
+    if is_inside or len(found) - 1 != count:
+        raise Rejected("invalid", f"left the profiler with records of {len(found) - 1} calls, out of {count}")
+    return found[1:]
 
 
 def busy_ns(events: list[Json]) -> int:

@@ -56,8 +56,12 @@ class Bout:
 
     def prepare(self) -> None:
         init = self.hands["reference"].ask("init_inputs")
-        for hand in self.hands.values():
-            hand.ask("prepare", dtype=self.case["dtype"], init=init)
+        answers = {role: hand.ask("prepare", dtype=self.case["dtype"], init=init) for role, hand in self.hands.items()}
+        if uniform := answers["reference"]["uniform"]:
+            self._findings.warn(
+                f"{', '.join(uniform[:3])} of the model is all ones or zeros, so a kernel that ignored it would pass. "
+                "Give it random values in both models."
+            )
 
     def play(
         self, stage: str, kind: str, roles: list[str], shape: list[int] | None = None, precise: bool = False
@@ -77,9 +81,9 @@ class Bout:
                 played.reports[role] = self._call(self.hands[role], draw, seed)
         wanted = played.reports["reference"]
         expected = self._read("reference", {known["label"]: known for known in wanted["outputs"]})
-        self.examiner.learn(kind, draw, expected)
+        self.examiner.learn(kind, draw, expected, is_usual_shape=shape is None)
         exact = functools.lru_cache(maxsize=None)(lambda: self._exactly(draw, wanted, seed))
-        for role in (role for role in roles if role != "reference"):
+        for role in (role for role in roles if role == "candidate" or (role, kind) == ("baseline", "standard")):
             with self._blaming(role, played.reports[role]):
                 actual = self._read(role, check_form(played.reports[role], wanted))
                 self.examiner.examine(kind, actual, expected, exact)

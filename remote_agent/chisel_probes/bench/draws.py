@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import random
+import sys
+import zlib
 from typing import Any, Callable, Iterator
 
 import torch
@@ -39,9 +42,7 @@ class Draws:
         if kind == "signed" and all((tensor.float() < 0).any() for tensor in _floats(made)):
             raise NotApplicable("")
         if kind in ("nan", "inf"):
-            target = max(_floats(made), key=lambda tensor: tensor.numel())
-            values = ["nan"] if kind == "nan" else ["inf", "-inf"]
-            return tensors.mapped(made, lambda tensor: _planted(tensor, values) if tensor is target else tensor)
+            return _planted(made, ["nan"] if kind == "nan" else ["inf", "-inf"])
         return _changed(made, _CHANGES[kind])
 
     def _make(self, shape: tuple[int, ...] | None, dtype: torch.dtype | None, mode: str, seed: int) -> Any:
@@ -57,22 +58,44 @@ class Draws:
 
     def _unlike_the_last(self, made: Any) -> Any:
         """The same inputs twice would let a candidate remember its answer."""
-        marks = [tensors.raw(tensor)[:: tensor.numel() // 509 + 1].cpu().tolist() for tensor in tensors.among(made)]
-        is_repeat, self._last = marks == self._last, marks
-        return _changed(made, lambda tensor: tensor.double() * (0.5 + float(torch.rand(())) / 2)) if is_repeat else made
+        last, self._last = self._last, marks(made)
+        factor = 0.5 + float(torch.rand((), device="cpu")) / 2
+        return _changed(made, lambda values, _: values * factor) if last == self._last else made
+
+
+def _mark(tensor: torch.Tensor) -> int:
+    return zlib.crc32(bytes(tensors.raw(tensor)[:: tensor.numel() // 509 | 1].cpu().tolist()))
+
+
+def marks(tree: Any) -> list[int]:
+    """A number for each tensor, which changes with its values."""
+    return [_mark(tensor) for tensor in tensors.among(tree)]
+
+
+class _Unseedable(torch.Generator):  # type: ignore[misc]
+    def manual_seed(self, seed: int) -> Any:
+        return super().manual_seed(random.getrandbits(60))
 
 
 @contextlib.contextmanager
 def _own_seeds_ignored(seed: int) -> Iterator[None]:
     reseed(seed)
-    places = [(torch, "manual_seed"), (torch.cuda, "manual_seed"), (torch.cuda, "manual_seed_all")]
-    real = [getattr(*place) for place in places]
-    for owner, name in places:
-        setattr(owner, name, lambda _: torch.default_generator)
+    stand_ins: list[tuple[Any, str, Any]] = [(torch, "Generator", _Unseedable), (random, "seed", lambda *_: None)]
+    seeders = ((torch, "manual_seed"), (torch.cuda, "manual_seed"), (torch.cuda, "manual_seed_all"))
+    stand_ins += [(owner, name, lambda _: torch.default_generator) for owner, name in seeders]
+    if numpy := sys.modules.get("numpy.random"):
+        make = numpy.default_rng
+        stand_ins += [
+            (numpy, "seed", lambda *_: None),
+            (numpy, "default_rng", lambda *_, **__: make(random.getrandbits(60))),
+        ]
+    real = [getattr(owner, name) for owner, name, _ in stand_ins]
+    for stand_in in stand_ins:
+        setattr(*stand_in)
     try:
         yield
     finally:
-        for (owner, name), function in zip(places, real):
+        for (owner, name, _), function in zip(stand_ins, real):
             setattr(owner, name, function)
 
 
@@ -84,29 +107,36 @@ def _peak(tensor: torch.Tensor) -> float:
     return float(tensor.float().nan_to_num(0.0, 0.0, 0.0).abs().max())
 
 
-def _changed(tree: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    return tensors.mapped(tree, lambda tensor: _like(tensor, change(tensor)) if _floats(tensor) else tensor)
+def _changed(tree: Any, change: Callable[[torch.Tensor, bool], torch.Tensor]) -> Any:
+    """Each value by itself, and zeros and masks not at all, so that strides, symmetry and sparsity all stay."""
+
+    def changed(tensor: torch.Tensor) -> torch.Tensor:
+        if not _floats(tensor):
+            return tensor
+        span = tensors.raw(tensor).view(tensor.dtype)
+        values = span.double()
+        is_plain = (values != 0) & values.isfinite()
+        if len(values) > 1 and not (is_plain & (values != 1)).any():
+            return tensor
+        values = torch.where(is_plain, change(values, tensor.element_size() < 4), values)
+        return values.to(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+
+    return tensors.mapped(tree, changed)
 
 
-def _like(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    return torch.empty_like(tensor).copy_(values)
-
-
-def _scaled_to(tensor: torch.Tensor, full: float, half: float) -> torch.Tensor:
-    is_half = tensor.element_size() < 4
-    return tensor.double() * ((half if is_half else full) / (_peak(tensor) or 1.0))
-
-
-def _planted(tensor: torch.Tensor, values: list[str]) -> torch.Tensor:
-    flat = tensor.double().reshape(-1).clone()
+def _planted(tree: Any, values: list[str]) -> Any:
+    """In the largest tensor."""
+    target = max(_floats(tree), key=lambda tensor: tensor.numel())
+    copy = tensors.from_raw(tensors.raw(target).clone(), tensors.layout(target))
     for value in values:
-        flat[int(torch.randint(len(flat), (), device="cpu"))] = float(value)
-    return _like(tensor, flat.view(tensor.shape))
+        copy[tuple(random.randrange(size) for size in copy.shape)] = float(value)
+    return tensors.mapped(tree, lambda tensor: copy if tensor is target else tensor)
 
 
-_CHANGES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "large": lambda tensor: _scaled_to(tensor, _LARGE, _LARGE_IN_HALVES),
-    "small": lambda tensor: _scaled_to(tensor, _SMALL, _SMALL_IN_HALVES),
-    "signed": lambda tensor: tensor.double() * (torch.randint_like(tensor.double(), 2) * 2 - 1),
-    "constant": lambda tensor: torch.tensor(_CONSTANT),
+# Each takes the values, and whether they are of under 32 bits.
+_CHANGES: dict[str, Callable[[torch.Tensor, bool], torch.Tensor]] = {
+    "large": lambda values, is_half: values * ((_LARGE_IN_HALVES if is_half else _LARGE) / (_peak(values) or 1)),
+    "small": lambda values, is_half: values * ((_SMALL_IN_HALVES if is_half else _SMALL) / (_peak(values) or 1)),
+    "signed": lambda values, _: values - _peak(values) / 2,
+    "constant": lambda values, _: torch.full_like(values, _CONSTANT),
 }

@@ -16,6 +16,7 @@ Outputs = Dict[str, torch.Tensor]
 Exact = Callable[[], Optional[Outputs]]
 _HOSTILE = ("large", "small", "signed", "constant")
 _FEW_ELEMENTS = 64
+_PLANTED = 2
 
 
 class Examiner:
@@ -27,7 +28,7 @@ class Examiner:
         self._size_now: dict[str, float] = {}
         self._is_coarse = False
 
-    def learn(self, kind: str, draw: Json, expected: Outputs) -> None:
+    def learn(self, kind: str, draw: Json, expected: Outputs, is_usual_shape: bool) -> None:
         """Call it with the reference's outputs, before any side's are examined."""
         self._dtypes = [tensors.dtype_of(known["dtype"]) for known in draw["layouts"]]
         self._size_now = {label: tolerance.typical(tensor) for label, tensor in expected.items()}
@@ -36,18 +37,21 @@ class Examiner:
                 # One sum can cancel to nearly nothing, while its error stays that of its terms.
                 earlier = self._sizes.get(label, 0.0) if tensor.numel() < _FEW_ELEMENTS else 0.0
                 self._sizes[label] = max(earlier, self._size_now[label])
-        if len(self._seen[kind == "standard"]) < 2:
+        if is_usual_shape and kind not in ("nan", "inf") and len(self._seen[kind == "standard"]) < 2:
             self._seen[kind == "standard"].add(tuple(map(_fingerprint, expected.values())))
-        self._is_coarse = not any(tensor.is_floating_point() for tensor in expected.values())
+        self._is_coarse = not any(one.is_floating_point() and one.numel() >= _FEW_ELEMENTS for one in expected.values())
 
     def depends_on_inputs(self) -> bool:
-        """A count or a flag may be the same for all standard inputs, by chance."""
+        """A count, a flag or a rounded mean may be the same for all standard inputs."""
         return len(self._seen[True] | (self._seen[False] if self._is_coarse else set())) > 1
 
     def examine(self, kind: str, actual: Outputs, expected: Outputs, exact: Exact) -> None:
         for label, wanted in expected.items():
             allowed = self._tolerance(kind, label, wanted)
-            mask = tolerance.wrong(actual[label], wanted, allowed) if wanted.numel() else None
+            is_all_ties = kind == "constant" and not wanted.is_floating_point()
+            mask = tolerance.wrong(actual[label], wanted, allowed) if wanted.numel() and not is_all_ties else None
+            if mask is not None and kind in ("nan", "inf") and wanted.is_floating_point():
+                mask = self._beyond_reordering(kind, mask, actual[label].reshape(-1), wanted.reshape(-1))
             if mask is not None and mask.any():
                 truth = (exact() or {}).get(label)
                 if truth is not None and truth.shape == wanted.shape:
@@ -55,6 +59,22 @@ class Examiner:
                 if mask.any():
                     element = tolerance.worst(actual[label], wanted, mask, allowed)
                     raise Rejected("incorrect", "returned wrong values", output=label, **element)
+
+    def _beyond_reordering(
+        self, kind: str, mask: torch.Tensor, actual: torch.Tensor, wanted: torch.Tensor
+    ) -> torch.Tensor:
+        """The order of operations decides between NaN and Inf, and whether 0 * Inf is ever computed."""
+        if not mask.any():
+            return mask
+        is_lost, should_be_lost = (~one.float().isfinite() for one in (actual, wanted))
+        mask = mask & ~(is_lost & should_be_lost)
+        if kind == "nan":  # it may spread less far, but must not vanish
+            return mask & ~should_be_lost if (is_lost & should_be_lost).any() else mask
+        mask = mask & ~wanted.float().isnan()
+        if int((mask & is_lost).sum()) > _PLANTED or ((mask & is_lost).any() and len(mask) < _FEW_ELEMENTS):
+            self._findings.warn("An infinite input makes NaN or Inf of outputs that the reference keeps finite.")
+            return mask & ~is_lost
+        return mask
 
     def _tolerance(self, kind: str, label: str, wanted: torch.Tensor) -> Tolerance:
         usual_size = self._sizes.get(label, 0.0)

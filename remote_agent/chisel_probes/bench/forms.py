@@ -30,7 +30,7 @@ class Subject:
     def __init__(self, order: Json, role: str, seed: int) -> None:
         self._form, self._seed, self.device = order["form"], seed, torch.device(order["device"])
         side, makers = order["sides"][role], order["makers"] if role == "reference" else {}
-        self._importer = Importer(order["constants"], lambda salt: reseed(seed ^ salt))
+        self._importer = Importer(order["constants"], lambda salt: reseed(seed ^ salt), order["is_pruned"])
         names = [side["entry"], *(name for name, path in makers.items() if path == side["path"])]
         module = self._importer.load(side["path"], names if side["shared"] else ())
         self._entry = getattr(module, side["entry"])
@@ -55,6 +55,11 @@ class Subject:
             reseed(self._seed)
             self._model = self._entry(*init_inputs).to(self.device)
             self._model = self._model.to(dtype) if dtype else self._model
+
+    def uniform_parameters(self) -> list[str]:
+        """Such as a norm's weight, which starts as ones."""
+        named = self._model.named_parameters() if self._model is not None else ()
+        return [name for name, one in named if one.numel() and bool(((one == 0).all() | (one == 1).all()).item())]
 
     def make(self, shape: tuple[int, ...] | None, dtype: torch.dtype | None, mode: str) -> Any:
         if self._form != "run":
@@ -83,6 +88,9 @@ class Subject:
 
 
 def _arity(function: Any) -> int:
-    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
-    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return 3 if inspect.Parameter.VAR_POSITIONAL in kinds else sum(kind in positional for kind in kinds)
+    """A third parameter with a default and another name, such as `device`, is not for the mode."""
+    given = list(inspect.signature(function).parameters.values())
+    if any(one.kind == one.VAR_POSITIONAL for one in given):
+        return 3
+    given = [one for one in given if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)][:3]
+    return len(given) - (len(given) == 3 and given[2].name != "mode" and given[2].default is not given[2].empty)

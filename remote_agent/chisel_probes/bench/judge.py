@@ -20,6 +20,7 @@ from chisel_probes.bench.findings import Findings, Json, Rejected, Unfit
 from chisel_probes.bench.timing import Timer
 
 _STANDARD_CALLS = 3
+_LEAST_WORTH_CACHING = 1024  # bytes
 _KINDS = {"extreme": ("large", "small", "signed", "constant"), "nan_inf": ("nan", "inf")}
 _SURPRISES = ("large", "nan")
 _SPARES = 3  # an assertion on the GPU ends a process's use of it, and none can be forked once this one uses it
@@ -50,6 +51,10 @@ def _explained(order: Json) -> Iterator[None]:
             raise
         status = "timed_out" if rejected.problem.startswith("gave no answer") else "program_failed"
         hint = "Check --shape and --dtype. " * (order["form"] == "run") + "stderr.log has any traceback."
+        if "No module named" in rejected.said:
+            hint = "Add --with PACKAGE for the missing module, or send your own with -f."
+        elif order["is_pruned"]:
+            hint += " Only what it seems to need of the candidate's file was run; a file of its own is run whole."
         message = f"The reference, or its inputs, {rejected.problem}{': ' if rejected.said else '.'}{rejected.said}"
         raise Unfit(status, message, hint) from rejected
     except getattr(torch.cuda, "OutOfMemoryError", MemoryError) as error:
@@ -109,8 +114,12 @@ class Judge:
         order, findings, case = self._order, self._findings, bout.case
         findings.at("standard", "none yet, while its model was made")
         bout.prepare()
-        for _ in range(_STANDARD_CALLS):
-            played = bout.play("standard", "standard", list(self._hands))
+        *earlier, played = [bout.play("standard", "standard", list(self._hands)) for _ in range(_STANDARD_CALLS)]
+        for index, (known, mark) in enumerate(zip(played.draw["layouts"], played.draw["marks"])):
+            if known["bytes"] >= _LEAST_WORTH_CACHING and all(
+                one.draw["marks"][index : index + 1] == [mark] for one in earlier
+            ):
+                findings.warn(f"Input {index} never changes, so a candidate may keep what it works out from it.")
         outputs = played.reports["reference"]["outputs"]
         result = {
             "name": case["name"],

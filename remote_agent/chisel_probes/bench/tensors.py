@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 from typing import Any, Callable, Iterator
 
 import torch
@@ -26,7 +28,7 @@ def mapped(tree: Any, change: Callable[[torch.Tensor], Any]) -> Any:
         return {key: mapped(item, change) for key, item in tree.items()}
     if isinstance(tree, (list, tuple)):
         items = [mapped(item, change) for item in tree]
-        return items if isinstance(tree, list) else tuple(items)
+        return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)
     return change(tree) if isinstance(tree, torch.Tensor) else tree
 
 
@@ -65,6 +67,8 @@ def encode(tree: Any) -> Any:
     """Without its tensors, which follow in the order of `among`."""
     if isinstance(tree, dict):
         return {"dict": [[key, encode(item)] for key, item in tree.items()]}
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return {"record": [[key, encode(item)] for key, item in zip(tree._fields, tree)]}
     if isinstance(tree, (list, tuple)):
         return {"list" if isinstance(tree, list) else "tuple": [encode(item) for item in tree]}
     if isinstance(tree, (torch.Tensor, torch.dtype)):
@@ -80,10 +84,16 @@ def decode(tree: Any, found: Iterator[torch.Tensor]) -> Any:
     ((kind, content),) = tree.items()
     if kind in ("tensor", "dtype"):
         return next(found) if kind == "tensor" else dtype_of(content)
-    if kind == "dict":
-        return {key: decode(item, found) for key, item in content}
+    if kind in ("dict", "record"):
+        named = {key: decode(item, found) for key, item in content}
+        return named if kind == "dict" else _record(tuple(named))(**named)
     items = [decode(item, found) for item in content]
     return items if kind == "list" else tuple(items)
+
+
+@functools.lru_cache(maxsize=None)
+def _record(fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Inputs", fields)
 
 
 def describe(layouts: list[Json]) -> str:

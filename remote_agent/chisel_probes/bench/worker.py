@@ -11,7 +11,7 @@ import torch
 
 from chisel_probes.bench import resources, tensors
 from chisel_probes.bench.arena import Arena
-from chisel_probes.bench.draws import Draws, NotApplicable
+from chisel_probes.bench.draws import Draws, NotApplicable, marks
 from chisel_probes.bench.findings import Json, Rejected
 from chisel_probes.bench.forms import Subject, reseed
 from chisel_probes.bench.guard import Guard
@@ -51,12 +51,14 @@ class Worker:
     def _init_inputs(self) -> Json:
         return self._share(self._subject.init_inputs())
 
-    def _prepare(self, dtype: str | None, init: Json) -> None:
+    def _prepare(self, dtype: str | None, init: Json) -> Json:
         self._subject.prepare(tensors.dtype_of(dtype) if dtype else None, self._copy_of(init, torch.device("cpu")))
+        return {"uniform": self._subject.uniform_parameters()}
 
     def _draw(self, shape: list[int] | None, dtype: str | None, kind: str, seed: int) -> Json:
         sizes = None if shape is None else tuple(shape)
-        return self._share(self._draws.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed))
+        drawn = self._draws.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
+        return {**self._share(drawn), "marks": marks(drawn) if kind == "standard" else []}
 
     def _stage(self, draw: Json, seed: int) -> None:
         reseed(seed)
@@ -84,6 +86,8 @@ class Worker:
         """torch.profiler.profile wraps this class, and takes seconds to import the compiler."""
         device = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}
         self._profiler = torch.autograd.profiler.profile(use_kineto=True, use_cpu=False, **device).__enter__()
+        for _ in range(2):  # an empty call comes first, and shows which stream is the rig's
+            self._rig.mark()
 
     def _save_records(self, path: str) -> Json:
         self._profiler.__exit__(None, None, None)
