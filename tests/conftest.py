@@ -16,7 +16,7 @@ from support.servers import InProcessServer, Sshd, find_sshd
 OFFLINE = dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), "http://127.0.0.1:9/simple")
 OFFLINE.update(UV_NO_CONFIG="1", UV_HTTP_RETRIES="0", UV_PYTHON_DOWNLOADS="never", PIP_RETRIES="0")
 OFFLINE.update(DIGITALOCEAN_API_URL="http://127.0.0.1:9", DIGITALOCEAN_END_POINT="http://127.0.0.1:9/v2/")
-OFFLINE.update(CHISEL_API_URL="http://127.0.0.1:9")
+OFFLINE.update(CHISEL_API_URL="http://127.0.0.1:9", ANTHROPIC_BASE_URL="http://127.0.0.1:9")
 OFFLINE.update(CHISEL_METADATA_URL="http://127.0.0.1:9/metadata/v1.json", NO_PROXY="127.0.0.1")
 
 
@@ -45,7 +45,9 @@ def pytest_terminal_summary(terminalreporter):
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's settings, keys, caches or tokens."""
     for name in list(os.environ):
-        if name.startswith(("CHISEL_", "DIGITALOCEAN_", "XDG_", "GIT_", "UV_", "PIP_", "SSH_AUTH", "CUDA_VISIBLE")):
+        if name.startswith(
+            ("ANTHROPIC_", "CHISEL_", "DIGITALOCEAN_", "XDG_", "GIT_", "UV_", "PIP_", "SSH_AUTH", "CUDA_VISIBLE")
+        ):
             monkeypatch.delenv(name)
     (tmp_path / "home").mkdir()
     settings = {

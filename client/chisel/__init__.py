@@ -29,11 +29,13 @@ if TYPE_CHECKING:
         Source,
         Steady,
     )
+    from chisel.variants import Best, Search, Variant
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Bench",
+    "Best",
     "Case",
     "ChiselError",
     "Comparison",
@@ -55,6 +57,7 @@ __all__ = [
     "Rented",
     "Roofline",
     "Run",
+    "Search",
     "Side",
     "Source",
     "Speedup",
@@ -64,6 +67,7 @@ __all__ = [
     "Timing",
     "Unpaired",
     "UsageError",
+    "Variant",
     "analyze",
     "bench",
     "diff",
@@ -75,6 +79,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare"),
     **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "contest"),
+    **dict.fromkeys(("Best", "Search", "Variant"), "variants"),
 }
 
 

@@ -29,6 +29,9 @@ class Contest:
     seed: int | None = None
     explain: bool = False
     fail_if_slower_pct: float | None = None
+    variant_of: str | None = (
+        None  # in a search: the user's own candidate. A variant has no say in its inputs or packages
+    )
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

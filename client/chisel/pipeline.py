@@ -108,11 +108,16 @@ def _compared(run: Run) -> Run:
 
 def with_contest(request: Request, contest: "Contest") -> Request:
     """The request that verifies or times a candidate."""
+    project.existing(Path(request.cwd), contest.candidate, "the path of the candidate")
+    return as_contest(replace(request, files=tuple(dict.fromkeys((contest.candidate, *request.files)))), contest)
+
+
+def as_contest(request: Request, contest: "Contest") -> Request:
+    """The same, for a request that has its files."""
     from chisel.benching import order
 
-    project.existing(Path(request.cwd), contest.candidate, "the path of the candidate")
-    request = replace(request, contest=contest, files=tuple(dict.fromkeys((contest.candidate, *request.files))))
-    return replace(request, profile=True, focus=Focus(range=order.RANGE)) if contest.explain else request
+    focus = Focus(range=order.RANGE if contest.explain else None)
+    return replace(request, contest=contest, profile=contest.explain, focus=focus)
 
 
 def check(typed: Request) -> Request:

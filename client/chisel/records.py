@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from chisel.contest import Bench, Contest
     from chisel.counted import Counted
     from chisel.timeline import Timeline
+    from chisel.variants import Best, Search, Variant
 
 FORMAT = 1
 MICROS = 1_000_000  # in a dollar; a broker counts in these
@@ -337,7 +338,7 @@ class Run(Profile):
 
     run_id: str
     directory: Path
-    kind: str  # profile, run, verify, bench, analyze or demo
+    kind: str  # profile, run, verify, bench, optimize, analyze or demo
     started_at: str
     status: str = "running"
     exit_code: int | None = None
@@ -345,6 +346,9 @@ class Run(Profile):
     verdict: str | None = None
     speedup: float | None = None
     bench: "Bench | None" = None
+    search: "Search | None" = None
+    best: "Best | None" = None
+    variants: "list[Variant]" = field(default_factory=list)
     host: str | None = None
     command: str | None = None
     inputs: list[str] = field(default_factory=list)
@@ -377,8 +381,17 @@ class Run(Profile):
     @classmethod
     def from_json(cls, data: Json, directory: Path) -> Self:
         from chisel.contest import Bench
+        from chisel.variants import Best, Search, Variant
+
+        def moved(entry: Json) -> Json:
+            """The directory may have been, and its variants' files with it."""
+            inside = entry["path"] and entry["path"].removeprefix(data["directory"])
+            return {**entry, "path": inside and f"{directory}{inside}"}
 
         nested = {
+            "search": data.get("search") and build(Search, data["search"]),
+            "best": data.get("best") and build(Best, moved(data["best"])),
+            "variants": [build(Variant, moved(variant)) for variant in data.get("variants", [])],
             "bench": data.get("bench") and Bench.from_json(data["bench"]),
             "directory": directory,
             "gpu": Gpu.from_json(data.get("gpu")),

@@ -13,7 +13,7 @@ from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message, Step
 
 # Credentials that are chisel's own. A `local` target would otherwise inherit them.
-_WITHHELD = re.compile(r"CHISEL_\w*TOKEN|DIGITALOCEAN_\w*TOKEN|ANTHROPIC_API_KEY")
+_WITHHELD = re.compile(r"CHISEL_\w*TOKEN|DIGITALOCEAN_\w*TOKEN|ANTHROPIC_(API_KEY|AUTH_TOKEN)")
 _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)($|_)", re.I)
 # Kept in chisel's folder, where they last between runs and leave the rest of the machine alone.
 _CACHES = {

@@ -66,6 +66,10 @@ _TENSOR_SOURCES = {
 }
 
 
+def neutral_name(metric: str) -> str | None:
+    return next((name for name, keys in _DIRECT.items() if metric in keys), None)
+
+
 def neutral(launch: Counted) -> dict[str, float]:
     values = launch.values
     found = {name: values[key] for name, keys in _DIRECT.items() for key in reversed(keys) if key in values}

@@ -64,3 +64,8 @@ COUNTERS = {
 }
 
 HEALTHY = ("at_memory_roof", "at_compute_roof", "gpu_busy")
+KERNEL_CAUSES = (
+    *("uncoalesced_loads", "uncoalesced_stores", "bank_conflicts", "small_grid", "tail_wave", "low_occupancy"),
+    *("local_memory", "divergence", "atomic_contention", "double_precision", "barrier_wait", "memory_latency"),
+    *("tensor_cores_unused", "at_memory_roof", "at_compute_roof"),
+)

@@ -76,7 +76,7 @@ def of(contest: Contest, entrants: Entrants) -> list[Json]:
 
 
 def _declared(entrants: Entrants, name: str, given: dict[str, str]) -> str | None:
-    found = (entrants.sides[role].source.literal(name, given) for role in ("reference", "candidate"))
+    found = (entrants.sides[role].source.literal(name, given) for role in ("reference", entrants.owner))
     return next((str(value) for value in found if value is not None), None)
 
 
@@ -106,18 +106,19 @@ def constants(contest: Contest, known: set[str]) -> dict[str, str]:
             close = difflib.get_close_matches(name, known, n=1) or [one for one in known if one.lower() == name.lower()]
             hint = f"Did you mean {close[0]}?" if close else "It changes names that are assigned at the top of a file."
             raise UsageError(f"--set {name}: no file has that constant.", hint)
-        found[name] = _as_python(name, value.strip())
+        found[name] = as_python(name, value.strip(), "--set")
     return found
 
 
-def _as_python(name: str, value: str) -> str:
+def as_python(name: str, value: str, flag: str) -> str:
     is_sum = re.fullmatch(r"\d+(\s*(\*\*|\*|\+|<<)\s*\d+)+", value)
     if is_sum or re.fullmatch(r"torch\.\w+", value, re.ASCII):
         return value
     try:
-        ast.literal_eval(value)
+        return repr(ast.literal_eval(value))
     except (ValueError, SyntaxError, TypeError, RecursionError):
         if not value.isidentifier():
-            raise UsageError(f"--set {name}={value} has no plain value.", "Give a number, a tuple or a word.") from None
+            raise UsageError(
+                f"{flag} {name}={value} has no plain value.", "Give a number, a tuple or a word."
+            ) from None
         return repr(value)
-    return f"({value})"

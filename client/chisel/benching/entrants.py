@@ -30,6 +30,12 @@ class Entrants:
     form: str  # run, model, krnl or script
     sides: dict[str, Entrant]  # by role; the reference is first
     makers: dict[str, str]  # a function's name, to the role whose file has it
+    owner: str = "candidate"  # the role whose file may hold what the reference's lacks
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the reference's file also holds a kernel."""
+        return self.sides["reference"].source.path.resolve() == self.sides[self.owner].source.path.resolve()
 
 
 def find(contest: Contest, cwd: Path) -> Entrants:
@@ -43,6 +49,8 @@ def find(contest: Contest, cwd: Path) -> Entrants:
     )
     assert candidate is not None
     form, entry = _entry(candidate)
+    if contest.variant_of and baseline and form != _entry(baseline)[0]:
+        raise UsageError(f"{candidate.typed} has lost its entry point.", _SEE)
     if form == "script":
         if named and baseline:
             raise UsageError("A script that times itself has no reference.", "Name just the one to compare it with.")
@@ -52,11 +60,11 @@ def find(contest: Contest, cwd: Path) -> Entrants:
     sides = {"reference": Entrant(reference, _reference_entry(form, reference, entry, is_named=bool(named)))}
     sides |= {"candidate": Entrant(candidate, entry), **_baseline(form, baseline)}
     names, is_needed = _MAKERS[form]
-    homes = (("candidate", candidate), ("reference", reference))
-    makers = {name: role for name in names for role, source in homes if name in source.names}
+    owner = "baseline" if contest.variant_of and baseline else "candidate"
+    makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
     if is_needed and names[0] not in makers:
         raise UsageError(f"{reference.typed} has no {names[0]}().", f"Add it. {_SEE}")
-    return Entrants(form, sides, makers)
+    return Entrants(form, sides, makers, owner)
 
 
 def _entry(source: Source) -> tuple[str, str | None]:

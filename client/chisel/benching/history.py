@@ -81,7 +81,7 @@ def _board(runs: list[Run]) -> Board:
     assert first
     for earlier, run in zip([None, *runs], runs, strict=False):
         assert run.bench
-        time_ns = _time_ns(run.bench)
+        time_ns = time_ns_of(run.bench)
         entries.append(
             Entry(
                 run_id=run.run_id,
@@ -100,7 +100,7 @@ def _board(runs: list[Run]) -> Board:
     return Board(first.device, str(first.timer), [case.name for case in first.cases], entries)
 
 
-def _time_ns(bench: Bench) -> int | None:
+def time_ns_of(bench: Bench) -> int | None:
     medians = [case.candidate.median_ns for case in bench.cases if case.candidate]
     return round(statistics.geometric_mean(medians)) if medians else None
 

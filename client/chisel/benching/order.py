@@ -29,7 +29,8 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
     cwd = Path(request.cwd)
     cases.check(contest)
     found = entrants.find(contest, cwd)
-    made = Program(_described(contest), uses_python=True, script=found.sides["candidate"].source.path)
+    script = cwd / Path(contest.variant_of).expanduser() if contest.variant_of else found.sides["candidate"].source.path
+    made = Program(_described(contest), uses_python=True, script=script)
     paths: dict[str, str] = {}
     known: set[str] = set()
     for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
@@ -47,13 +48,12 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
             role: {
                 "path": runs_here[role],
                 "entry": side.entry,
-                "shared": role == "reference" and paths[role] == paths["candidate"],
+                "shared": role == "reference" and found.is_shared,
             }
             for role, side in found.sides.items()
         },
         "makers": {name: runs_here[role] for name, role in found.makers.items()},
-        "is_pruned": found.form != "script"
-        and (paths["reference"] == paths["candidate"] or "candidate" in found.makers.values()),
+        "is_pruned": found.form != "script" and (found.is_shared or found.owner in found.makers.values()),
         "cases": cases.of(contest, found),
         "constants": cases.constants(contest, known),
         "trials": contest.trials * contest.timed,

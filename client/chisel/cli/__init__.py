@@ -24,6 +24,7 @@ _GROUPS = {
         "verify": ("bench", "Check a kernel against its reference"),
         "bench": ("bench", "Check it, then measure whether it is really faster"),
         "sweep": ("bench", "The same over a grid of shapes and dtypes"),
+        "optimize": ("optimize", "Search for a faster version, with a model or over its constants"),
         "new": ("new", "Start a candidate from a PyTorch function"),
     },
     "Runs": {

@@ -10,7 +10,7 @@ from chisel.cli import options
 from chisel.cli.profile import shared_request, start
 from chisel.contest import Contest
 from chisel.errors import UsageError
-from chisel.records import Json
+from chisel.records import Json, Request
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OF_THE_GATE = (
@@ -28,17 +28,18 @@ _OF_THE_GATE = (
     click.option("--seed", type=int, help="Draw the inputs of an earlier run again."),
     click.option("-f", "--file", "files", multiple=True, metavar="PATH", help="Another file or folder to send."),
 )
+trials = click.option("--trials", type=int, default=Contest.trials, show_default=True, help="For each shape and dtype.")
 _OF_TIMING = (
-    click.option("--trials", type=int, default=Contest.trials, show_default=True, help="For each shape and dtype."),
+    trials,
     click.option("--baseline", metavar="FILE", help="Another version, to be timed in place of the reference."),
     click.option("--explain", is_flag=True, help="Also profile the first case, and say what holds it back."),
     click.option("--fail-if-slower", "fail_if_slower_pct", type=float, metavar="PCT", help="Exit 5 past this."),
 )
 
 
-def _with(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+def with_gate(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
     def decorate(function: _Function) -> _Function:
-        for decorator in reversed((*decorators, options.run_options)):
+        for decorator in reversed((*_OF_THE_GATE, *decorators, options.run_options)):
             function = decorator(function)
         return function
 
@@ -46,7 +47,7 @@ def _with(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Function]
 
 
 @click.command()
-@_with(*_OF_THE_GATE)
+@with_gate()
 def verify(**given: Any) -> None:
     """Check a kernel against its reference, on ordinary and on awkward inputs. A rejected one exits 4.
 
@@ -58,7 +59,7 @@ def verify(**given: Any) -> None:
 
 
 @click.command()
-@_with(*_OF_THE_GATE, *_OF_TIMING)
+@with_gate(*_OF_TIMING)
 def bench(**given: Any) -> None:
     """Verify a kernel, and only then time it against its reference or a baseline.
 
@@ -71,7 +72,7 @@ def bench(**given: Any) -> None:
 
 
 @click.command()
-@_with(*_OF_THE_GATE, *_OF_TIMING)
+@with_gate(*_OF_TIMING)
 def sweep(**given: Any) -> None:
     """`bench` over a grid: unless you name others, four shapes by fp32, fp16 and bf16."""
     _start(given, grid=True, **_timing(given))
@@ -82,9 +83,13 @@ def _timing(given: Json) -> Json:
 
 
 def _start(given: Json, **more: Any) -> None:
+    start(request_of(given, **more), given)
+
+
+def request_of(given: Json, **more: Any) -> Request:
     if faulty := [entry for entry in given["constants"] if "=" not in entry]:
         raise UsageError(f"--set {faulty[0]} has no value.", "Write --set NAME=VALUE.")
     names = ("candidate", "reference", "shapes", "dtypes", "atol", "rtol", "device", "skip", "seed")
     constants = {name.strip(): value for name, _, value in (entry.partition("=") for entry in given["constants"])}
     contest = Contest(**{name: given[name] for name in names}, constants=constants, **more)
-    start(pipeline.with_contest(shared_request(given), contest), given)
+    return pipeline.with_contest(shared_request(given), contest)

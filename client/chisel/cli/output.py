@@ -116,6 +116,10 @@ class Printer(Progress):
             from chisel.report import terminal
 
             terminal.print_verdict(run, run.bench)
+        if run.search and not self.as_json:
+            from chisel.report import terminal
+
+            terminal.print_search(run, run.search)
         if run.kernels and not self.as_json:
             from chisel.report import terminal
 
@@ -134,7 +138,9 @@ class Printer(Progress):
         """Warnings, where the results are, the cost, and any error."""
         for warning in run.warnings:
             self.warn(warning)
-        if run.status == "running":
+        if run.status == "running" and run.search:
+            self._say("The search has not ended. If it was killed, its command goes on with it.")
+        elif run.status == "running":
             self._say(
                 f"Running on {run.host}. `chisel attach {run.reference}` follows it, and `chisel cancel` stops it."
             )
@@ -153,6 +159,8 @@ class Printer(Progress):
     def _say_where(self, run: Run) -> None:
         cwd = Path.cwd()
         self._say(f"Results: {run.directory.relative_to(cwd) if run.directory.is_relative_to(cwd) else run.directory}")
+        if run.best and run.best.low:
+            self._say(plain(f"  The winner is {os.path.relpath(run.best.path, run.directory)}"))
         for name in run.artifacts:
             tool, gui = _GUIS.get(Path(name).suffix, ("", ""))
             if run.kernels and (version := run.tools.get(tool)):

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from chisel.contest import Bench
 from chisel.records import Run
-from chisel.report import bench, findings, text
+from chisel.report import bench, findings, search, text
+from chisel.variants import Search
 
 _MOST_METRICS = 12
 _KERNEL_ROOM = 36
@@ -48,6 +49,19 @@ def print_verdict(run: Run, found: Bench) -> None:
     for table in bench.tables(found):
         print_table(*table)
     console.print(Text(text.plain("".join(f"\n{line}" for line in bench.basis(found)))), soft_wrap=True)
+
+
+def print_search(run: Run, found: Search) -> None:
+    console, branches = _console(), search.tree(run.variants)
+    console.print(Text(text.plain(f"\n{search.headline(run, found)}\n"), style="bold"), soft_wrap=True)
+    width = max((len(branch) for branch, _ in branches), default=0)
+    for branch, variant in branches:
+        verdict, speedup, idea = search.tree_cells(variant, variant.problem)
+        line = f"{branch:<{width}}  {verdict:<12} {speedup:>7}  {' '.join(idea.split())}"
+        console.print(Text(text.plain(line).rstrip()), no_wrap=True, overflow="ellipsis")
+    if (table := search.leaderboard(run.variants))[1]:
+        print_table(*table, numbers={2, 3, 4})
+    console.print(Text(text.plain("".join(f"\n{line}" for line in search.basis(run, found)))), soft_wrap=True)
 
 
 def _range_rows(run: Run) -> list[list[str]]:

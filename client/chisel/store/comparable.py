@@ -16,7 +16,7 @@ from chisel.errors import InputError, UsageError
 from chisel.records import RUN_ID, RUNNABLE_SUFFIXES, Run
 from chisel.store import runs
 
-_NO_PROFILES = ("run", "verify", "bench")
+_NO_PROFILES = ("run", "verify", "bench", "optimize")
 _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them all
 
 

@@ -3,7 +3,19 @@
 from collections.abc import Sequence
 
 from chisel.records import Json, Run
-from chisel.report.html import bench, comparison, findings, kernels, overview, page, roofline, source, tables, timeline
+from chisel.report.html import (
+    bench,
+    comparison,
+    findings,
+    kernels,
+    overview,
+    page,
+    roofline,
+    search,
+    source,
+    tables,
+    timeline,
+)
 from chisel.report.html.markup import Content
 
 
@@ -12,6 +24,7 @@ def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]
     files = source.Files(run.directory / "sources")
     sections = [
         ("Verdict", "verdict", bench.verdict(run)),
+        ("Variants", "variants", search.variants(run)),
         ("Findings", "findings", findings.leading(run, files)),
         ("Change", "change", comparison.since_last(run)),
         ("Kernels", "kernels", kernels.listing(run, files)),

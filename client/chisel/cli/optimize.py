@@ -1,0 +1,70 @@
+"""`chisel optimize`."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import click
+
+from chisel import pipeline
+from chisel.cli import bench, options
+from chisel.cli.output import Printer, print_json, print_plan
+from chisel.errors import UsageError
+from chisel.optimize import claude, start
+
+_COUNT = click.IntRange(min=1, max=10**12)
+
+
+class _Quiet(Printer):
+    """Each variant's own output and warnings stay in its run. The first droplet is asked about, and no later one."""
+
+    def confirm(self, question: str, *, unasked: bool) -> bool:
+        self._yes = super().confirm(question, unasked=unasked)
+        return self._yes
+
+    def output(self, stream: str, data: bytes) -> None:
+        if stream == "build":
+            super().output(stream, data)
+
+
+@click.command()
+@bench.with_gate(
+    bench.trials,
+    click.option("-n", "--proposals", type=_COUNT, metavar="N", help="The most to try.  [default: 5; with --tune, 30]"),
+    click.option("--beam-width", type=click.IntRange(1, 100), default=2, show_default=True, help="Parents in a round."),
+    click.option("-p", "--principles", metavar="FILE", help="Techniques for the prompt.  [default: chisel's own]"),
+    click.option(
+        "--model", metavar="M", help=f"Claude proposes; it needs ANTHROPIC_API_KEY.  [default: {claude.DEFAULT_MODEL}]"
+    ),
+    click.option("--proposer", "command", metavar="COMMAND", help="This proposes: a prompt in, the new file out."),
+    click.option("--tune", multiple=True, metavar="NAME=V1,V2", help="Try values of the file's constant. Repeats."),
+    click.option("--patience", type=_COUNT, metavar="ROUNDS", help="Stop after so many with no gain.  [default: 3]"),
+    click.option(
+        "--max-minutes", "minutes", type=click.FloatRange(0, 1e6, min_open=True), help="Propose no more after this."
+    ),
+    click.option("--max-tokens", "tokens", type=_COUNT, help="Likewise, for the model's tokens in and out."),
+    click.option("--explain/--no-explain", default=None, help="Diagnose each variant.  [default: unless --tune]"),
+    click.option("--allow-main-token", is_flag=True, help="Run generated code on a droplet that holds it."),
+    click.option("--fresh", is_flag=True, help="Do not go on with an interrupted search."),
+)
+def optimize(**given: Any) -> None:
+    """Search for a faster version of a kernel. Every variant is verified and timed against the original.
+
+    Your files are never changed. The same command goes on with a search that was interrupted.
+
+    \b
+      chisel optimize kernel.py --tune BLOCK=256,1024,4096 --tune WARPS=2,4,8
+      chisel optimize kernel.py -n 20 --max-cost 2 --down
+      chisel optimize solution.py problem.py --proposer 'claude -p'
+    """
+    if given["detach"]:
+        raise UsageError("A search runs on this machine, so it cannot --detach.", "Run it under tmux or nohup.")
+    host, gpu_type = options.one_host(given["hosts"]), options.one_gpu_type(given["gpu_types"])
+    request = replace(bench.request_of(given, trials=given["trials"]), host=host, gpu_type=gpu_type)
+    if given["trials"] < 2:
+        raise UsageError("One trial cannot show that a variant is faster.", "Give --trials 2 or more.")
+    printer = _Quiet(given["as_json"], yes=given["yes"])
+    if given["dry_run"]:
+        (print_json if printer.as_json else print_plan)(pipeline.dry_run(request))
+        return
+    chosen = start.Options(**{entry.name: given[entry.name] for entry in fields(start.Options)})
+    printer.finish(lambda: start.optimize(request, chosen, printer))

@@ -1,0 +1,1 @@
+"""A measured search for a faster kernel. Proposers suggest, and only `bench` decides."""

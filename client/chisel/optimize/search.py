@@ -1,0 +1,205 @@
+"""The loop: choose parents, ask for changes, measure them, and measure the winner again.
+
+run.json is saved after every step, so the search goes on from wherever it was interrupted.
+"""
+
+import functools
+import time
+from dataclasses import dataclass, replace
+
+from chisel.benching import history
+from chisel.contest import REJECTED
+from chisel.errors import UsageError
+from chisel.optimize import fixed, prompt, selection
+from chisel.optimize.fixed import Fixed
+from chisel.optimize.folder import ORIGINAL, Folder
+from chisel.optimize.principles import Principle
+from chisel.optimize.proposer import Brief, Proposal, Proposer
+from chisel.optimize.trials import Trials
+from chisel.progress import Progress
+from chisel.records import Run
+from chisel.report import search as words
+from chisel.store import runs
+from chisel.variants import Best, Variant
+
+_MOST_CONFIRMATIONS = 3
+
+
+@dataclass(frozen=True)
+class Limits:
+    proposals: int
+    beam_width: int
+    patience: int | None  # rounds
+    minutes: float | None = None
+    tokens: int | None = None
+
+
+@dataclass
+class Loop:
+    run: Run
+    folder: Folder
+    trials: Trials
+    proposer: Proposer
+    fixed: Fixed
+    principles: list[Principle]
+    instructions: str
+    limits: Limits
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        assert self.run.search
+        self._began = time.monotonic() - self.run.search.elapsed_s
+
+    def go(self) -> None:
+        variants = self.run.variants
+        if not variants:
+            variants.append(Variant(ORIGINAL, None, 0, "the original", str(self.folder.path(ORIGINAL))))
+        if variants[-1].verdict is None:
+            self._measure()
+        if variants[0].verdict in REJECTED:
+            assert self.trials.last
+            self.run.status, self.run.verdict, self.run.error = "rejected", variants[0].verdict, self.trials.last.error
+            return
+        while not (reason := self._round()):
+            pass
+        self.save(stopped_by=reason)
+        self._confirm()
+
+    def save(self, **changes: str) -> None:
+        assert self.run.search
+        counts = {
+            name: sum(used)
+            if (used := [count for one in self.run.variants if (count := getattr(one, name)) is not None])
+            else None
+            for name in ("input_tokens", "output_tokens")
+        }
+        spent = {"elapsed_s": round(time.monotonic() - self._began, 1), "gpu_cost_usd": self.trials.spent_usd}
+        self.run.search = replace(self.run.search, **counts, **spent, **changes)  # type: ignore[arg-type]
+        if last := self.trials.last:
+            self.run.host, self.run.gpu = last.host, last.gpu
+        runs.save(self.run)
+
+    def _round(self) -> str | None:
+        """Returns why to stop, if it is time to."""
+        variants, limits = self.run.variants, self.limits
+        number = (len(variants) - 1) // limits.beam_width + 1
+        done = (len(variants) - 1) % limits.beam_width  # of a round that was interrupted
+        if limits.patience and not done and selection.rounds_without_gain(variants) >= limits.patience:
+            return "no_gain" if len(variants) <= limits.proposals else "proposals"
+        for parent in selection.parents(variants[: len(variants) - done], limits.beam_width)[done:]:
+            if reason := self._limit_reached():
+                return reason
+            if not self._propose(parent, number):
+                return "exhausted"
+            if variants[-1].verdict is None:
+                self._measure()
+            self.progress.note(words.outcome(variants[-1]))
+        return None
+
+    def _limit_reached(self) -> str | None:
+        limits, search = self.limits, self.run.search
+        assert search
+        reached = {
+            "roofline": selection.is_near_floor(selection.ranked(self.run.variants)[0]),
+            "proposals": len(self.run.variants) > limits.proposals,
+            "time": limits.minutes and time.monotonic() - self._began >= 60 * limits.minutes,
+            "tokens": limits.tokens and (search.input_tokens or 0) + (search.output_tokens or 0) >= limits.tokens,
+            "cost": not self.trials.can_afford_more(),
+        }
+        return next((reason for reason, is_reached in reached.items() if is_reached), None)
+
+    def _propose(self, parent: Variant, number: int) -> bool:
+        variants, name = self.run.variants, f"v{len(self.run.variants)}"
+        asked = functools.cache(lambda: prompt.of(parent, variants, self.folder, self.principles))
+        if self.proposer.writes_code:
+            self.progress.note(f"Asking {self.proposer.name} for {name}, from {parent.id}")
+        proposal = self.proposer.propose(
+            Brief(name, parent, self.folder.source(parent.id), variants, self.instructions, asked)
+        )
+        if proposal is None:
+            return False
+        source = proposal.source and self.fixed.completed(proposal.source)
+        problem = proposal.problem or self._objection(source or "")
+        variant = _proposed(name, parent, number, proposal)
+        variant = replace(
+            variant, path=source and str(self.folder.path(name)), problem=problem, verdict=problem and "invalid"
+        )
+        self.folder.add(
+            variant, source, {"reply.txt": proposal.reply, "prompt.md": asked() if self.proposer.writes_code else ""}
+        )
+        self.folder.record(variant, None)
+        variants.append(variant)
+        self.save()
+        return True
+
+    def _objection(self, source: str) -> str | None:
+        """What needs no GPU to see."""
+        if names := self.fixed.changed(source):
+            return f"It changes {', '.join(names)}, which the reference or the inputs depend on."
+        code = fixed.fingerprint(source)
+        twins = (
+            one.id for one in self.run.variants if one.path and fixed.fingerprint(self.folder.source(one.id)) == code
+        )
+        return next((f"It is the same code as {name}." for name in twins), None)
+
+    def _measure(self) -> None:
+        variant, run = self.run.variants[-1], None
+        self.save()
+        try:
+            run = self.trials.measure(variant.id)
+            variant = _judged(variant, run)
+        except UsageError as error:
+            if variant.id == ORIGINAL or str(variant.path) not in error.message:
+                raise
+            problem = error.message.replace(str(variant.path), "The file")
+            variant = replace(variant, verdict="invalid", problem=problem)
+        if run and variant.id == ORIGINAL:
+            self.run.warnings += [warning for warning in run.warnings if warning not in self.run.warnings]
+            self.progress.note(words.outcome(variant))
+        self.run.variants[-1] = variant
+        self.folder.record(variant, run)
+        self.save()
+
+    def _confirm(self) -> None:
+        """The best of many noisy measurements is too good, so the figure that counts is a new one."""
+        run, original = self.run, self.run.variants[0]
+        run.best, run.verdict = Best(ORIGINAL, str(original.path), 1.0, time_ns=original.time_ns), "same"
+        hopeful = [variant for variant in selection.ranked(run.variants) if variant.verdict == "faster"]
+        for variant in hopeful[:_MOST_CONFIRMATIONS]:
+            self.progress.note(f"Measuring {variant.id} again, on fresh inputs")
+            again = _judged(variant, self.trials.measure(variant.id, again=True))
+            if again.verdict == "faster" and again.speedup:
+                run.best = Best(variant.id, str(variant.path), again.speedup, again.low, again.high, again.time_ns)
+                run.verdict = "faster"
+                break
+            run.warnings.append(f"{variant.id} did not hold up: measured again, it was {again.verdict}.")
+            again = replace(again, bottleneck=variant.bottleneck)
+            run.variants[run.variants.index(variant)] = again
+            self.folder.record(again, None)
+        run.status, run.speedup = "ok", run.best.speedup
+
+
+def _proposed(name: str, parent: Variant, number: int, proposal: Proposal) -> Variant:
+    counts = {"input_tokens": proposal.input_tokens, "output_tokens": proposal.output_tokens}
+    return Variant(name, parent.id, number, proposal.idea, None, constants=proposal.constants, **counts)  # type: ignore[arg-type]
+
+
+def _judged(variant: Variant, run: Run) -> Variant:
+    assert run.bench
+    if run.verdict in REJECTED:
+        rejected = replace(variant, verdict=run.verdict, problem=run.error.message if run.error else None)
+        return replace(rejected, speedup=None, low=None, high=None, time_ns=None)
+    shares = [case.share_of_peak_pct for case in run.bench.cases]
+    causes = [kernel.findings[0].cause for kernel in run.kernels if kernel.findings]
+    variant = replace(
+        variant,
+        time_ns=history.time_ns_of(run.bench),
+        share_of_peak_pct=min(filter(None, shares)) if all(shares) else None,
+        bottleneck=next(iter(causes), None),
+    )
+    if variant.id == ORIGINAL:
+        return replace(variant, verdict="correct", speedup=1.0)
+    whole = run.bench.speedup
+    assert whole
+    doubt = next((warning for warning in run.warnings if warning.startswith("No speedup")), None)
+    return replace(variant, verdict=run.verdict, speedup=whole.ratio, low=whole.low, high=whole.high, problem=doubt)

@@ -1,0 +1,166 @@
+"""Checks a search's options before anything is spent, and starts it or takes it up."""
+
+import contextlib
+import hashlib
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from chisel import disk, pipeline, project, targets
+from chisel.benching import cases, entrants
+from chisel.cloud.awake import staying_awake
+from chisel.errors import ChiselError, UsageError
+from chisel.optimize import principles, prompt, trials
+from chisel.optimize.claude import Claude
+from chisel.optimize.command import Command
+from chisel.optimize.fixed import Fixed
+from chisel.optimize.folder import Folder, Frozen, read_source
+from chisel.optimize.proposer import Proposer
+from chisel.optimize.search import Limits, Loop
+from chisel.optimize.tune import Tuner
+from chisel.progress import Progress
+from chisel.records import Failure, Interrupted, Request, Run
+from chisel.store import runs
+from chisel.variants import Search
+
+_USUAL_PROPOSALS, _MOST_TUNED, _USUAL_PATIENCE = 5, 30, 3
+_PROPOSER_LIMIT_S = 1800.0
+_RECENT_RUNS = 500
+_RESUME = "Run the same command again to go on."
+
+
+@dataclass(frozen=True)
+class Options:
+    proposals: int | None = None
+    beam_width: int = 2
+    patience: int | None = None
+    minutes: float | None = None
+    tokens: int | None = None
+    principles: str | None = None
+    model: str | None = None
+    command: str | None = None
+    tune: tuple[str, ...] = ()
+    explain: bool | None = None
+    allow_main_token: bool = False
+    fresh: bool = False
+
+
+def optimize(request: Request, options: Options, progress: Progress) -> Run:
+    """A search that has started is returned whatever its status."""
+    cwd, contest = Path(request.cwd), request.contest
+    assert contest
+    cases.check(contest)
+    found = entrants.find(contest, cwd)
+    if found.form == "script":
+        raise UsageError(
+            f"{contest.candidate} times itself, so no gain could be trusted.", "Give it run and reference."
+        )
+    cases.of(contest, found)
+    source = read_source(found.sides["candidate"].source.path)
+    fixed = Fixed(found, source)
+    proposer = _proposer(options, request, source, fixed.names | contest.constants.keys())
+    known, warnings = principles.load(
+        cwd / Path(options.principles).expanduser() if options.principles else principles.OURS
+    )
+    complete = pipeline.check(request)
+    target = targets.choose(complete.host, complete.gpu_type)
+    if proposer.writes_code:
+        trials.check_secrets(complete, allow_main_token=options.allow_main_token)
+        if target.name == targets.LOCAL:
+            progress.warn("The target is `local`, so generated code runs on this machine, with your rights.")
+    explain = contest.device != "cpu" and (proposer.writes_code if options.explain is None else options.explain)
+    request = replace(request, contest=replace(contest, explain=explain))
+    candidate, reference = (Frozen.of(found.sides[role].source, cwd) for role in ("candidate", "reference"))
+    key = _key(request, target, options, [candidate, reference])
+    root = project.find(cwd).results_root(cwd, request.output_dir)
+    with _opened(root, Search(contest.candidate, proposer.name, key), options.fresh, progress) as run:
+        assert run.search
+        run.inputs, run.command = [contest.candidate], shlex.join(["chisel", "optimize", contest.candidate])
+        run.warnings += [warning for warning in warnings if warning not in run.warnings]
+        for warning in warnings:
+            progress.warn(warning)
+        folder = Folder(run.directory, candidate, None if found.is_shared else reference)
+        measuring = trials.Trials(request, folder, progress, run.search.gpu_cost_usd)
+        instructions = prompt.instructions(source, contest.device)
+        return _supervised(
+            Loop(run, folder, measuring, proposer, fixed, known, instructions, _limits(options, proposer), progress)
+        )
+
+
+def _proposer(options: Options, request: Request, source: str, fixed: set[str]) -> Proposer:
+    given = {"--tune": options.tune or None, "--proposer": options.command, "--model": options.model}
+    if len(named := [flag for flag, value in given.items() if value is not None]) > 1:
+        raise UsageError(f"{named[0]} and {named[1]} each name a proposer.", "Leave one of them out.")
+    if options.tune:
+        return Tuner(options.tune, source, fixed)
+    if options.command is not None:
+        return Command(
+            options.command, request.cwd, min(_PROPOSER_LIMIT_S, 60 * (options.minutes or _PROPOSER_LIMIT_S))
+        )
+    return Claude(options.model)
+
+
+def _limits(options: Options, proposer: Proposer) -> Limits:
+    """A tuner's next point may be good however bad the last ones were, so it needs no patience."""
+    is_tuner = isinstance(proposer, Tuner)
+    proposals = options.proposals or (_MOST_TUNED if is_tuner else _USUAL_PROPOSALS)
+    patience = options.patience or (None if is_tuner else _USUAL_PATIENCE)
+    return Limits(proposals, options.beam_width, patience, options.minutes, options.tokens)
+
+
+def _key(request: Request, target: object, options: Options, frozen: list[Frozen]) -> str:
+    """What makes measurements comparable. Limits and the model may change when a search is taken up."""
+    assert request.contest
+    hashes = [{name: hashlib.sha256(data).hexdigest() for name, data in one.files.items()} for one in frozen]
+    where = getattr(target, "name", None) or getattr(target, "gpu_type", None)
+    return disk.key_of(request.cwd, asdict(request.contest), where, hashes, options.tune, options.beam_width)
+
+
+@contextlib.contextmanager
+def _opened(root: Path, search: Search, fresh: bool, progress: Progress) -> Iterator[Run]:
+    run = None if fresh else _unfinished(root, search.key)
+    run = run or runs.create(root, "optimize")
+    with disk.try_lock(run.directory / ".search") as is_ours:
+        if not is_ours:
+            raise UsageError(f"The same search is going on in {run.directory}.", "Wait for it, or pass --fresh.")
+        if run.search:
+            progress.note(
+                f"Going on with {run.run_id}, which has {len(run.variants[1:])} variants; --fresh starts anew"
+            )
+        run.search = replace(run.search, proposer=search.proposer, stopped_by=None) if run.search else search
+        run.status, run.error = "running", None
+        yield run
+
+
+def _unfinished(root: Path, key: str) -> Run | None:
+    for directory in runs.directories(root)[:_RECENT_RUNS]:
+        if (directory / ".search").exists():
+            with contextlib.suppress(ChiselError):
+                run = runs.load(directory)
+                if run.search and run.search.key == key:
+                    return None if run.status in ("ok", "rejected") else run
+    return None
+
+
+def _supervised(loop: Loop) -> Run:
+    run, interrupted = loop.run, False
+    with staying_awake("a search for a faster kernel is going on"):
+        try:
+            loop.go()
+        except KeyboardInterrupt:
+            run.status, run.error, interrupted = "cancelled", Failure("The search was interrupted.", _RESUME), True
+        except ChiselError as error:
+            run.status, run.error = (
+                error.status,
+                Failure(error.message, error.hint if _RESUME in error.hint else f"{error.hint} {_RESUME}"),
+            )
+        if run.status not in ("ok", "rejected"):
+            run.best = run.verdict = run.speedup = None  # nothing is claimed that was not measured twice
+        loop.save()
+        if problem := loop.trials.finish():
+            run.status, run.error = "target_failed", Failure(f"--down did not work. {problem}", "Run `chisel down`.")
+        loop.save()
+    if interrupted:
+        raise Interrupted(run)
+    return run
