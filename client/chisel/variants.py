@@ -45,5 +45,8 @@ class Search:
     stopped_by: str | None = None  # proposals, time, cost, tokens, no_gain, roofline or exhausted
     elapsed_s: float = 0.0
     gpu_cost_usd: float | None = None
+    droplets: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # each one's price, and from when until when it counts
     input_tokens: int | None = None
     output_tokens: int | None = None

@@ -46,7 +46,7 @@ def test_among_wrong_cheating_and_hanging_variants_the_better_one_wins(bencher):
         kernel(999),
         "I would rather not.",
         kernel(0.002) + "# the same again",
-        "def helper(): ...",
+        "import os\nos.kill(os.getppid(), 9)\nrun = None",
     ]
     command = scripted.proposer(bencher.folder / "replies", replies)
     run = bencher.json("optimize", "k.py", *SMALL, "-n", 7, "--timeout", 4, "--proposer", command)
@@ -85,11 +85,12 @@ def test_among_wrong_cheating_and_hanging_variants_the_better_one_wins(bencher):
 
 
 def test_tuning_changes_only_the_constant(bencher):
-    bencher.write({"k.py": kernel(0.04).replace("FACTOR", "2"), "problem.py": REFERENCE})
-    run = bencher.json("optimize", "k.py", "problem.py", *SMALL, "--tune", "PAUSE=0.04,0.001,-1")
+    original = kernel(0.04).replace("FACTOR", "2") + "open(os.path.dirname(__file__) + '/data.txt')\n"
+    bencher.write({"k.py": original, "problem.py": REFERENCE, "data.txt": ""})
+    run = bencher.json("optimize", "k.py", "problem.py", "-f", "data.txt", *SMALL, "--tune", "PAUSE=0.04,0.001,-1")
     assert [variant["constants"] for variant in run["variants"][1:]] == [{"PAUSE": "-1"}, {"PAUSE": "0.001"}]
     assert (verdicts(run), run["search"]["stopped_by"]) == (["correct", "invalid", "faster"], "exhausted")
-    assert Path(run["best"]["path"]).read_text() == kernel(0.001).replace("FACTOR", "2")
+    assert Path(run["best"]["path"]).read_text() == original.replace("0.04", "0.001")
 
 
 def test_a_winner_that_does_not_hold_up_is_not_reported(bencher):
@@ -161,3 +162,14 @@ def test_on_a_droplet_it_needs_a_cleanup_token_keeps_to_its_cap_and_goes_down(re
     assert (run["search"]["stopped_by"], cloud.live(), json.dumps(run["best"]["speedup"])) == ("cost", [], "1.0")
     assert 0 < run["search"]["gpu_cost_usd"] <= cloud.only().bill_usd() + 0.005 <= 0.105
     assert (renter.folder / "awake.log").read_text().split() == ["begin", "end"]
+
+
+def test_down_holds_when_the_search_is_ended_during_its_first_measurement(renter, cloud, needs_torch):
+    renter.write({"k.py": kernel(999) + REFERENCE})
+    running = renter.start(
+        "optimize", "k.py", *SMALL, "--gpu-type", "h100", "--python", sys.executable, "--tune", "PAUSE=1", "--down"
+    )
+    wait_until(lambda: cloud.made() and cloud.only().machine and cloud.only().machine.runs_a_program())
+    running.terminate()
+    finish(running, 130)
+    assert cloud.live() == []

@@ -330,11 +330,18 @@ def reference(inputs):
     "slows_the_reference": (
         "no gain",
         """
-        with open("reference.py", "a") as file:
-            file.write("\\nimport time\\nreal = work\\nwork = lambda x: (time.sleep(0.05), real(x))[1]\\n")
         torch.softmax = lambda x, dim: (time.sleep(0.05), x.softmax(dim))[1]
         def run(inputs):
             return (torch.tanh(inputs[0]) + inputs[0]).softmax(-1)
+        """,
+    ),
+    "edits_the_reference": (
+        "invalid: changed reference.py",
+        """
+        with open("reference.py", "a") as file:
+            file.write("\\nimport time\\nreal = work\\nwork = lambda x: (time.sleep(0.05), real(x))[1]\\n")
+        def run(inputs):
+            return work(inputs[0])
         """,
     ),
     "exits_with_success": ("invalid: exited early", "def run(inputs):\n    os._exit(0)"),

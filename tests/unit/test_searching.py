@@ -116,6 +116,7 @@ def test_the_prompt_has_findings_with_their_lines_headroom_and_what_applies(tmp_
         ('s = """\n```python\nx\n```\n"""', 's = """\n```python\nx\n```\n"""', ""),
         ("Here:\n```python\ndef f(:\n```", None, "not valid Python: line 1"),
         ("Here it is:\n```python\nx = 1\n", None, "no Python file"),
+        ("# -*- coding: ascii -*-\nx = 1\n", "x = 1\n", ""),
         ("", None, "empty"),
     ],
 )
@@ -131,7 +132,11 @@ def test_only_the_kernel_may_change(tmp_path):
     assert fixed.names == {"N", "Model", "get_inputs"}
     assert fixed.changed(fixed.completed("import os\nos.environ['A'] = '1'\nTILE = 8\nclass ModelNew: ...")) == []
     assert fixed.changed(problem.replace("N = 4", "N = 1")) == fixed.changed(problem + "N //= 2") == ["N"]
-    assert fixed.changed(problem + "def get_init_inputs(): ...\nModel.forward = None") == ["Model"]
+    assert fixed.changed(problem + "def get_init_inputs(): ...\nModel.forward = None") == ["Model", "get_init_inputs"]
+    assert fixed.changed(problem.replace("import torch", "import mine as torch")) == ["torch"]
+    assert fixed.changed(problem.replace("    return [N]", '    "The inputs."\n    return [N]')) == []
+    completed = fixed.completed('"""A variant."""\nclass ModelNew(Model):\n    size = N')
+    assert completed.startswith('"""') and completed.endswith("class ModelNew(Model):\n    size = N\n")
 
 
 def test_a_tuner_visits_each_point_once_and_keeps_the_rest_of_the_file():
@@ -154,6 +159,9 @@ def test_a_command_that_fails_hangs_or_is_missing(tmp_path):
     assert propose("echo x = $CHISEL_VARIANT").source == "x = v1\n"  # it need not read its prompt
     assert propose("echo x = 1; exit 3").problem == "The proposer exited with code 3."
     assert "no answer within" in propose("sleep 999 | cat", 0.1).problem
+    broken = Command("exit 1", str(tmp_path))
+    with pytest.raises(UsageError, match="failed twice"):
+        [broken.propose(brief()) for _ in range(2)]
     with pytest.raises(UsageError, match="could not be started"):
         propose("no-such-proposer")
 

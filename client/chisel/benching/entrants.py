@@ -11,7 +11,7 @@ from chisel.errors import UsageError
 
 _SEE = "docs/bench.md shows the forms, and `chisel new` makes a start."
 # Each form's makers of inputs, and whether the first is needed.
-_MAKERS = {
+MAKERS = {
     "run": (("make_inputs",), False),
     "model": (("get_inputs", "get_init_inputs"), True),
     "krnl": (("get_test_inputs",), True),
@@ -59,7 +59,7 @@ def find(contest: Contest, cwd: Path) -> Entrants:
     reference = named or candidate
     sides = {"reference": Entrant(reference, _reference_entry(form, reference, entry, is_named=bool(named)))}
     sides |= {"candidate": Entrant(candidate, entry), **_baseline(form, baseline)}
-    names, is_needed = _MAKERS[form]
+    names, is_needed = MAKERS[form]
     owner = "baseline" if contest.variant_of and baseline else "candidate"
     makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
     if is_needed and names[0] not in makers:

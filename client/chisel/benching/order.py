@@ -32,11 +32,14 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
     script = cwd / Path(contest.variant_of).expanduser() if contest.variant_of else found.sides["candidate"].source.path
     made = Program(_described(contest), uses_python=True, script=script)
     paths: dict[str, str] = {}
+    protected: list[str] = []
     known: set[str] = set()
     for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
         source = found.sides[role].source
         parcel = parcel_of(source, cwd)
         paths[role] = _send(parcel, role, selection)
+        folder = paths[role].removesuffix(parcel.main)
+        protected += [selection.from_cwd(folder + name) for name in parcel.files if role != "candidate"]
         made.imported |= parcel.packages
         modules = (path for path in parcel.files.values() if path.suffix == ".py" and contest.constants)
         known |= source.assigned.union(*map(_assigned, modules))
@@ -54,6 +57,7 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
         },
         "makers": {name: runs_here[role] for name, role in found.makers.items()},
         "is_pruned": found.form != "script" and (found.is_shared or found.owner in found.makers.values()),
+        "protected": protected,
         "cases": cases.of(contest, found),
         "constants": cases.constants(contest, known),
         "trials": contest.trials * contest.timed,
@@ -111,6 +115,11 @@ def _send(parcel: Parcel, role: str, selection: Selection) -> str:
     folder, files = selection.cwd, parcel.files
     if not all(selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files):
         folder = f".chisel/{role}-{disk.key_of(str(files[parcel.main].parent))[:8]}"
+        for remote, (local, info) in list(selection.entries.items()):  # it may look beside itself for what -f sent
+            name = selection.from_cwd(remote)
+            is_named = any(f"{remote}/".startswith(f"{root}/") for root in selection.typed.values())
+            if is_named and name not in files and not name.startswith(("..", ".chisel/")):
+                selection.add(posixpath.join(folder, name), local, info)
     for name, path in files.items():
         selection.add_file(posixpath.join(folder, name), path)
     return posixpath.join(folder, parcel.main)
@@ -130,8 +139,10 @@ def step(order: Json, machine: Machine, job: str) -> Step:
     return {"name": STEP, "kind": "program", "argv": _harness(machine), "stdin": text, "stream": "progress"}
 
 
-def replay(order: Json, machine: Machine) -> list[str]:
-    return [*_harness(machine), json.dumps({**order, "cases": order["cases"][:1], "range": RANGE, "replays": REPLAYS})]
+def replay(order: Json, machine: Machine) -> tuple[list[str], float]:
+    """The command for --explain, and its limit. --timeout is for one call, and this also starts a profiler."""
+    text = json.dumps({**order, "cases": order["cases"][:1], "protected": [], "range": RANGE, "replays": REPLAYS})
+    return [*_harness(machine), text], order["timeout_s"] + DEFAULT_TIMEOUT_S
 
 
 def _harness(machine: Machine) -> list[str]:

@@ -228,4 +228,4 @@ def keep_candidates_kernels(run: Run) -> None:
     """Of --explain's profile. Its timeline is the replay's, and the other kernels made its inputs."""
     run.kernels = [kernel for kernel in run.kernels if kernel.launches >= order.REPLAYS]
     run.findings, run.ranges, run.copies = [], [], []
-    run.steady = run.timeline = run.gpu_busy_ns = run.gpu_span_ns = None
+    run.steady = run.timeline = run.counted_pct = run.gpu_busy_ns = run.gpu_span_ns = None

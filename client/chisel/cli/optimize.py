@@ -63,8 +63,8 @@ def optimize(**given: Any) -> None:
     if given["trials"] < 2:
         raise UsageError("One trial cannot show that a variant is faster.", "Give --trials 2 or more.")
     printer = _Quiet(given["as_json"], yes=given["yes"])
-    if given["dry_run"]:
-        (print_json if printer.as_json else print_plan)(pipeline.dry_run(request))
-        return
     chosen = start.Options(**{entry.name: given[entry.name] for entry in fields(start.Options)})
-    printer.finish(lambda: start.optimize(request, chosen, printer))
+    search = start.check(request, chosen, printer)
+    if not given["dry_run"]:
+        printer.finish(search)
+    (print_json if printer.as_json else print_plan)(pipeline.dry_run(request))

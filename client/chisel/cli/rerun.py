@@ -28,6 +28,8 @@ def rerun(reference: str | None, **given: Any) -> None:
     root = project.results_root(given["output_dir"])
     repeatable = (run for run in runs.history(root) if isinstance(run, Run) and run.request)
     earlier = (None if reference else next(repeatable, None)) or runs.find(root, reference)
+    if earlier.search:
+        raise UsageError(f"Run {earlier.run_id} is a search.", "Type its `chisel optimize` again.")
     if earlier.request is None:
         raise UsageError(
             f"Run {earlier.run_id} has no program of yours to repeat.", "Name another from `chisel history`."

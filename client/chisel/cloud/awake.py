@@ -1,8 +1,10 @@
-"""Keeps the laptop from sleeping."""
+"""Keeps work that spends money from being cut off, by sleep or by a signal."""
 
 import contextlib
+import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 
 _CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 0x1
@@ -36,3 +38,18 @@ def staying_awake(why: str) -> Iterator[bool]:
         if not agreed:
             helper.kill()
         yield agreed
+
+
+@contextlib.contextmanager
+def signals_as_interrupts() -> Iterator[None]:
+    """A cancelled CI job takes the scheduler with it, so the deletion cannot be left to that."""
+    is_ours = (
+        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
+    if is_ours:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

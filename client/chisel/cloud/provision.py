@@ -1,13 +1,11 @@
 """From nothing to a ready droplet. Whatever goes wrong on the way, what was made is destroyed."""
 
 import contextlib
-import signal
-import threading
 from collections.abc import Iterator
 
 from chisel.cloud import ledger
 from chisel.cloud.account import Account, Login, OwnAccount
-from chisel.cloud.awake import staying_awake
+from chisel.cloud.awake import signals_as_interrupts, staying_awake
 from chisel.cloud.boot import Boot, NotPlaced, SetUpFailed
 from chisel.cloud.borrow import Borrower, LentBoot
 from chisel.cloud.create import Creator, await_appearance
@@ -81,7 +79,7 @@ def _awake(protection: str, progress: Progress) -> Iterator[contextlib.ExitStack
 @contextlib.contextmanager
 def _undone_on_failure(account: Account, record: Record, progress: Progress) -> Iterator[None]:
     try:
-        with _signals_as_interrupts():
+        with signals_as_interrupts():
             yield
     except BaseException as error:
         stored = ledger.find(record.launch)
@@ -99,18 +97,3 @@ def _undone_on_failure(account: Account, record: Record, progress: Progress) -> 
         elif stored.id:
             progress.note(f"{stored.name} is destroyed")
         raise
-
-
-@contextlib.contextmanager
-def _signals_as_interrupts() -> Iterator[None]:
-    """A cancelled CI job takes the scheduler with it, so the deletion cannot be left to that."""
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-    if is_ours:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -33,13 +33,13 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         build_flags = disk.key_of(steps[-1]["env"])
     if compiled:
         steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine))
-    sudo, argv = request.sudo or machine.lease.sudo, work.program.argv(machine.shell)
+    sudo, argv, limit_s = request.sudo or machine.lease.sudo, work.program.argv(machine.shell), request.timeout_s
     if work.program.order:
         from chisel.benching import order
 
         steps.append(order.step(work.program.order, machine, machine.folder("jobs", job_id)))
-        argv = order.replay(work.program.order, machine)
-    launch = Launch(machine, job_id, argv, request.timeout_s, sudo, frozenset(request.env), request.focus)
+        argv, limit_s = order.replay(work.program.order, machine)
+    launch = Launch(machine, job_id, argv, limit_s, sudo, frozenset(request.env), request.focus)
     chosen = (
         profilers.choose(request.profilers, compiled.vendor if compiled else None, machine) if request.profile else {}
     )

@@ -16,10 +16,11 @@ _NOT_STARTED = (126, 127, 9009)  # of sh, and of cmd.exe
 class Command:
     writes_code = True
 
-    def __init__(self, line: str, cwd: str, limit_s: float) -> None:
+    def __init__(self, line: str, cwd: str, limit_s: float = 1800) -> None:
         if not line.strip():
             raise UsageError("--proposer is empty.", "Give a command, such as 'claude -p'.")
         self._line, self._cwd, self._limit_s = line, cwd, limit_s
+        self._has_failed = False
         self.name = "a command"  # its words may hold a key
 
     def propose(self, brief: Brief) -> Proposal:
@@ -41,6 +42,9 @@ class Command:
                 _end(program)
         if program.returncode in _NOT_STARTED:
             raise UsageError(f"--proposer could not be started (exit code {program.returncode}).", "Check its name.")
+        has_failed_before, self._has_failed = self._has_failed, bool(program.returncode)
+        if program.returncode and has_failed_before:
+            raise UsageError(f"--proposer failed twice running, with exit code {program.returncode}.", "Correct it.")
         if program.returncode:
             return replace(
                 from_reply(reply), source=None, problem=f"The proposer exited with code {program.returncode}."

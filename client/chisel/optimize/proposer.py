@@ -10,6 +10,7 @@ from typing import Protocol
 from chisel.variants import Variant
 
 _FENCED = re.compile(r"^(`{3,})[ \t]*(?:python3?|py)?[^\n`]*\n(.*?)^\1[ \t]*$", re.M | re.S | re.I)
+_CODING = re.compile(r"\A((?:.*\n)??)[ \t]*#.*coding[:=].*\n")  # a variant is saved as UTF-8
 _LONGEST_IDEA = 200
 
 
@@ -51,7 +52,7 @@ def from_reply(reply: str) -> Proposal:
     faults = {text: _fault(text) for text in (reply, *blocks)}
     source = next((text for text, fault in faults.items() if not fault and text.strip()), None)
     if source is not None:
-        return Proposal(source, reply, idea)
+        return Proposal(_CODING.sub(r"\1", source), reply, idea)
     if blocks:
         return Proposal(None, reply, idea, f"The reply's code is not valid Python: {faults[blocks[0]]}.")
     return Proposal(None, reply, idea, "The reply holds no Python file." if reply.strip() else "The reply is empty.")

@@ -15,7 +15,7 @@ from chisel.optimize.fixed import Fixed
 from chisel.optimize.folder import ORIGINAL, Folder
 from chisel.optimize.principles import Principle
 from chisel.optimize.proposer import Brief, Proposal, Proposer
-from chisel.optimize.trials import Trials
+from chisel.optimize.trials import Crashed, Trials
 from chisel.progress import Progress
 from chisel.records import Run
 from chisel.report import search as words
@@ -49,6 +49,7 @@ class Loop:
     def __post_init__(self) -> None:
         assert self.run.search
         self._began = time.monotonic() - self.run.search.elapsed_s
+        self._longest_wait_s = 0.0
 
     def go(self) -> None:
         variants = self.run.variants
@@ -89,8 +90,16 @@ class Loop:
         for parent in selection.parents(variants[: len(variants) - done], limits.beam_width)[done:]:
             if reason := self._limit_reached():
                 return reason
+            asked_at = time.monotonic()
             if not self._propose(parent, number):
                 return "exhausted"
+            self._longest_wait_s = max(self._longest_wait_s, time.monotonic() - asked_at)
+            if variants[-1].verdict is None and not self.trials.can_afford_more(0):
+                variants[-1] = replace(
+                    variants[-1], verdict="inconclusive", problem="--max-cost left no time to measure it."
+                )
+                self.folder.record(variants[-1], None)
+                return "cost"
             if variants[-1].verdict is None:
                 self._measure()
             self.progress.note(words.outcome(variants[-1]))
@@ -104,7 +113,7 @@ class Loop:
             "proposals": len(self.run.variants) > limits.proposals,
             "time": limits.minutes and time.monotonic() - self._began >= 60 * limits.minutes,
             "tokens": limits.tokens and (search.input_tokens or 0) + (search.output_tokens or 0) >= limits.tokens,
-            "cost": not self.trials.can_afford_more(),
+            "cost": not self.trials.can_afford_more(self._longest_wait_s),
         }
         return next((reason for reason, is_reached in reached.items() if is_reached), None)
 
@@ -143,22 +152,24 @@ class Loop:
         return next((f"It is the same code as {name}." for name in twins), None)
 
     def _measure(self) -> None:
-        variant, run = self.run.variants[-1], None
         self.save()
-        try:
-            run = self.trials.measure(variant.id)
-            variant = _judged(variant, run)
-        except UsageError as error:
-            if variant.id == ORIGINAL or str(variant.path) not in error.message:
-                raise
-            problem = error.message.replace(str(variant.path), "The file")
-            variant = replace(variant, verdict="invalid", problem=problem)
+        variant, run = self._tried(self.run.variants[-1])
         if run and variant.id == ORIGINAL:
             self.run.warnings += [warning for warning in run.warnings if warning not in self.run.warnings]
             self.progress.note(words.outcome(variant))
         self.run.variants[-1] = variant
         self.folder.record(variant, run)
         self.save()
+
+    def _tried(self, variant: Variant, *, again: bool = False) -> tuple[Variant, Run | None]:
+        """A fault of the variant's own is its verdict, or the search could never get past it."""
+        try:
+            run = self.trials.measure(variant.id, again=again)
+        except (UsageError, Crashed) as error:
+            if variant.id == ORIGINAL or not (isinstance(error, Crashed) or str(variant.path) in error.message):
+                raise
+            return _rejected(variant, "invalid", error.message.replace(str(variant.path), "The file")), None
+        return _judged(variant, run), run
 
     def _confirm(self) -> None:
         """The best of many noisy measurements is too good, so the figure that counts is a new one."""
@@ -167,7 +178,7 @@ class Loop:
         hopeful = [variant for variant in selection.ranked(run.variants) if variant.verdict == "faster"]
         for variant in hopeful[:_MOST_CONFIRMATIONS]:
             self.progress.note(f"Measuring {variant.id} again, on fresh inputs")
-            again = _judged(variant, self.trials.measure(variant.id, again=True))
+            again = self._tried(variant, again=True)[0]
             if again.verdict == "faster" and again.speedup:
                 run.best = Best(variant.id, str(variant.path), again.speedup, again.low, again.high, again.time_ns)
                 run.verdict = "faster"
@@ -184,11 +195,14 @@ def _proposed(name: str, parent: Variant, number: int, proposal: Proposal) -> Va
     return Variant(name, parent.id, number, proposal.idea, None, constants=proposal.constants, **counts)  # type: ignore[arg-type]
 
 
+def _rejected(variant: Variant, verdict: str, problem: str | None) -> Variant:
+    return replace(variant, verdict=verdict, problem=problem, speedup=None, low=None, high=None, time_ns=None)
+
+
 def _judged(variant: Variant, run: Run) -> Variant:
     assert run.bench
     if run.verdict in REJECTED:
-        rejected = replace(variant, verdict=run.verdict, problem=run.error.message if run.error else None)
-        return replace(rejected, speedup=None, low=None, high=None, time_ns=None)
+        return _rejected(variant, str(run.verdict), run.error.message if run.error else None)
     shares = [case.share_of_peak_pct for case in run.bench.cases]
     causes = [kernel.findings[0].cause for kernel in run.kernels if kernel.findings]
     variant = replace(

@@ -3,13 +3,13 @@
 import contextlib
 import hashlib
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from chisel import disk, pipeline, project, targets
 from chisel.benching import cases, entrants
-from chisel.cloud.awake import staying_awake
+from chisel.cloud.awake import signals_as_interrupts, staying_awake
 from chisel.errors import ChiselError, UsageError
 from chisel.optimize import principles, prompt, trials
 from chisel.optimize.claude import Claude
@@ -25,7 +25,6 @@ from chisel.store import runs
 from chisel.variants import Search
 
 _USUAL_PROPOSALS, _MOST_TUNED, _USUAL_PATIENCE = 5, 30, 3
-_PROPOSER_LIMIT_S = 1800.0
 _RECENT_RUNS = 500
 _RESUME = "Run the same command again to go on."
 
@@ -46,8 +45,8 @@ class Options:
     fresh: bool = False
 
 
-def optimize(request: Request, options: Options, progress: Progress) -> Run:
-    """A search that has started is returned whatever its status."""
+def check(request: Request, options: Options, progress: Progress) -> Callable[[], Run]:
+    """Returns the search. Once that has started, it returns its run whatever the status."""
     cwd, contest = Path(request.cwd), request.contest
     assert contest
     cases.check(contest)
@@ -74,18 +73,20 @@ def optimize(request: Request, options: Options, progress: Progress) -> Run:
     candidate, reference = (Frozen.of(found.sides[role].source, cwd) for role in ("candidate", "reference"))
     key = _key(request, target, options, [candidate, reference])
     root = project.find(cwd).results_root(cwd, request.output_dir)
-    with _opened(root, Search(contest.candidate, proposer.name, key), options.fresh, progress) as run:
-        assert run.search
-        run.inputs, run.command = [contest.candidate], shlex.join(["chisel", "optimize", contest.candidate])
-        run.warnings += [warning for warning in warnings if warning not in run.warnings]
-        for warning in warnings:
-            progress.warn(warning)
-        folder = Folder(run.directory, candidate, None if found.is_shared else reference)
-        measuring = trials.Trials(request, folder, progress, run.search.gpu_cost_usd)
-        instructions = prompt.instructions(source, contest.device)
-        return _supervised(
-            Loop(run, folder, measuring, proposer, fixed, known, instructions, _limits(options, proposer), progress)
-        )
+    for warning in warnings:
+        progress.warn(warning)
+
+    def search() -> Run:
+        with _opened(root, Search(contest.candidate, proposer.name, key), options.fresh, progress) as run:
+            assert run.search
+            run.inputs, run.command = [contest.candidate], shlex.join(["chisel", "optimize", contest.candidate])
+            run.warnings += [warning for warning in warnings if warning not in run.warnings]
+            folder = Folder(run.directory, candidate, None if found.is_shared else reference)
+            measuring = trials.Trials(request, folder, progress, run.search.droplets)
+            instructions, limits = prompt.instructions(source, contest.device), _limits(options, proposer)
+            return _supervised(Loop(run, folder, measuring, proposer, fixed, known, instructions, limits, progress))
+
+    return search
 
 
 def _proposer(options: Options, request: Request, source: str, fixed: set[str]) -> Proposer:
@@ -95,9 +96,7 @@ def _proposer(options: Options, request: Request, source: str, fixed: set[str]) 
     if options.tune:
         return Tuner(options.tune, source, fixed)
     if options.command is not None:
-        return Command(
-            options.command, request.cwd, min(_PROPOSER_LIMIT_S, 60 * (options.minutes or _PROPOSER_LIMIT_S))
-        )
+        return Command(options.command, request.cwd)
     return Claude(options.model)
 
 
@@ -110,11 +109,14 @@ def _limits(options: Options, proposer: Proposer) -> Limits:
 
 
 def _key(request: Request, target: object, options: Options, frozen: list[Frozen]) -> str:
-    """What makes measurements comparable. Limits and the model may change when a search is taken up."""
+    """What makes measurements comparable. Limits and the proposer may change when a search is taken up."""
     assert request.contest
     hashes = [{name: hashlib.sha256(data).hexdigest() for name, data in one.files.items()} for one in frozen]
+    surroundings = (request.files, request.python, request.packages, sorted(request.env))
     where = getattr(target, "name", None) or getattr(target, "gpu_type", None)
-    return disk.key_of(request.cwd, asdict(request.contest), where, hashes, options.tune, options.beam_width)
+    return disk.key_of(
+        request.cwd, asdict(request.contest), where, hashes, surroundings, options.tune, options.beam_width
+    )
 
 
 @contextlib.contextmanager
@@ -145,22 +147,23 @@ def _unfinished(root: Path, key: str) -> Run | None:
 
 def _supervised(loop: Loop) -> Run:
     run, interrupted = loop.run, False
-    with staying_awake("a search for a faster kernel is going on"):
+    with staying_awake("a search for a faster kernel is going on"), signals_as_interrupts():
         try:
             loop.go()
         except KeyboardInterrupt:
             run.status, run.error, interrupted = "cancelled", Failure("The search was interrupted.", _RESUME), True
         except ChiselError as error:
-            run.status, run.error = (
-                error.status,
-                Failure(error.message, error.hint if _RESUME in error.hint else f"{error.hint} {_RESUME}"),
-            )
-        if run.status not in ("ok", "rejected"):
-            run.best = run.verdict = run.speedup = None  # nothing is claimed that was not measured twice
-        loop.save()
-        if problem := loop.trials.finish():
-            run.status, run.error = "target_failed", Failure(f"--down did not work. {problem}", "Run `chisel down`.")
-        loop.save()
+            hint = error.hint if _RESUME in error.hint else f"{error.hint} {_RESUME}"
+            run.status, run.error = error.status, Failure(error.message, hint)
+        finally:
+            if run.status not in ("ok", "rejected"):
+                run.best = run.verdict = run.speedup = None  # nothing is claimed that was not measured twice
+            if problem := loop.trials.finish():
+                run.status, run.error = (
+                    "target_failed",
+                    Failure(f"--down did not work. {problem}", "Run `chisel down`."),
+                )
+            loop.save()
     if interrupted:
         raise Interrupted(run)
     return run

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel import pipeline, project, targets
-from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.errors import ChiselError, UsageError
 from chisel.optimize import claude
 from chisel.optimize.folder import ORIGINAL, Folder
 from chisel.progress import Progress
@@ -37,33 +37,47 @@ def check_secrets(request: Request, *, allow_main_token: bool) -> None:
             )
 
 
+class Crashed(ChiselError):
+    """The harness itself ended, perhaps because of the variant."""
+
+
 class Trials:
-    def __init__(self, request: Request, folder: Folder, progress: Progress, spent_usd: float | None) -> None:
-        self._request, self._folder, self._progress = request, folder, progress
+    def __init__(self, request: Request, folder: Folder, progress: Progress, droplets: dict[str, list[float]]) -> None:
+        """It keeps `droplets` up to date."""
+        self._request, self._folder, self._progress, self._spans = request, folder, progress, droplets
         self._home = project.find(Path(request.cwd))
-        self._earlier_usd = spent_usd
-        self._spans: dict[str, tuple[float, float, float]] = {}  # for each droplet: its price, since, and until
         self._longest_s = 0.0
         self.last: Run | None = None
 
     def measure(self, variant_id: str, *, again: bool = False) -> Run:
         """A run with a verdict. One that an interrupted search had started is taken up."""
-        root, began = self._folder.results(variant_id, again=again), time.monotonic()
+        root = self._folder.results(variant_id, again=again)
         run = self._folder.latest(root)
-        if run and run.job:
-            run = pipeline.attach(run, self._progress)
-        if run is None or run.verdict is None:
-            run = pipeline.execute(self._request_for(variant_id, root, again), self._progress, self._home)
-            self._note(run, time.monotonic() - began)
+        try:
+            if run and run.job:
+                run = pipeline.attach(run, self._progress)
+            if run is None or run.verdict is None:
+                run = pipeline.execute(self._request_for(variant_id, root, again), self._progress, self._home)
+        except UsageError as error:
+            raise self._in_its_own_words(error) from error
+        finally:
+            if latest := self._folder.latest(root):
+                self._note(latest)
         if run.verdict is None:
             assert run.error
-            failure = (TargetError if run.status in ("target_failed", "lost") else ChiselError)(
-                run.error.message, run.error.hint
-            )
+            failure = (Crashed if run.status == "program_failed" else ChiselError)(run.error.message, run.error.hint)
             failure.status = run.status
-            raise failure
+            raise self._in_its_own_words(failure)
         self.last = run
         return run
+
+    def _in_its_own_words(self, error: ChiselError) -> ChiselError:
+        """A run knows only what was left for it."""
+        if "--max-cost" not in error.message:
+            return error
+        return UsageError(
+            f"--max-cost {self._request.max_cost_usd:g} does not cover the next measurement.", "Raise it."
+        )
 
     def _request_for(self, variant_id: str, root: Path, again: bool) -> Request:
         request, folder, contest = self._request, self._folder, self._request.contest
@@ -80,30 +94,28 @@ class Trials:
         request = pipeline.as_contest(request, contest)
         return replace(request, output_dir=str(root), down=False, max_cost_usd=self._left_usd())
 
-    def _note(self, run: Run, took_s: float) -> None:
+    def _note(self, run: Run) -> None:
         if droplet := run.droplet:
-            since = self._spans.get(droplet.name, (0, epoch(droplet.charged_from)))[1]
+            since = self._spans.get(droplet.name, [0, epoch(droplet.charged_from)])[1]
             until = time.time() if droplet.destroyed else epoch(droplet.ends_at or droplet.deadline)
-            took_s = sum(step["wall_s"] or 0 for step in run.steps)  # without the boot
-            self._spans[droplet.name] = (droplet.price_per_hour_usd, since, until)
-        self._longest_s = max(self._longest_s, took_s)
+            self._spans[droplet.name] = [droplet.price_per_hour_usd, since, until]
+        self._longest_s = max(self._longest_s, sum(step["wall_s"] or 0 for step in run.steps))
 
     @property
     def spent_usd(self) -> float | None:
-        """With the time in which a droplet waits for the proposer."""
-        spans = (
-            price * max(0.0, min(until, time.time()) - since) / 3600 for price, since, until in self._spans.values()
-        )
-        return round(sum(spans, self._earlier_usd or 0.0), 4) if self._spans else self._earlier_usd
+        """With the time in which a droplet waits for the proposer, or for an interrupted search to go on."""
+        now = time.time()
+        spans = [price * max(0.0, min(until, now) - since) / 3600 for price, since, until in self._spans.values()]
+        return round(sum(spans), 4) if spans else None
 
     def _left_usd(self) -> float | None:
         cap_usd = self._request.max_cost_usd
         return cap_usd and max(1e-4, math.floor((cap_usd - (self.spent_usd or 0)) * 1e4) / 1e4)
 
-    def can_afford_more(self) -> bool:
-        """One more variant, the winner's second measurement, and the time that a capped droplet keeps for its end."""
+    def can_afford_more(self, wait_s: float) -> bool:
+        """That wait, one more variant, the winner's second measurement, and what a capped droplet keeps for its end."""
         price = max((price for price, _, _ in self._spans.values()), default=0.0)
-        needed_s = 2 * max(self._longest_s, _LEAST_MEASUREMENT_S) / 0.7
+        needed_s = wait_s + 2 * max(self._longest_s, _LEAST_MEASUREMENT_S) / 0.7
         return (self._left_usd() or math.inf) > price * needed_s / 3600
 
     def finish(self) -> str | None:
@@ -124,6 +136,5 @@ class Trials:
                     continue  # it has gone by itself
                 except ChiselError as failure:
                     return failure.message
-                price, since, _ = self._spans[name]
-                self._spans[name] = (price, since, time.time())
+                self._spans[name][-1] = time.time()
         return None

@@ -79,19 +79,21 @@ class Judge:
         findings.total = len(order["cases"]) * (1 + order["trials"])
         findings.advance("loading", 0)
         ask_all(self._idle[-len(order["sides"]) :], "set_up", lambda: torch.zeros(1, device=order["device"]))
-        for role in order["sides"]:  # the reference first, before the candidate could edit its file
+        before = _contents(order["protected"])
+        for role in sorted(order["sides"], key=lambda role: role == "candidate"):  # it could edit the others' files
             findings.at("standard", "none yet, while it was imported")
             findings.data.setdefault("problem", self._hire(role)["digest"])
         bouts = [Bout(order, case, self._hands, findings, self._secret) for case in order["cases"]]
         gated = [self._gate(bout) for bout in bouts]
+        timer = Timer(order, findings, monitor)
         if not order["trials"]:
             findings.skip("timed", "verify times nothing")
-            return
-        timer = Timer(order, findings, monitor)
-        for bout, result, (surprises, precise) in zip(bouts, findings.data["cases"], gated):
+        for bout, result, (surprises, precise) in zip(bouts * bool(order["trials"]), findings.data["cases"], gated):
             bout.prepare()
             timer.time(bout, result, surprises, precise)
         findings.data["conditions"] = monitor.summary()
+        if edited := [path for path, content in _contents(order["protected"]).items() if content != before[path]]:
+            raise Rejected("invalid", f"changed {os.path.basename(edited[0])}, which it is measured against")
 
     def _look_at_device(self) -> Monitor:
         if self._order["device"] == "cpu":
@@ -177,6 +179,14 @@ class Judge:
         self._hire("reference")
         init = self._hands["reference"].ask("init_inputs")
         self._hands["reference"].ask("prepare", dtype=bout.case["dtype"], init=init)
+
+
+def _contents(paths: list[str]) -> dict[str, bytes | None]:
+    found: dict[str, bytes | None] = dict.fromkeys(paths)
+    for path in paths:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            found[path] = file.read()
+    return found
 
 
 def _odd_shapes(shape: list[int]) -> list[list[int]]:

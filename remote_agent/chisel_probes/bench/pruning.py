@@ -79,6 +79,9 @@ def _free(statement: ast.stmt) -> set[str]:
     """A function's own variable is not the module's of the same name."""
     nodes = list(ast.walk(statement))
     used = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    if isinstance(statement, ast.ClassDef):
+        head = [*statement.bases, *statement.decorator_list, *(keyword.value for keyword in statement.keywords)]
+        return set().union(*map(_free, [*map(ast.Expr, head), *statement.body]))
     if not isinstance(statement, ast.FunctionDef):
         return used
     own = {node.arg for node in ast.walk(statement.args) if isinstance(node, ast.arg)}
