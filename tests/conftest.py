@@ -27,6 +27,7 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Most tests wait for a server or a timer, so a small machine has room for more of them than it has cores."""
     return max(4, os.cpu_count() or 1)

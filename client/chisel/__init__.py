@@ -7,11 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from chisel.analyses import Analysis, Curves, Heatmap, Table
     from chisel.analysis.changes import Moved
     from chisel.analysis.compare import Comparison, KernelChange, Side, Unpaired
     from chisel.api import analyze, bench, diff, load_run, profile, run, verify
     from chisel.contest import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
+    from chisel.memory.tool import MemoryTool
+    from chisel.profilers.flags import Flags
+    from chisel.profilers.launch import Launch
+    from chisel.profilers.profiler import Profiler
+    from chisel.recording import Buffer, Recording, Traced, Traffic
     from chisel.records import (
         Configuration,
         Copies,
@@ -34,26 +40,35 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Analysis",
     "Bench",
     "Best",
+    "Buffer",
     "Case",
     "ChiselError",
     "Comparison",
     "Configuration",
     "Copies",
+    "Curves",
     "Failure",
     "Finding",
+    "Flags",
     "Gpu",
+    "Heatmap",
     "InputError",
     "Kernel",
     "KernelChange",
+    "Launch",
     "Launched",
     "Line",
+    "MemoryTool",
     "Mismatch",
     "Moved",
     "Operator",
     "Profile",
+    "Profiler",
     "Range",
+    "Recording",
     "Rented",
     "Roofline",
     "Run",
@@ -63,8 +78,11 @@ __all__ = [
     "Speedup",
     "Stage",
     "Steady",
+    "Table",
     "TargetError",
     "Timing",
+    "Traced",
+    "Traffic",
     "Unpaired",
     "UsageError",
     "Variant",
@@ -80,6 +98,12 @@ _HOMES = {
     **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare"),
     **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "contest"),
     **dict.fromkeys(("Best", "Search", "Variant"), "variants"),
+    **dict.fromkeys(("Analysis", "Curves", "Heatmap", "Table"), "analyses"),
+    **dict.fromkeys(("Buffer", "Recording", "Traced", "Traffic"), "recording"),
+    "MemoryTool": "memory.tool",
+    "Profiler": "profilers.profiler",
+    "Flags": "profilers.flags",
+    "Launch": "profilers.launch",
 }
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison
 
 StrPath = str | os.PathLike[str]
+Tools = str | Iterable[str] | bool | None
 
 
 class Options(TypedDict, total=False):
@@ -60,17 +61,25 @@ def profile(
     ncu: str | bool | None = None,
     rocprofv3: str | bool | None = None,
     torch: bool = False,
+    memory: Tools = None,
+    plugins: Mapping[str, str] | None = None,
     kernel: str | None = None,
     top: int | None = None,
     range: str | None = None,
     delay_s: float | None = None,
     duration_s: float | None = None,
     budget_s: float | None = None,
+    launches: int | None = None,
+    sample: int | None = None,
+    block: Sequence[int] | None = None,
+    accesses: int | None = None,
     **options: Unpack[Options],
 ) -> Run:
     """Profile a program. Give a profiler True, or its raw flags; with none named, trace and then count.
 
     `kernel`, `top`, `range`, `delay_s`, `duration_s` and `budget_s` steer that automatic profile.
+    `memory` is True or its tools' names, and `launches`, `sample`, `block` and `accesses` bound it.
+    `plugins` gives the flags of each plug-in's profiler, by its name.
     A run that started is returned whatever its `status`. What stops one from starting raises ChiselError.
     """
     named = {"nsys": nsys, "ncu": ncu, "rocprofv3": rocprofv3}
@@ -86,6 +95,17 @@ def profile(
     _check_type("top", top, int, "a whole number")
     if top is not None and top < 1:
         raise UsageError(f"top is {top}.", "Give 1 or more, or leave it out.")
+    _check_type("block", block, (tuple, list), "a tuple")
+    _check_type("plugins", plugins, Mapping, "a dict of names and flags")
+    limits = {
+        "launches": launches,
+        "sample": sample,
+        "block": block and ",".join(map(str, block)),
+        "accesses": accesses,
+    }
+    chosen |= {name: str(flags) for name, flags in (plugins or {}).items()} | pipeline.memory_flags(
+        _tools(memory), dict(limits)
+    )
     request = _request(command, chosen | ({"torch": ""} if torch else {}), options)
     focus = Focus(kernel, top, range, delay_s, duration_s, budget_s)
     return pipeline.execute(replace(request, focus=focus), Progress())
@@ -158,10 +178,10 @@ def _shapes(value: object) -> tuple[str, ...]:
     return tuple(",".join(map(str, _several(shape))) for shape in shapes)
 
 
-def analyze(*paths: StrPath | Iterable[StrPath], output_dir: StrPath | None = None) -> Run:
-    """Read reports that were made elsewhere, and keep the result as a run."""
+def analyze(*paths: StrPath | Iterable[StrPath], output_dir: StrPath | None = None, memory: Tools = None) -> Run:
+    """Read reports that were made elsewhere, and keep the result as a run. `memory` names tools for a recording."""
     typed = [path for given in paths for path in _texts("A report's path", given)]
-    return pipeline.analyze(pipeline.report_paths(typed), _root(output_dir))
+    return pipeline.analyze(pipeline.report_paths(typed), _root(output_dir), memory=_tools(memory))
 
 
 def load_run(reference: StrPath | None = None, *, output_dir: StrPath | None = None) -> Run:
@@ -188,6 +208,13 @@ def diff(
         _check_type(name, side, (Run, str, os.PathLike), "a run, its id or a path")
     first, second = (side if side is None or isinstance(side, Run) else os.fspath(side) for side in (before, after))
     return pipeline.diff(_root(output_dir), first, second, fail_if_slower_pct)
+
+
+def _tools(memory: Tools) -> str | None:
+    if memory is None or isinstance(memory, bool):
+        return "" if memory else None
+    _check_type("memory", memory, Iterable, "True, or the names of tools", may_be_empty=True)
+    return memory if isinstance(memory, str) else ",".join(map(str, memory))
 
 
 def _root(output_dir: StrPath | None) -> Path:

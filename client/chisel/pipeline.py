@@ -102,8 +102,18 @@ def _compared(run: Run) -> Run:
     if run.kind == "profile" and run.status == "ok" and run.kernels:
         from chisel.store import comparable
 
-        comparable.note_difference(run)
+        if comparable.is_timed(run):
+            comparable.note_difference(run)
     return run
+
+
+def memory_flags(tools: str | None, limits: dict[str, object]) -> dict[str, str]:
+    """The entry for Request.profilers, from --memory's value and the options that bound it."""
+    given = {name: value for name, value in limits.items() if value is not None}
+    if tools is None and given:
+        raise UsageError(f"--{min(given)} has no effect without --memory.", "Add --memory, or leave it out.")
+    words = [f"--{name}={value}" for name, value in {"tools": tools, **given}.items()]
+    return {} if tools is None else {"memory": shlex.join(words)}
 
 
 def with_contest(request: Request, contest: "Contest") -> Request:
@@ -192,12 +202,16 @@ def report_paths(typed: Sequence[str]) -> list[Path]:
     return list(map(Path, typed))
 
 
-def analyze(paths: list[Path], root: Path, *, demo_note: str | None = None) -> Run:
+def analyze(paths: list[Path], root: Path, *, demo_note: str | None = None, memory: str | None = None) -> Run:
     from chisel import readers
     from chisel.job import diagnosis
     from chisel.store import runs
 
     profile = readers.read_all(paths)
+    if memory is not None:
+        from chisel.memory import choose
+
+        choose(profile.recording, memory)
     run = runs.create(root, "demo" if demo_note else "analyze")
     run.warnings = [demo_note] if demo_note else []
     run.adopt(profile)

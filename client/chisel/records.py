@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Self, overload
 from chisel.stored import build
 
 if TYPE_CHECKING:
+    from chisel.analyses import Analysis
     from chisel.contest import Bench, Contest
     from chisel.counted import Counted
+    from chisel.recording import Recording
     from chisel.timeline import Timeline
     from chisel.variants import Best, Search, Variant
 
@@ -317,13 +319,15 @@ class Profile:
     operators: list[Operator] = field(default_factory=list)
     counted_pct: float | None = None  # of the steady kernel time, the share whose configurations have counters
     autotuned: list[Json] = field(default_factory=list)  # kernel, winner, winner_ns, runner_up, runner_up_ns, tried
+    analyses: "dict[str, Analysis]" = field(default_factory=dict)  # by memory tool or plug-in
 
     # No fields, since they are never stored: only a profile that was just read has them.
     if TYPE_CHECKING:
         timeline: "Timeline | None" = field(default=None, init=False)
         counted: "dict[str, list[Counted]] | None" = field(default=None, init=False)
+        recording: "Recording | None" = field(default=None, init=False)
     else:
-        timeline = counted = None
+        timeline = counted = recording = None
 
 
 @dataclass(frozen=True)
@@ -370,7 +374,7 @@ class Run(Profile):
         kept = {"gpu": self.gpu if self.gpu.name else profile.gpu, "warnings": self.warnings + profile.warnings}
         for entry in fields(Profile):
             setattr(self, entry.name, kept.get(entry.name, getattr(profile, entry.name)))
-        self.timeline, self.counted = profile.timeline, profile.counted
+        self.timeline, self.counted, self.recording = profile.timeline, profile.counted, profile.recording
 
     def to_json(self) -> Json:
         data = {**asdict(self), "directory": str(self.directory)}
@@ -380,6 +384,7 @@ class Run(Profile):
 
     @classmethod
     def from_json(cls, data: Json, directory: Path) -> Self:
+        from chisel.analyses import Analysis
         from chisel.contest import Bench
         from chisel.variants import Best, Search, Variant
 
@@ -401,6 +406,7 @@ class Run(Profile):
             "steady": data.get("steady") and build(Steady, data["steady"]),
             "ranges": [build(Range, entry) for entry in data.get("ranges", [])],
             "operators": [build(Operator, entry) for entry in data.get("operators", [])],
+            "analyses": {name: Analysis.from_json(found) for name, found in data.get("analyses", {}).items()},
             "droplet": data.get("droplet") and build(Rented, data["droplet"]),
             "error": data.get("error") and build(Failure, data["error"]),
         }

@@ -52,13 +52,13 @@ def stop(child: subprocess.Popen[bytes], number: int = signal.SIGINT, patience_s
             time.sleep(_POLL_S)
 
 
-def main() -> int:
+def run(limit_s: float, argv: list[str]) -> int:
     signal.signal(signal.SIGINT, lambda *_: None)  # a cancel reaches the program too
-    deadline = time.monotonic() + float(sys.argv[1])
+    deadline = time.monotonic() + limit_s
     try:
-        child = start(sys.argv[2:])
+        child = start(argv)
     except OSError as error:
-        print(f"{sys.argv[2]}: {error.strerror}", file=sys.stderr)
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
         return 127
     code = wait(child, lambda: time.monotonic() > deadline)
     if code is None:
@@ -67,4 +67,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run(float(sys.argv[1]), sys.argv[2:]))

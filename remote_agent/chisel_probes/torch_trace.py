@@ -10,7 +10,6 @@ import atexit
 import contextlib
 import fcntl
 import functools
-import importlib.util
 import os
 import signal
 import sys
@@ -19,6 +18,7 @@ import time
 from typing import IO, Any, Callable
 
 from chisel_probes.torch_files import TraceFile
+from chisel_probes.torch_import import after_import
 
 # PyTorch's profiler must start and stop on one thread. A signal is the way into the main one.
 _WAKE = signal.SIGRTMAX - 3 if sys.platform == "linux" else signal.SIGUSR2
@@ -218,35 +218,9 @@ def _before(owner: Any, name: str, action: Callable[[], None]) -> None:
     setattr(owner, name, wrapper)
 
 
-class _TorchFinder:
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._is_looking = tracer, False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name != "torch" or self._is_looking:
-            return None
-        self._is_looking = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._is_looking = False
-        if spec and spec.loader:
-            spec.loader.exec_module = functools.partial(self._execute, spec.loader.exec_module)
-        return spec
-
-    def _execute(self, real: Callable[[Any], None], module: Any) -> None:
-        real(module)
-        if module.__name__ == "torch" and self in sys.meta_path:
-            sys.meta_path.remove(self)
-            try:
-                self._tracer.attach(module)
-            except AttributeError as error:
-                print(f"chisel: PyTorch's profiler failed: {error}", file=sys.stderr)
-
-
 def install() -> None:
     control, folder = os.environ.get("CHISEL_TORCH_CONTROL"), os.environ.get("CHISEL_TORCH_TRACES")
     if control and folder:
         tracer = Tracer(control, folder)
         signal.signal(_WAKE, tracer.step)
-        sys.meta_path.insert(0, _TorchFinder(tracer))
+        after_import(tracer.attach, "PyTorch's profiler")

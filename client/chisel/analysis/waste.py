@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from chisel.analysis.measured import Measured, Suspicion
 from chisel.analysis.words import percent, size
 
-_COALESCE = (
+COALESCE = (
     "Have neighbouring threads (threadIdx.x) touch neighbouring addresses: swap the indices, "
     "or keep each field in an array of its own. For a transpose, turn a tile in shared memory."
 )
@@ -36,7 +36,7 @@ def _uncoalesced(kernel: Measured) -> Iterator[Suspicion]:
             "They may be stores: only ncu's source page tells."
         )
         yield Suspicion(
-            "uncoalesced_loads", kernel.bounded(1 - used, kernel.needed_dram, kernel.arithmetic), evidence, _COALESCE
+            "uncoalesced_loads", kernel.bounded(1 - used, kernel.needed_dram, kernel.arithmetic), evidence, COALESCE
         )
     for kind in kinds if kernel.memory_matters else ():
         used = kernel.share(f"{kind}_efficiency")
@@ -55,7 +55,7 @@ def _uncoalesced(kernel: Measured) -> Iterator[Suspicion]:
             evidence += f" The excess is {percent(wasted)} of the kernel's memory transactions."
         # A store to part of a sector costs more than its share, so the bound is the time that the useful work needs.
         bound = kernel.bounded(1 if wasted >= 0.5 else wasted, kernel.needed_dram, kernel.arithmetic)
-        yield Suspicion(f"uncoalesced_{kind}s", bound, evidence, _COALESCE)
+        yield Suspicion(f"uncoalesced_{kind}s", bound, evidence, COALESCE)
 
 
 def _bank_conflicts(kernel: Measured) -> Iterator[Suspicion]:

@@ -14,15 +14,18 @@ _RECORDED = "This is a recording of `chisel profile -f transpose.cu` on an H200,
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...", type=click.Path())
+@click.option("--memory", metavar="TOOLS", help="For a memory recording: other tools than it was made for.")
 @options.output_dir
 @options.json_flag
-def analyze(files: tuple[str, ...], output_dir: str | None, as_json: bool) -> None:
+def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, as_json: bool) -> None:
     """Diagnose reports that were made elsewhere. Needs no GPU.
 
     FILE is an nsys SQLite export, an ncu report or CSV, a rocprofv3 CSV or database, a PyTorch trace,
-    or a folder of them. Several files make one profile, such as a trace and its counters.
+    a memory recording, or a folder of them. Several files make one profile, such as a trace and its counters.
     """
-    Printer(as_json).finish(lambda: pipeline.analyze(pipeline.report_paths(files), project.results_root(output_dir)))
+    Printer(as_json).finish(
+        lambda: pipeline.analyze(pipeline.report_paths(files), project.results_root(output_dir), memory=memory)
+    )
 
 
 @click.command()

@@ -120,7 +120,7 @@ class Printer(Progress):
             from chisel.report import terminal
 
             terminal.print_search(run, run.search)
-        if run.kernels and not self.as_json:
+        if (run.kernels or run.analyses) and not self.as_json:
             from chisel.report import terminal
 
             click.echo()

@@ -14,6 +14,7 @@ from chisel.records import Focus, Json, Request, Run
 
 _NSIGHT_FLAGS = ("--nsys", "--ncu", "--ncompute")
 _PROFILER_FLAGS = (*_NSIGHT_FLAGS, "--rocprofv3")
+_MEMORY_TOOLS = "footprint,hotness,heatmap,blocks,reuse,trace,tensors,timeline"
 
 
 class _RunCommand(click.Command):
@@ -28,7 +29,9 @@ class _RunCommand(click.Command):
             if is_flags and word in _NSIGHT_FLAGS and after and not set(after) & set("= "):
                 hint = f"Quote its flags as one word, as in {word}='{after} ...'."
                 raise UsageError(f"It is not clear which words after {word} are its flags.", hint)
-            arguments.append(f"{word}=" if word in _PROFILER_FLAGS and not is_flags else word)
+            is_tools = set(after.split(",")) <= set(_MEMORY_TOOLS.split(","))
+            is_bare = not is_tools if word == "--memory" else word in _PROFILER_FLAGS and not is_flags
+            arguments.append(f"{word}=" if is_bare else word)
         return super().parse_args(ctx, arguments)
 
 
@@ -44,12 +47,18 @@ _command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
 @click.option("--ncu", "--ncompute", multiple=True, metavar="[=FLAGS]", help="Read counters with Nsight Compute.")
 @click.option("--rocprofv3", multiple=True, metavar="[=FLAGS]", help="Trace or count on an AMD GPU.")
 @click.option("--torch", "with_torch", is_flag=True, help="Trace PyTorch's operators, with their shapes and kernels.")
-@click.option("--kernel", metavar="REGEX", help="Read counters only for kernels whose name matches.")
+@click.option("--memory", multiple=True, metavar="[=TOOLS]", help=f"Trace memory: {_MEMORY_TOOLS.replace(',', ', ')}.")
+@click.option("--profiler", "plugins", multiple=True, metavar="NAME[=FLAGS]", help="Run a plug-in's profiler.")
+@click.option("--kernel", metavar="REGEX", help="Read counters, or trace memory, only for kernels whose name matches.")
 @click.option("--top", type=click.IntRange(min=1), metavar="N", help="For how many kernels.  [default: 5]")
 @click.option("--range", "range_name", metavar="NAME", help="Only for kernels launched in this NVTX or ROCTx range.")
 @click.option("--delay", "delay_s", type=float, metavar="SECONDS", help="Start tracing after this long.")
 @click.option("--duration", "duration_s", type=float, metavar="SECONDS", help="Trace this long, then stop the program.")
 @click.option("--budget", "budget_s", type=float, metavar="SECONDS", help="Time for the counters.  [default: 120]")
+@click.option("--launches", type=int, metavar="N", help="--memory: trace at most N launches of each kernel.")
+@click.option("--sample", type=int, metavar="N", help="--memory: trace every Nth launch of each kernel.")
+@click.option("--block", metavar="X[,Y,Z]", help="--memory=heatmap: which block.  [default: 0]")
+@click.option("--accesses", type=int, metavar="N", help="--memory=trace: how many of a launch.  [default: 10000]")
 @options.run_options
 @options.sudo
 @_command
@@ -66,10 +75,14 @@ def profile(sudo: bool, **given: Any) -> None:
       chisel profile -f kernel.cu --host lab
       chisel profile -f kernel.cu -f kernel.hip --gpu-type h100 --gpu-type mi300x
       chisel profile -f kernel.cu --nsys --ncu='--set full'
+      chisel profile -f kernel.cu --memory=footprint,hotness
       chisel profile -f . "python train.py --steps 20"
     """
     named = {name: " ".join(given[name]) for name in ("nsys", "ncu", "rocprofv3") if given[name]}
     named |= {"torch": ""} if given["with_torch"] else {}
+    named |= {name: flags for name, _, flags in (plugin.partition("=") for plugin in given["plugins"])}
+    limits = {name: given[name] for name in ("launches", "sample", "block", "accesses")}
+    named |= pipeline.memory_flags(",".join(given["memory"]) if given["memory"] else None, limits)
     focus = Focus(*(given[name] for name in ("kernel", "top", "range_name", "delay_s", "duration_s", "budget_s")))
     start(replace(_request(given), profile=True, profilers=named, sudo=sudo, focus=focus), given)
 

@@ -21,7 +21,7 @@ def show(reference: str | None, output_dir: str | None, as_json: bool, top: int)
     run = pipeline.up_to_date(runs.find(project.results_root(output_dir), reference))
     if not as_json:
         click.echo(text.plain(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
-        for stream in () if run.kernels or run.bench else ("stdout", "stderr"):
+        for stream in () if run.kernels or run.bench or run.analyses else ("stdout", "stderr"):
             if lines := runs.log_tail(run, stream).splitlines()[-_LAST_LINES:]:
                 click.echo(text.plain("\n  ".join([f"End of {runs.LOGS[stream]}:", *lines])))
     Printer(as_json).show(run, top)

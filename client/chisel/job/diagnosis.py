@@ -1,15 +1,19 @@
 """Gives the diagnosis what it needs from the disk: the run's sources, and what Triton's autotuner measured."""
 
 import contextlib
+import functools
 import json
 import math
 import posixpath
+import re
 import shutil
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from chisel.analysis.explain import explain
 from chisel.analysis.places import Sources
+from chisel.job import analysing
 from chisel.profilers.nsys import TUNING
 from chisel.records import Json, Run
 from chisel.sync.local_paths import LocalPaths
@@ -25,6 +29,7 @@ def of_job(run: Run, paths: LocalPaths, artifacts: list[Path]) -> None:
         remote = path.relative_to(folder).as_posix()
         sources[paths.of_synced(remote) or remote] = _lines(path)
     explain(run, sources, paths.find)
+    _of_memory(run, paths.find)
     run.autotuned = [found for path in artifacts if path.name == TUNING for found in _autotuned(path)][:_MOST_TUNINGS]
 
 
@@ -49,6 +54,14 @@ def of_reports(run: Run, reports: list[Path]) -> None:
                         (run.directory / "sources").mkdir(exist_ok=True)
                         shutil.copyfile(path, run.directory / "sources" / name)
     explain(run, sources, local.get)
+    _of_memory(run, lambda file: local.get(file) or re.sub(r".*/workspaces/[^/]+/\d+/(\.chisel/src/)?", "", file))
+
+
+def _of_memory(run: Run, localise: Callable[[str], str | None]) -> None:
+    if (recording := run.recording) is None:
+        return
+    recording.localise(functools.cache(localise))
+    analysing.of_recording(run, recording)
 
 
 def _lines(path: Path) -> list[str]:

@@ -57,7 +57,7 @@ def lacking_tools(work: Work, machine: Machine) -> list[str]:
     if work.project.get("init") or work.project.get("setup"):
         return []
     compiler = "hipcc" if machine.gpu.vendor == "amd" else "nvcc"
-    tools = [compiler] if machine.gpu.vendor and (compiled or request.build) else []
+    tools = [compiler] if machine.gpu.vendor and (compiled or request.build or "memory" in request.profilers) else []
     if request.profile and machine.gpu.vendor:
         tools += [name for name in profilers.choose(request.profilers, None, machine) if name in profilers.VENDORS]
         tools += ["ncu"] * (not request.profilers and machine.gpu.vendor == "nvidia")  # for the automatic counters

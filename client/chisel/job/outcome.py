@@ -2,15 +2,17 @@
 
 import posixpath
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from chisel import profilers
-from chisel.errors import InputError
+from chisel.errors import InputError, UsageError
 from chisel.job import failures
 from chisel.job.ticket import Ticket
 from chisel.machine import Machine
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
+from chisel.profilers.profiler import Profiler
 from chisel.records import Failure, Gpu, Json, Run, epoch
 from chisel.report import excerpts
 from chisel.store import runs
@@ -77,6 +79,16 @@ class _Judge:
         self.run, self.ticket, self.machine, self.artifacts = run, ticket, machine, artifacts
         self._unreadable: dict[str, InputError] = {}
         self._with_kernels: set[str] = set()
+        self._profilers = {**profilers.BUILT_IN, **{name: self._find(name) for name in ticket.profilers}}
+
+    def _find(self, name: str) -> Profiler:
+        """A plug-in may have been removed since a detached run began."""
+        try:
+            return profilers.find(name)
+        except UsageError as error:
+            self.run.warnings.append(f"{error.message} What it recorded is in artifacts/, unread.")
+            self._with_kernels.add(name)
+            return Profiler(lambda flags, launch: [])
 
     def conclude(self, result: Json) -> None:
         if self.ticket.profilers:
@@ -86,31 +98,35 @@ class _Judge:
 
     def _read_reports(self, secret_names: list[str], counter_steps: list[Json]) -> None:
         from chisel import readers
-        from chisel.job import diagnosis
+        from chisel.job import analysing, diagnosis
         from chisel.store import privacy
 
         self.run.warnings += privacy.protect(self.artifacts, sorted({*self.ticket.variables, *secret_names}))
         readings = []
         tools = dict.fromkeys([*self.ticket.profilers, *(step["name"] for step in counter_steps)])
         for name in tools:
-            for path in profilers.REGISTRY[name].reports(self.artifacts):
+            for path in self._profilers[name].reports(self.artifacts):
                 try:
                     found = readers.read(path)
                 except InputError as error:
                     self._unreadable[name] = error
                 else:
                     readings += found
-                    self._with_kernels.update(name for reading in found if reading.kernels)
+                    self._with_kernels.update(name for reading in found if reading.kernels or reading.recording)
         self.run.adopt(readers.assemble(readings))
         tools = {name: None for name in tools if name in self.ticket.profilers or name in self._with_kernels}
         self.run.tools = {name: self.machine.version_of(name) or self.run.tools.get(name) for name in tools}
         for name in self._with_kernels.intersection(self.ticket.profilers):
-            self.run.warnings += profilers.REGISTRY[name].remarks(self._flags(name), self.run)
+            self.run.warnings += self._profilers[name].remarks(self._flags(name), self.run)
         for name in self._unreadable.keys() - self.ticket.profilers.keys():
             self.run.warnings.append(f"Counters are missing: {self._unreadable[name].message}")
         for step in counter_steps if self.run.kernels and not self._unreadable else ():
             self.run.warnings += automatic.remarks(step, self.artifacts, self._focus, self.machine, self.run)
         diagnosis.of_job(self.run, self.ticket.local_paths(), self.artifacts)
+        for name in self.ticket.profilers:
+            if analyse := self._profilers[name].analyse:
+                analysing.keep(self.run, name, partial(analyse, self.artifacts))
+                self._with_kernels.add(name)  # it answers for itself
 
     @property
     def _focus(self) -> Json:
@@ -158,7 +174,7 @@ class _Judge:
 
     def _judge_program(self, step: Json) -> Verdict | None:
         name, stderr = step["name"], runs.log_tail(self.run, "stderr")
-        profiler = profilers.REGISTRY.get(name)
+        profiler = self._profilers.get(name)
         shimmed = step.get("shimmed")
         code = step.get("program_exit_code") if shimmed else step["exit_code"]
         if profiler and "not_started" in step:
@@ -201,7 +217,7 @@ class _Judge:
                 f"{name} recorded no kernels, and {self.ticket.host} shows no GPU: {self.machine.facts['gpu_problem']}."
             )
             return "profiler_failed", Failure(message, "Choose another --host, or run `chisel doctor`.")
-        return "profiler_failed", Failure(f"{name} recorded no kernels.", profilers.REGISTRY[name].NO_KERNELS_HINT)
+        return "profiler_failed", Failure(f"{name} recorded no kernels.", self._profilers[name].no_kernels_hint)
 
     def _flags(self, name: str) -> Flags:
         return Flags(name, self.ticket.profilers[name])

@@ -9,7 +9,7 @@ from chisel.machine import Machine
 from chisel.profilers import automatic, rocprofv3
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.records import Focus, Terms
+from chisel.records import Request, Terms
 from chisel.toolchain import compiler
 from chisel_agent.protocol import JobSpec, Step
 
@@ -32,7 +32,7 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         steps.append(compiler.build_step(request, machine, at_root=request.build == work.project.script("build")))
         build_flags = disk.key_of(steps[-1]["env"])
     if compiled:
-        steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine))
+        steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine, request))
     sudo, argv, limit_s = request.sudo or machine.lease.sudo, work.program.argv(machine.shell), request.timeout_s
     if work.program.order:
         from chisel.benching import order
@@ -43,13 +43,12 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
     chosen = (
         profilers.choose(request.profilers, compiled.vendor if compiled else None, machine) if request.profile else {}
     )
-    # Traces go first: counter passes are slower, and likelier to be refused.
-    for name in filter(chosen.__contains__, profilers.REGISTRY):
-        steps += profilers.REGISTRY[name].steps(Flags(name, chosen[name]), launch)
+    for name in profilers.in_order(chosen):
+        steps += profilers.find(name).steps(Flags(name, chosen[name]), launch)
     if request.profile and not request.profilers:
         steps += automatic.nvidia_steps(launch) if "nsys" in chosen else rocprofv3.counter_steps(launch)
-    elif request.focus != Focus(delay_s=request.focus.delay_s, duration_s=request.focus.duration_s):
-        launch.warnings.append("--kernel, --top, --range and --budget have no effect beside a profiler's own flag.")
+    elif idle := _idle_options(request):
+        launch.warnings.append(f"{' and '.join(idle)}: no effect beside a profiler's own flag.")
     if not (chosen or work.program.order):
         steps.append(launch.plain_step())
     terms = terms or Terms()
@@ -68,6 +67,15 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         "stop_at": terms.stop_at,
     }
     return Plan(machine, spec, chosen, launch.warnings)
+
+
+def _idle_options(request: Request) -> list[str]:
+    """Those that steer the automatic profile. The memory tracer follows two of them."""
+    focus = request.focus
+    given: dict[str, object] = {"--top": focus.top, "--budget": focus.budget_s}
+    if "memory" not in request.profilers:
+        given |= {"--kernel": focus.kernel, "--range": focus.range}
+    return [option for option, value in given.items() if value is not None]
 
 
 def _check_vendor(work: Work, machine: Machine) -> None:

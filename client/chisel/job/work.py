@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chisel import disk
+from chisel import disk, profilers
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.project import Project
@@ -40,7 +40,7 @@ class Work:
 def prepare(request: Request, project: Project) -> Work:
     cwd = Path(request.cwd)
     for name, text in request.profilers.items():
-        Flags(name, text)
+        profilers.find(name).check(Flags(name, text))
     automatic.check(request.focus)
     selection = select(request.files, project.files(request), cwd, project)
     needs = None

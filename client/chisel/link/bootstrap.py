@@ -16,6 +16,7 @@ _PYTHONS = (
 )
 _LOADER = "import sys,zlib,binascii;exec(zlib.decompress(binascii.a2b_base64(sys.argv[1])))"
 _NAME = "chisel-agent"  # shows in `ps`, and tells a droplet's watchdog that this login is nobody's shell
+_SOURCE_SUFFIXES = (".py", ".h", ".cpp", ".cu")
 _FLAGS = ("-I", "-S", "-X", "utf8", "-c")
 
 
@@ -27,7 +28,7 @@ def _sources() -> dict[str, str]:
         assert spec is not None
         assert spec.origin is not None
         folder = Path(spec.origin).parent
-        for path in sorted(folder.rglob("*.py")):
+        for path in sorted(path for path in folder.rglob("*.*") if path.suffix in _SOURCE_SUFFIXES):
             sources[path.relative_to(folder.parent).as_posix()] = path.read_text(encoding="utf-8")
     return sources
 

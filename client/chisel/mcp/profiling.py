@@ -7,10 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from chisel.analyses import Value
 from chisel.errors import UsageError
 from chisel.mcp import inputs
 from chisel.mcp.command import Command, Option
 from chisel.mcp.dispatch import Call, on_laptop, on_target
+from chisel.mcp.excerpts import clipped
 from chisel.mcp.inputs import Text
 from chisel.mcp.results import Figure, Findings, GpuName, Kernel, Name, RunResult, Warnings, first, with_logs, within
 from chisel.records import Copies, Json, Run
@@ -33,6 +35,18 @@ class Operator(BaseModel):
     gpu_ns: int
 
 
+class Table(BaseModel):
+    title: str
+    row_count: int
+    rows: list[dict[str, Value]] = Field([], description="The first few.")
+    file: str | None = Field(None, description="All of a long table as CSV, in the run's directory.")
+
+
+class Analysis(BaseModel):
+    tables: dict[str, Table] = {}
+    notes: list[str] = []
+
+
 class Profile(RunResult):
     exit_code: int | None = None
     gpu_busy_ns: int | None = None
@@ -42,6 +56,7 @@ class Profile(RunResult):
     kernels: list[Kernel] = Field(description="By total time, without an autotuner's trials.")
     operators: list[Operator] = Field([], description="PyTorch's, by GPU time.")
     copies: list[Copies] = Field([], description="By direction.")
+    analyses: dict[str, Analysis] = Field({}, description="Of each memory tool.")
     since_last: Change | None = Field(None, description="Against the last comparable run; `diff` has the details.")
 
 
@@ -100,8 +115,15 @@ async def profile(
         dict[Literal["nsys", "ncu", "rocprofv3", "torch"], str] | None,
         Field(description='Only these, each with its flags or "". By default: a trace, then counters of hot kernels.'),
     ] = None,
-    kernel: Annotated[Text | None, Field(description="A regular expression: read counters only for these.")] = None,
-    range: Annotated[Text | None, Field(description="Read counters only in this NVTX or ROCTx range.")] = None,
+    memory: Annotated[
+        tuple[Text, ...],
+        Field(description="Memory tools to run: footprint, hotness, heatmap, blocks, reuse, trace, tensors, timeline."),
+    ] = (),
+    launches: Annotated[int | None, Field(ge=1, description="With `memory`: at most so many of each kernel.")] = None,
+    kernel: Annotated[
+        Text | None, Field(description="A regular expression: counters or memory only for these.")
+    ] = None,
+    range: Annotated[Text | None, Field(description="Counters or memory only in this NVTX or ROCTx range.")] = None,
     duration_s: Annotated[float | None, Field(gt=0, description="Trace this long, then stop the program.")] = None,
     top: inputs.Top = 5,
     host: inputs.Host = None,
@@ -120,6 +142,8 @@ async def profile(
     options: dict[str, Option] = {
         **named,
         "torch": "torch" in named,
+        "memory": ",".join(memory) or None,
+        "launches": launches,
         "file": files,
         "kernel": kernel,
         "range": range,
@@ -162,8 +186,26 @@ async def diff(
     return Difference.model_validate({**document, **lists, "kernel_count": len(document["kernels"])})
 
 
+def _analysis(found: Json, top: int) -> Json:
+    def compact(row: Json, columns: Json) -> Json:
+        kept = {key: row[key] for key in columns if row.get(key) is not None}
+        return kept | ({"kernel": clipped(text.short_name(str(kept["kernel"])), 160)} if "kernel" in kept else {})
+
+    tables = {
+        name: {
+            **table,
+            "row_count": table["row_count"] or len(table["rows"]),
+            "rows": [compact(row, table["columns"]) for row in table["rows"][:top]],
+        }
+        for name, table in found["tables"].items()
+        if table["rows"] or table["file"]
+    }
+    return {"tables": tables, "notes": found["notes"]}
+
+
 def _profile(document: Json, top: int) -> Profile:
     kernels = text.tabled(Run.from_json(document, Path(document["directory"])))
     operators = sorted(document["operators"], key=lambda operator: -operator["gpu_ns"])
     lists = {"kernels": list(map(asdict, kernels[:top])), "operators": operators[:top]}
+    document["analyses"] = {name: _analysis(found, top) for name, found in document["analyses"].items()}
     return Profile.model_validate({**with_logs(document), **lists, "kernel_count": len(kernels)})

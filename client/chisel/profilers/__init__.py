@@ -1,57 +1,42 @@
-"""The registry of profilers. Each is a module that offers the Profiler interface."""
+"""The registry of profilers. chisel's own and those of plug-ins are all a Profiler."""
 
-from pathlib import Path
-from typing import Protocol
-
+from chisel import plugins
 from chisel.errors import TargetError, UsageError
 from chisel.machine import Machine
-from chisel.profilers import ncu, nsys, rocprofv3, torch
-from chisel.profilers.flags import Flags
-from chisel.profilers.launch import Launch
-from chisel.records import Failure, Profile
-from chisel_agent.protocol import Step
+from chisel.profilers import memory, ncu, nsys, rocprofv3, torch
+from chisel.profilers.profiler import Profiler
 
 VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD"}
-
-
-class Profiler(Protocol):
-    NO_KERNELS_HINT: str
-
-    @property
-    def VENDOR(self) -> str | None:
-        """None for one that runs inside the program, on any GPU. The others are programs on the target."""
-
-    def steps(self, flags: Flags, launch: Launch) -> list[Step]:
-        """Run the program under this profiler, and export what it records."""
-
-    def reports(self, artifacts: list[Path]) -> list[Path]:
-        """Which of a run's artifacts the readers should get."""
-
-    def ended_program(self, flags: Flags, code: int | None, output: str) -> bool:
-        """Whether the profiler killed the program on purpose. `code` is None if its shell died with it."""
-
-    def explain(self, output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
-        """A known fault of the profiler, if its output shows one."""
-
-    def remarks(self, flags: Flags, profile: Profile) -> list[str]:
-        """What the user should know about what was, and was not, measured."""
-
-
-REGISTRY: dict[str, Profiler] = {"nsys": nsys, "torch": torch, "ncu": ncu, "rocprofv3": rocprofv3}
+# In the order in which they run. Traces go first: counter passes are slower, and likelier to be refused.
+BUILT_IN = {
+    "nsys": nsys.PROFILER,
+    "torch": torch.PROFILER,
+    "ncu": ncu.PROFILER,
+    "rocprofv3": rocprofv3.PROFILER,
+    "memory": memory.PROFILER,
+}
 # Of those that are programs on the target.
-VENDORS = {name: profiler.VENDOR for name, profiler in REGISTRY.items() if profiler.VENDOR}
+VENDORS = {name: profiler.vendor for name, profiler in BUILT_IN.items() if profiler.vendor}
+
+
+def find(name: str) -> Profiler:
+    return plugins.find(name, BUILT_IN, Profiler, "chisel.profilers", "profiler")
+
+
+def in_order(chosen: dict[str, str]) -> list[str]:
+    return [name for name in {**BUILT_IN, **chosen} if name in chosen]
 
 
 def choose(named: dict[str, str], source_vendor: str | None, machine: Machine) -> dict[str, str]:
     """The profilers to run, with their flags. With none named, the one that traces this GPU."""
     vendor = machine.gpu.vendor or source_vendor
     for name in named:
-        if vendor and vendor != VENDORS.get(name, vendor):
+        if vendor and vendor != (own := find(name).vendor or vendor):
             right = " or ".join(f"--{other}" for other in VENDORS if vendor == VENDORS[other])
             subject = (
                 f"{machine.lease.name} has {machine.gpu.name}" if machine.gpu.vendor else "the source is not for one"
             )
-            message = f"{name} profiles {VENDOR_NAMES[VENDORS[name]]} GPUs, and {subject}."
+            message = f"{name} profiles {VENDOR_NAMES.get(own, own)} GPUs, and {subject}."
             raise UsageError(message, f"Use {right}, or choose another --host.")
     if named:
         return named

@@ -5,11 +5,11 @@ from pathlib import Path
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
+from chisel.profilers.profiler import Profiler
 from chisel.records import Failure, Profile
 from chisel_agent.protocol import Step
 
-VENDOR = "nvidia"
-NO_KERNELS_HINT = (
+_NO_KERNELS_HINT = (
     "Check that the program uses the GPU, and that your kernel filter and --launch-skip leave some launch."
 )
 
@@ -124,3 +124,14 @@ def remarks(flags: Flags, profile: Profile) -> list[str]:
     if any("nccl" in kernel.name and not kernel.counted_launches for kernel in profile.kernels):
         found.append("NCCL collectives have no counters: ncu hangs when it replays one, so they are left out.")
     return found
+
+
+PROFILER = Profiler(
+    steps,
+    vendor="nvidia",
+    reports=reports,
+    ended_program=ended_program,
+    explain=explain,
+    remarks=remarks,
+    no_kernels_hint=_NO_KERNELS_HINT,
+)

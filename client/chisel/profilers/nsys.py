@@ -6,12 +6,12 @@ from pathlib import Path
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.records import Failure, Profile
+from chisel.profilers.profiler import Profiler
+from chisel.records import Failure
 from chisel_agent.protocol import Step
 
-VENDOR = "nvidia"
 TUNING = "autotune.jsonl"
-NO_KERNELS_HINT = (
+_NO_KERNELS_HINT = (
     "Check that the program uses the GPU, that it ends normally (a killed process loses its kernels), "
     "and that your --trace list has cuda."
 )
@@ -88,5 +88,11 @@ def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | N
     return None
 
 
-def remarks(flags: Flags, profile: Profile) -> list[str]:
-    return []
+PROFILER = Profiler(
+    steps,
+    vendor="nvidia",
+    reports=reports,
+    ended_program=ended_program,
+    explain=explain,
+    no_kernels_hint=_NO_KERNELS_HINT,
+)

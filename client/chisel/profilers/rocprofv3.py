@@ -10,12 +10,12 @@ from chisel.machine import Machine
 from chisel.profilers.automatic import SUMMARY
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
+from chisel.profilers.profiler import Profiler
 from chisel.records import Failure, Profile
 from chisel_agent.choice import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
 
-VENDOR = "amd"
-NO_KERNELS_HINT = (
+_NO_KERNELS_HINT = (
     "Check that the program uses the GPU, and that its worker processes end normally: results are written at exit."
 )
 
@@ -147,10 +147,6 @@ def reports(artifacts: list[Path]) -> list[Path]:
     return [path for path in artifacts if path.name.endswith(endings)]
 
 
-def ended_program(flags: Flags, code: int | None, output: str) -> bool:
-    return False
-
-
 def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
     if "CONFIGURATION_LOCKED" in output or "registered more than once" in output:
         hint = "Name the rocprofv3 of the wheel's own ROCm under [hosts.NAME.tools] in the config."
@@ -173,3 +169,8 @@ def remarks(flags: Flags, profile: Profile) -> list[str]:
     return (
         [f"These counters did not come back: {', '.join(missing)}. `rocprofv3 -L` lists the names."] if missing else []
     )
+
+
+PROFILER = Profiler(
+    steps, vendor="amd", reports=reports, explain=explain, remarks=remarks, no_kernels_hint=_NO_KERNELS_HINT
+)

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.records import Failure, Profile
+from chisel.profilers.profiler import Profiler
+from chisel.records import Profile
 from chisel_agent.protocol import Step
 
-VENDOR: str | None = None
-NO_KERNELS_HINT = (
+_NO_KERNELS_HINT = (
     "Check that the program uses the GPU through PyTorch, and outlasts any --delay. chisel's hook is on "
     "PYTHONPATH, so give your own with -e, and start Python without -I, -E or -S."
 )
@@ -36,11 +35,12 @@ def ended_program(flags: Flags, code: int | None, output: str) -> bool:
     return "chisel stopped the program" in output
 
 
-def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
-    return None
-
-
 def remarks(flags: Flags, profile: Profile) -> list[str]:
     if profile.operators:
         return []
     return ["No kernel was launched by a PyTorch operator on the main thread, so no operators are listed."]
+
+
+PROFILER = Profiler(
+    steps, reports=reports, ended_program=ended_program, remarks=remarks, no_kernels_hint=_NO_KERNELS_HINT
+)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from chisel.errors import InputError
-from chisel.readers import database, ncu_csv, ncu_rep, ncu_source, nsys, rocpd, rocprof_csv, table, torch_trace
+from chisel.readers import database, memory, ncu_csv, ncu_rep, ncu_source, nsys, rocpd, rocprof_csv, table, torch_trace
 from chisel.readers.assemble import assemble
 from chisel.readers.reading import Reading, UnknownFormat
 from chisel.records import Profile
@@ -11,7 +11,7 @@ from chisel.records import Profile
 __all__ = ["assemble", "read", "read_all"]
 
 _TABLES = {**ncu_csv.LAYOUTS, **rocprof_csv.LAYOUTS}
-_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".csv", ".tsv", ".ncu-rep", ".nsys-rep", ".json", ".gz")
+_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".csv", ".tsv", ".ncu-rep", ".nsys-rep", ".json", ".jsonl", ".gz")
 _OTHER_KINDS = {
     b"PK\x03\x04": ("a zip archive or a spreadsheet", "Unpack it, or save the sheet as CSV."),
     b"\x1f\x8b": ("compressed", "Unpack it first."),
@@ -32,6 +32,8 @@ def read(path: Path) -> list[Reading]:
             return ncu_rep.read(path)
         if head.startswith(nsys.REPORT_MAGIC):
             return nsys.read_report(path)
+        if memory.recognises(path, head):
+            return memory.read(path, head)
         if not head.startswith(b'{"rocprofiler') and torch_trace.recognises(path, head):
             return torch_trace.read(path)
         for magic, (kind, hint) in _OTHER_KINDS.items():
@@ -55,7 +57,7 @@ def read_all(paths: list[Path]) -> Profile:
     for path in dict.fromkeys(paths):
         readings += _read_folder(path) if path.is_dir() else read(path) + rocprof_csv.device_beside(path)
     profile = assemble(readings)
-    if not profile.kernels:
+    if not (profile.kernels or profile.recording):
         contents = "; ".join(dict.fromkeys(f"{item.path.name} holds {item.holds}" for item in readings if item.holds))
         hint = (
             "Give an nsys trace of a program that used the GPU, ncu's raw or details page, "

@@ -42,6 +42,7 @@ def assemble(readings: list[Reading]) -> Profile:
     is_torchs = any(item.tool == torch_trace.TOOL for item in timed)
     _add_counters(kernels, counters, stem if is_torchs else outline, profile.warnings)
     profile.counted = ncu_source.by_kernel(readings, list(kernels), outline)
+    _add_recording(profile, kernels, readings)
     profile.kernels = sorted(kernels.values(), key=lambda kernel: (-(kernel.total_ns or 0), kernel.name))
     profile.copies = _copies(timeline)
     profile.operators = _operators(readings, kernels, profile.warnings)
@@ -56,6 +57,21 @@ def assemble(readings: list[Reading]) -> Profile:
     if not timed and counters and counters[0].rounded:
         profile.warnings.append("This export rounds its times. ncu's --print-units base keeps every nanosecond.")
     return profile
+
+
+def _add_recording(profile: Profile, kernels: dict[str, Kernel], readings: list[Reading]) -> None:
+    """The memory tracer slows kernels many times over, so alone it gives them no times."""
+    found = [item for item in readings if item.recording]
+    if not found or (recording := found[0].recording) is None:
+        return
+    profile.recording = recording
+    if len(found) > 1:
+        profile.warnings.append(f"Of {len(found)} memory recordings, only {found[0].path} is read.")
+    if not kernels:
+        for name, launches in recording.by_kernel().items():
+            kernels[name] = Kernel(name, len(launches), grid=launches[0].grid, block=launches[0].block)
+        for name, passed in recording.passed.items():
+            kernels.setdefault(name, Kernel(name, 0)).launches += passed.total()
 
 
 def _without_torchs_times(readings: list[Reading]) -> list[Reading]:

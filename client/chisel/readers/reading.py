@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from chisel.counted import Counted, Instruction
 from chisel.errors import InputError
+from chisel.recording import Recording
 from chisel.records import Gpu, Operator
 from chisel.timeline import Shape as Shape
 from chisel.timeline import Timeline
@@ -69,6 +70,7 @@ class Reading:
     counted: dict[str, list[Counted]] = field(default_factory=lambda: defaultdict(list))  # ncu's single launches
     code: list[tuple[str, list[Instruction]]] = field(default_factory=list)  # a kernel's name, and one launch of it
     operators: list[Operator] = field(default_factory=list)
+    recording: Recording | None = None
 
     def add_span(self, start_ns: int, end_ns: int) -> int:
         if end_ns < start_ns:

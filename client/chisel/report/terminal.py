@@ -6,9 +6,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from chisel.analyses import Analysis
 from chisel.contest import Bench
 from chisel.records import Run
-from chisel.report import bench, findings, search, text
+from chisel.report import analyses, bench, findings, search, text
 from chisel.variants import Search
 
 _MOST_METRICS = 12
@@ -19,6 +20,29 @@ def print_profile(run: Run, top: int) -> None:
     console = _console()
     console.print(Text(text.plain(text.headline(run)), style="bold"), soft_wrap=True)
     findings.print_leading(console, run)
+    if run.kernels and run.tools.keys() != {"memory"}:
+        _print_times(console, run, top)
+    for name, analysis in run.analyses.items():
+        _print_analysis(console, name, analysis, top)
+
+
+def _print_analysis(console: Console, name: str, analysis: Analysis, top: int) -> None:
+    console.print(Text(text.plain(f"\n[{name}]"), style="bold"))
+    for table in analysis.tables.values():
+        if shown := analyses.shown(table):
+            rows = [[analyses.cell(key, row.get(key)) for key in shown.keys] for row in table.rows[:top]]
+            rows = [[_clip(cell, _KERNEL_ROOM) if index else cell for index, cell in enumerate(row)] for row in rows]
+            print_table(shown.header, rows, numbers=set(range(len(shown.keys))) - shown.words)
+            if (rest := (table.row_count or len(table.rows)) - len(rows)) > 0:
+                where = f" in {table.file}" if table.file else f": `chisel show --top {len(table.rows)}` lists them all"
+                console.print(Text(text.plain(f"and {rest:,} more{where}")), soft_wrap=True)
+    if lines := analyses.remarks(analysis) + ["report.html has its charts."] * bool(
+        analysis.heatmaps or analysis.curves
+    ):
+        console.print(Text(text.plain("\n".join(["", *lines])), style="dim"), soft_wrap=True)
+
+
+def _print_times(console: Console, run: Run, top: int) -> None:
     kernels = text.tabled(run)
     shown, rest = kernels[:top], kernels[top:]
     header, rows = text.kernel_rows(run, shown)

@@ -37,7 +37,7 @@ def divide(requests: list[Request], progress: Progress) -> list[Request]:
 
 def for_vendor(request: Request, progress: Progress, *, may_contact: bool = True) -> Request:
     """Where a request holds something for each vendor, without the other vendor's."""
-    vendors = {name: profilers.REGISTRY[name].VENDOR for name in request.profilers}
+    vendors = {name: profilers.find(name).vendor for name in request.profilers}
     has_both_profilers = set(_SUFFIXES) <= set(vendors.values())
     has_both_sources = _compiles_both(request)
     if not (has_both_profilers or has_both_sources):

@@ -45,7 +45,7 @@ def create(root: Path, kind: str) -> Run:
 
 
 def save(run: Run) -> None:
-    if run.kernels or run.bench or run.search:
+    if run.kernels or run.bench or run.search or run.analyses:
         _save_pictures(run)
     text = json.dumps(run.to_json(), indent=1, allow_nan=False) + "\n"
     disk.write_atomically(run.directory / "run.json", text.encode(), durable=run.status != "running")

@@ -15,9 +15,11 @@ _DATA_SUFFIXES = (".py", ".md", ".txt", ".json", ".yaml", ".toml", ".csv", ".npy
 _WITH_OWN_INSTRUCTIONS = ("sm_90", "sm_100", "sm_103", "sm_120")
 
 
-def compile_step(sources: Sources, manifest: Manifest, machine: Machine) -> Step:
+def compile_step(sources: Sources, manifest: Manifest, machine: Machine, request: Request) -> Step:
     tool = "hipcc" if sources.vendor == "amd" else "nvcc"
     defaults = _hipcc_defaults(machine) if sources.vendor == "amd" else _nvcc_defaults(machine)
+    if sources.vendor != "amd":
+        defaults[r"-g$|--debug"] = _host_lines(request)
     if sources.shares_device_code:
         defaults[r"-rdc|--relocatable|-fgpu-rdc"] = ["-fgpu-rdc" if sources.vendor == "amd" else "-rdc=true"]
     ours = [flag for overrule, flags in defaults.items() if not _has(sources.flags, overrule) for flag in flags]
@@ -48,7 +50,7 @@ def build_step(request: Request, machine: Machine, at_root: bool) -> Step:
     assert request.build
     extra = request.cflags or ""
     additions = {
-        "NVCC_APPEND_FLAGS": f"-lineinfo {extra}",
+        "NVCC_APPEND_FLAGS": " ".join(["-lineinfo", *_host_lines(request), extra]),
         "HIPCC_COMPILE_FLAGS_APPEND": f"-gline-tables-only {extra}",
         "HIPFLAGS": "-gline-tables-only",  # CMake calls clang directly
     }
@@ -65,6 +67,11 @@ def build_step(request: Request, machine: Machine, at_root: bool) -> Step:
         "stream": "build",
         "timeout_s": request.timeout_s,
     }
+
+
+def _host_lines(request: Request) -> list[str]:
+    """The memory tracer names an allocation by the line that made it. -g changes no code."""
+    return ["-g"] if "memory" in request.profilers else []
 
 
 def _nvcc_defaults(machine: Machine) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""On PYTHONPATH under --torch: has PyTorch's profiler set up once the program imports torch."""
+"""On PYTHONPATH under --torch and --memory: has their hook set up once the program imports torch."""
 
 import os
 import sys
@@ -7,10 +7,13 @@ if __name__ == "sitecustomize":
     _folder = os.path.dirname(__file__)
     _path = [entry for entry in sys.path if entry != _folder]
     sys.path.insert(0, os.path.dirname(os.path.dirname(_folder)))
-    from chisel_probes import torch_trace
+    if "CHISEL_MEMORY_FOLDER" in os.environ:
+        from chisel_probes.memory.in_torch import install
+    else:
+        from chisel_probes.torch_trace import install
 
     sys.path[:] = _path
-    torch_trace.install()
+    install()
     # Run the sitecustomize that this one hides.
     _this = sys.modules.pop("sitecustomize")
     try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from chisel.records import Json, Run
 from chisel.report.html import (
+    analyses,
     bench,
     comparison,
     findings,
@@ -31,6 +32,10 @@ def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]
         ("Timeline", "timeline", timeline.view(run, packed)),
         ("Source", "source", source.heat(run, files)),
         ("Roofline", "roofline", roofline.plot(run)),
+        *(
+            (analyses.title(name), f"analysis-{number}", analyses.section(name, f"analysis-{number}", found))
+            for number, (name, found) in enumerate(run.analyses.items())
+        ),
         ("Ranges", "ranges", tables.ranges(run)),
         ("Operators", "operators", tables.operators(run)),
         ("Autotuning", "autotuning", tables.autotuned(run)),

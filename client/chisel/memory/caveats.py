@@ -1,0 +1,36 @@
+"""What a recording leaves out, in words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from chisel.recording import Recording
+
+_REASONS = {
+    "kernel": "do not fit --kernel",
+    "range": "are outside --range",
+    "delay": "came before --delay",
+    "launches": "are past --launches",
+    "sample": "are between the samples",
+    "graph": "are in CUDA graphs",
+    "collective": "are collectives",
+    "size": "came after the recording's size limit (narrow it with --launches, --sample or --kernel)",
+    "failed": "could not be traced",
+    "crashed": "crashed, or followed a crash",
+}
+_UNSEEN = {"tma": "TMA bulk copies", "texture": "textures or surfaces"}
+
+
+def of(recording: Recording) -> Iterator[str]:
+    passed = sum(recording.passed.values(), Counter[str]())
+    del passed["off"]  # no tool asked for accesses
+    if passed:
+        whole = f"{'at least ' * (not recording.is_whole)}{len(recording.launches) + passed.total():,}"
+        reasons = "; ".join(f"{count:,} {_REASONS.get(why, why)}" for why, count in passed.most_common())
+        yield f"The memory figures cover {len(recording.launches):,} of {whole} launches: {reasons}."
+    for unseen, words in _UNSEEN.items():
+        if kernels := {launch.kernel for launch in recording.launches if launch.unseen == unseen}:
+            yield f"{len(kernels)} kernel(s) use {words}, which the tracer cannot see. Their figures are too low."
+    if cut := sum(not {"instructions", "ranges"}.isdisjoint(launch.cut) for launch in recording.launches):
+        yield f"{cut:,} launch(es) touched more than the tracer's tables hold. Their figures are too low."
+    for problem in recording.problems[:3]:
+        yield f"The memory tracer had a problem: {problem.rstrip('.')}."
