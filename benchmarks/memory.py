@@ -43,7 +43,8 @@ def seconds(argv: list[str]) -> float:
 def traced_seconds(argv: list[str], file: str) -> tuple[float, float]:
     """Of the program, and of making its recording afterwards."""
     run = chisel.profile(argv, files=file, host="local", memory=True)
-    assert run.status == "ok" and not run.warnings, (run.error, run.warnings)
+    assert run.status == "ok", run.error
+    print(*run.warnings, end="", file=sys.stderr)
     program, export = (step["wall_s"] for step in run.steps if step["name"] == "memory")
     return program, export
 

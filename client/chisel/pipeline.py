@@ -99,11 +99,10 @@ def _settled(action: Callable[[], Run], job_id: str, remote: Remote) -> Run:
 
 
 def _compared(run: Run) -> Run:
-    if run.kind == "profile" and run.status == "ok" and run.kernels:
+    if run.kind == "profile" and run.status == "ok" and run.is_measured:
         from chisel.store import comparable
 
-        if comparable.is_timed(run):
-            comparable.note_difference(run)
+        comparable.note_difference(run)
     return run
 
 

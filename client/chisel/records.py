@@ -329,6 +329,11 @@ class Profile:
     else:
         timeline = counted = recording = None
 
+    @property
+    def is_measured(self) -> bool:
+        """The memory tracer alone lists kernels without times or counters."""
+        return any(kernel.total_ns is not None or kernel.counted_launches for kernel in self.kernels)
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -84,6 +84,7 @@ def test_a_target_without_the_api_says_what_to_install(local):
     ("words", "said"),
     [
         (["--memory=footprnt"], "no memory tool named 'footprnt'"),
+        (["--memory", "footprnt"], "no memory tool named 'footprnt'"),
         (["--memory", "--sample", "0"], "--sample 0 cannot be met"),
         (["--memory", "--block", "1;2"], "no block's index"),
         (["--launches", "3"], "--launches has no effect without --memory"),

@@ -12,8 +12,8 @@ from chisel import memory as tools
 from chisel.cli import profile
 from chisel.memory import blame
 from chisel.readers import buffer_names, read
-from chisel_probes.memory import torch_history
-from support import FIXTURES, memory
+from chisel_probes.memory import finish, torch_history
+from support import FIXTURES, memory, write
 
 RECORDINGS = FIXTURES / "memory"
 CHECKS = {
@@ -44,10 +44,21 @@ def kernel(name="k", unseen=""):
     return {"event": "kernel", "id": 1, "name": name, "unseen": unseen}
 
 
-def launch(*buffers, **more):
+def launch(*buffers, is_examined=True, **more):
     rows = [[number, 0, 1, 32, 128, 4, 4, 128, 4] for number in buffers]
+    details = {"sites": [[0, number, 0, 4, 1, 32, 4, 4] for number in buffers]} if is_examined else {}
     shape = {"grid": [1, 1, 1], "block": [32, 1, 1]}
-    return {"event": "launch", "kernel": 1, "time_ns": 5, "device": 0, **shape, "buffers": rows, "cut": [], **more}
+    return {
+        "event": "launch",
+        "kernel": 1,
+        "time_ns": 5,
+        "device": 0,
+        **shape,
+        "buffers": rows,
+        "cut": [],
+        **details,
+        **more,
+    }
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -140,7 +151,7 @@ def test_sparse_managed_memory_is_not_prefetched_whole():
 
 def test_names_stay_text_in_the_page_and_in_a_spreadsheet():
     name = "=1+1<script>\x1b[2J"
-    details = {"sites": [[0, 1, 0, 4, 1, 32, 4, 4]], "cells": [[1 << 30, 0, 8, 1]], "chosen_block": 0}
+    details = {"cells": [[1 << 30, 0, 8, 1]], "chosen_block": 0}
     named = {"event": "name", "buffer": 1, "text": name}
     run = analyzed("heatmap", {**allocation(1, 128), "places": []}, named, kernel(name), launch(1, **details))
     assert "1<script>" not in (run.directory / "report.html").read_text()
@@ -188,3 +199,20 @@ def test_a_damaged_recording_is_refused_with_its_line():
     Path("m.gz").write_bytes((RECORDINGS / "corners.jsonl.gz").read_bytes()[:-900])
     with pytest.raises(chisel.InputError, match="damaged"):
         chisel.analyze("m.gz")
+
+
+def test_launches_that_were_not_examined_are_counted():
+    late = [{**kernel("late"), "id": 2}, launch(1, is_examined=False, kernel=2)]
+    run = analyzed("reuse", allocation(1, 128), kernel(), launch(1, edges=[]), launch(1, is_examined=False), *late)
+    assert (
+        "1 of the 3 traced launches" in run.analyses["reuse"].notes[0]
+        and "1 kernel(s) came too late" in run.warnings[0]
+    )
+
+
+def test_a_cached_binarys_lines_are_read_in_this_workspace(monkeypatch):
+    own = Path("workspaces").resolve()
+    write(own, {"first/0/k.cu": "edited since", "second/1/k.cu": "as compiled"})
+    monkeypatch.chdir(own / "second/1")
+    places = finish._quoted([[f"{own}/first/0/k.cu", 1], ["/usr/include/cuda.h", 9]], str(own))
+    assert places == [[f"{own}/second/1/k.cu", 1, "as compiled"]]

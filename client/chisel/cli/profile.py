@@ -1,5 +1,6 @@
 """`chisel profile` and `chisel run`."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,17 @@ _PROFILER_FLAGS = (*_NSIGHT_FLAGS, "--rocprofv3")
 _MEMORY_TOOLS = "footprint,hotness,heatmap,blocks,reuse,trace,tensors,timeline"
 
 
+def _names_tools(word: str) -> bool:
+    """Even a misspelt one: as COMMAND, it would fail only on a machine that may have been rented for it."""
+    from difflib import get_close_matches
+    from importlib.metadata import entry_points
+
+    if not re.fullmatch(r"\w+(,\w+)*", word):
+        return False
+    known = [*_MEMORY_TOOLS.split(","), *entry_points(group="chisel.memory_tools").names]
+    return "," in word or bool(get_close_matches(word, known, cutoff=0.8))
+
+
 class _RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -29,8 +41,7 @@ class _RunCommand(click.Command):
             if is_flags and word in _NSIGHT_FLAGS and after and not set(after) & set("= "):
                 hint = f"Quote its flags as one word, as in {word}='{after} ...'."
                 raise UsageError(f"It is not clear which words after {word} are its flags.", hint)
-            is_tools = set(after.split(",")) <= set(_MEMORY_TOOLS.split(","))
-            is_bare = not is_tools if word == "--memory" else word in _PROFILER_FLAGS and not is_flags
+            is_bare = not _names_tools(after) if word == "--memory" else word in _PROFILER_FLAGS and not is_flags
             arguments.append(f"{word}=" if is_bare else word)
         return super().parse_args(ctx, arguments)
 

@@ -32,6 +32,7 @@ def analyse(recording: Recording) -> Analysis:
     return Analysis(
         {"kernels": Table("Memory instructions a block", columns, kernels), "blocks": Table("Each block", {}, every)},
         [_picture(*entry) for entry in uneven[: rows.MOST_HEATMAPS]],
+        notes=rows.coverage(recording),
     )
 
 

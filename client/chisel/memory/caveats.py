@@ -12,7 +12,7 @@ _REASONS = {
     "launches": "are past --launches",
     "sample": "are between the samples",
     "graph": "are in CUDA graphs",
-    "collective": "are collectives",
+    "waits": "wait for a peer or the host",
     "size": "came after the recording's size limit (narrow it with --launches, --sample or --kernel)",
     "failed": "could not be traced",
     "crashed": "crashed, or followed a crash",
@@ -32,5 +32,10 @@ def of(recording: Recording) -> Iterator[str]:
             yield f"{len(kernels)} kernel(s) use {words}, which the tracer cannot see. Their figures are too low."
     if cut := sum(not {"instructions", "ranges"}.isdisjoint(launch.cut) for launch in recording.launches):
         yield f"{cut:,} launch(es) touched more than the tracer's tables hold. Their figures are too low."
+    if bare := [own for own in recording.by_kernel().values() if not any(one.sites or not one.traffic for one in own)]:
+        yield (
+            f"{len(bare)} kernel(s) came too late in a large recording for lines, heat maps, blocks, reuse or a trace. "
+            "--kernel chooses them."
+        )
     for problem in recording.problems[:3]:
         yield f"The memory tracer had a problem: {problem.rstrip('.')}."

@@ -59,11 +59,13 @@ def analyse(recording: Recording) -> Analysis:
         "accesses": "Accesses",
     }
     columns |= {"shared_sectors": "Shared by warps", "most_warps": "Most warps", "incomplete": "Incomplete"}
-    notes = [] if buffers else ["No traced launch has that block, or it touches no global memory. --block chooses one."]
+    notes = (
+        [] if buffers else ["No examined launch has that block, or it touches no global memory. --block chooses one."]
+    )
     return Analysis(
         {"buffers": Table("Kernel", columns, buffers), "sectors": Table("Each sector", {}, every)},
         heatmaps,
-        notes=notes,
+        notes=rows.coverage(recording) + notes,
     )
 
 

@@ -17,8 +17,8 @@ def analyse(recording: Recording) -> Analysis:
     found = [row for entry in rows.detailed(recording) for row in _pairs(*entry)]
     columns = {"kernel": "", "buffer": "Buffer", "reader": "Read at", "origin": "After", "origin_kind": "Which is a"}
     columns |= {"scope": "In", "reused_bytes": "Reused", "share_pct": "Of its reads", "incomplete": "Incomplete"}
-    notes = [_NOTE] if found else ["No traced launch reads a sector twice, or reads one that it wrote."]
-    return Analysis({"pairs": Table("Kernel", columns, found)}, notes=notes)
+    notes = [_NOTE] if found else ["No examined launch reads a sector twice, or reads one that it wrote."]
+    return Analysis({"pairs": Table("Kernel", columns, found)}, notes=rows.coverage(recording) + notes)
 
 
 def _pairs(number: int, launch: Traced) -> list[rows.Row]:

@@ -62,5 +62,11 @@ def detailed(recording: Recording) -> list[tuple[int, Traced]]:
     return sorted(found, key=lambda entry: -sum(part.sectors for part in entry[1].traffic))
 
 
+def coverage(recording: Recording) -> list[str]:
+    examined, traced = len(detailed(recording)), len(recording.launches)
+    note = f"This is of {examined:,} of the {traced:,} traced launches: the first of each kernel's first four shapes."
+    return [note] * (examined < traced)
+
+
 def of_launch(number: int, launch: Traced) -> Row:
     return {"kernel": launch.kernel, "launch": number, "shape": shape(launch)}

@@ -35,7 +35,8 @@ def analyse(recording: Recording) -> Analysis:
     columns = {"kernel": "", "launch": "Launch", "kept": "Kept", "accesses": "Of accesses", "incomplete": "Incomplete"}
     notes = ["--accesses sets how many of a launch are kept."] * any("trace" in launch.cut for _, launch in launches)
     return Analysis(
-        {"launches": Table("Kernel", columns, kept), "accesses": Table("Each access", {}, every)}, notes=notes
+        {"launches": Table("Kernel", columns, kept), "accesses": Table("Each access", {}, every)},
+        notes=rows.coverage(recording) + notes,
     )
 
 

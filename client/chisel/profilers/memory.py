@@ -57,6 +57,8 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
         raise UsageError(message, "Use --memory=timeline, or an NVIDIA GPU for the other tools.")
     folder, own = f"{launch.job}/memory", machine.folder("workspaces")
     settings = {**asked.settings, "PROBES": ",".join(asked.probes), "FOLDER": folder, "OWN": own}
+    # A search needs no leading .*, and with one C++ takes seconds over a long name.
+    pattern = re.sub(r"(^|(?<!\\)\|)\.\*(?![?+*{])", r"\1", focus.kernel or "")
     request = {
         "vendor": machine.gpu.vendor or "nvidia",
         "nvcc": machine.path_of("nvcc") or "nvcc",
@@ -64,8 +66,7 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
         "cache": machine.folder("builds"),
         "delay_s": focus.delay_s or 0,
         "duration_s": focus.duration_s or 0,
-        "settings": settings
-        | {name: text for name, text in (("KERNEL", focus.kernel), ("RANGE", focus.range)) if text},
+        "settings": settings | {name: text for name, text in (("KERNEL", pattern), ("RANGE", focus.range)) if text},
     }
     probes = f"{machine.facts['agent']}/chisel_probes"
     python = [machine.facts["agent_python"], "-I", "-S", "-B"]

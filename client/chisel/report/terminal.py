@@ -20,7 +20,7 @@ def print_profile(run: Run, top: int) -> None:
     console = _console()
     console.print(Text(text.plain(text.headline(run)), style="bold"), soft_wrap=True)
     findings.print_leading(console, run)
-    if run.kernels and run.tools.keys() != {"memory"}:
+    if run.is_measured or not run.analyses:
         _print_times(console, run, top)
     for name, analysis in run.analyses.items():
         _print_analysis(console, name, analysis, top)

@@ -35,11 +35,6 @@ def note_difference(run: Run) -> None:
             runs.save(run)
 
 
-def is_timed(run: Run) -> bool:
-    """The memory tracer alone lists kernels without measuring them."""
-    return bool(run.kernels) and run.tools.keys() != {"memory"}
-
-
 def previous(run: Run) -> Run | None:
     root, mark = run.directory.parent, _mark(run)
     older = (name for name in _ids(root) if name < run.run_id)
@@ -95,7 +90,7 @@ def check_measured(*both: Run) -> None:
         if run.job is not None:
             hint = f"`chisel attach {run.reference}` collects it."
             raise InputError(f"Run {run.run_id} is not collected yet, so it has nothing to compare.", hint)
-        if run.analyses and not is_timed(run):
+        if run.analyses and not run.is_measured:
             hint = "Add --nsys or --rocprofv3 to its command for times, or name another run."
             raise InputError(f"Run {run.run_id} has no times to compare.", hint)
         if not run.kernels:

@@ -69,10 +69,16 @@ def _kernel_places(cubin: str) -> dict[tuple[str, int], Places]:
 
 def _quoted(places: Places, own: str) -> Places:
     """Only those in the user's files, each with its text, so that the recording needs no sources."""
-    kept = dict.fromkeys((os.path.realpath(file), line) for file, line in places)
+    kept = dict.fromkeys((_in_this_workspace(os.path.realpath(file), own), line) for file, line in places)
     return [
         [file, line, _line(file, line)] for file, line in kept if file.startswith(own) and "site-packages" not in file
     ]
+
+
+def _in_this_workspace(file: str, own: str) -> str:
+    """A binary from the cache names the workspace in which it was first compiled."""
+    theirs, ours = (re.match(re.escape(own) + r"/[^/]+/\d+/", path) for path in (file, os.getcwd() + "/"))
+    return ours[0] + file[theirs.end() :] if theirs and ours else file
 
 
 def _line(file: str, number: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import bounded
+from chisel_agent import bounded, choice
 from chisel_probes.memory import build
 
 
@@ -22,6 +22,7 @@ def variables(request: dict[str, Any]) -> dict[str, str]:
     else:
         api = build.find_api(request["nvcc"])
         settings.update(TRACER=build.nvidia_tracer(api, cache), NVCC=api.nvcc, CACHE=cache)
+        settings["WAITING"] = choice.NEVER.pattern.replace("(?i)", "")
         loading = {"CUDA_INJECTION64_PATH": settings["TRACER"]}
         if "accesses" in settings["PROBES"]:
             settings["PATCH"] = build.patch(api, request["architectures"], cache)

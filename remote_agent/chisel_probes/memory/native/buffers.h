@@ -4,6 +4,7 @@
 #include <execinfo.h>
 #include <link.h>
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -13,6 +14,7 @@
 struct Spans {
     std::vector<uint64_t> starts;
     std::vector<int64_t> buffers;
+    bool is_cut = false;
 };
 
 class Buffers {
@@ -66,17 +68,25 @@ class Buffers {
 
     Spans spans(size_t most) {
         Lock lock(mutex_);
-        std::map<uint64_t, int64_t> edges{{0, 0}};
-        for (Map* map : {&allocations_, &tensors_}) {
-            for (auto& [address, buffer] : *map) {
-                if (edges.size() + 2 > most) break;
-                int64_t after = std::prev(edges.upper_bound(address + buffer.size))->second;
-                edges.erase(edges.lower_bound(address), edges.lower_bound(address + buffer.size));
-                edges[address] = buffer.id, edges[address + buffer.size] = after;
-            }
-        }
         Spans spans;
-        for (auto [start, buffer] : edges) spans.starts.push_back(start), spans.buffers.push_back(buffer);
+        uint64_t at = 0;
+        auto next = allocations_.begin();
+        auto add = [&](int64_t buffer, uint64_t end) { spans.starts.push_back(at), spans.buffers.push_back(buffer), at = end; };
+        auto add_allocations = [&](uint64_t until) {
+            while (at < until) {
+                while (next != allocations_.end() && next->first + next->second.size <= at) ++next;
+                if (next == allocations_.end()) add(0, until);
+                else if (next->first > at) add(0, std::min(until, next->first));
+                else add(next->second.id, std::min(until, next->first + next->second.size));
+            }
+        };
+        for (auto& [address, tensor] : tensors_) {
+            add_allocations(address);
+            if (at == address) add(tensor.id, address + tensor.size);
+        }
+        add_allocations(UINT64_MAX);
+        spans.is_cut = spans.starts.size() > most;
+        if (spans.is_cut) spans.starts.resize(most), spans.buffers.resize(most), spans.buffers.back() = 0;
         return spans;
     }
 

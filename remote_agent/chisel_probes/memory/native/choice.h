@@ -20,7 +20,7 @@ inline std::string demangled(const char* symbol) {
 struct Kernel {
     int64_t id = 0;
     bool fits = false;  // --kernel
-    bool is_collective = false;
+    bool waits = false;  // for a peer or the host, so that waiting for it may never end
     u64 due = 0, traced = 0;
     std::set<std::array<uint32_t, 6>> detailed_shapes;
 };
@@ -44,11 +44,13 @@ class Choice {
     bool is_filtered() const { return pattern_.has_value(); }
     bool fits(const std::string& name) const { return !pattern_ || std::regex_search(name, *pattern_); }
 
+    bool waits(const std::string& name) const { return std::regex_search(name, waiting_); }
+
     // Why this launch is passed over, or null.
     const char* objection(Kernel& kernel) {
         if (!patches()) return "off";
         if (!kernel.fits) return "kernel";
-        if (kernel.is_collective) return "collective";  // waiting for one rank's alone may never end
+        if (kernel.waits) return "waits";
         if (needs_range_ && nvtx::open_ranges <= 0) return "range";
         if (now_ns() < from_ns_) return "delay";
         if (launches_ && kernel.traced >= launches_) return "launches";
@@ -79,6 +81,7 @@ class Choice {
 
     std::string probes_ = setting("PROBES");
     std::optional<std::regex> pattern_;
+    std::regex waiting_{setting("WAITING"), std::regex::icase | std::regex::nosubs};
     bool needs_range_ = !setting("RANGE").empty();
     int64_t from_ns_ = number_setting("FROM_NS");
     u64 launches_ = number_setting("LAUNCHES"), accesses_ = number_setting("ACCESSES");

@@ -88,9 +88,10 @@ class Log {
             file_ = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
             put(Event("process").set("pid", owner_).set("time_ns", now_ns()).line());
         }
-        if (is_full() && !vital) return;
+        bool was_full = is_full();
+        if (was_full && !vital) return;
         put(event.line());
-        if (is_full() && !vital) put(Event("full").set("time_ns", now_ns()).line());
+        if (is_full() && !was_full) put(Event("full").set("time_ns", now_ns()).line());
     }
 
     void problem(const std::string& text) { write(Event("problem").set("text", text), problems_++ < 20); }

@@ -186,7 +186,7 @@ class Tracer {
         if (kernel.id) return kernel;
         std::string name = demangled(symbol);
         kernel.id = ++last_id_, kernel.fits = the<Choice>().fits(name);
-        kernel.is_collective = name.find("nccl") != std::string::npos;
+        kernel.waits = the<Choice>().waits(name);
         Event event("kernel");
         event.set("id", kernel.id).set("name", name).set("symbol", symbol).set("cubin", module.copy);
         the<Log>().write(event.set("unseen", module.cubin.functions[symbol]), true);

@@ -111,7 +111,7 @@ class Tables {
         if (probes_.blocks) add_blocks(event);
         if (probes_.accesses) add_accesses(event, used);
         List cut;
-        for (auto [name, is_cut] : {std::pair<const char*, bool>{"instructions", used.lost_sites},
+        for (auto [name, is_cut] : {std::pair<const char*, bool>{"instructions", used.lost_sites || spans_.is_cut},
                                     {"ranges", used.lost_ranges},
                                     {"heatmap", used.lost_cells},
                                     {"reuse", used.lost_edges},
@@ -183,7 +183,7 @@ class Tables {
 
     void add_ranges(Event& event, const Usage& used) {
         List rows;
-        for (const Range& range : ranges_.read(used.ranges, stream_)) rows.add({range.number, total(range.accesses)});
+        for (const Range& range : ranges_.read(std::min<u64>(used.ranges, sent_.most_ranges), stream_)) rows.add({range.number, total(range.accesses)});
         event.set("ranges", rows);
     }
 
