@@ -58,6 +58,7 @@ def main() -> None:
         for name in arguments.programs:
             command = prepared(PROGRAMS[name][0])
             argv, repeats = [*command, *PROGRAMS[name][1]], range(arguments.repeats)
+            seconds(argv)  # so that none of the three pays for cold files
             traced, export = min(traced_seconds(argv, command[-1]) for _ in repeats)
             memcheck = min(seconds(["compute-sanitizer", "--tool", "memcheck", *argv]) for _ in repeats)
             alone = min(seconds(argv) for _ in repeats)
