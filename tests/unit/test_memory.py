@@ -191,6 +191,7 @@ def test_a_damaged_recording_is_refused_with_its_line():
         lines[at][:90],
         lines[at].replace(b'"buffers":[[', b'"buffers":[[-'),
         b'{"event":"launch"}\n',
+        b'{"event":"fre"}',
         b"[]",
     ):
         Path("m.jsonl").write_bytes(b"".join([*lines[:at], damaged]))

@@ -78,7 +78,8 @@ def test_our_principles_cover_every_cause():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_krnls_principles_load_and_fire(tmp_path, encoding):
-    (tmp_path / "P.md").write_text(KRNL_STYLE, encoding, newline="\r\n")
+    pasted = KRNL_STYLE.replace(" ", "\u00a0") if encoding == "utf-16" else KRNL_STYLE
+    (tmp_path / "P.md").write_text(pasted, encoding, newline="\r" if encoding == "utf-8" else "\r\n")
     loaded, (warning,) = principles.load(tmp_path / "P.md")
     assert "moon_phase > 3" in warning
 

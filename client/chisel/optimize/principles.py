@@ -60,7 +60,7 @@ class Principle:
 def load(path: Path) -> tuple[list[Principle], list[str]]:
     """With warnings about triggers that can never fire."""
     found, unknown = [], []
-    text = config.read_text(path)
+    text = config.read_text(path).replace("\r", "\n").replace("\u00a0", " ")  # as pasted from a web page
     outside = re.sub(r"(?ms)^(```|~~~).*?^\1", lambda block: " " * len(block[0]), text)  # ## in code is a comment
     starts = [match.start() for match in re.finditer(r"(?m)^##[ \t]+\S", outside)]
     for start, end in zip(starts, [*starts[1:], len(text)], strict=False):

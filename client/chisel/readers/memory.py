@@ -114,8 +114,9 @@ class _Events:
             time_ns = _count(event["time_ns"])
             self._first_ns = min(time_ns, self._first_ns or time_ns)
             self.recording.end_ns = max(time_ns, self.recording.end_ns)
-        if handle := getattr(self, f"_on_{event['event']}", None):  # a later tracer may have more to say
-            handle(event)
+        if not (handle := getattr(self, f"_on_{event['event']}", None)):
+            raise ValueError(f"there is no event {event['event']!r:.40}")
+        handle(event)
 
     def _on_process(self, event: Json) -> None:
         """The tracer's has a time. PyTorch's history adds to the same process under one that has none."""
