@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import signal
@@ -79,6 +80,15 @@ def target_env(tmp_path_factory):
     if sys.platform == "win32":
         pytest.skip("a target needs Linux or macOS")
     return {"PATH": str(system_bin(tmp_path_factory.mktemp("target"))), "CHISEL_SEARCH": "path", **OFFLINE}
+
+
+@pytest.fixture(scope="session")
+def needs_torch():
+    if sys.platform == "win32":
+        pytest.skip("a target needs Linux or macOS")
+    if importlib.util.find_spec("torch") is None:
+        assert not os.environ.get("NEEDS_TORCH"), "PyTorch is not installed"
+        pytest.skip("needs PyTorch; its CPU build will do")
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, cast
 
 from chisel import pipeline, project
 from chisel.contest import Contest
@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     build: str
     pull: str | Iterable[str]
     sudo: bool
+    gpus: int | Literal["all"]
     detach: bool
     down: bool
     max_cost_usd: float
@@ -244,6 +245,8 @@ def _request(command: str | Sequence[str] | None, profilers: dict[str, str] | No
         _check_type(name, options.get(name), (str, os.PathLike), "a path", may_be_empty=True)
     for name in ("sudo", "detach", "down"):
         _check_type(name, options.get(name), bool, "True")
+    if (gpus := options.get("gpus")) not in (None, "all") and not (type(gpus) is int and gpus > 0):
+        raise UsageError(f"gpus is {gpus!r}.", 'Give 1 or more, or "all".')
     env: object = options.get("env", {})
     if not (isinstance(env, Mapping) and all(isinstance(name, str) for name in env)):  # its values may be secrets
         raise UsageError("env does not map names to values.", 'Give a dictionary, such as {"A": "1"}.')
@@ -267,6 +270,7 @@ def _request(command: str | Sequence[str] | None, profilers: dict[str, str] | No
         build=options.get("build"),
         pull=_texts("pull", options.get("pull", ())),
         sudo=options.get("sudo", False),
+        gpus=0 if gpus == "all" else gpus,
         detach=options.get("detach", False),
         down=options.get("down", False),
         max_cost_usd=options.get("max_cost_usd"),

@@ -80,7 +80,7 @@ def _look(request: Request, progress: Progress) -> tuple[str | None, bool]:
     if isinstance(target, targets.Cloud):
         return sizes.vendor_of(target.gpu_type or (target.name or "").rpartition("-")[0]), False
     with Remote(target, progress, target.python) as remote:
-        machine = Machine(target, remote.probe(refresh=True))
+        machine = Machine(target, pipeline.look(remote))
     if not machine.facts["gpus"]:
         hint = "Choose another --host, or run `chisel doctor`."
         raise TargetError(f"{target.name} shows no GPU: {machine.facts['gpu_problem']}.", hint)

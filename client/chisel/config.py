@@ -23,7 +23,11 @@ _HOST: Schema = {
     "python": (str,),
     "tools": (dict,),
     "sudo": (bool,),
+    "launcher": (list,),
+    "slurm": (dict,),
+    "spread": (int,),
 }
+_SLURM: Schema = {"partition": (str,), "account": (str,), "gpus": (int, str), "time": (int, str), "flags": (list,)}
 _TOOLS: Schema = dict.fromkeys(("nsys", "ncu", "rocprofv3", "nvcc", "hipcc", "uv"), (str,))
 _DURATIONS = [f"{name}_minutes" for name in ("idle", "collect", "job", "boot", "grace")]
 _DURATIONS += ["lifetime_hours", "poll_seconds"]
@@ -98,6 +102,7 @@ def load() -> Config:
     for name, host in data.get("hosts", {}).items():
         check(host, _HOST, f"[hosts.{name}] of {path}")
         check(host.get("tools", {}), _TOOLS, f"[hosts.{name}.tools] of {path}")
+        check(host.get("slurm", {}), _SLURM, f"[hosts.{name}.slurm] of {path}")
     return Config(defaults.get("host"), defaults.get("gpu_type"), _cloud(data), data.get("hosts", {}))
 
 
@@ -188,7 +193,7 @@ def check(table: Any, schema: Schema, where: str) -> Json:
             raise UsageError(f"Unknown setting {key!r} in {where}.", hint)
         if type(value) not in schema[key] or (isinstance(value, list) and not all(isinstance(x, str) for x in value)):
             expected = " or ".join(_TYPE_NAMES.get(kind, "a table") for kind in schema[key])
-            expected = expected.removeprefix("a whole number or ")
+            expected = expected.replace("a whole number or a number", "a number")
             raise UsageError(f"{key} in {where} has the wrong type.", f"Make it {expected}.")
     return table
 

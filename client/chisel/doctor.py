@@ -41,7 +41,7 @@ def examine(
     if lease is None:
         return None, checks
     with Remote(lease, progress, lease.python) as remote:
-        machine = Machine(lease, remote.probe(refresh=True))
+        machine = Machine(lease, pipeline.look(remote))
     checks += [*_hardware(machine), *_tools(machine), *_pythons(machine), *_trials(machine, sudo, progress)]
     return machine, checks
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chisel import project, targets
-from chisel.errors import UsageError
+from chisel.errors import TargetError, UsageError
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.progress import Progress
@@ -22,7 +22,10 @@ from chisel.records import RUNNABLE_SUFFIXES, Focus, Interrupted, Json, Request,
 if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison
     from chisel.contest import Contest
+    from chisel.job.submit import Submission
     from chisel.job.work import Work
+
+_NOTHING = ("/bin/sh", "-c", ":")
 
 
 def execute(
@@ -38,13 +41,44 @@ def execute(
     with Remote(target, progress, request.python or target.python) as remote:
         if remote.facts:
             remote.connect()
-        from chisel.job import lifecycle, submit, work
+        from chisel.job import lifecycle, work
 
-        submission = submit.Submission(work.prepare(request, home), remote, job_id)
+        submission = _submission(work.prepare(request, home), remote, job_id)
         run = _new_run(replace(typed, host=target.name), submission.work, target.name, batch)
         if request.down or request.max_cost_usd:
             run.warnings.append(f"--down and --max-cost have no effect: {target.name} is not rented by chisel.")
         return _compared(lifecycle.Lifecycle(run, remote).start(submission))
+
+
+def _submission(prepared: "Work", remote: Remote, job_id: str) -> "Submission":
+    from chisel.job.submit import Submission
+
+    if remote.lease.is_launched and prepared.request.command != _NOTHING:
+        if not (remote.facts or remote.probe()).get("is_unseen"):
+            with contextlib.suppress(TargetError):  # what is missing may have been installed since the last job
+                return Submission(prepared, remote, job_id)
+        look(remote)
+    return Submission(prepared, remote, job_id)
+
+
+def look(remote: Remote) -> Json:
+    """A target's facts as they are now. Behind a launcher only a job can see them, so one is run that does nothing."""
+    if remote.lease.is_launched:
+        import tempfile
+
+        remote.progress.note(
+            f"Starting a short job, to see the GPU and tools behind the launcher of {remote.lease.name}"
+        )
+        with tempfile.TemporaryDirectory() as results:
+            request = Request(os.path.dirname(results), command=_NOTHING, output_dir=results)
+            request = replace(request, host=remote.lease.name, python=remote.search["python"])
+            try:
+                run = execute(request, remote.progress, project.Project(Path(request.cwd)))
+            except Interrupted:
+                raise KeyboardInterrupt from None
+        if run.error:
+            raise TargetError(run.error.message, run.error.hint)
+    return remote.probe(refresh=True)
 
 
 def _execute_rented(

@@ -74,6 +74,7 @@ class Request:
     build: str | None = None
     pull: tuple[str, ...] = ()
     sudo: bool = False
+    gpus: int | None = None  # 0 for all; by default as the command suggests
     detach: bool = False
     down: bool = False
     max_cost_usd: float | None = None
@@ -111,6 +112,18 @@ class Lease:
     sudo: bool = False
     known_hosts: str | None = None  # a rented machine's: the only key to trust, listed under `name`
     share_connection: bool = True
+    launcher: tuple[str, ...] = ()  # words that start a program in a container, say
+    slurm: Json | None = None  # the host's table of that name
+    spread: int = 1  # how many GPUs a sweep or a search may use at once
+
+    @property
+    def is_launched(self) -> bool:
+        return bool(self.launcher) or self.slurm is not None
+
+    def search(self, python: str | None) -> Json:
+        """What decides which tools and Pythons the agent finds."""
+        behind = {"launcher": [{**(self.slurm or {}), "time": None}, list(self.launcher)]} if self.is_launched else {}
+        return {"path": list(self.path), "tools": self.tools, "python": python, **behind}
 
 
 @dataclass(frozen=True)
@@ -364,6 +377,7 @@ class Run(Profile):
     artifacts: list[str] = field(default_factory=list)
     steps: list[Json] = field(default_factory=list)
     sync: Json | None = None
+    allocations: list[Json] = field(default_factory=list)  # behind a launcher: each one's node and Slurm job
     droplet: Rented | None = None
     since_last: Json | None = None  # the difference from the last comparable run
     request: Json | None = None

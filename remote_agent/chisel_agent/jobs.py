@@ -18,14 +18,14 @@ _SILENCE_ALLOWANCE_S = 180  # NFS may show a date a minute late
 
 
 class Job:
-    def __init__(self, root: str, job_id: str) -> None:
+    def __init__(self, root: str, job_id: str, part: int = 0) -> None:
         if not job_id.replace("-", "").isalnum():
             raise ProtocolError(f"{job_id!r} is not a job id")
         self.root, self.id = root, job_id
-        self.directory = os.path.join(root, "jobs", job_id)
+        self.directory = os.path.join(root, "jobs", job_id, *[f"part{part}"] * bool(part))
         self.artifacts = self.path("artifacts")
         # Short, because programs make sockets in it and a socket's path has about 100 bytes.
-        self.tmp = os.path.join(root, "tmp", job_id[-8:])
+        self.tmp = os.path.join(root, "tmp", job_id[-8:] + f"-{part}" * bool(part))
         self.stop_reason: str | None = None  # set inside the supervisor, so it works on a full disk
         self._journal: int | None = None
 

@@ -32,7 +32,12 @@ def launch(
             threading.Thread(target=job.keep_beating, daemon=True).start()
             if droplet:
                 threading.Thread(target=droplet.stop_in_time, args=(job, spec["stop_at"]), daemon=True).start()
-            result = Supervisor(job, spec, tree, facts).run()
+            if spec["launcher"] or spec["parts"]:
+                from chisel_agent.relay import Relay
+
+                result = Relay(job, spec, tree).run()
+            else:
+                result = Supervisor(job, spec, tree, facts).run()
             if droplet:
                 result.update(ended_at=droplet.job_ended(job.id), stopped_by=job.stop_reason)
                 if busy is not None:

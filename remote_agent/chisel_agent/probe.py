@@ -34,7 +34,7 @@ def facts(root: str, wanted: Message, refresh: bool) -> Message:
     folders, pythons = search.tool_folders(wanted["path"]), search.pythons(wanted["path"])[:_MOST_PYTHONS]
     folders += [os.path.dirname(python) for python in pythons]  # pip installs cmake and uv there
     setting = disk.key_of(__file__, sys.executable, processes.boot_id(), os.uname().nodename, folders, pythons)
-    path = os.path.join(root, "facts", disk.key_of(wanted) + ".json")
+    path = _saved_at(root, wanted)
     saved = None if refresh else disk.read_json(path)
     if not saved or saved["setting"] != setting or saved["times"] != _times(list(saved["times"])):
         found = _look(root, wanted, folders, pythons)
@@ -46,6 +46,32 @@ def facts(root: str, wanted: Message, refresh: bool) -> Message:
         disk.write_json(path, saved)
     result: Message = saved["facts"]
     return {**result, "now": _passing_state(root, result["tools"])} if refresh else result
+
+
+def as_launched(root: str, wanted: Message, refresh: bool) -> Message:
+    """The facts of the place where jobs run. Behind a launcher, those that its last job saved, if there was one."""
+    if not wanted.get("launcher"):
+        return facts(root, wanted, refresh)
+    saved = disk.read_json(_saved_at(root, wanted))
+    nothing = {"gpus": [], "gpu_problem": "no job has run yet", "tools": {}, "pythons": [], "is_unseen": True}
+    found = {**(saved["facts"] if saved else nothing), "root": root, "agent": _agent_folder()}
+    # Another allocation has other cards of the same kind, and a plan suits them all.
+    found["stamp"] = disk.key_of({**found, "stamp": None, "gpus": [{**gpu, "uuid": None} for gpu in found["gpus"]]})
+    return {**found, "now": _passing_state(root, {})} if refresh else found
+
+
+def gpus_in_use(tools: Message) -> list[str]:
+    """Their UUIDs, as far as NVIDIA's driver tells."""
+    query = ["--query-compute-apps=gpu_uuid", "--format=csv,noheader"]
+    return _output([tools["nvidia-smi"]["path"], *query], {})[1].split() if "nvidia-smi" in tools else []
+
+
+def _saved_at(root: str, wanted: Message) -> str:
+    return os.path.join(root, "facts", disk.key_of(wanted) + ".json")
+
+
+def _agent_folder() -> str:
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def _times(paths: list[str]) -> dict[str, int | None]:
@@ -64,7 +90,7 @@ def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) ->
     return {
         "root": root,
         "home": os.path.expanduser("~"),
-        "agent": os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
+        "agent": _agent_folder(),
         "agent_python": sys.executable,
         "system": os.uname().sysname,
         "machine": os.uname().machine,

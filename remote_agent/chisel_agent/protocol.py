@@ -65,6 +65,11 @@ class JobSpec(TypedDict):
     id: str
     cwd: str  # relative to the workspace
     steps: list[Step]
+    parts: list[list[Step]]  # in their place: several lists, which run side by side
+    launcher: list[str]  # words that start a program where the GPUs are
+    is_scheduled: bool  # the launcher is Slurm, which shares out the GPUs
+    gpus: int | None  # how many to take; None for all that are visible
+    search: Message  # where to look for tools, for a launcher's node
     env: dict[str, str]
     path: list[str]
     python: str | None  # what `python` and `python3` should mean

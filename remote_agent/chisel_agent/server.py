@@ -57,7 +57,7 @@ class Connection:
     def _dispatch(self, message: Message, body: bytes) -> None:
         kind = message["type"]
         if kind == "probe":
-            self.send("facts", facts=probe.facts(self.root, message["search"], message["refresh"]))
+            self.send("facts", facts=probe.as_launched(self.root, message["search"], message["refresh"]))
         elif kind == "droplet":
             self.send("droplet", status=self._droplet and self._droplet.obey(message))
         elif kind == "blob":
@@ -95,7 +95,7 @@ class Connection:
 
     def _start(self, job: Job, message: Message) -> bool:
         """Sync and launch, or tell the client which of its guesses about this machine was wrong."""
-        facts = probe.facts(self.root, message["search"], refresh=False)
+        facts = probe.as_launched(self.root, message["search"], refresh=False)
         if facts["stamp"] != message["stamp"]:
             self.send("facts", facts=facts)
             return False

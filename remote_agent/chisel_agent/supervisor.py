@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob
 import os
 import time
-from typing import Iterator
+from typing import Callable, Iterator, TypeVar
 
-from chisel_agent import artifacts, caches, disk, variables
+from chisel_agent import artifacts, caches, disk, gpus, variables
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message, Step
 from chisel_agent.runner import Runner
+
+_Held = TypeVar("_Held")
 
 
 class _Cancelled(Exception):
@@ -114,11 +117,21 @@ class Supervisor:
         return runner.run(step, cwd, env)
 
     def _queue_for_gpus(self) -> None:
-        """Take every GPU that the program can see, until this process ends."""
-        gpus = variables.visible_gpus(self.facts["gpus"], self.env)
-        for uuid in sorted({gpu["uuid"] for gpu in gpus}):
-            self._lock(disk.key_of(uuid), "Queued: another run has the GPU")
-        self.gpus = gpus
+        """Take as many as the job wants, until this process ends."""
+        every, count = self.facts["gpus"], self.spec["gpus"]
+        seen = gpus.visible(every, self.env)
+        if self.spec["is_scheduled"]:
+            seen = seen or [gpus.Visible("", gpu) for gpu in every]  # a node's numbers may not be the allocation's
+        elif count and count < len(seen):
+            among, folder = gpus.candidates(seen, self.facts), os.path.join(self.job.root, "locks")
+            take = functools.partial(gpus.try_to_take, min(count, len(among)), among, folder)
+            total, seen = len(seen), self._await(take, "Queued: other runs have the GPUs")
+            self.env = gpus.narrowed(self.env, every, seen)
+            self.job.say(f"Using GPU {', '.join(one.word for one in seen)} of {total}; --gpus all takes them all")
+        else:
+            for name in sorted({gpus.lock_name(one.gpu) for one in seen}):
+                self._lock(name, "Queued: another run has the GPU")
+        self.gpus = [one.gpu for one in seen]
 
     @contextlib.contextmanager
     def _turn(self, name: str, message: str) -> Iterator[None]:
@@ -129,17 +142,19 @@ class Supervisor:
             os.close(lock)
 
     def _lock(self, name: str, message: str) -> int:
-        path = os.path.join(self.job.root, "locks", name)
-        lock = disk.try_lock(path)
-        if lock is None:
+        return self._await(functools.partial(disk.try_lock, os.path.join(self.job.root, "locks", name)), message)
+
+    def _await(self, attempt: Callable[[], _Held | None], message: str) -> _Held:
+        held = attempt()
+        if held is None:
             self.job.say(message)
-        while lock is None:
+        while held is None:
             if self.job.cancelled():
                 self.interrupted = True
                 raise _Cancelled
             time.sleep(0.05)
-            lock = disk.try_lock(path)
-        return lock
+            held = attempt()
+        return held
 
 
 _REUSED: Message = {"exit_code": 0, "reused": True}

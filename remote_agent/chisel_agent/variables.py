@@ -28,11 +28,21 @@ _LONGEST_TMPDIR = 72  # Python's multiprocessing adds 32 characters for a socket
 _REPORT = "import json,os,sys; open(sys.argv[1],'w').write(json.dumps(dict(os.environ)))"
 
 
+def _inherited() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+
+
+def of_login(spec: JobSpec) -> dict[str, str]:
+    """For a launcher, which gets none of the job's own variables."""
+    path = [*map(os.path.expanduser, spec["path"]), os.environ.get("PATH", os.defpath)]
+    return {**_inherited(), "PATH": os.pathsep.join(path)}
+
+
 def for_job(job: Job, spec: JobSpec, facts: Message) -> dict[str, str]:
     env = {name: os.path.join(job.root, "caches", folder) for name, folder in _CACHES.items()}
     # The second lets a sanitised program start although stdbuf's library is loaded before its own.
     env.update(PYTHONUNBUFFERED="1", ASAN_OPTIONS="verify_asan_link_order=0")
-    env.update((name, value) for name, value in os.environ.items() if not _WITHHELD.fullmatch(name))
+    env.update(_inherited())
     if len(job.tmp) <= _LONGEST_TMPDIR:
         env["TMPDIR"] = job.tmp
     login = env.get("PATH", os.defpath).split(os.pathsep)
@@ -65,23 +75,8 @@ def after_init(report: bytes, job: Job, spec: JobSpec, before: dict[str, str]) -
     return _with_python(env, job, spec["python"]) if spec["pin_python"] else env
 
 
-def visible_gpus(gpus: list[Message], env: dict[str, str]) -> list[Message]:
-    names = ["CUDA_VISIBLE_DEVICES"]
-    if gpus and gpus[0]["vendor"] == "amd":
-        names[:0] = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"]
-    choice = next((env[name] for name in names if name in env), None)
-    if choice is None:
-        return gpus
-    words = [word.strip() for word in choice.split(",") if word.strip()]
-    return [gpu for word in words for index, gpu in enumerate(gpus) if _names(word, index, gpu["uuid"])]
-
-
 def secret_names(env: dict[str, str]) -> list[str]:
     return sorted(name for name, value in env.items() if value and _SECRET.search(name))
-
-
-def _names(word: str, index: int, uuid: str) -> bool:
-    return word == str(index) if word.isdigit() else uuid.startswith(word)
 
 
 def _with_python(env: dict[str, str], job: Job, python: str | None) -> dict[str, str]:

@@ -1,19 +1,8 @@
-import importlib.util
-import os
 import sys
 
 import pytest
 
 from support.harness import Harness
-
-
-@pytest.fixture(scope="session")
-def needs_torch():
-    if sys.platform == "win32":
-        pytest.skip("a target needs Linux or macOS")
-    if importlib.util.find_spec("torch") is None:
-        assert not os.environ.get("NEEDS_TORCH"), "PyTorch is not installed"
-        pytest.skip("needs PyTorch; its CPU build will do")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chisel.analysis import peaks, roofline, speedup
 from chisel.analysis.peaks import Peaks
-from chisel.benching import order
+from chisel.benching import order, parts
 from chisel.contest import REJECTED, Bench, Case, Contest, Launched, Mismatch, Speedup, Stage, Timing
 from chisel.records import Failure, Json, Run
 from chisel.report import text
@@ -22,15 +22,13 @@ _MOST_KERNELS = 20
 _UNITS = {"float16": "tensor_fp16", "bfloat16": "tensor_fp16", "float32": "fp32", "float64": "tensor_fp64"}
 
 
-def read(artifacts: list[Path]) -> Json | None:
-    for path in artifacts:
-        if path.name == order.RESULT:
-            try:
-                found: Json = json.loads(path.read_bytes())
-            except ValueError:
-                return None  # it was stopped while it wrote
-            return found
-    return None
+def read(artifacts: list[Path], part_count: int = 1) -> Json | None:
+    paths = sorted((path for path in artifacts if path.name == order.RESULT), key=lambda path: (len(str(path)), path))
+    try:
+        found = [json.loads(path.read_bytes()) for path in paths]
+    except ValueError:
+        return None  # it was stopped while it wrote
+    return parts.joined(found) if len(found) == part_count else None
 
 
 def apply(run: Run, found: Json) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,6 +35,13 @@ yes = click.option("-y", "--yes", is_flag=True, help="Ask nothing.")
 sudo = click.option("--sudo", is_flag=True, help="Run ncu through passwordless sudo.")
 run_reference = click.argument("reference", metavar="[RUN]", required=False)
 
+
+def _gpu_count(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    if text is not None and not re.fullmatch("all|[1-9][0-9]{0,3}", text):
+        raise UsageError(f"--gpus {text} is no number of GPUs.", "Give 1 or more, or all. --gpu-type chooses a kind.")
+    return None if text is None else 0 if text == "all" else int(text)
+
+
 _RUN_OPTIONS = (
     host,
     gpu_type,
@@ -54,6 +62,12 @@ _RUN_OPTIONS = (
     click.option("--cflags", metavar="FLAGS", help="More flags and libraries for nvcc or hipcc."),
     click.option("--build", metavar="COMMAND", help="Build with this, such as make or CMake."),
     click.option("--pull", multiple=True, metavar="GLOB", help="Bring home files that the program wrote. Repeats."),
+    click.option(
+        "--gpus",
+        callback=_gpu_count,
+        metavar="N|all",
+        help="How many of the machine's GPUs to take.  [default: 1; all for torchrun and the like]",
+    ),
     click.option("--detach", is_flag=True, help="Start the run and return."),
     click.option("--down", is_flag=True, help="Destroy the droplet once its runs are done and collected."),
     click.option("--max-cost", "max_cost_usd", type=float, metavar="DOLLARS", help="Stop before spending more."),

@@ -145,6 +145,7 @@ def shared_request(given: Json) -> Request:
         cwd=str(Path.cwd()),
         files=given["files"],
         down=given["down"],
+        gpus=given["gpus"],
         max_cost_usd=given["max_cost_usd"],
         env=options.variables_from(given["variables"]),
         **{

@@ -54,7 +54,7 @@ def rerun(reference: str | None, **given: Any) -> None:
         detach=given["detach"],
         **{
             name: given[name]
-            for name in ("timeout_s", "python", "cflags", "build", "max_cost_usd")
+            for name in ("timeout_s", "python", "cflags", "build", "max_cost_usd", "gpus")
             if given[name] is not None
         },
     )

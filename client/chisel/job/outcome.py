@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chisel import profilers
 from chisel.errors import InputError, UsageError
-from chisel.job import failures
+from chisel.job import allocations, failures
 from chisel.job.ticket import Ticket
 from chisel.machine import Machine
 from chisel.profilers import automatic
@@ -26,6 +26,9 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
     run.steps = [{key: step.get(key) for key in ("name", "kind", "exit_code", "wall_s", "reused")} for step in steps]
     run.artifacts = [path.relative_to(run.directory).as_posix() for path in artifacts]
     run.warnings += result.get("warnings", [])
+    run.allocations = [
+        {key: one[key] for key in ("node", "job")} for one in result.get("allocations", ()) if one["node"]
+    ]
     if result.get("gpu"):
         run.gpu = Gpu.from_json(result["gpu"])
     if run.droplet and "ended_at" in result:
@@ -50,7 +53,7 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
 def _conclude_contest(run: Run, judge: "_Judge", result: Json) -> None:
     from chisel.benching import order, verdict
 
-    found = verdict.read(judge.artifacts)
+    found = verdict.read(judge.artifacts, len(result.get("allocations", ())) or 1)
     if found is None:
         run.status, run.error = judge.verdict(result) or (
             "lost",
@@ -139,6 +142,8 @@ class _Judge:
             return "lost", Failure(
                 f"The run was lost on {host}. {result['lost']}", "Start it again with `chisel rerun`."
             )
+        if outside := allocations.verdict(result, self.ticket):
+            return outside
         steps = result.get("steps", [])
         judged = {step["name"]: verdict for step in steps if (verdict := self._judge_step(step))}
         verdicts = list(judged.values())

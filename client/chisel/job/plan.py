@@ -1,5 +1,6 @@
 """Turns prepared work and what a machine has into the steps of a job. No input or output."""
 
+import re
 from dataclasses import dataclass
 
 from chisel import disk, profilers
@@ -9,9 +10,12 @@ from chisel.machine import Machine
 from chisel.profilers import automatic, rocprofv3
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.records import Request, Terms
+from chisel.records import Json, Request, Terms
+from chisel.targets import launcher
 from chisel.toolchain import compiler
 from chisel_agent.protocol import JobSpec, Step
+
+_STARTS_RANKS = re.compile(r"\b(torchrun|torch\.distributed|accelerate|deepspeed|mpirun|mpiexec|horovodrun)\b")
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,11 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
     if compiled:
         steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine, request))
     sudo, argv, limit_s = request.sudo or machine.lease.sudo, work.program.argv(machine.shell), request.timeout_s
+    parts: list[list[Step]] = []
     if work.program.order:
         from chisel.benching import order
 
+        parts = [[*steps, step] for step in _spread(work.program.order, request, machine, job_id)]
         steps.append(order.step(work.program.order, machine, machine.folder("jobs", job_id)))
         argv, limit_s = order.replay(work.program.order, machine)
     launch = Launch(machine, job_id, argv, limit_s, sudo, frozenset(request.env), request.focus)
@@ -58,6 +64,11 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         "id": job_id,
         "cwd": work.selection.cwd,
         "steps": steps,
+        "parts": parts,
+        "launcher": launcher.words(machine.lease, request.gpus),
+        "is_scheduled": machine.lease.slurm is not None,
+        "gpus": _gpus(work, machine),
+        "search": machine.lease.search(request.python or machine.lease.python),
         "env": request.env,
         "path": list(machine.lease.path),
         "python": python,
@@ -67,6 +78,29 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         "stop_at": terms.stop_at,
     }
     return Plan(machine, spec, chosen, launch.warnings)
+
+
+def _spread(whole: Json, request: Request, machine: Machine, job_id: str) -> list[Step]:
+    """The harness's step for each part of a sweep, if it has several. They share a workspace, so none may build."""
+    from chisel.benching import order, parts
+
+    assert request.contest
+    if request.profile or request.build or request.pull or request.contest.variant_of:
+        return []
+    orders = parts.split(whole, machine.lease.spread)
+    folders = (machine.folder("jobs", job_id, f"part{number}") for number in range(1, len(orders) + 1))
+    return [order.step(own, machine, folder) for own, folder in zip(orders, folders, strict=True) if orders[1:]]
+
+
+def _gpus(work: Work, machine: Machine) -> int | None:
+    """How many the job takes of those that it can see; None for all."""
+    request, present = work.request, len(machine.facts["gpus"])
+    if request.gpus and 0 < present < request.gpus and machine.lease.slurm is None:
+        raise UsageError(f"--gpus {request.gpus} cannot be met: {machine.lease.name} has {present}.", "Ask for fewer.")
+    if request.gpus is not None:
+        return request.gpus or None
+    chooses = any(name.endswith("_VISIBLE_DEVICES") for name in request.env)
+    return None if chooses or _STARTS_RANKS.search(work.program.describe()) else 1
 
 
 def _idle_options(request: Request) -> list[str]:
@@ -88,7 +122,7 @@ def _check_vendor(work: Work, machine: Machine) -> None:
 def _python(work: Work, machine: Machine) -> tuple[str | None, list[Step]]:
     pythons, chosen = machine.facts["pythons"], work.request.python or machine.lease.python
     if chosen and not pythons:
-        if not machine.may_change:
+        if not (machine.may_change or machine.facts.get("is_unseen")):
             hint = "Give a path on the target, or leave it out and chisel finds one with torch."
             raise TargetError(f"{machine.lease.name} has no working Python 3.8 or later at {chosen}.", hint)
         if not (work.needs and work.needs.lines):

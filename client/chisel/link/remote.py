@@ -23,7 +23,7 @@ class Remote:
     def __init__(self, lease: Lease, progress: Progress, python: str | None = None, *, patient: bool = True) -> None:
         """One that is not `patient` gives up at the first drop."""
         self.lease, self.progress = lease, progress
-        self.search = {"path": list(lease.path), "tools": lease.tools, "python": python}
+        self.search = lease.search(python)
         self.key = disk.key_of(asdict(lease), os.environ.get("CHISEL_SSH_CONFIG"))
         self._facts_name = "facts-" + disk.key_of(self.key, self.search, bootstrap.agent_hash())
         self.facts: Json | None = disk.recall(self._facts_name)  # a guess, until the agent accepts its stamp

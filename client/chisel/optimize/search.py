@@ -55,14 +55,14 @@ class Loop:
         variants = self.run.variants
         if not variants:
             variants.append(Variant(ORIGINAL, None, 0, "the original", str(self.folder.path(ORIGINAL))))
-        if variants[-1].verdict is None:
-            self._measure()
+        self._measure()
         if variants[0].verdict in REJECTED:
             assert self.trials.last
             self.run.status, self.run.verdict, self.run.error = "rejected", variants[0].verdict, self.trials.last.error
             return
         while not (reason := self._round()):
-            pass
+            self._measure()
+        self._measure()
         self.save(stopped_by=reason)
         self._confirm()
 
@@ -100,9 +100,11 @@ class Loop:
                 )
                 self.folder.record(variants[-1], None)
                 return "cost"
-            if variants[-1].verdict is None:
-                self._measure()
-            self.progress.note(words.outcome(variants[-1]))
+            if variants[-1].verdict:
+                self.progress.note(words.outcome(variants[-1]))
+            elif self.trials.at_once > 1:
+                self.trials.start(variants[-1].id)
+            self._measure(leaving=self.trials.at_once - 1)
         return None
 
     def _limit_reached(self) -> str | None:
@@ -151,15 +153,19 @@ class Loop:
         )
         return next((f"It is the same code as {name}." for name in twins), None)
 
-    def _measure(self) -> None:
-        self.save()
-        variant, run = self._tried(self.run.variants[-1])
-        if run and variant.id == ORIGINAL:
-            self.run.warnings += [warning for warning in run.warnings if warning not in self.run.warnings]
+    def _measure(self, leaving: int = 0) -> None:
+        """The variants that have no verdict yet, in order, but for the last few."""
+        variants = self.run.variants
+        waiting = [index for index, variant in enumerate(variants) if variant.verdict is None]
+        for index in waiting[: max(0, len(waiting) - leaving)]:
+            self.save()
+            variant, run = self._tried(variants[index])
+            if run and variant.id == ORIGINAL:
+                self.run.warnings += [warning for warning in run.warnings if warning not in self.run.warnings]
+            variants[index] = variant
+            self.folder.record(variant, run)
+            self.save()
             self.progress.note(words.outcome(variant))
-        self.run.variants[-1] = variant
-        self.folder.record(variant, run)
-        self.save()
 
     def _tried(self, variant: Variant, *, again: bool = False) -> tuple[Variant, Run | None]:
         """A fault of the variant's own is its verdict, or the search could never get past it."""

@@ -12,7 +12,7 @@ from chisel.errors import ChiselError, UsageError
 from chisel.optimize import claude
 from chisel.optimize.folder import ORIGINAL, Folder
 from chisel.progress import Progress
-from chisel.records import Request, Run, epoch
+from chisel.records import Lease, Request, Run, epoch
 
 _LEAST_MEASUREMENT_S = 30
 
@@ -48,6 +48,14 @@ class Trials:
         self._home = project.find(Path(request.cwd))
         self._longest_s = 0.0
         self.last: Run | None = None
+        target = targets.choose(request.host, request.gpu_type)
+        self.at_once = target.spread if isinstance(target, Lease) else 1
+
+    def start(self, variant_id: str) -> None:
+        """So that it is measured while the next is proposed. Whatever goes wrong here does so again in `measure`."""
+        request = self._request_for(variant_id, self._folder.results(variant_id), again=False)
+        with contextlib.suppress(ChiselError):
+            pipeline.execute(replace(request, detach=True), self._progress, self._home)
 
     def measure(self, variant_id: str, *, again: bool = False) -> Run:
         """A run with a verdict. One that an interrupted search had started is taken up."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from chisel import config
 from chisel.errors import UsageError
 from chisel.records import Lease
+from chisel.targets import launcher
 
 LOCAL = "local"
 DROPLET_NAME = re.compile(r"chisel-[a-z0-9]+-[0-9a-f]{12}")
@@ -61,7 +62,7 @@ def host(name: str, settings: config.Config | None = None) -> Lease:
         raise UsageError("Windows cannot be a target.", "Run chisel inside WSL, or pass --host NAME.")
     if destination is not None and not re.fullmatch(r"(?!-)[\w.@%:+/\[\]-]+", destination):
         raise UsageError(f"{destination!r} is not a host name.", "Give what you would give to ssh, as in user@lab.")
-    return Lease(
+    lease = Lease(
         name=name,
         ssh=destination,
         port=host_settings.get("port"),
@@ -71,7 +72,12 @@ def host(name: str, settings: config.Config | None = None) -> Lease:
         tools=host_settings.get("tools", {}),
         python=host_settings.get("python"),
         sudo=host_settings.get("sudo", False),
+        launcher=tuple(host_settings.get("launcher", ())),
+        slurm=host_settings.get("slurm"),
+        spread=host_settings.get("spread", 1),
     )
+    launcher.check(lease)
+    return lease
 
 
 def _has_gpu() -> bool:

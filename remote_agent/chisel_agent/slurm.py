@@ -1,0 +1,22 @@
+"""Slurm's queue, in words."""
+
+from __future__ import annotations
+
+import subprocess
+
+from chisel_agent import search
+
+_REASONS = {"Resources": "waiting for a free GPU", "Priority": "behind other jobs"}
+
+
+def queue_state(name: str, path: str) -> str | None:
+    """Of a job that is waiting; None if it is not, or if squeue does not answer."""
+    argv = [search.resolve("squeue", path), "--noheader", f"--name={name}", "--states=PD,CF", "--format=%i|%P|%S|%r"]
+    try:
+        said = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20).stdout
+        number, partition, start, reason = said.decode(errors="replace").splitlines()[0].split("|", 3)
+    except (OSError, subprocess.TimeoutExpired, IndexError, ValueError):
+        return None
+    why = "" if reason == "None" else f": {_REASONS.get(reason, reason)}"
+    expected = f". Slurm expects it to start at {start[:16].replace('T', ' ')}" if start[:1].isdigit() else ""
+    return f"Queued as Slurm job {number} in {partition}{why}{expected}"
