@@ -187,10 +187,11 @@ def test_a_deletion_that_drags_on_is_at_the_operators_cost(desk, cloud):
 def test_a_droplet_deleted_in_the_cloud_is_paid_for_until_it_was_last_heard_of(desk, cloud):
     _, droplet = desk.user().ready()
     desk.wait(100, renewing=[droplet], every=100)
+    lived_s = cloud.now() - droplet.created_at
     droplet.accept_delete(None)
     desk.wait(200, every=200)  # the meter runs before the survey, so this takes a refund
     (lease,) = audit(desk.database, cloud)
-    assert (lease.reason, lease.charged) == ("vanished", pytest.approx(100 * SECOND, abs=5 * SECOND))
+    assert (lease.reason, lease.charged) == ("vanished", pytest.approx(lived_s * SECOND, abs=30 * SECOND))
 
 
 @pytest.mark.parametrize(

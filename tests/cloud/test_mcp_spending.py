@@ -73,8 +73,8 @@ def test_a_cancelled_boot_is_destroyed_and_counted(customer, cloud):
 
 
 def test_a_droplet_of_the_users_counts_from_its_first_use_until_the_cap_is_used_up(renter, cloud):
-    name = renter.json("up")["droplet"]["name"]
-    with serving(renter, "--max-cost", "0.12") as agent:
+    with renter.scheduler_held_back(), serving(renter, "--max-cost", "0.12") as agent:
+        name = renter.json("up")["droplet"]["name"]
         assert "no file or folder" in agent.refused("profile", files=["absent.cu"])
         assert agent.call("status")["budget"]["left_usd"] == 0.12
         assert agent.call("profile", **TRACE, host=name)["budget"]["left_usd"] < 0.05

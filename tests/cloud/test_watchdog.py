@@ -207,12 +207,17 @@ def test_a_shell_counts_while_it_is_used(renter, cloud):
 
 @needs_sshd
 def test_a_command_over_ssh_counts_and_so_does_what_it_leaves_computing(renter, cloud, tmp_path):
-    renter.chisel("up")
+    renter.chisel("up", "--idle-minutes", 5)  # short only while something is at work, or a slow machine would lose it
     assert renter.chisel("ssh", "echo", "$HOME; a  b").stdout == "$HOME; a  b\n"
-    renter.chisel("ssh", f"sleep {IDLE_S + 2}; exit 7", expect=7)
+    command = renter.start("ssh", f"echo began; {wait_for(tmp_path / 'go')}; exit 7")
+    command.stdout.readline()
+    renter.chisel("up", "--idle-minutes", IDLE_S / 60)
+    assert outlasts_idleness(cloud.only())
+    renter.chisel("up", "--idle-minutes", 5)
+    (tmp_path / "go").touch()
+    finish(command, expect=7)
+    renter.chisel("ssh", f"sh -c 'while [ ! -e {tmp_path}/stop ]; do :; done' >/dev/null 2>&1 &")
     renter.chisel("up", "--idle-minutes", "0.1")
-    spin = f"sh -c 'while [ ! -e {tmp_path}/stop ]; do :; done' >/dev/null 2>&1 &"
-    renter.chisel("ssh", spin)
     time.sleep(8)
     assert cloud.only().delete_accepted_at is None
     (tmp_path / "stop").touch()
@@ -221,9 +226,10 @@ def test_a_command_over_ssh_counts_and_so_does_what_it_leaves_computing(renter, 
 
 @needs_sshd
 def test_a_command_whose_ssh_is_gone_does_not_keep_the_droplet(renter, cloud, tmp_path):
-    renter.chisel("up")
+    renter.chisel("up", "--idle-minutes", 5)
     renter.start("ssh", f"touch {tmp_path}/began; sleep 600")
     wait_until((tmp_path / "began").exists)
+    renter.chisel("up", "--idle-minutes", IDLE_S / 60)
     renter.shut_lid()
     assert wait_until(lambda: cloud.only().gone_at)
 
