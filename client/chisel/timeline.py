@@ -1,10 +1,11 @@
 """A trace as columns: what ran when, on the GPU and on the host. It is too large for run.json."""
 
+import math
 from array import array
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from chisel.records import Dimensions
+from chisel.records import Dimensions, Kernel
 
 # kernel and copy are on the GPU. call is the CUDA or HIP API, range is NVTX or ROCTx, operator is PyTorch's.
 Kind = Literal["kernel", "copy", "call", "range", "operator"]
@@ -16,6 +17,10 @@ class Shape(NamedTuple):
     block: Dimensions | None = None
     registers: int | None = None
     shared_bytes: int | None = None
+
+
+def threads(shape: Shape | Kernel | None) -> int:
+    return math.prod((*shape.grid, *shape.block)) if shape and shape.grid and shape.block else 0
 
 
 class Label(NamedTuple):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from chisel.analysis import changes, noise
 from chisel.analysis.changes import Moved
-from chisel.analysis.launches import threads
 from chisel.analysis.noise import Noise, Timing
 from chisel.analysis.pairing import pair
 from chisel.records import Json, Kernel, Run
+from chisel.timeline import threads
 
 _SAME_COUNT = 0.1  # where the steady state begins may differ by a few launches
 

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from chisel.analysis import amd_counters, launches, nvidia_counters, peaks, places, roofline
+from chisel.analysis import amd_counters, nvidia_counters, peaks, places, roofline
 from chisel.analysis.diagnose import diagnose
-from chisel.analysis.gaps import Gaps
 from chisel.analysis.measured import Measured
 from chisel.analysis.vocabulary import COUNTERS, HEALTHY
 from chisel.analysis.words import duration
 from chisel.counted import Counted, Place
 from chisel.records import Finding, Kernel, Profile, Source
 from chisel.timeline import Shape, Timeline
+
+_MOST_CONFIGURATIONS = 12
 
 
 def explain(profile: Profile, sources: places.Sources, localise: Callable[[str], str | None]) -> None:
@@ -21,7 +22,7 @@ def explain(profile: Profile, sources: places.Sources, localise: Callable[[str],
         _explain_timeline(profile, profile.timeline, sources)
     for kernel in profile.kernels:
         covered_ns += _explain_kernel(profile, kernel, sources, localise)
-        kernel.configurations = launches.largest(kernel.configurations)
+        kernel.configurations = kernel.configurations[:_MOST_CONFIGURATIONS]
     steady_ns = sum(kernel.steady_total_ns or 0 for kernel in profile.kernels)
     if steady_ns and any(kernel.counted_launches for kernel in profile.kernels):
         profile.counted_pct = round(100 * covered_ns / steady_ns, 1)
@@ -35,7 +36,13 @@ def explain(profile: Profile, sources: places.Sources, localise: Callable[[str],
 
 
 def _explain_timeline(profile: Profile, timeline: Timeline, sources: places.Sources) -> None:
-    ordered = launches.Launches(timeline)
+    # They bring numpy, which a run without a trace should not wait for.
+    from chisel.analysis import ranges
+    from chisel.analysis.gaps import Gaps
+    from chisel.analysis.launches import Launches
+
+    profile.ranges = ranges.summarise(timeline)
+    ordered = Launches(timeline)
     configurations = ordered.configurations()
     for kernel in profile.kernels:
         kernel.configurations = own = configurations.get(kernel.name, [])
@@ -48,7 +55,6 @@ def _explain_timeline(profile: Profile, timeline: Timeline, sources: places.Sour
                 own[0].registers,
                 own[0].shared_bytes,
             )
-    profile.ranges = launches.ranges(timeline)
     if any("hide their kernels" in warning for warning in profile.warnings):
         return  # whole graphs would look like idle time
     profile.steady, findings = Gaps(ordered).explain()

@@ -1,14 +1,15 @@
 """Why the GPU was not running kernels: each gap in the steady state is put down to what the host did meanwhile."""
 
-import bisect
-import itertools
 import re
-import statistics
 from collections import Counter
 
-from chisel.analysis import idleness, window
-from chisel.analysis.idleness import Account, Clue
-from chisel.analysis.launches import Launches, merged
+import numpy as np
+
+from chisel.analysis import columns, idleness, window
+from chisel.analysis.columns import Column, Mask, joined
+from chisel.analysis.idleness import Account, Blame, Clue
+from chisel.analysis.launches import Launches
+from chisel.analysis.spans import Spans
 from chisel.records import Finding, Steady
 from chisel.timeline import NO_LINK
 from chisel_agent.steady import TUNING, WARM_UP
@@ -28,139 +29,136 @@ _MANY_SMALL_COPIES = 3
 _COLLECTIVE = re.compile(r"(?i)[nr]ccl")
 
 
-class _Spans:
-    """Host calls or copies of one sort, for asking how much of them lies in a gap."""
-
-    def __init__(self, named: list[tuple[int, int, str]]) -> None:
-        self.named = sorted(named, key=lambda span: span[1])
-        self.all_ends = [end for _, end, _ in self.named]
-        self._union = list(merged([(start, end) for start, end, _ in named]))
-        self._ends = [end for _, end in self._union]
-
-    def within(self, start: int, end: int) -> list[tuple[int, int]]:
-        found, at = [], bisect.bisect_right(self._ends, start)
-        while at < len(self._union) and self._union[at][0] < end:
-            found.append((max(start, self._union[at][0]), min(end, self._union[at][1])))
-            at += 1
-        return found
-
-    def ending(self, start: int, end: int) -> list[tuple[int, int, str]]:
-        return self.named[bisect.bisect_left(self.all_ends, start) : bisect.bisect_right(self.all_ends, end)]
-
-
 class Gaps:
     def __init__(self, launches: Launches) -> None:
         self._launches, timeline = launches, launches.timeline
-        busiest = Counter[int]()
-        for device, duration_ns in zip(launches.devices, launches.durations_ns, strict=True):
-            busiest[device] += duration_ns
-        self._device = busiest.most_common(1)[0][0]
-        self._is_only_device = len(busiest) == 1
-        self._own = [at for at, device in enumerate(launches.devices) if device == self._device]
-        calls = [
-            (start, end, timeline.labels[label].name)
-            for track in timeline.of("call")
-            for start, end, label in zip(track.starts_ns, track.ends_ns, track.labels, strict=True)
-        ]
-        self._has_calls = bool(calls)
-        sorts = {
-            name: [bool(pattern.match(name)) for pattern in (_ALLOCATES, _WAITS, _COPIES)]
-            for name in {c[2] for c in calls}
-        }
-        self._allocations, self._waits, copy_calls = (_Spans([c for c in calls if sorts[c[2]][at]]) for at in range(3))
-        self._read_copies(copy_calls)
+        firsts, devices = columns.distinct(launches.devices)
+        busiest = columns.totals(devices, launches.durations_ns, len(firsts)).argmax()
+        self._device = int(launches.devices[firsts[busiest]])
+        self._is_only_device = len(firsts) == 1
+        self._own = np.flatnonzero(devices == busiest)
+        calls = timeline.of("call")
+        self._has_calls = any(track.labels for track in calls)
+        self._allocations = Spans.of(timeline, calls, lambda label: _ALLOCATES.match(label.name))
+        self._waits = Spans.of(timeline, calls, lambda label: _WAITS.match(label.name))
+        self._copy_calls = Spans.of(timeline, calls, lambda label: _COPIES.match(label.name))
+        self._read_copies()
 
-    def _read_copies(self, calls: _Spans) -> None:
-        timeline, starts = self._launches.timeline, [self._launches.starts_ns[at] for at in self._own]
-        bulk, small, self._inside, self._copied_bytes = [], [], [], 0
-        for track in (track for track in timeline.of("copy") if track.device == self._device):
-            for start, end, place in zip(track.starts_ns, track.ends_ns, track.labels, strict=True):
-                label = timeline.labels[place]
-                if not _OVER_THE_BUS.search(label.name):
-                    self._inside.append((start, end))
-                elif end - start < _BULK_NS if label.size_bytes is None else label.size_bytes < _BULK_BYTES:
-                    small.append((start, end, label.name))
-                elif bisect.bisect_left(starts, end) - bisect.bisect_left(starts, start) < 2:  # else it holds none up
-                    bulk.append((start, end, label.name))
-                    self._copied_bytes += label.size_bytes or 0
-        self._bulk, self._small, self._copy_calls = _Spans(bulk), _Spans(small), calls
+    def _read_copies(self) -> None:
+        timeline, starts = self._launches.timeline, self._launches.starts_ns[self._own]
+        tracks = [track for track in timeline.of("copy") if track.device == self._device]
+        self._inside = Spans.of(
+            timeline, tracks, lambda label: not label.shape and not _OVER_THE_BUS.search(label.name)
+        )
+        moved = Spans.of(timeline, tracks, lambda label: not label.shape and _OVER_THE_BUS.search(label.name))
+        sizes = np.array([-1 if label.size_bytes is None else label.size_bytes for label in timeline.labels])
+        is_small = np.where(
+            sizes[moved.labels] < 0, moved.ends - moved.starts < _BULK_NS, sizes[moved.labels] < _BULK_BYTES
+        )
+        holds_up = np.searchsorted(starts, moved.ends) - np.searchsorted(starts, moved.starts) < 2
+        self._bulk, self._small = moved.where(~is_small & holds_up), moved.where(is_small)
+        self._copied_bytes = sum(np.maximum(sizes[self._bulk.labels], 0).tolist())
         # A call that copies from pageable memory takes longer than its copy, since it stages the data.
-        self._transfers = _Spans(bulk + [call for call in calls.named if self._bulk.within(call[0], call[1])])
+        calls = self._copy_calls
+        self._transfers = self._bulk + calls.where(self._bulk.touch(calls.starts, calls.ends))
 
     def explain(self) -> tuple[Steady, list[tuple[Finding, Clue]]]:
         launches = self._launches
         loop = window.of_loop(launches, self._own)
-        spans = [(launches.starts_ns[at], launches.ends_ns[at]) for at in self._own if launches.phases[at] != TUNING]
-        spans += [(start, end) for start, end, _ in self._bulk.named]
-        start, end = loop or (min(spans, default=(0, 0))[0], max((stop for _, stop in spans), default=0))
-        inside = [at for at in self._own if start <= launches.starts_ns[at] <= end and launches.phases[at] != TUNING]
-        busy = list(merged(self._work(inside) + [span for span in self._inside if start <= span[0] and span[1] <= end]))
-        edges = [(start, start), *busy, (end, end)]
-        gaps = [(before[1], after[0]) for before, after in itertools.pairwise(edges) if after[0] > before[1]]
-        collectives = {place for place, label in enumerate(launches.timeline.labels) if _COLLECTIVE.search(label.name)}
-        account = Account(
-            has_loop=loop is not None,
-            has_calls=self._has_calls,
-            launches=len(inside),
-            typical_ns=round(statistics.median([launches.durations_ns[at] for at in inside] or [0])),
-            copied_bytes=self._copied_bytes,
-            copying_ns=sum(stop - begin for begin, stop, _ in self._bulk.named),
-            collective_ns=sum(launches.durations_ns[at] for at in inside if launches.labels[at] in collectives),
-            device=None if self._is_only_device else self._device,
-        )
-        self._attribute(account, gaps, busy, window.one_offs(launches, self._own, gaps, len(inside)) if loop else set())
-        busy_ns, idle_ns = sum(b - a for a, b in busy), sum(blame.time_ns for blame in account.blames.values())
-        steady = Steady(start, end, busy_ns, idle_ns, launches.phases.count(TUNING), launches.phases.count(WARM_UP))
+        inside = self._own[launches.phases[self._own] != TUNING]
+        start, end = loop or self._extent(inside)
+        inside = inside[(start <= launches.starts_ns[inside]) & (launches.starts_ns[inside] <= end)]
+        account = self._account(inside, has_loop=loop is not None)
+        busy_starts, busy_ends = self._busy(inside, start, end)
+        starts, ends = np.append(start, busy_ends), np.append(busy_starts, end)
+        worked_ns = columns.running(busy_ends - busy_starts)  # before each gap
+        busy_ns, is_gap = int(worked_ns[-1]), ends > starts
+        starts, ends, worked_ns = starts[is_gap], ends[is_gap], worked_ns[is_gap]
+        if loop:
+            # Eager frameworks have gaps of every length. Only one far above their usual is other work.
+            usual_ns = columns.median(ends - starts)
+            longest_call_ns = max(_CALL_NS, 10 * usual_ns if usual_ns < _CALL_NS else 0)
+            recurs = ~window.one_offs(launches, self._own, starts, ends, len(inside))
+            starts, ends, worked_ns = starts[recurs], ends[recurs], worked_ns[recurs]
+        moving_ns = self._transfers.within_ns(starts, ends)
+        self._blame_calls(account, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
+        if loop:  # without one, the rest is start-up
+            self._blame_rest(account, starts, ends, moving_ns, worked_ns, longest_call_ns)
+        idle_ns = sum(blame.time_ns for blame in account.blames.values())
+        tuning, warm_up = (int(np.count_nonzero(launches.phases == phase)) for phase in (TUNING, WARM_UP))
+        steady = Steady(start, end, busy_ns, idle_ns, tuning, warm_up)
         return steady, idleness.findings(account, steady)
 
-    def _work(self, indices: list[int]) -> list[tuple[int, int]]:
+    def _extent(self, places: Column) -> tuple[int, int]:
+        starts = joined((self._launches.starts_ns[places], self._bulk.starts))
+        ends = joined((self._launches.ends_ns[places], self._bulk.ends))
+        return (int(starts.min()), int(ends.max())) if len(starts) else (0, 0)
+
+    def _account(self, inside: Column, *, has_loop: bool) -> Account:
+        launches, durations_ns = self._launches, self._launches.durations_ns[inside]
+        collectives = {name for name in {label.name for label in launches.timeline.labels} if _COLLECTIVE.search(name)}
+        is_collective = np.array([label.name in collectives for label in launches.timeline.labels])
+        return Account(
+            has_loop=has_loop,
+            has_calls=self._has_calls,
+            launches=len(inside),
+            typical_ns=round(columns.median(durations_ns)),
+            copied_bytes=self._copied_bytes,
+            copying_ns=int((self._bulk.ends - self._bulk.starts).sum()),
+            collective_ns=int(durations_ns[is_collective[launches.labels[inside]]].sum()),
+            device=None if self._is_only_device else self._device,
+        )
+
+    def _busy(self, inside: Column, start: int, end: int) -> tuple[Column, Column]:
         """The GPU itself takes a moment between kernels. Within a graph, or after a longer kernel, that is no gap."""
         launches = self._launches
-        spans = [(launches.starts_ns[at], launches.ends_ns[at]) for at in indices]
-        for number, (at, following) in enumerate(itertools.pairwise(indices)):
-            gap_ns = launches.starts_ns[following] - launches.ends_ns[at]
-            in_graph = launches.links[at] == launches.links[following] != NO_LINK
-            if 0 < gap_ns < _DISPATCH_NS and (in_graph or launches.durations_ns[at] >= 2 * gap_ns):
-                spans[number] = launches.starts_ns[at], launches.starts_ns[following]
-        return spans
+        starts, ends, links = launches.starts_ns[inside], launches.ends_ns[inside], launches.links[inside]
+        gaps_ns = starts[1:] - ends[:-1]
+        in_graph = (links[1:] == links[:-1]) & (links[1:] != NO_LINK)
+        is_dispatch = (gaps_ns > 0) & (gaps_ns < _DISPATCH_NS) & (in_graph | (ends[:-1] - starts[:-1] >= 2 * gaps_ns))
+        ends[:-1] += gaps_ns * is_dispatch
+        copies = self._inside.where((start <= self._inside.starts) & (self._inside.ends <= end))
+        return columns.united(joined((starts, copies.starts)), joined((ends, copies.ends)))
 
-    def _attribute(
-        self, account: Account, gaps: list[window.Span], busy: list[window.Span], one_offs: set[int]
+    def _blame_rest(
+        self, account: Account, starts: Column, ends: Column, moving_ns: Column, worked_ns: Column, call_ns: float
     ) -> None:
-        worked_ns, at = 0, 0  # since the host last waited for the GPU
-        # Eager frameworks have gaps of every length. Only one far above their usual is other work.
-        usual_ns = statistics.median([end - start for start, end in gaps] or [0])
-        longest_call_ns = max(_CALL_NS, 10 * usual_ns if usual_ns < _CALL_NS else 0)
-        for start, end in (gap for gap in gaps if gap[1] not in one_offs):
-            while at < len(busy) and busy[at][1] <= start:
-                worked_ns, at = worked_ns + busy[at][1] - busy[at][0], at + 1
-            moving = self._transfers.within(start, end)
-            moving_ns = sum(stop - begin for begin, stop in moving)
-            copy_calls = [name for _, _, name in self._copy_calls.ending(start, end)]
-            account.add("transfer_bound", moving_ns, copy_calls)
-            if not account.has_loop:
-                continue  # the rest is start-up
-            covered_ns = sum(stop - begin for begin, stop in merged(moving + self._allocations.within(start, end)))
-            allocations = [name for _, _, name in self._allocations.ending(start, end)]
-            account.add("allocation_in_loop", covered_ns - moving_ns, allocations)
-            rest_ns, waits = end - start - covered_ns, self._waits.ending(start, end)
-            small_copies = len(self._small.ending(start, end))
-            if covered_ns > rest_ns:
-                account.add("transfer_bound" if 2 * moving_ns > covered_ns else "allocation_in_loop", rest_ns, [], 0)
-            elif small_copies >= _MANY_SMALL_COPIES and rest_ns < small_copies * _CALL_NS:
-                account.add("transfer_bound", rest_ns, copy_calls)
-            elif waits and self._is_hidden_without_waits(start, end, rest_ns, worked_ns):
-                account.add("sync_in_loop", rest_ns, [max(waits, key=lambda wait: wait[1] - wait[0])[2]])
-            else:
-                cause = "launch_bound" if rest_ns < longest_call_ns else "host_bound"
-                account.add(cause, rest_ns, [self._next_kernel(end)])
-            worked_ns *= not waits
+        """What copies leave of each gap goes to the first cause that fits."""
+        covered_ns = (self._transfers + self._allocations).within_ns(starts, ends)
+        self._blame_calls(account, "allocation_in_loop", self._allocations, starts, ends, covered_ns - moving_ns)
+        rest_ns = ends - starts - covered_ns
+        is_covered, is_moving = covered_ns > rest_ns, moving_ns > covered_ns - moving_ns
+        for cause, chosen in (("transfer_bound", is_moving), ("allocation_in_loop", ~is_moving)):
+            account.add(cause, Blame(int(rest_ns[is_covered & chosen].sum())))
+        copies = self._small.count_ending(starts, ends)
+        is_copying = ~is_covered & (copies >= _MANY_SMALL_COPIES) & (rest_ns < copies * _CALL_NS)
+        self._blame_calls(account, "transfer_bound", self._copy_calls, starts, ends, rest_ns * is_copying)
+        is_left = ~is_covered & ~is_copying
+        is_sync = is_left & self._is_hidden_without_waits(starts, ends, rest_ns, worked_ns)
+        waits = self._waits.longest_ending(starts[is_sync], ends[is_sync])
+        account.add("sync_in_loop", self._blame(rest_ns[is_sync], waits))
+        launches, is_short = self._launches, rest_ns < call_ns
+        for cause, chosen in (("launch_bound", is_short), ("host_bound", ~is_short)):
+            places = np.flatnonzero(is_left & ~is_sync & chosen)
+            following = np.searchsorted(launches.starts_ns[:-1], ends[places])
+            account.add(cause, self._blame(rest_ns[places], launches.labels[following]))
 
-    def _is_hidden_without_waits(self, start: int, end: int, rest_ns: int, worked_ns: int) -> bool:
-        """Had the host run ahead, its own part of this gap would have passed while the GPU worked."""
-        waiting_ns = sum(stop - begin for begin, stop in self._waits.within(start, end))
-        return rest_ns - waiting_ns < max(_CALL_NS, worked_ns)
+    def _is_hidden_without_waits(self, starts: Column, ends: Column, rest_ns: Column, worked_ns: Column) -> Mask:
+        """Had the host run ahead, its own part of a gap would have passed while the GPU worked since the last wait."""
+        found = self._waits.count_ending(starts, ends) > 0
+        waiting_ns = self._waits.within_ns(starts[found], ends[found])
+        found[found] = rest_ns[found] - waiting_ns < np.maximum(_CALL_NS, np.diff(worked_ns[found], prepend=0))
+        return found
 
-    def _next_kernel(self, time_ns: int) -> str:
-        launches = self._launches
-        return launches.name(min(bisect.bisect_left(launches.starts_ns, time_ns), len(launches.labels) - 1))
+    def _blame_calls(
+        self, account: Account, cause: str, calls: Spans, starts: Column, ends: Column, times_ns: Column
+    ) -> None:
+        places = np.flatnonzero(times_ns > 0)
+        account.add(cause, self._blame(times_ns[places], calls.labels_ending(starts[places], ends[places])))
+
+    def _blame(self, times_ns: Column, labels: Column) -> Blame:
+        firsts, numbers = columns.distinct(labels)
+        names = Counter[str]()
+        for label, count in columns.rows(labels[firsts], np.bincount(numbers)):
+            names[self._launches.timeline.labels[label].name] += count
+        return Blame(int(times_ns.sum()), len(times_ns), names)

@@ -60,11 +60,11 @@ class Account:
     device: int | None  # if there are several
     blames: dict[str, Blame] = field(default_factory=lambda: defaultdict(Blame))
 
-    def add(self, cause: str, time_ns: int, names: list[str], gaps: int = 1) -> None:
-        if time_ns > 0:
-            self.blames[cause].time_ns += time_ns
-            self.blames[cause].gaps += gaps
-            self.blames[cause].names.update(names)
+    def add(self, cause: str, more: Blame) -> None:
+        if more.time_ns > 0:
+            self.blames[cause].time_ns += more.time_ns
+            self.blames[cause].gaps += more.gaps
+            self.blames[cause].names.update(more.names)
 
 
 def findings(account: Account, steady: Steady) -> list[tuple[Finding, Clue]]:

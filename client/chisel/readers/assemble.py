@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from chisel.analysis import columns
+from chisel.analysis.columns import joined, view
 from chisel.readers import amd, ncu_source, torch_operators, torch_trace
 from chisel.readers.names import outline, stem
 from chisel.readers.reading import Launches, Reading, Shape
@@ -107,7 +109,7 @@ def _merged(readings: list[Reading], tool: str) -> Timeline | None:
     whole, seen = Timeline(), set[object]()
     for part in parts:
         # rocprofv3's database and its CSV files hold the same calls.
-        marked = [((track.kind, len(track.starts_ns), sum(track.starts_ns)), track) for track in part.tracks]
+        marked = [((track.kind, len(track.starts_ns), view(track.starts_ns).sum()), track) for track in part.tracks]
         whole.absorb(Timeline(part.labels, [track for mark, track in marked if mark not in seen]))
         seen.update(mark for mark, _ in marked)
     return whole
@@ -120,7 +122,7 @@ def _share_a_clock(timeline: list[Reading]) -> bool:
         return True
     if len({item.path if item.tool == "nsys" else item.path.resolve().parent for item in timed}) > 1:
         return False
-    spans = sorted((min(item.starts_ns), max(item.ends_ns)) for item in timed)
+    spans = sorted((int(view(item.starts_ns).min()), int(view(item.ends_ns).max())) for item in timed)
     ends = itertools.accumulate((end for _, end in spans), max)
     gaps = (start - end for (start, _), end in zip(spans[1:], ends, strict=False))
     return all(gap < _LONGEST_GAP_NS for gap in gaps)
@@ -155,7 +157,7 @@ def _distinct(readings: list[Reading]) -> list[Reading]:
     readings = sorted(readings, key=lambda item: item.path.suffix != ".db")
     kept: dict[object, Reading] = {}
     for item in readings:
-        kept.setdefault((item.kind, len(item.starts_ns), sum(item.starts_ns), item.origin), item)
+        kept.setdefault((item.kind, len(item.starts_ns), view(item.starts_ns).sum(), item.origin), item)
     return list(kept.values())
 
 
@@ -173,10 +175,10 @@ def _kernel(name: str, parts: list[Launches]) -> Kernel:
     kernel = Kernel(name, sum(part.count for part in parts), **shape._asdict())
     if scratch := [size for part in parts for size in part.metrics.get(amd.SCRATCH, ())]:
         kernel.metrics[amd.SCRATCH] = max(scratch)
-    durations = sorted(duration for part in parts for duration in part.durations_ns)
+    durations = joined(part.durations_ns for part in parts)
     if len(durations) == kernel.launches:  # a sum over only some launches would pass for the whole
-        kernel.total_ns, kernel.min_ns, kernel.max_ns = sum(durations), durations[0], durations[-1]
-        kernel.median_ns = round(statistics.median(durations))
+        kernel.total_ns, kernel.min_ns, kernel.max_ns = int(durations.sum()), int(durations.min()), int(durations.max())
+        kernel.median_ns = round(columns.median(durations))
     elif totals := [part.totals for part in parts if part.totals]:
         kernel.total_ns = sum(total.total_ns for total in totals)
         kernel.min_ns = min((total.min_ns for total in totals if total.min_ns is not None), default=None)
@@ -255,8 +257,8 @@ def _copies(readings: list[Reading]) -> list[Copies]:
 
 
 def _busy(readings: list[Reading]) -> tuple[int, int]:
-    """The length of the union of all spans, and of the whole. Sorting the two columns apart keeps the union."""
-    starts = sorted(start for item in readings for start in item.starts_ns)
-    ends = sorted(end for item in readings for end in item.ends_ns)
-    idle = sum(start - end for end, start in zip(ends, starts[1:], strict=False) if start > end)
-    return ends[-1] - starts[0] - idle, ends[-1] - starts[0]
+    """The length of the union of all spans, and of the whole."""
+    starts, ends = columns.united(
+        joined(item.starts_ns for item in readings), joined(item.ends_ns for item in readings)
+    )
+    return int((ends - starts).sum()), int(ends[-1] - starts[0])

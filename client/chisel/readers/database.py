@@ -1,15 +1,22 @@
 """Opens a user's SQLite file without changing it."""
 
 import contextlib
+import itertools
 import sqlite3
 import struct
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from chisel.analysis.columns import Column, view
 from chisel.errors import InputError
+from chisel.readers import pages
 
 MAGIC = b"SQLite format 3\0"
+_BATCH_ROWS = 20_000
 
 
 class Database:
@@ -17,25 +24,58 @@ class Database:
         self.path, self._connection = path, connection
         self.tables = {name for (name,) in self.query("SELECT name FROM sqlite_master")}
 
-    def query(self, sql: str) -> Iterator[Any]:
-        return self._connection.execute(sql)
+    def query(self, sql: str, *values: object) -> Iterator[Any]:
+        return self._connection.execute(sql, values)
 
     def rows(self, table: str, *columns: str, optional: tuple[str, ...] = ()) -> Iterator[Any]:
         """Nothing if the table is absent: nsys creates one only when it has rows."""
         if table not in self.tables:
             return iter(())
+        return self.query(self._selection(table, columns, optional))
+
+    def integers(self, table: str, *columns: str, optional: tuple[str, ...] = ()) -> Iterator[list[Column]]:
+        """The same in batches of columns, with pages.NULL for None."""
+        if table not in self.tables:
+            return
+        done = 0
+        with contextlib.suppress(pages.NotPlain):
+            for batch in self._from_pages(table, columns, optional):
+                done += len(batch[0])
+                yield batch
+            return
+        rows = self.query(f"{self._selection(table, columns, optional)} NOT INDEXED LIMIT -1 OFFSET {done}")
+        while some := list(itertools.islice(rows, _BATCH_ROWS)):
+            yield [
+                view(array("q", [pages.NULL if cell is None else cell for cell in own]))
+                for own in zip(*some, strict=True)
+            ]
+
+    def _from_pages(self, table: str, columns: tuple[str, ...], optional: tuple[str, ...]) -> Iterator[list[Column]]:
+        described = list(self.query(f'PRAGMA table_info("{table}")'))
+        places = {name.lower(): place for place, name, *_ in described}
+        names = [name.lower() for name in (*columns, *optional)]
+        (root,) = next(self.query(f"SELECT rootpage FROM sqlite_master WHERE name = '{table}'"))
+        # A key may be the row's id, which is stored apart; a log holds pages that the file lacks.
+        if any(row[-1] for row in described) or _has_log(self.path) or not places.keys() >= {*names[: len(columns)]}:
+            raise pages.NotPlain
+        present = [name for name in names if name in places]
+        for batch in pages.batches(self.path, root or 0, len(described), [places[name] for name in present]):
+            found = dict(zip(present, batch, strict=True))
+            yield [found[name] if name in found else np.full(len(batch[0]), pages.NULL) for name in names]
+
+    def _selection(self, table: str, columns: tuple[str, ...], optional: tuple[str, ...]) -> str:
         present = {row[1].lower() for row in self.query(f'PRAGMA table_info("{table}")')}
         chosen = [f"[{name}]" for name in columns] + [
             f"[{name}]" if name.lower() in present else "NULL" for name in optional
         ]
-        return self.query(f'SELECT {", ".join(chosen)} FROM "{table}"')
+        return f'SELECT {", ".join(chosen)} FROM "{table}"'
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Database]:
     _check_length(path)
     # `immutable` needs no lock files beside it, but would not see a write-ahead log.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    mode = "mode=ro" if _has_log(path) else "immutable=1"
     try:
         with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")
@@ -44,6 +84,10 @@ def opened(path: Path) -> Iterator[Database]:
         raise InputError(
             f"{path} is damaged, or of a layout that chisel does not know: {error}.", "Export it again."
         ) from error
+
+
+def _has_log(path: Path) -> bool:
+    return Path(f"{path.resolve()}-wal").exists()
 
 
 def _check_length(path: Path) -> None:

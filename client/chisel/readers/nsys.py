@@ -1,16 +1,25 @@
 """Nsight Systems' SQLite export."""
 
+import functools
 import re
 import shutil
 import subprocess
 import tempfile
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from chisel.analysis import columns
+from chisel.analysis.columns import Column
 from chisel.errors import InputError
 from chisel.readers import database
 from chisel.readers.database import Database
-from chisel.readers.reading import Launches, Reading, Shape
+from chisel.readers.pages import NULL
+from chisel.readers.reading import Reading, Shape
 from chisel.records import Gpu
 from chisel.timeline import NO_LINK, Kind, Label, Timeline, Track
 
@@ -37,8 +46,11 @@ _SHAPE = (
     "staticSharedMemory",
     "dynamicSharedMemory",
 )
-_PLACE = ("deviceId", "streamId", "globalPid", "correlationId")
+_PLACE = ("deviceId", "streamId", "globalPid")
+_LINK = "correlationId"
 _PUSH_POP, _START_END = 59, 60
+
+_Text = Callable[[int | None], str | None]
 
 
 def recognises(source: Database) -> bool:
@@ -55,18 +67,13 @@ def read(source: Database) -> list[Reading]:
         source.path, "nsys", "kernels", "a trace in which no kernel ran", facts.get("EXPORT_PRODUCT_VERSION")
     )
     timeline = Timeline()
-    devices = _read_kernels(source, kernels, timeline)
-    _read_host(source, timeline)
-    kernels.gpu = _gpu(source, devices)
+    text = functools.cache(functools.partial(_text, source))
+    _read_kernels(source, kernels, timeline, text)
+    _read_calls(source, timeline, text)
+    _read_ranges(source, timeline, text)
+    kernels.gpu = _gpu(source, {track.device for track in timeline.of("kernel")})
     kernels.timeline = timeline
-    copies = Reading(source.path, "nsys", "copies")
-    for table, kind in (("MEMCPY", ("copyKind",)), ("MEMSET", ())):
-        rows = source.rows(f"CUPTI_ACTIVITY_KIND_{table}", "start", "end", "bytes", *kind, optional=_PLACE)
-        for start, end, size, *rest in rows:
-            direction = _DIRECTIONS.get(rest[0], "unknown") if kind else "memset"
-            copies.add_copy(direction, start, end, size)
-            label = timeline.label(Label(direction, size_bytes=size))
-            _gpu_track(timeline, "copy", *rest[-4:-1]).add(start, end, label, rest[-1] or NO_LINK)
+    copies = _read_copies(source, timeline)
     graphs = Reading(source.path, "nsys", "graphs")
     for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
         graphs.add_span(start, end)
@@ -81,49 +88,120 @@ def read(source: Database) -> list[Reading]:
     return [kernels, copies, graphs]
 
 
-def _read_kernels(source: Database, reading: Reading, timeline: Timeline) -> set[int]:
-    table = "CUPTI_ACTIVITY_KIND_KERNEL"
-    if table not in source.tables:
-        return set()
-    names = dict(source.query(f"SELECT id, value FROM StringIds WHERE id IN (SELECT demangledName FROM {table})"))
-    known: dict[tuple[int, ...], tuple[Launches, Shape, Track, int]] = {}
-    for row in source.rows(table, "start", "end", "demangledName", optional=(*_SHAPE, *_PLACE)):
-        if (key := row[2:-1]) not in known:
-            name, sizes = str(names.get(row[2], f"unnamed kernel {row[2]}")), row[3:12]
-            shape = Shape() if None in sizes else Shape(sizes[:3], sizes[3:6], sizes[6], sizes[7] + sizes[8])
-            track = _gpu_track(timeline, "kernel", *row[12:15])
-            known[key] = reading.kernels[name], shape, track, timeline.label(Label(name, shape))
-        launches, shape, track, label = known[key]
-        launches.add(reading.add_span(row[0], row[1]), shape)
-        track.add(row[0], row[1], label, row[-1] or NO_LINK)
-    return {track.device for track in timeline.of("kernel")}
+def _text(source: Database, key: int | None) -> str | None:
+    """One at a time: the table may hold every symbol of every library."""
+    return next((str(value) for (value,) in source.query("SELECT value FROM StringIds WHERE id = ?", key)), None)
+
+
+def _read_kernels(source: Database, reading: Reading, timeline: Timeline, text: _Text) -> None:
+    @functools.cache
+    def label_of(key: int | None, *sizes: Any) -> int:
+        shape = Shape() if None in sizes else Shape(sizes[:3], sizes[3:6], sizes[6], sizes[7] + sizes[8])
+        return timeline.label(Label(text(key) or f"unnamed kernel {key}", shape))
+
+    every = array("q")
+    for starts, ends, name, links, *rest in source.integers(
+        "CUPTI_ACTIVITY_KIND_KERNEL", "start", "end", "demangledName", optional=(_LINK, *_PLACE, *_SHAPE)
+    ):
+        _add_spans(reading, starts, ends)
+        labels = _each(label_of, name, *rest[3:])
+        columns.extend(every, labels)
+        _place(functools.partial(_gpu_track, timeline, "kernel"), rest[:3], starts, ends, labels, links)
+    durations_ns = columns.view(reading.ends_ns) - columns.view(reading.starts_ns)
+    for label, places in columns.members(columns.view(every)):
+        kernel, shape, _ = timeline.labels[label]
+        launches, own = reading.kernels[kernel], durations_ns[places]
+        launches.count += len(own)
+        launches.time_by_shape[shape or Shape()] += int(np.maximum(own, 1).sum())
+        columns.extend(launches.durations_ns, own)
+
+
+def _read_copies(source: Database, timeline: Timeline) -> Reading:
+    def label_of(size: int | None, *kind: int) -> int:
+        return timeline.label(Label(_DIRECTIONS.get(kind[0], "unknown") if kind else "memset", size_bytes=size))
+
+    reading = Reading(source.path, "nsys", "copies")
+    for table, kind in (("MEMCPY", ("copyKind",)), ("MEMSET", ())):
+        for starts, ends, *what, links, device, stream, process in source.integers(
+            f"CUPTI_ACTIVITY_KIND_{table}", "start", "end", "bytes", *kind, optional=(_LINK, *_PLACE)
+        ):
+            _add_spans(reading, starts, ends)
+            labels = _each(label_of, *what)
+            _place(
+                functools.partial(_gpu_track, timeline, "copy"), [device, stream, process], starts, ends, labels, links
+            )
+            for label, places in columns.members(labels):
+                direction, _, size = timeline.labels[label]
+                reading.copies[direction].add(len(places), int((ends[places] - starts[places]).sum()), size)
+    return reading
+
+
+def _read_calls(source: Database, timeline: Timeline, text: _Text) -> None:
+    def label_of(key: int | None) -> int:
+        return timeline.label(Label(re.sub(r"(_v\d+|_pt[sd][zs])+$", "", text(key) or "unnamed call")))
+
+    def track_of(thread: int | None) -> Track:
+        return timeline.track("call", f"Thread {_ids(thread)[1]}", *_ids(thread))
+
+    for batch in source.integers(
+        "CUPTI_ACTIVITY_KIND_RUNTIME", "start", "end", optional=("nameId", "globalTid", _LINK)
+    ):
+        is_whole = (batch[0] != NULL) & (batch[1] != NULL)
+        starts, ends, names, threads, links = (column[is_whole] for column in batch)
+        _place(track_of, [threads], starts, ends, _each(label_of, names), links)
+
+
+def _read_ranges(source: Database, timeline: Timeline, text: _Text) -> None:
+    @functools.cache
+    def found(key: int | None, global_thread: int | None, own: object, kind: int) -> tuple[Track, int]:
+        process, thread = _ids(global_thread)
+        track = timeline.track("range", f"Thread {thread}", process, thread if kind == _PUSH_POP else 0)
+        return track, timeline.label(Label(str(own or text(key) or "unnamed range")))
+
+    for row in source.rows("NVTX_EVENTS", "start", "end", optional=("textId", "globalTid", "text", "eventType")):
+        if row[0] is not None and row[1] is not None and row[-1] in (_PUSH_POP, _START_END):
+            track, label = found(*row[2:])
+            track.add(row[0], row[1], label)
+
+
+def _add_spans(reading: Reading, starts: Column, ends: Column) -> None:
+    if NULL in (starts.min(initial=0), ends.min(initial=0)):
+        raise InputError(f"{reading.path} has work without a start or an end.", "Export it again.")
+    for start, end in columns.rows(starts[ends < starts][:1], ends[ends < starts][:1]):
+        raise reading.backwards(start, end)
+    columns.extend(reading.starts_ns, starts)
+    columns.extend(reading.ends_ns, ends)
+
+
+def _each(number_of: Callable[..., int], *keys: Column) -> Column:
+    """A number for every row, asked for once for each different one."""
+    firsts, numbers = columns.distinct(*keys)
+    return np.array([number_of(*key) for key in _keys(keys, firsts)], np.int64)[numbers]
+
+
+def _place(
+    track_of: Callable[..., Track], keys: list[Column], starts: Column, ends: Column, labels: Column, links: Column
+) -> None:
+    firsts, numbers = columns.distinct(*keys)
+    links = np.where((links == NULL) | (links == 0), NO_LINK, links)
+    for key, (_, places) in zip(_keys(keys, firsts), columns.members(numbers), strict=True):
+        track = track_of(*key)
+        for ours, more in (
+            (track.starts_ns, starts),
+            (track.ends_ns, ends),
+            (track.labels, labels),
+            (track.links, links),
+        ):
+            columns.extend(ours, more[places])
+
+
+def _keys(keys: Sequence[Column], places: Column) -> Iterator[tuple[int | None, ...]]:
+    chosen = (key[places] for key in keys)
+    return columns.rows(*(np.where(key == NULL, np.array(None), key) if NULL in key else key for key in chosen))
 
 
 def _gpu_track(timeline: Timeline, kind: Kind, device: int | None, stream: int | None, process: int | None) -> Track:
     return timeline.track(kind, f"GPU {device or 0}, stream {stream or 0}", _ids(process)[0], device=device or 0)
-
-
-def _read_host(source: Database, timeline: Timeline) -> None:
-    calls = list(
-        source.rows("CUPTI_ACTIVITY_KIND_RUNTIME", "start", "end", optional=("nameId", "globalTid", "correlationId"))
-    )
-    ranges = list(source.rows("NVTX_EVENTS", "start", "end", optional=("textId", "globalTid", "text", "eventType")))
-    used = {row[2] for rows in (calls, ranges) for row in rows}
-    names = {key: str(value) for key, value in source.rows("StringIds", "id", "value") if key in used}
-    labels: dict[int, int] = {}
-    tracks: dict[int, Track] = {}
-    for start, end, name, thread, link in calls:
-        if name not in labels:
-            labels[name] = timeline.label(Label(re.sub(r"(_v\d+|_pt[sd][zs])+$", "", names.get(name, "unnamed call"))))
-        if thread not in tracks:
-            tracks[thread] = timeline.track("call", f"Thread {_ids(thread)[1]}", *_ids(thread))
-        if start is not None and end is not None:
-            tracks[thread].add(start, end, labels[name], link or NO_LINK)
-    for start, end, name, global_thread, text, kind in ranges:
-        if start is not None and end is not None and kind in (_PUSH_POP, _START_END):
-            process, thread = _ids(global_thread)
-            track = timeline.track("range", f"Thread {thread}", process, thread if kind == _PUSH_POP else 0)
-            track.add(start, end, timeline.label(Label(str(text or names.get(name, "unnamed range")))))
 
 
 def _ids(global_id: int | None) -> tuple[int, int]:

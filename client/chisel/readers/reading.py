@@ -50,6 +50,13 @@ class Moved:
     total_ns: int = 0
     total_bytes: int | None = 0
 
+    def add(self, count: int, time_ns: int, each_bytes: int | None) -> None:
+        self.count += count
+        self.total_ns += time_ns
+        self.total_bytes = (
+            None if each_bytes is None or self.total_bytes is None else self.total_bytes + count * each_bytes
+        )
+
 
 @dataclass
 class Reading:
@@ -74,14 +81,14 @@ class Reading:
 
     def add_span(self, start_ns: int, end_ns: int) -> int:
         if end_ns < start_ns:
-            message = f"{self.path} has work that ends ({end_ns}) before it starts ({start_ns})."
-            raise InputError(message, "The file is damaged or cut off; export it again.")
+            raise self.backwards(start_ns, end_ns)
         self.starts_ns.append(start_ns)
         self.ends_ns.append(end_ns)
         return end_ns - start_ns
 
     def add_copy(self, direction: str, start_ns: int, end_ns: int, size_bytes: int | None) -> None:
-        moved = self.copies[direction]
-        moved.count += 1
-        moved.total_ns += self.add_span(start_ns, end_ns)
-        moved.total_bytes = None if size_bytes is None or moved.total_bytes is None else moved.total_bytes + size_bytes
+        self.copies[direction].add(1, self.add_span(start_ns, end_ns), size_bytes)
+
+    def backwards(self, start_ns: int, end_ns: int) -> InputError:
+        message = f"{self.path} has work that ends ({end_ns}) before it starts ({start_ns})."
+        return InputError(message, "The file is damaged or cut off; export it again.")

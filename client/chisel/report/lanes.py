@@ -1,11 +1,11 @@
 """Lays a trace out in rows for drawing, and keeps a huge one to a bounded size."""
 
-import bisect
-import itertools
-import operator
-from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from chisel.analysis import columns
+from chisel.analysis.columns import Column, view
 from chisel.records import Steady
 from chisel.timeline import Kind, Timeline, Track
 
@@ -15,7 +15,7 @@ _MOST_ROWS = 8
 _ORDER: dict[Kind, int] = {"kernel": 0, "copy": 0, "range": 1, "operator": 2, "call": 3}
 
 # Start, end, label, how many events it stands for, and their time in all.
-Slice = tuple[int, int, int, int, int]
+Slice = tuple[int, ...]
 
 
 class Lane(NamedTuple):
@@ -36,9 +36,9 @@ class Layout(NamedTuple):
 class _Row(NamedTuple):
     """Columns, since there may be millions of events. They are in order and do not overlap."""
 
-    starts_ns: Sequence[int]
-    ends_ns: Sequence[int]
-    labels: Sequence[int]
+    starts_ns: Column
+    ends_ns: Column
+    labels: Column
 
 
 def titled(timeline: Timeline) -> list[tuple[str, Track]]:
@@ -53,20 +53,25 @@ def window(tracks: list[Track], steady: Steady | None, most: int) -> tuple[int, 
     """A stretch in which at most `most` events start, from where the steady state does. None if all fit."""
     if sum(len(track.starts_ns) for track in tracks) <= most:
         return None
-    starts = sorted(itertools.chain.from_iterable(track.starts_ns for track in tracks))
-    first = bisect.bisect_left(starts, steady.start_ns) if steady else 0
+    starts = columns.ascending(columns.joined(track.starts_ns for track in tracks))
+    first = int(np.searchsorted(starts, steady.start_ns)) if steady else 0
     if first + most < len(starts):
-        return starts[first], starts[first + most]
-    return starts[-most - 1] + 1, starts[-1] + 1
+        return starts.item(first), starts.item(first + most)
+    return starts.item(-most - 1) + 1, starts.item(-1) + 1
 
 
-def in_order(track: Track, within: tuple[int, int] | None = None) -> list[int]:
-    """The places of the events, each before those that it encloses."""
-    starts = track.starts_ns
-    places = [place for place, start in enumerate(starts) if not within or within[0] <= start < within[1]]
-    places.sort(key=track.ends_ns.__getitem__, reverse=True)
-    places.sort(key=starts.__getitem__)
-    return places
+def in_order(track: Track, within: tuple[int, int] | None = None) -> tuple[Column, Column, Column]:
+    """The places, starts and ends of the events, each before those that it encloses."""
+    starts, ends = view(track.starts_ns), view(track.ends_ns)
+    places = np.flatnonzero((within[0] <= starts) & (starts < within[1])) if within else np.arange(len(starts))
+    places = places[columns.ordered(starts[places], -ends[places])]
+    return places, starts[places], np.maximum(starts[places], ends[places])
+
+
+def overlapping(starts: Column, ends: Column) -> Column:
+    """Of events in order, the places of those that overlap another. On most streams and threads none does."""
+    begins_early = starts[1:] < np.maximum.accumulate(ends)[:-1]
+    return np.flatnonzero(np.append(False, begins_early) | np.append(begins_early, False))
 
 
 def arrange(timeline: Timeline, steady: Steady | None) -> Layout | None:
@@ -77,7 +82,7 @@ def arrange(timeline: Timeline, steady: Steady | None) -> Layout | None:
     named = [(title, track) for title, track in named if id(track) in kept]
     by_track = [_rows(track) for _, track in named]
     rows = [row for own in by_track for row in own]
-    start_ns, end_ns = min(row.starts_ns[0] for row in rows), max(row.ends_ns[-1] for row in rows)
+    start_ns, end_ns = min(row.starts_ns.item(0) for row in rows), max(row.ends_ns.item(-1) for row in rows)
     drawn = sum(len(row.labels) for row in rows)
     exact = window([track for _, track in named], steady, MOST_SLICES // 2) if drawn > MOST_SLICES else None
     # A grain holds at most two slices of a row: one merged, and the start of a long event.
@@ -99,42 +104,33 @@ def _busiest(tracks: list[Track]) -> list[Track]:
 
 
 def _rows(track: Track) -> list[_Row]:
-    starts, ends = track.starts_ns, track.ends_ns
-    if all(map(operator.le, starts, ends)) and all(map(operator.le, ends, starts[1:])):
-        return [_Row(starts, ends, track.labels)]  # as most streams and threads are
-    rows: list[tuple[list[int], list[int], list[int]]] = []
-    for place in in_order(track):
-        start_ns = starts[place]
-        for row in rows:
-            if row[1][-1] <= start_ns:
-                break
-        else:
-            if len(rows) == _MOST_ROWS:
-                continue
-            rows.append(row := ([], [], []))
-        row[0].append(start_ns)
-        row[1].append(max(start_ns, ends[place]))
-        row[2].append(track.labels[place])
-    return [_Row(*row) for row in rows]
+    """Each event goes into the first row that is free."""
+    starts, ends = view(track.starts_ns), view(track.ends_ns)
+    if (starts <= ends).all() and (ends[:-1] <= starts[1:]).all():
+        return [_Row(starts, ends, view(track.labels))]
+    places, starts, ends = in_order(track)
+    tangled = overlapping(starts, ends)
+    busy_until, found = [starts.item(0)] * _MOST_ROWS, []
+    for start_ns, end_ns in zip(starts[tangled].data, ends[tangled].data, strict=True):
+        depth = 0
+        while depth < _MOST_ROWS and busy_until[depth] > start_ns:
+            depth += 1
+        if depth < _MOST_ROWS:
+            busy_until[depth] = end_ns
+        found.append(depth)
+    depths, labels = np.zeros(len(places), np.int64), view(track.labels)[places]
+    depths[tangled] = found
+    return [_Row(starts[own], ends[own], labels[own]) for depth, own in columns.members(depths) if depth < _MOST_ROWS]
 
 
 def _slices(row: _Row, grain_ns: int, exact: tuple[int, int] | None) -> list[Slice]:
+    """Outside `exact`, short events that start in one grain become one slice, with the label of the longest."""
     starts, ends, labels = row
-    lengths = list(map(operator.sub, ends, starts))
-    first, last = (bisect.bisect_left(starts, moment) for moment in exact) if exact else (0, len(starts))
-    whole = zip(starts[first:last], ends[first:last], labels[first:last], itertools.repeat(1), lengths[first:last])
-    return [*_merged(row, lengths, grain_ns, 0, first), *whole, *_merged(row, lengths, grain_ns, last, len(starts))]
-
-
-def _merged(row: _Row, lengths: list[int], grain_ns: int, first: int, last: int) -> list[Slice]:
-    """Short events that start in one grain become one slice, with the label of the longest."""
-    slices = []
-    while first < last:
-        after = bisect.bisect_left(row.starts_ns, (row.starts_ns[first] // grain_ns + 1) * grain_ns, first, last)
-        if after - first > 1 and lengths[after - 1] >= grain_ns:  # only a grain's last event can be long
-            after -= 1
-        own = lengths[first:after]
-        label = row.labels[first + own.index(max(own))]
-        slices.append((row.starts_ns[first], row.ends_ns[after - 1], label, len(own), sum(own)))
-        first = after
-    return slices
+    lengths = ends - starts
+    first, last = np.searchsorted(starts, exact) if exact else (0, len(starts))
+    is_first = columns.changes(starts // grain_ns) | (lengths >= grain_ns)  # only a grain's last event can be long
+    is_first[first : last + 1] = True
+    firsts = np.flatnonzero(is_first)
+    counts = np.diff(firsts, append=len(starts))
+    longest, busy_ns = columns.greatest(lengths, firsts), np.add.reduceat(lengths, firsts)
+    return list(columns.rows(starts[firsts], ends[firsts + counts - 1], labels[longest], counts, busy_ns))

@@ -1,16 +1,21 @@
 """A trace in Chrome's JSON format, which Perfetto opens."""
 
 import gzip
+import io
 import itertools
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
+from chisel.analysis import columns
+from chisel.analysis.columns import Column, view
 from chisel.records import Steady
 from chisel.report import lanes, text
 from chisel.timeline import NO_LINK, Label, Timeline, Track
 
 MOST_EVENTS = 300_000
+_BATCH_EVENTS = 4096
 _LONGEST_NAME = 300  # each event spells its name out
 _NOTES, _GPU, _HOST = 1, 2, 3  # Perfetto sorts processes by number
 _KINDS = {"kernel": "kernels", "copy": "copies", "call": "API calls", "range": "ranges", "operator": "operators"}
@@ -18,14 +23,22 @@ _KINDS = {"kernel": "kernels", "copy": "copies", "call": "API calls", "range": "
 
 def export(timeline: Timeline, steady: Steady | None) -> bytes:
     """Compressed. Of a huge trace it keeps one unbroken stretch, and says so in the trace."""
-    events = ",\n".join(_events(timeline, steady))
-    return gzip.compress(f'{{"displayTimeUnit":"ns","traceEvents":[\n{events}\n]}}\n'.encode(), 2, mtime=0)
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as file:
+        lead = '{"displayTimeUnit":"ns","traceEvents":[\n'
+        for events in _events(timeline, steady):
+            file.write((lead + events).encode())
+            lead = ",\n"
+        file.write(b"\n]}\n")
+    return packed.getvalue()
 
 
 def _events(timeline: Timeline, steady: Steady | None) -> Iterator[str]:
     named = lanes.titled(timeline)
     tracks = [track for _, track in named]
-    origin_ns = min([min(track.starts_ns) for track in tracks] + ([steady.start_ns] if steady else []), default=0)
+    origin_ns = min(
+        [int(view(track.starts_ns).min()) for track in tracks] + ([steady.start_ns] if steady else []), default=0
+    )
     kept = lanes.window(tracks, steady, MOST_EVENTS)
     for process, name in ((_NOTES, "chisel"), (_GPU, "GPU"), (_HOST, "Host")):
         yield _name("process_name", process, process, name)
@@ -36,41 +49,48 @@ def _events(timeline: Timeline, steady: Steady | None) -> Iterator[str]:
         notes.append((f"Only this stretch is exported: the trace has {count:,} events", *kept))
     for (note, start_ns, end_ns), thread in zip(notes, threads, strict=False):
         yield _name("thread_name", _NOTES, thread, "Notes")
-        yield _slice(f'"name":"{note}"', _NOTES, thread, start_ns - origin_ns, end_ns - start_ns)
-    links: dict[int, set[int]] = defaultdict(set)
-    for track in timeline.of("kernel", "copy"):
-        links[track.process].update(track.links)
+        yield _slices(_NOTES, [(thread, start_ns - origin_ns, end_ns - start_ns, 0, NO_LINK)], {0: f'"name":"{note}"'})
+    launched = {
+        process: columns.ascending(
+            columns.joined(track.links for track in timeline.of("kernel", "copy") if track.process == process)
+        )
+        for process in {track.process for track in timeline.of("call")}
+    }
     for title, track in named:
         process = _GPU if track.kind in ("kernel", "copy") else _HOST
-        flow = {"kernel": "flow_in", "copy": "flow_in", "call": "flow_out"}.get(track.kind)
-        described: dict[int, str] = {}
-        numbers: list[int] = []
-        for stack, start_ns, end_ns, label, link in _stacked(track, kept):
-            if stack == len(numbers):
-                numbers.append(next(threads))
-                yield _name("thread_name", process, numbers[stack], f"{title}: {_KINDS[track.kind]}")
-            fields = described.get(label) or described.setdefault(label, _fields(timeline.labels[label], track))
-            if flow and link != NO_LINK and link in links[track.process]:
-                fields += f',"bind_id":"{track.process << 32 ^ link:#x}","{flow}":true'
-            yield _slice(fields, process, numbers[stack], start_ns - origin_ns, end_ns - start_ns)
+        places, starts, ends = lanes.in_order(track, kept)
+        labels, links, stacks = view(track.labels)[places], view(track.links)[places], _stacks(starts, ends)
+        if process == _HOST:
+            links = _among(links, launched[track.process] if track.kind == "call" else links[:0])
+        numbers = list(itertools.islice(threads, stacks.max(initial=-1) + 1))
+        yield from (_name("thread_name", process, number, f"{title}: {_KINDS[track.kind]}") for number in numbers)
+        fields = {label: _fields(timeline.labels[label], track) for label in set(labels.tolist())}
+        events = columns.rows(np.array(numbers)[stacks], starts - origin_ns, ends - starts, labels, links)
+        while batch := list(itertools.islice(events, _BATCH_EVENTS)):
+            yield _slices(process, batch, fields, track.process)
 
 
-def _stacked(track: Track, kept: tuple[int, int] | None) -> Iterator[tuple[int, int, int, int, int]]:
+def _among(links: Column, launched: Column) -> Column:
+    """No arrow leaves a call that launched nothing."""
+    return np.where(np.searchsorted(launched, links) < np.searchsorted(launched, links, "right"), links, NO_LINK)
+
+
+def _stacks(starts: Column, ends: Column) -> Column:
     """Perfetto drops a slice that overlaps another of its thread without nesting, so those get further threads."""
+    found, tangled = np.zeros(len(starts), np.int64), lanes.overlapping(starts, ends)
     stacks: list[list[int]] = []
-    for place in lanes.in_order(track, kept):
-        start_ns = track.starts_ns[place]
-        end_ns = max(start_ns, track.ends_ns[place])
-        for index, ends in enumerate(stacks):  # noqa: B007
-            while ends and ends[-1] <= start_ns:
-                ends.pop()
-            if not ends or end_ns <= ends[-1]:
+    for place, start_ns, end_ns in columns.rows(tangled, starts[tangled], ends[tangled]):
+        for index, open_ends in enumerate(stacks):  # noqa: B007
+            while open_ends and open_ends[-1] <= start_ns:
+                open_ends.pop()
+            if not open_ends or end_ns <= open_ends[-1]:
                 break
         else:
             index = len(stacks)
             stacks.append([])
         stacks[index].append(end_ns)
-        yield index, start_ns, end_ns, track.labels[place], track.links[place]
+        found[place] = index
+    return found
 
 
 def _fields(label: Label, track: Track) -> str:
@@ -83,8 +103,16 @@ def _fields(label: Label, track: Track) -> str:
     return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 
-def _slice(fields: str, process: int, thread: int, start_ns: int, length_ns: int) -> str:
-    return f'{{"ph":"X","pid":{process},"tid":{thread},"ts":{start_ns / 1000},"dur":{length_ns / 1000},{fields}}}'
+def _slices(process: int, events: list[tuple[int, ...]], fields: dict[int, str], owner: int = 0) -> str:
+    """`owner` is the traced process, within which links are unique."""
+    head, flow = f'{{"ph":"X","pid":{process},"tid":', f'","flow_{"in" if process == _GPU else "out"}":true}}'
+    return ",\n".join(
+        [
+            f'{head}{thread},"ts":{start_ns / 1000!r},"dur":{length_ns / 1000!r},{fields[label]}'
+            + ("}" if link == NO_LINK else f',"bind_id":"{hex(owner << 32 ^ link)}{flow}')
+            for thread, start_ns, length_ns, label, link in events
+        ]
+    )
 
 
 def _name(kind: str, process: int, thread: int, name: str) -> str:

@@ -53,11 +53,13 @@ def save(run: Run) -> None:
 
 def _save_pictures(run: Run) -> None:
     """Only a run that was just read has its timeline. Saved again, it keeps the one that its page holds."""
-    from chisel.report import html, perfetto
+    from chisel.report import html
     from chisel.report.html import timeline
 
     packed = packed_timeline(run)
     if run.timeline and (packed is None or packed["stamp"] != timeline.stamp(run, run.timeline)):
+        from chisel.report import perfetto
+
         packed = timeline.pack(run, run.timeline)
         if packed:
             disk.write_atomically(run.directory / TRACE, perfetto.export(run.timeline, run.steady))

@@ -5,12 +5,13 @@ import re
 from typing import TYPE_CHECKING
 
 from chisel.records import Json, Run
-from chisel.report import lanes, text
+from chisel.report import text
 from chisel.report.html import names
 from chisel.report.html.kernels import dimensions
 from chisel.report.html.markup import Markup, section, tag
 
 if TYPE_CHECKING:
+    from chisel.report import lanes
     from chisel.timeline import Label, Timeline
 
 _MOST_LABELS = 10_000
@@ -26,6 +27,8 @@ def stamp(run: Run, timeline: "Timeline") -> list[int]:
 
 def pack(run: Run, timeline: "Timeline") -> Json | None:
     """Times count from the first event: a browser's numbers cannot hold nanoseconds since 1970."""
+    from chisel.report import lanes  # brings numpy, which showing a stored run should not wait for
+
     if (layout := lanes.arrange(timeline, run.steady)) is None:
         return None
     places: dict[int, int] = {}
@@ -46,7 +49,7 @@ def pack(run: Run, timeline: "Timeline") -> Json | None:
     }
 
 
-def _row(row: list[lanes.Slice], origin_ns: int, places: dict[int, int]) -> Json:
+def _row(row: "list[lanes.Slice]", origin_ns: int, places: dict[int, int]) -> Json:
     """Three numbers an event: the gap before it, its length and its label. `merged` has the rest by index."""
     numbers: list[int] = []
     merged, last_ns = {}, origin_ns
@@ -71,7 +74,7 @@ def _label(label: "Label", ranks: dict[str, int]) -> list[str | int]:
     return [names.clip(text.plain(name), 160), ", ".join(facts), ranks.get(label.name, names.COLOURS)]
 
 
-def _note(layout: lanes.Layout, out_of_labels: bool) -> str:
+def _note(layout: "lanes.Layout", out_of_labels: bool) -> str:
     notes = []
     if layout.exact:
         start, end = (text.duration(moment - layout.start_ns) for moment in layout.exact)

@@ -1,0 +1,124 @@
+"""Sorting, grouping and uniting whole columns of a trace at once, since it may have millions of events."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+_ROOM = 1 << 62
+
+
+def view(values: "array[int]") -> Column:
+    """Not a copy, so `values` cannot grow while this lives."""
+    return np.frombuffer(values, np.int64)
+
+
+def joined(parts: Iterable["array[int] | Column"]) -> Column:
+    return np.concatenate([np.empty(0, np.int64), *parts])
+
+
+def extend(values: "array[int]", more: Column) -> None:
+    values.frombytes(more.tobytes())
+
+
+def rows(*columns: NDArray[Any]) -> Iterator[tuple[int, ...]]:
+    """As Python's numbers, which neither overflow nor upset JSON."""
+    return zip(*(column.tolist() for column in columns), strict=True)
+
+
+def running(values: NDArray[Any]) -> Column:
+    """The sum of all before each place, and lastly of all."""
+    sums = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=sums[1:])
+    return sums
+
+
+def ascending(values: Column) -> Column:
+    return np.sort(values, kind="stable")  # the quickest on times, which are mostly in order already
+
+
+def ordered(first: Column, *others: Column) -> Column:
+    """The places that sort rows as tuples would be. Few share a time, so only those are sorted by the rest."""
+    order = np.argsort(first, kind="stable")
+    is_new = changes(first[order])
+    if others and not is_new.all():
+        is_tied = ~(is_new & np.append(is_new[1:], True))
+        tied = order[is_tied]
+        order[is_tied] = tied[np.lexsort([column[tied] for column in (*reversed(others), first)])]
+    return order
+
+
+def changes(values: Column) -> Mask:
+    """Where each run of equal values begins."""
+    is_new = np.ones(len(values), np.bool_)
+    is_new[1:] = values[1:] != values[:-1]
+    return is_new
+
+
+def distinct(*columns: Column) -> tuple[Column, Column]:
+    """Numbers the different rows as they first appear. Returns where each does, and the number of every row."""
+    keys, count = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns if len(keys) else ():
+        least = int(column.min())
+        width = int(column.max()) - least + 1
+        if count * width > _ROOM:
+            keys, count = _ranks(keys)
+        if count * width > _ROOM:
+            (column, width), least = _ranks(column), 0
+        if width > 1:
+            keys, count = keys * width + (column - least), count * width
+    if count > len(keys):
+        keys, count = _ranks(keys)
+    firsts = np.full(count, len(keys))
+    np.minimum.at(firsts, keys, np.arange(len(keys)))
+    firsts = np.sort(firsts[firsts < len(keys)])
+    numbers = np.empty(count, np.int64)
+    numbers[keys[firsts]] = np.arange(len(firsts))
+    return firsts, numbers[keys]
+
+
+def _ranks(values: Column) -> tuple[Column, int]:
+    different, ranks = np.unique(values, return_inverse=True)
+    return ranks, len(different)
+
+
+def members(numbers: Column) -> Iterator[tuple[int, Column]]:
+    """Each of these small numbers with its places, in the order of their first."""
+    narrow = numbers.astype(np.min_scalar_type(numbers.max(initial=0)))  # up to 16 bits are sorted by radix
+    order, counts = np.argsort(narrow, kind="stable"), np.bincount(numbers)
+    edges, present = running(counts), np.flatnonzero(counts)
+    present = present[np.argsort(order[edges[present]])]
+    for number, first, last in rows(present, edges[present], edges[present + 1]):
+        yield number, order[first:last]
+
+
+def totals(numbers: Column, values: Column, count: int) -> Column:
+    """The sum for each number. bincount would add them as floats."""
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, numbers, values)
+    return sums
+
+
+def greatest(values: Column, firsts: Column) -> Column:
+    """The place of the first greatest value in each of the runs that begin at `firsts`."""
+    peaks = np.repeat(np.maximum.reduceat(values, firsts), np.diff(firsts, append=len(values)))
+    places = np.flatnonzero(values == peaks)
+    return places[np.searchsorted(places, firsts)]
+
+
+def median(values: Column) -> float:
+    """0 of none."""
+    middle = [(len(values) - 1) // 2, len(values) // 2]
+    return sum(map(int, np.sort(values)[middle])) / 2 if len(values) else 0
+
+
+def united(starts: Column, ends: Column) -> tuple[Column, Column]:
+    """The union of spans, in order. Sorting the two columns apart keeps it."""
+    starts, ends = ascending(starts), ascending(np.maximum(starts, ends))
+    is_first = np.ones(len(starts), np.bool_)
+    is_first[1:] = starts[1:] > ends[:-1]
+    return starts[is_first], ends[np.roll(is_first, -1)]
