@@ -1,6 +1,8 @@
 """A made-up program's trace, in the layout of ROCm 7."""
 
+import contextlib
 import csv
+import sqlite3
 
 COPY, SCALE, COLLECTIVE = "void copy<float>(float*, int)", "scale(float*)", "ncclDevKernel_Generic()"
 # AMD's own test data for an 8 MiB copy on an MI300X.
@@ -44,3 +46,24 @@ def write_loop(folder, process=41):
         with open(folder / f"{process}_{name}.csv", "w", newline="") as file:
             csv.writer(file).writerows([header.split(), *rows])
     return folder
+
+
+def make_rocpd(path):
+    """The views and columns of schema version 3 that chisel reads. No real database is published with its values."""
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript("""
+            CREATE TABLE rocpd_info_process_0000_ab (pid, environment);
+            INSERT INTO rocpd_info_process_0000_ab VALUES (1, '{"KEY": "canary-77"}');
+            CREATE VIEW rocpd_info_agent (type, name, product_name) AS VALUES ('CPU', 'x', 'x'), ('GPU', 'gfx942', 'unknown');
+            CREATE VIEW kernel_symbols (id, arch_vgpr_count) AS VALUES (5, 24);
+            CREATE VIEW kernels (name, start, end, kernel_id, lds_size, grid_x, grid_y, grid_z, workgroup_x, workgroup_y, workgroup_z)
+                AS VALUES ('f(int, float)', 1550151853029637, 1550151853042437, 5, 512, 1000, 1, 1, 256, 1, 1),
+                          ('sum', 1550151853039637, 1550151853052437, 5, 0, 64, 1, 1, 64, 1, 1),
+                          ('f(int, float)', 1550151853064037, 1550151853075237, 5, 512, 1000, 1, 1, 256, 1, 1);
+            CREATE VIEW top_kernels (name, total_duration) AS VALUES ('f(int, float)', 24.0);
+            CREATE VIEW memory_copies (name, start, end, size)
+                AS VALUES ('MEMORY_COPY_HOST_TO_DEVICE', 1550151853000000, 1550151853001000, 4096);
+            CREATE VIEW counters_collection (dispatch_id, kernel_name, counter_name, value)
+                AS VALUES (1, 'f(int, float)', 'SQ_WAVES', 10), (3, 'f(int, float)', 'SQ_WAVES', 20);
+        """)
+    return path

@@ -22,7 +22,7 @@ def joined(parts: Iterable["array[int] | Column"]) -> Column:
 
 
 def extend(values: "array[int]", more: Column) -> None:
-    values.frombytes(more.tobytes())
+    values.frombytes(np.ascontiguousarray(more, np.int64).view(np.uint8).data)
 
 
 def rows(*columns: NDArray[Any]) -> Iterator[tuple[int, ...]]:

@@ -1,5 +1,7 @@
 """`chisel history`."""
 
+import functools
+import os
 from pathlib import Path
 
 import click
@@ -95,6 +97,15 @@ def _is_of(run: Run, candidate: Path, *, exactly: bool = False) -> bool:
     """By its path, or by its bare name wherever it lay. Unless `exactly`, it may have played any part."""
     if run.kind == "demo":
         return str(candidate) == text.DEMO_SOURCE
-    cwd = Path((run.request or {}).get("cwd", "."))
+    cwd = (run.request or {}).get("cwd", ".")
     words = (run.bench.candidate,) if run.bench and exactly else (*run.inputs, *(run.command or "").split())
-    return any((cwd / word).name == str(candidate) or (cwd / word).resolve() == candidate.resolve() for word in words)
+    return any(_names(cwd, word, candidate) for word in words)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(cwd: str, word: str, candidate: Path) -> bool:
+    """Thousands of runs have the same few words, and following links is slow."""
+    path = Path(cwd, word)
+    return path.name == str(candidate) or (
+        "\0" not in str(path) and os.path.realpath(path) == os.path.realpath(candidate)
+    )

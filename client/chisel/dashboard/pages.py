@@ -31,7 +31,7 @@ def started(run: Run) -> str:
 
 
 def listing(shelf: Shelf, newest: str | None) -> str:
-    ids = [run_id for run_id in shelf.ids() if newest is None or run_id <= newest]
+    ids = shelf.ids(PAGE_OF_RUNS + 1, newest)
     found, damaged = shelf.read(ids[:PAGE_OF_RUNS])
     notes = [tag("p.note", str(shelf.root)), (tag("p.notice", message) for message in damaged)]
     if not found:

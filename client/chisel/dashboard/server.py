@@ -63,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
         except ChiselError as error:
             status = HTTPStatus.NOT_FOUND if isinstance(error, NotFound) else HTTPStatus.BAD_REQUEST
             return self._send_page(pages.failure(error), status)
-        except (OSError, TypeError, ValueError, LookupError) as error:
+        except (OSError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             damage = InputError(f"A run's files are damaged or gone: {error}.", "`chisel history` lists the runs.")
             return self._send_page(pages.failure(damage), HTTPStatus.INTERNAL_SERVER_ERROR)
         return self._send_file(answer) if isinstance(answer, Path) else self._send_page(answer, HTTPStatus.OK)

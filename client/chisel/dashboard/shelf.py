@@ -1,5 +1,6 @@
 """The runs that the dashboard may show. Nothing is reached through a link, since a run may be someone else's."""
 
+import itertools
 from functools import lru_cache
 from pathlib import Path
 
@@ -37,9 +38,10 @@ class Shelf:
         info = path.stat()
         return _load(path.parent, info.st_mtime_ns, info.st_size)
 
-    def ids(self) -> list[str]:
+    def ids(self, most: int, newest: str | None = None) -> list[str]:
         """Newest first."""
-        return [path.name for path in runs.directories(self.root) if self.file(path.name, "run.json")]
+        older = (run_id for run_id in runs.ids(self.root) if newest is None or run_id <= newest)
+        return list(itertools.islice((run_id for run_id in older if self.file(run_id, "run.json")), most))
 
     def read(self, ids: list[str]) -> tuple[list[Run], list[str]]:
         """The runs, and a message for each that is damaged."""

@@ -22,7 +22,7 @@ class _Point(NamedTuple):
 
 
 def page(shelf: Shelf) -> str:
-    found, _ = shelf.read(shelf.ids()[:PAGE_OF_RUNS])
+    found, _ = shelf.read(shelf.ids(PAGE_OF_RUNS))
     sections = []
     for index, (gpu, series) in enumerate(_series(found).items()):
         repeated = [(name, points) for (name, _), points in series.items() if len(points) > 1]

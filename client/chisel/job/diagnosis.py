@@ -71,7 +71,7 @@ def _lines(path: Path) -> list[str]:
 def _autotuned(path: Path) -> list[Json]:
     rounds = defaultdict(list)
     for line in path.read_bytes().splitlines():
-        with contextlib.suppress(ValueError, LookupError, TypeError):
+        with contextlib.suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
             entry = json.loads(line)
             ms = float(entry["ms"][0] if isinstance(entry["ms"], list) else entry["ms"])
             rounds[entry["process"], str(entry["kernel"]), entry["round"]].append((ms, str(entry["config"])))
@@ -79,7 +79,9 @@ def _autotuned(path: Path) -> list[Json]:
     for (_, kernel, _), trials in rounds.items():
         # One that does not fit the GPU is timed as infinite.
         ranked = [
-            (config, round(ms * 1e6)) for ms, config in sorted(trials, key=lambda trial: trial[0]) if math.isfinite(ms)
+            (config, round(ms * 1e6))
+            for ms, config in sorted(trials, key=lambda trial: trial[0])
+            if math.isfinite(ms * 1e6)
         ]
         if ranked:
             names = ("winner", "winner_ns", "runner_up", "runner_up_ns")

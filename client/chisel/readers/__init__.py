@@ -1,10 +1,25 @@
 """Profilers' files into one Profile. A file's format is told from its content, never its name."""
 
+import csv
+import stat
 from pathlib import Path
 
 from chisel.errors import InputError
-from chisel.readers import database, memory, ncu_csv, ncu_rep, ncu_source, nsys, rocpd, rocprof_csv, table, torch_trace
+from chisel.readers import (
+    database,
+    limits,
+    memory,
+    ncu_csv,
+    ncu_rep,
+    ncu_source,
+    nsys,
+    rocpd,
+    rocprof_csv,
+    table,
+    torch_trace,
+)
 from chisel.readers.assemble import assemble
+from chisel.readers.lines import Lines
 from chisel.readers.reading import Reading, UnknownFormat
 from chisel.records import Profile
 
@@ -22,33 +37,48 @@ _OTHER_KINDS = {
 
 def read(path: Path) -> list[Reading]:
     try:
-        with path.open("rb") as file:
-            head = file.read(64)
-        if not head:
-            raise InputError(f"{path} is empty.", "Export the report again.")
-        if head.startswith(database.MAGIC):
-            return _read_database(path)
-        if head.startswith(ncu_rep.MAGIC):
-            return ncu_rep.read(path)
-        if head.startswith(nsys.REPORT_MAGIC):
-            return nsys.read_report(path)
-        if memory.recognises(path, head):
-            return memory.read(path, head)
-        if not head.startswith(b'{"rocprofiler') and torch_trace.recognises(path, head):
-            return torch_trace.read(path)
-        for magic, (kind, hint) in _OTHER_KINDS.items():
-            if head.startswith(magic):
-                raise UnknownFormat(f"{path} is {kind}.", hint)
-        if source_page := ncu_source.read(path):
-            return source_page
-        found, signature = table.load(path, list(_TABLES))
-        readings = _TABLES[signature](found)
-        readings[0].warnings += found.warnings
+        readings = _read_file(path)
+        for reading in readings:
+            limits.check_values(reading)
         return readings
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except (OverflowError, TypeError) as error:
-        raise InputError(f"{path} holds a value that is no time or count: {error}.", "Export it again.") from error
+    except (ArithmeticError, TypeError, ValueError, csv.Error) as error:
+        raise InputError(f"{path} holds what no profiler writes: {error!s:.200}.", "Export it again.") from error
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit into this machine's memory.", limits.SHORTER) from error
+
+
+def _read_file(path: Path) -> list[Reading]:
+    if not stat.S_ISREG(path.stat().st_mode):  # a pipe may never end, and cannot be read twice
+        raise InputError(f"{path} is not a plain file.", "Save the report to a file first.")
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise InputError(f"{path} is empty.", "Export the report again.")
+    if head.startswith(database.MAGIC):
+        return _read_database(path)
+    if head.startswith(ncu_rep.MAGIC):
+        return ncu_rep.read(path)
+    if head.startswith(nsys.REPORT_MAGIC):
+        return nsys.read_report(path)
+    if memory.recognises(path, head):
+        limits.check_text(path, head)
+        return memory.read(path, head)
+    if not head.startswith(b'{"rocprofiler') and torch_trace.recognises(path, head):
+        limits.check_text(path, head)
+        return torch_trace.read(path)
+    for magic, (kind, hint) in _OTHER_KINDS.items():
+        if head.startswith(magic):
+            raise UnknownFormat(f"{path} is {kind}.", hint)
+    limits.check_text(path, head)
+    lines = Lines(path)
+    if source_page := ncu_source.read(path, lines):
+        return source_page
+    found, signature = table.load(path, lines, list(_TABLES))
+    readings = _TABLES[signature](found)
+    readings[0].warnings += found.warnings
+    return readings
 
 
 def read_all(paths: list[Path]) -> Profile:

@@ -10,15 +10,18 @@ from chisel.readers.reading import Reading, UnknownFormat
 from chisel.readers.table import Layouts, Row, Table, key_of
 from chisel.records import Dimensions
 
+_DURATION_KEY = key_of(ncu.DURATION)
 _DURATION_NAMES = (ncu.DURATION, "duration")
+_LONGEST_ADVICE = 8000
 _COUNTED_UNITS = ("ns", "byte", "cycle", "inst", "sector", "request")
 
 
 def _details(found: Table) -> list[Reading]:
     results: dict[tuple[str, ...], ncu.Result] = {}
     names: dict[tuple[str, ...], set[str]] = {}
-    rows, rounded, gpu_name = found.rows("id", "kernelname", last_column="metricvalue"), False, None
-    for row in rows:
+    first, rounded, gpu_name = None, False, None
+    for row in found.rows("id", "kernelname", last_column="metricvalue"):
+        first = first or row
         key = row.text("processid"), row.text("id"), row.text("kernelname")
         result = results.get(key) or results.setdefault(key, _result(row))
         name, unit = row.text("metricname"), row.text("metricunit")
@@ -29,12 +32,14 @@ def _details(found: Table) -> list[Reading]:
         elif name == ncu.GPU_NAME:
             gpu_name = row.text("metricvalue")
         elif not name:
-            result.from_rules.update(_quoted_metrics(row.text("rulename"), row.text("ruledescription")))
+            result.from_rules.update(
+                _quoted_metrics(row.text("rulename"), row.text("ruledescription")[:_LONGEST_ADVICE])
+            )
         else:
             # "Memory Throughput" is there twice, as a percentage and as a rate.
             label = name if "__" in name or not unit else f"{name} [{base_unit(unit)[0]}]"
             _add_value(result, label, row, "metricvalue", row.text("metricvalue"), unit)
-    reading = ncu.collect(found.path, list(results.values()), gpu_name, rows[0].text("cc") if rows else "")
+    reading = ncu.collect(found.path, list(results.values()), gpu_name, first.text("cc") if first else "")
     reading.rounded = rounded
     *earlier, last = names.values() or [set()]
     if earlier and last < set.intersection(*earlier):
@@ -57,27 +62,24 @@ def _quoted_metrics(rule: str, advice: str) -> Iterator[tuple[str, float]]:
 
 def _raw(found: Table) -> list[Reading]:
     metrics = {
-        index: (key_of(title), re.split(r"\s*[\[(]", title)[0].lower())
+        index: (key_of(title), re.split(r"[\[(]", title)[0].rstrip().lower())
         for index, title in enumerate(found.header)
         if "__" in title or title.startswith(("inst_executed", "thread_inst_executed", "memory_l"))
     }
     if not metrics:
         raise UnknownFormat(f"{found.path} lists kernels, but no metrics.", "Export it with `ncu --csv --page raw`.")
-    unit_rows = found.take_unit_rows("kernelname")
-    rows, results, rounded = found.rows("id", "kernelname"), [], False
-    for row in rows:
-        units = next(
-            (units for units in reversed(unit_rows) if units.line < row.line), unit_rows[0] if unit_rows else None
-        )
+    first, results, rounded = None, [], False
+    for row in found.rows("id", "kernelname"):
+        first, units = first or row, found.unit_row
         results.append(_result(row))
         for index, (key, name) in metrics.items():
             unit = (units.at(index) if units else "") or found.units.get(key, "")
-            if key == key_of(ncu.DURATION):
+            if key == _DURATION_KEY:
                 results[-1].duration_ns = row.nanoseconds(key, unit)
                 rounded |= _is_rounded(row.at(index), unit)
             else:
                 _add_value(results[-1], name, row, key, row.at(index), unit)
-    gpu_name, capability = (rows[0].text(key_of(ncu.GPU_NAME)), rows[0].text("cc")) if rows else ("", "")
+    gpu_name, capability = (first.text(key_of(ncu.GPU_NAME)), first.text("cc")) if first else ("", "")
     reading = ncu.collect(found.path, results, gpu_name or None, capability)
     reading.rounded = rounded
     return [reading]
@@ -120,6 +122,6 @@ def _is_rounded(text: str, unit: str) -> bool:
 LAYOUTS: Layouts = {
     ("id", "kernelname", "metricname", "metricvalue"): _details,
     ("id", "kernelname", "processname"): _raw,
-    ("id", "kernelname", key_of(ncu.DURATION)): _raw,
+    ("id", "kernelname", _DURATION_KEY): _raw,
     ("address", "source"): _source,
 }

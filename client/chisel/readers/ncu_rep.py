@@ -12,6 +12,7 @@ from typing import Any
 from chisel.counted import Instruction, Place
 from chisel.errors import InputError
 from chisel.readers import ncu, ncu_csv, ncu_source, table
+from chisel.readers.lines import Lines
 from chisel.readers.numbers import base_unit
 from chisel.readers.reading import Reading
 from chisel.records import Dimensions
@@ -114,13 +115,13 @@ def _read_with_ncu(path: Path) -> list[Reading]:
             command = ["ncu", "--import", str(path.resolve()), *export]
             if subprocess.run(command, stdout=file, env={**os.environ, "LC_ALL": "C"}).returncode:
                 raise InputError(f"This machine's ncu cannot open {path}.", hint)
-        found, signature = table.load(page, list(ncu_csv.LAYOUTS))
+        found, signature = table.load(page, Lines(page), list(ncu_csv.LAYOUTS))
         readings = ncu_csv.LAYOUTS[signature](found)
         command[command.index("raw")] = "source"
         for view in ("sass", "cuda,sass"):  # the second has only kernels with line information
             with page.open("wb") as file:
                 subprocess.run([*command, "--print-source", view], stdout=file, env={**os.environ, "LC_ALL": "C"})
-            readings += [found for found in ncu_source.read(page) or [] if not found.warnings]
+            readings += [found for found in ncu_source.read(page, Lines(page)) or [] if not found.warnings]
         return [replace(reading, path=path) for reading in readings]
 
 
@@ -132,6 +133,8 @@ def _check_length(path: Path) -> None:
             file.seek(position)
             length = int.from_bytes(file.read(4), "little")
             position += 4 + length
+            if not length and position <= size:
+                raise InputError(f"{path} is damaged: it has an empty block at byte {position:,}.", "Copy it again.")
             if position <= size and not is_file_header:
                 position += _payload_size(file.read(length))
             is_file_header = False
@@ -142,7 +145,7 @@ def _check_length(path: Path) -> None:
 def _payload_size(header: bytes) -> int:
     """One field of a protobuf message whose other fields are numbers or strings."""
     position = 0
-    while position < len(header):
+    while position < len(header) and header[position]:  # no field has the number 0
         tag, position = _varint(header, position)
         value, position = _varint(header, position)
         if tag == _PAYLOAD_SIZE_FIELD << 3:

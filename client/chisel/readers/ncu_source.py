@@ -1,6 +1,7 @@
 """Nsight Compute's source page: counts for each instruction, with or without its source line."""
 
 import csv
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -8,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel.counted import Counted, Instruction, Place
+from chisel.readers.lines import Lines
 from chisel.readers.reading import Reading
-from chisel.readers.table import decode, key_of
+from chisel.readers.table import key_of
 
 # Each field under its title in ncu's sections, and under its metric's own name.
 FIELDS = {
@@ -24,18 +26,18 @@ FIELDS = {
 }
 _FIELD_OF = {key_of(title): name for name, titles in FIELDS.items() for title in titles}
 _EXECUTED = ("inst_executed", "smsp__inst_executed.sum", "Executed Instructions [inst]")
+_HEAD_LINES = 10_000
 _START = re.compile(r'(?m)^"?(?:File Path|Kernel Name|Function Name)"?([,;\t])')
 _HEADER = re.compile(r'(?m)^"?(?:Line No|Address)"?[,;\t]')
 
 
-def read(path: Path) -> list[Reading] | None:
+def read(path: Path, lines: Lines) -> list[Reading] | None:
     """None for another kind of file. This is several tables in a row, each under its kernel's name."""
-    with path.open("rb") as file:
-        head = decode(file.read(1 << 20)).replace("\r", "\n")
+    head = "\n".join(line[:20] for line in itertools.islice(lines, _HEAD_LINES))
     if not ((start := _START.search(head)) and _HEADER.search(head)):
         return None
     reading = Reading(path, "ncu", "other", "ncu's source page, which has no launches or times")
-    rows = (next(csv.reader([line], delimiter=start[1])) for line in decode(path.read_bytes()).splitlines() if line)
+    rows = (next(csv.reader([line.rstrip("\n")], delimiter=start[1])) for line in lines if line.strip("\n"))
     reading.code = list(_listings(rows))
     if not any(item.executed for _, code in reading.code for item in code):
         reading.warnings.append(f"{path.name} has no counts for instructions that chisel can read, and is left out.")
@@ -62,9 +64,9 @@ def _listings(rows: Iterator[list[str]]) -> Iterator[tuple[str, list[Instruction
                 (index, _FIELD_OF[key_of(title)]) for index, title in enumerate(row) if key_of(title) in _FIELD_OF
             ]
             stalls = [(index, title[6:]) for index, title in enumerate(row) if re.fullmatch(r"stall_\w+", title)]
-        elif header and header[0] == "Line No" and row[0].isdigit() and len(row) > 1:
+        elif header and header[0] == "Line No" and re.fullmatch(r"[0-9]{1,9}", row[0]) and len(row) > 1:
             place = Place(file, int(row[0]), row[1].strip())
-        elif header and len(row) == len(header) and re.fullmatch(r"0x[0-9a-f]+", row[at]):
+        elif header and len(row) == len(header) and re.fullmatch(r"0x[0-9a-f]{1,16}", row[at]):
             counts = {field: _number(row[index]) for index, field in fields}
             reasons = {reason: count for index, reason in stalls if (count := _number(row[index]))}
             found = Instruction(int(row[at], 16), " ".join(row[at + 1].split()), **counts, stalls=reasons, place=place)

@@ -59,7 +59,7 @@ def recognises(source: Database) -> bool:
 
 def read(source: Database) -> list[Reading]:
     facts = {
-        name: value
+        name: str(value)
         for table in ("META_DATA_EXPORT", "EXPORT_META_DATA")
         for name, value in source.rows(table, "name", "value")
     }

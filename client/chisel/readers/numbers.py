@@ -1,7 +1,6 @@
 """Numbers and units as tools, locales and spreadsheets write them. Where two readings exist, we never guess."""
 
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -16,7 +15,7 @@ _FORMS = {
     for mark, other in (".,", ",.")
 }
 _NANOSECONDS = {"n": 1, "u": 10**3, "\u00b5": 10**3, "\u03bc": 10**3, "m": 10**6, "": 10**9}
-_MOST_PEERS = 200
+_LONGEST = 400
 _PREFIXES = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
@@ -39,7 +38,7 @@ class Numbers:
 
         Where the value is known to be whole, `whole_peers` gives others that were written the same way.
         """
-        if text.isascii() and text.isdigit():
+        if text.isascii() and text.isdigit() and len(text) < _LONGEST:
             return Decimal(text)
         if text.lower() in _MISSING:
             return None
@@ -53,7 +52,7 @@ class Numbers:
             peers = (_whole(_readings(cell)) for cell in whole_peers())
             # Commas between digits and between cells at once are ncu's own way to group thousands.
             native = "." if "," in text and self._separator == "," else None
-            mark = _only_mark([_whole(readings)]) or _only_mark(itertools.islice(peers, _MOST_PEERS)) or mark or native
+            mark = _only_mark([_whole(readings)]) or _only_mark(peers) or mark or native
         if mark is None:
             raise Ambiguous(text)
         return readings[mark]
@@ -75,7 +74,7 @@ def _readings(text: str) -> dict[str, Decimal]:
     return {
         mark: Decimal(text.replace("," if mark == "." else ".", "").replace(",", "."))
         for mark, form in _FORMS.items()
-        if len(text) < 400 and form.fullmatch(text)
+        if len(text) < _LONGEST and form.fullmatch(text)
     }
 
 
@@ -86,6 +85,7 @@ def nanoseconds_in(unit: str) -> int | None:
     return _NANOSECONDS[match[1]] if match else None
 
 
+@functools.lru_cache(maxsize=256)
 def base_unit(unit: str) -> tuple[str, Decimal]:
     """ncu's scaled unit as its base unit and a factor: Gbyte/s is byte/s times 1e9."""
     top, slash, bottom = unit.partition("/")

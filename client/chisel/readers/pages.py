@@ -7,10 +7,9 @@ The layout is that of https://sqlite.org/fileformat2.html. Whatever is not plain
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from chisel.analysis.columns import Column, running
@@ -74,7 +73,7 @@ def _columns(pages: list[bytes], width: int, wanted: list[int]) -> list[Column]:
     data = np.frombuffer(whole, np.uint8)
     cells = _cells(np.frombuffer(whole, ">u2"), len(pages), page_bytes)
     headers, lengths = _records(data, cells)
-    kinds = np.ascontiguousarray(sliding_window_view(data, width)[headers + 1].T)
+    kinds = np.ascontiguousarray(_at_every_byte(whole, f"V{width}")[headers + 1].view(np.uint8).reshape(-1, width).T)
     widths = np.frombuffer(kinds.tobytes().translate(_WIDTHS), np.uint8).reshape(kinds.shape)
     if (
         (data[headers] != width + 1).any()
@@ -84,11 +83,10 @@ def _columns(pages: list[bytes], width: int, wanted: list[int]) -> list[Column]:
         or kinds[wanted].tobytes().translate(None, _WHOLE)
     ):
         raise NotPlain
-    words = np.ndarray(len(whole) - 7, ">i8", whole, strides=1)  # one begins at every byte
     found, offsets = {}, np.full(len(cells), width + 1, np.uint16)
     for column in range(max(wanted) + 1):
         if column in wanted:
-            found[column] = _values(words, headers + offsets, kinds[column], widths[column])
+            found[column] = _values(whole, headers + offsets, kinds[column], widths[column])
         offsets += widths[column]
     return [found[column] for column in wanted]
 
@@ -103,7 +101,8 @@ def _cells(halves: NDArray[np.uint16], count: int, page_bytes: int) -> Column:
     places = halves[np.repeat(pages // 2 + 4 - before[:-1], counts) + np.arange(before[-1])]
     if int(places.max(initial=0)) >= page_bytes:
         raise NotPlain
-    return np.repeat(pages, counts) + places.astype(np.int64)
+    cells: Column = np.repeat(pages, counts) + places
+    return cells
 
 
 def _records(data: NDArray[np.uint8], cells: Column) -> tuple[Column, Column]:
@@ -119,9 +118,15 @@ def _records(data: NDArray[np.uint8], cells: Column) -> tuple[Column, Column]:
     return at + 1, lengths
 
 
-def _values(words: Column, places: Column, kinds: NDArray[np.uint8], widths: NDArray[np.uint8]) -> Column:
-    if not widths.any():
+def _values(whole: bytes, places: Column, kinds: NDArray[np.uint8], widths: NDArray[np.uint8]) -> Column:
+    widest = widths.max(initial=0)
+    if widest == 0:
         return _CONSTANTS.take(kinds)
-    values = words[places].astype(np.int64)
-    values >>= 64 - 8 * widths
+    values: Column = _at_every_byte(whole, "i1" if widest == 1 else ">i8")[places].astype(np.int64)
+    if widest > 1:
+        values >>= 64 - 8 * widths
     return values if widths.all() else np.where(widths, values, _CONSTANTS.take(kinds))
+
+
+def _at_every_byte(whole: bytes, kind: str) -> NDArray[Any]:
+    return np.ndarray(len(whole) - np.dtype(kind).itemsize + 1, kind, whole, strides=1)

@@ -21,7 +21,7 @@ def read(source: Database) -> list[Reading]:
         "rocpd_info_agent", "type", optional=("name", "product_name", "extdata")
     ):
         if kind == "GPU" and kernels.gpu is None:
-            kernels.gpu, facts = amd.gpu(name or "", product or ""), _extra(more)
+            kernels.gpu, facts = amd.gpu(str(name or ""), str(product or "")), _extra(more)
             device = {
                 fact: facts[fact.lower()] for fact in amd.DEVICE_FACTS if isinstance(facts.get(fact.lower()), int)
             }
@@ -81,6 +81,6 @@ def _counters(source: Database, device: dict[str, float]) -> Reading:
 def _extra(text: str | None) -> dict[str, Any]:
     try:
         found = json.loads(text or "{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}

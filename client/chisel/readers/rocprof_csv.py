@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from chisel.analysis.columns import joined
 from chisel.errors import InputError
 from chisel.readers import amd, table
+from chisel.readers.lines import Lines
 from chisel.readers.reading import Reading, Totals
 from chisel.readers.table import Layouts, Row, Table
 
@@ -60,7 +62,7 @@ def _counters(found: Table) -> list[Reading]:
 
 
 def _stats(found: Table) -> list[Reading]:
-    rows = found.rows("name", "calls", "totaldurationns")
+    rows = list(found.rows("name", "calls", "totaldurationns"))
     named = re.search(r"(kernel|api|domain|marker|memory_\w+)_stats", found.path.name)
     looks_other = bool(rows) and all(_NOT_A_KERNEL.fullmatch(row.text("name")) for row in rows)
     if named[1] != "kernel" if named else looks_other:
@@ -122,7 +124,8 @@ def _device_facts(path: Path) -> dict[str, float]:
 
 def _agents_beside(path: Path) -> Table | None:
     prefix = re.fullmatch(r"(.+_)(kernel_trace|kernel_stats|counter_collection)\.csv", path.name)
-    return table.load(path.with_name(prefix[1] + "agent_info.csv"), [_AGENTS])[0] if prefix else None
+    beside = path.with_name(prefix[1] + "agent_info.csv") if prefix else None
+    return table.load(beside, Lines(beside), [_AGENTS])[0] if beside and beside.is_file() else None
 
 
 def _process(path: Path) -> int:
@@ -138,7 +141,8 @@ def _place(row: Row, process: int, agent: str) -> amd.Place:
 
 def _number(row: Row, key: str) -> int:
     """An id, as in "Agent 2". It only places an event, so one that a spreadsheet has mangled is no error."""
-    return int(re.sub(r"\D", "", re.sub(r"[.,]0{1,2}$", "", row.text(key)))[:18] or 0)
+    text = row.text(key)
+    return int((text if text.isdecimal() else re.sub(r"\D", "", re.sub(r"[.,]0{1,2}$", "", text)))[:18] or 0)
 
 
 def _span(row: Row) -> tuple[int, int]:
@@ -147,8 +151,9 @@ def _span(row: Row) -> tuple[int, int]:
 
 def _notice_rounding(reading: Reading) -> None:
     """Spreadsheets keep 15 digits, and timestamps often have 16."""
-    stamps = [stamp for stamp in (*reading.starts_ns, *reading.ends_ns) if stamp >= 10**_DOUBLE_DIGITS]
-    if len(set(stamps)) >= 8 and not any(stamp % 10 for stamp in stamps):
+    stamps = joined((reading.starts_ns, reading.ends_ns))
+    stamps = stamps[stamps >= 10**_DOUBLE_DIGITS]
+    if not (stamps % 10).any() and len(set(stamps.tolist())) >= 8:
         reading.warnings.append(
             f"The timestamps in {reading.path.name} have lost their last digits, as in a spreadsheet."
         )

@@ -1,8 +1,8 @@
 """A CSV export, however it was saved: any encoding or separator, and log lines around it."""
 
-import codecs
 import csv
-import io
+import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from chisel.errors import InputError
+from chisel.readers.lines import LONGEST_LINE, Lines
 from chisel.readers.numbers import Ambiguous, Numbers, nanoseconds_in
 from chisel.readers.reading import Reading, UnknownFormat
 
@@ -21,18 +22,15 @@ _UNIT_SUFFIX = re.compile(r"(.*?)\s*[\[(]([\w%/\u00b5]+)[\])]")
 _VALUE_WITH_UNIT = re.compile(r"(.*\d)\s*([a-z\u00b5\u03bc]+)", re.I)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.I)
 _LOG_LINE = re.compile(r"==[A-Z]+==|#")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_LONGEST_TITLE = 500
+_LINES_BEFORE_HEADER, _BYTES_BEFORE_HEADER = 1_000_000, 64 << 20
+_MOST_PEERS = 200
 _AGAIN = "Export it again, without passing it through a spreadsheet."
 
-csv.field_size_limit(1 << 24)  # templated kernel names are long
+csv.field_size_limit(LONGEST_LINE)  # templated kernel names are long
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Row:
     table: "Table"
     line: int
@@ -48,6 +46,8 @@ class Row:
         return self.parse(key, self.text(key), whole=whole)
 
     def whole(self, key: str) -> int | None:
+        if _is_plain(text := self.text(key)):
+            return int(text)
         value = self.number(key, whole=True)
         if value is not None and value != int(value):
             raise self.problem(key, "is not a whole number")
@@ -56,6 +56,8 @@ class Row:
     def nanoseconds(self, key: str, unit: str | None = None) -> int | None:
         """The unit may stand in the cell, in `unit` or in the header. Without any, a column is in nanoseconds."""
         text, unit = self.text(key), self.table.units.get(key, "ns") if unit is None else unit
+        if unit == "ns" and _is_plain(text):
+            return int(text)
         if (match := _VALUE_WITH_UNIT.fullmatch(text)) and nanoseconds_in(match[2]):
             text, unit = match.groups()
         factor = nanoseconds_in(unit)
@@ -91,149 +93,158 @@ class Row:
         return InputError(f"{self.table.path}, line {self.line}: {column} {self.text(key)[:60]!r} {fault}.", _AGAIN)
 
 
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 20
+
+
 class Table:
-    def __init__(self, path: Path, header: list[str], records: list[tuple[int, list[str]]], separator: str) -> None:
+    """It keeps no rows but the first few, since a trace may have millions."""
+
+    def __init__(self, path: Path, lines: Lines, header: list[str], header_line: int, separator: str) -> None:
         self.path, self.header = path, header
+        self._lines, self._header_line, self._separator = lines, header_line, separator
         self.warnings: list[str] = []
         self.columns = {key_of(name): index for index, name in reversed(list(enumerate(header)))}
-        self.units = {key_of(name): match[2] for name in header if (match := _UNIT_SUFFIX.fullmatch(name))}
-        self.all_rows = [Row(self, line, cells) for line, cells in records]
+        self.units = {key_of(name): match[2] for name in header if (match := _with_unit(name))}
+        self.unit_row: Row | None = None  # the last so far that gives units where data rows have numbers
         # A compute capability such as 9.0 is text, and keeps its point in every locale.
         skipped = {self.columns.get("cc"), self.columns.get("hostname")}
         self.numbers = Numbers(
-            lambda: (cell for _, cells in records for index, cell in enumerate(cells) if index not in skipped),
+            lambda: (cell for row in self._all_rows() for index, cell in enumerate(row.cells) if index not in skipped),
             separator,
         )
 
     def peers(self, key: str) -> Iterator[str]:
-        """A column's cells. Not of ncu's details page, whose one column mixes every kind of value."""
-        return (row.text(key) for row in self.all_rows if key != "metricvalue")
+        """A column's first cells. Not of ncu's details page, whose one column mixes every kind of value."""
+        return (row.text(key) for row in self._first_rows if key != "metricvalue")
 
-    def take_unit_rows(self, *required: str) -> list[Row]:
-        """Remove and return the rows that give units where data rows have numbers."""
-        found = [
-            row
-            for row in self.all_rows
-            if not any(map(row.text, required))
-            and not any(cell[:1].isdigit() for cell, name in zip(row.cells, self.header, strict=False) if name)
-            and not _TOTAL.fullmatch(next(filter(None, row.cells)))
-            and len(row.cells) == len(self.header)
-        ]
-        lines = {row.line for row in found}
-        self.all_rows = [row for row in self.all_rows if row.line not in lines]
-        return found
+    @functools.cached_property
+    def _first_rows(self) -> list[Row]:
+        return list(itertools.islice(self._all_rows(), _MOST_PEERS))
 
     def has(self, key: str) -> bool:
         return key in self.columns
 
-    def rows(self, *required: str, last_column: str | None = None) -> list[Row]:
+    def rows(self, *required: str, last_column: str | None = None) -> Iterator[Row]:
         """The data rows. Each must fill the required columns, and reach the last one."""
         last = (
             self.columns[last_column] if last_column else max(index for index, name in enumerate(self.header) if name)
         )
-        for units in self.take_unit_rows(required[0])[:1]:
-            self.units |= {key: unit for key in self.columns if (unit := units.text(key).strip("[]()-"))}
-        rows = [row for row in self.all_rows if self._is_data(row, required)]
-        for row in rows:
-            if len(row.cells) <= last:
-                message = f"{self.path} is cut off at line {row.line}: {len(row.cells)} of {last + 1} columns."
-                raise InputError(message, "Copy or export it again.")
-            if any(row.cells[len(self.header) :]):
-                message = f"{self.path}, line {row.line} has more cells than the header, so its columns are ambiguous."
-                raise InputError(message, "Export it again: a value with the separator in it needs quotes.")
-            for key in required:
-                if not row.text(key):
-                    raise row.problem(key, "is missing")
-        return rows
+        above = None
+        for row, below in itertools.pairwise(itertools.chain(self._all_rows(), [None])):
+            assert row
+            if self._gives_units(row, required[0]):
+                if self.unit_row is None:
+                    self.units |= {key: unit for key in self.columns if (unit := row.text(key).strip("[]()-"))}
+                self.unit_row = row
+                continue
+            if self._is_data(row, required[0], is_last=below is None) or (below is None and _starts_like(row, above)):
+                self._check(row, required, last)
+                yield row
+            above = row
 
-    def _is_data(self, row: Row, required: tuple[str, ...]) -> bool:
+    def _all_rows(self) -> Iterator[Row]:
+        # One line at a time: no profiler breaks a line within a cell, and a stray quote must not swallow the rest.
+        for number, line in itertools.islice(enumerate(self._lines, 1), self._header_line, None):
+            if line.isspace() or _LOG_LINE.match(line):
+                continue
+            if line.count('"') % 2 and (line[0] == '"' or self._separator + '"' in line):
+                message = f"{self.path} is cut off at line {number}, within a quoted value."
+                raise InputError(message, "Copy or export it again.")
+            cells = _cells(line, self._separator)
+            if any(cells) and cells != self.header:
+                if line[-1].isdigit() and len(cells) <= len(self.header):
+                    self._note_open_end(self.header[len(cells) - 1])
+                yield Row(self, number, cells)
+
+    def _note_open_end(self, column: str) -> None:
+        """A cut within the very last number leaves a row that looks whole."""
+        if key_of(column) in ("countervalue", "metricvalue", "totaldurationns") or "__" in column:
+            self.warnings = [
+                f"{self.path.name} ends without a newline. If it was cut off, its last {column} is too small."
+            ]
+
+    def _gives_units(self, row: Row, required: str) -> bool:
+        return (
+            not row.text("kernelname" if self.has("kernelname") else required)
+            and not any(cell[:1].isdigit() for cell, name in zip(row.cells, self.header, strict=False) if name)
+            and not _TOTAL.fullmatch(next(filter(None, row.cells)))
+            and len(row.cells) == len(self.header)
+        )
+
+    def _check(self, row: Row, required: tuple[str, ...], last: int) -> None:
+        if len(row.cells) <= last:
+            message = f"{self.path} is cut off at line {row.line}: {len(row.cells)} of {last + 1} columns."
+            raise InputError(message, "Copy or export it again.")
+        if any(row.cells[len(self.header) :]):
+            message = f"{self.path}, line {row.line} has more cells than the header, so its columns are ambiguous."
+            raise InputError(message, "Export it again: a value with the separator in it needs quotes.")
+        for key in required:
+            if not row.text(key):
+                raise row.problem(key, "is missing")
+
+    def _is_data(self, row: Row, required: str, *, is_last: bool) -> bool:
         """Not a total, and not a line of prose: the program's output, or somebody's note."""
         filled = [cell for cell in row.cells if cell]
         if _TOTAL.fullmatch(filled[0]) and len(filled) < sum(map(bool, self.header)):
             return False
-        if any(_TOTAL.fullmatch(row.text(key)) for key in required[:1]) and row is self.all_rows[-1]:
+        if is_last and _TOTAL.fullmatch(row.text(required)):
             return filled[0].islower()  # a kernel may be called sum
-        has_words = re.search(r"[^\W\d]:? +\w", ",".join(filled) if len(filled) <= 3 else row.cells[0])
         is_prose = (
-            has_words
-            and len(row.cells) != len(self.header)
+            len(row.cells) != len(self.header)
+            and re.search(r"[^\W\d]:? +\w", ",".join(filled) if len(filled) <= 3 else row.cells[0])
             and (len(filled) <= 3 or "name" not in key_of(self.header[0]))
         )
-        return not (is_prose or len(filled) == 1) or _starts_like(row, self.all_rows)
+        return not (is_prose or len(filled) == 1)
 
 
-def _starts_like(row: Row, rows: list[Row]) -> bool:
+def _starts_like(row: Row, above: Row | None) -> bool:
     """Whether a short last line is the beginning of a data row."""
-    if row is not rows[-1] or len(rows) < 2 or not row.cells[0]:
-        return False
-    above = rows[-2].cells[0]
-    return above.startswith(row.cells[0]) or (row.cells[0].isdigit() and above.isdigit())
+    first, usual = row.cells[0], above.cells[0] if above else ""
+    return bool(first) and (usual.startswith(first) or (first.isdigit() and usual.isdigit()))
+
+
+def _with_unit(name: str) -> re.Match[str] | None:
+    return _UNIT_SUFFIX.fullmatch(name) if name.endswith((")", "]")) and len(name) <= _LONGEST_TITLE else None
 
 
 def key_of(name: str) -> str:
     """Kernel_Name, KERNEL NAME and "Kernel Name " are one column, and so are Duration and Duration (ns)."""
-    match = _UNIT_SUFFIX.fullmatch(name)
-    return re.sub(r"[^a-z0-9]", "", (match[1] if match else name).lower())
+    match = _with_unit(name)
+    return _letters(match[1] if match else name)
 
 
-def load(path: Path, signatures: list[Signature]) -> tuple[Table, Signature]:
-    lines = io.StringIO(decode(path.read_bytes()), newline=None).readlines()
-    for number, line in enumerate(lines):
-        letters = re.sub(r"[^a-z0-9]", "", line.lower())
-        for signature in (signature for signature in signatures if all(key in letters for key in signature)):
+def _letters(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "", text.lower())
+
+
+def load(path: Path, lines: Lines, signatures: list[Signature]) -> tuple[Table, Signature]:
+    passed_bytes = 0
+    for number, line in enumerate(lines, 1):
+        separators = [separator for separator in _SEPARATORS if separator in line]
+        letters = _letters(line) if separators else ""
+        for signature in signatures if letters else ():
+            if not all(map(letters.__contains__, signature)):
+                continue
             # A program's last line may lack its newline, and then the header follows it directly.
-            line = (
-                line[line.index('"ID"') :]
-                if '"ID"' in line and '"Process ID"' in line and line[0] not in '",;\t'
-                else line
-            )
-            for separator in _SEPARATORS:
-                header = _clean(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-                if set(signature) <= set(map(key_of, header)):
-                    records = _records(path, lines, number + 1, separator)
-                    found = Table(path, header, [record for record in records if record[1] != header], separator)
-                    found.warnings += _open_end(found, lines)
-                    return found, signature
-    raise _unknown(path, lines[:200], signatures)
+            if '"ID"' in line and '"Process ID"' in line and line[0] not in '",;\t':
+                line = line[line.index('"ID"') :]
+            for separator in separators:
+                header = _cells(line, separator)
+                if set(signature) <= set(map(key_of, set(header))):
+                    return Table(path, lines, header, number, separator), signature
+        passed_bytes += len(line)
+        if number > _LINES_BEFORE_HEADER or passed_bytes > _BYTES_BEFORE_HEADER:
+            raise UnknownFormat(f"{path} has no report's header in its first {number:,} lines.", "Check the path.")
+    raise _unknown(path, [line[:4096] for line in itertools.islice(lines, 200)], signatures)
 
 
-def _open_end(found: Table, lines: list[str]) -> list[str]:
-    """A cut within the very last number leaves a row that looks whole."""
-    last = found.all_rows[-1] if found.all_rows else None
-    if last and last.line == len(lines) and lines[-1][-1].isdigit() and len(last.cells) <= len(found.header):
-        column = found.header[len(last.cells) - 1]
-        if key_of(column) in ("countervalue", "metricvalue", "totaldurationns") or "__" in column:
-            return [f"{found.path.name} ends without a newline. If it was cut off, its last {column} is too small."]
-    return []
-
-
-def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    # One line at a time: no profiler breaks a line within a cell, and a stray quote must not swallow the rest.
-    for number, line in enumerate(lines[start:], start + 1):
-        if _LOG_LINE.match(line):
-            continue
-        if line.count('"') % 2 and (line[0] == '"' or separator + '"' in line):
-            raise InputError(f"{path} is cut off at line {number}, within a quoted value.", "Copy or export it again.")
-        cells = _clean(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        if any(cells):
-            yield number, cells
-
-
-def _clean(cells: list[str]) -> list[str]:
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    if line.isascii() and "\x1a" not in line and '="' not in line:
+        return list(map(str.strip, cells))
     cells = [cell.replace("\u00a0", " ").strip().strip("\ufeff\x1a\u200b") for cell in cells]
     return [cell[2:-1] if cell.startswith('="') else cell for cell in cells]  # a spreadsheet's way to keep digits
-
-
-def decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    sample = data[:4096]
-    if encoding is None and sample.count(0) > len(sample) // 3:
-        encoding = "utf-16-le" if sample[1::2].count(0) > sample[::2].count(0) else "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8-sig", errors="replace" if encoding else "strict")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\x1b\[[\d;]*m|\0", "", text)
 
 
 def _unknown(path: Path, lines: list[str], signatures: list[Signature]) -> InputError:
@@ -243,7 +254,7 @@ def _unknown(path: Path, lines: list[str], signatures: list[Signature]) -> Input
     if "Section: " in text or "==PROF==" in text:
         return UnknownFormat(f"{path} is ncu's text output.", "Export it with `ncu --import REPORT --csv --page raw`.")
     for number, line in enumerate(lines, 1):
-        keys = {key_of(cell.strip('" \n')) for cell in re.split(f"[{_SEPARATORS}]", line[:4096])}
+        keys = {key_of(cell.strip('" \n')) for cell in re.split(f"[{_SEPARATORS}]", line)}
         for missing in (set(signature) - keys for signature in signatures if len(signature) > 2):
             if len(missing) == 1:
                 return UnknownFormat(f"The header at line {number} of {path} has no {missing.pop()} column.", _AGAIN)

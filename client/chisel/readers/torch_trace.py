@@ -63,7 +63,9 @@ def read(path: Path) -> list[Reading]:
         whole = json.loads(text, object_hook=events.take, parse_float=Decimal, strict=False)
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is cut off or damaged at line {error.lineno}: {error.msg}.", _AGAIN) from error
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply to be a trace.", _AGAIN) from error
+    except ValueError as error:
         raise InputError(f"{path} is damaged: {error}.", _AGAIN) from error
     facts = whole if isinstance(whole, dict) else {}
     if not (events.is_pytorchs or "chisel_note" in facts or "schemaVersion" in facts):
@@ -161,7 +163,7 @@ def _nanoseconds(event: Json, key: str) -> int:
     """Microseconds, whatever displayTimeUnit says."""
     value = event.get(key)
     if not isinstance(value, int | Decimal) or not -(2**52) < value < 2**52:
-        raise ValueError(f"the {key} of {str(event.get('name'))[:60]!r} is {value!r}, which is no time")
+        raise ValueError(f"the {key} of {str(event.get('name'))[:60]!r} is {value!r:.60}, which is no time")
     return round(value * 1000)
 
 

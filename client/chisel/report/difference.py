@@ -2,6 +2,7 @@
 
 import click
 
+from chisel.errors import InputError
 from chisel.records import Json, Run
 from chisel.report import text
 
@@ -127,8 +128,14 @@ def gate_line(comparison: Json) -> str | None:
 
 
 def since_last_lines(run: Run) -> list[str]:
-    if not (comparison := run.since_last):
-        return []
+    try:
+        return _since_last_lines(run, run.since_last) if run.since_last else []
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:  # it is stored as plain JSON
+        message = f"{run.directory / 'run.json'} is damaged: since_last: {error}."
+        raise InputError(message, "`chisel diff` compares the runs again.") from error
+
+
+def _since_last_lines(run: Run, comparison: Json) -> list[str]:
     changes = [(names(change), change) for change in comparison["kernels"]]
     if comparison["replacement"]:
         changes.insert(0, (replacement_names(comparison), comparison["replacement"]))

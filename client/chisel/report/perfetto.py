@@ -15,7 +15,8 @@ from chisel.report import lanes, text
 from chisel.timeline import NO_LINK, Label, Timeline, Track
 
 MOST_EVENTS = 300_000
-_BATCH_EVENTS = 4096
+_BATCH_EVENTS = 1024
+_PROCESS_BITS = 0x7FFFFFFF
 _LONGEST_NAME = 300  # each event spells its name out
 _NOTES, _GPU, _HOST = 1, 2, 3  # Perfetto sorts processes by number
 _KINDS = {"kernel": "kernels", "copy": "copies", "call": "API calls", "range": "ranges", "operator": "operators"}
@@ -25,15 +26,15 @@ def export(timeline: Timeline, steady: Steady | None) -> bytes:
     """Compressed. Of a huge trace it keeps one unbroken stretch, and says so in the trace."""
     packed = io.BytesIO()
     with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as file:
-        lead = '{"displayTimeUnit":"ns","traceEvents":[\n'
+        lead = b'{"displayTimeUnit":"ns","traceEvents":[\n'
         for events in _events(timeline, steady):
-            file.write((lead + events).encode())
-            lead = ",\n"
+            file.write(lead + events)
+            lead = b",\n"
         file.write(b"\n]}\n")
     return packed.getvalue()
 
 
-def _events(timeline: Timeline, steady: Steady | None) -> Iterator[str]:
+def _events(timeline: Timeline, steady: Steady | None) -> Iterator[bytes]:
     named = lanes.titled(timeline)
     tracks = [track for _, track in named]
     origin_ns = min(
@@ -49,7 +50,8 @@ def _events(timeline: Timeline, steady: Steady | None) -> Iterator[str]:
         notes.append((f"Only this stretch is exported: the trace has {count:,} events", *kept))
     for (note, start_ns, end_ns), thread in zip(notes, threads, strict=False):
         yield _name("thread_name", _NOTES, thread, "Notes")
-        yield _slices(_NOTES, [(thread, start_ns - origin_ns, end_ns - start_ns, 0, NO_LINK)], {0: f'"name":"{note}"'})
+        span = *divmod(start_ns - origin_ns, 1000), *divmod(end_ns - start_ns, 1000)
+        yield _template(_NOTES, f'"name":"{note}"', is_linked=False) % (thread, *span)
     launched = {
         process: columns.ascending(
             columns.joined(track.links for track in timeline.of("kernel", "copy") if track.process == process)
@@ -64,10 +66,11 @@ def _events(timeline: Timeline, steady: Steady | None) -> Iterator[str]:
             links = _among(links, launched[track.process] if track.kind == "call" else links[:0])
         numbers = list(itertools.islice(threads, stacks.max(initial=-1) + 1))
         yield from (_name("thread_name", process, number, f"{title}: {_KINDS[track.kind]}") for number in numbers)
-        fields = {label: _fields(timeline.labels[label], track) for label in set(labels.tolist())}
-        events = columns.rows(np.array(numbers)[stacks], starts - origin_ns, ends - starts, labels, links)
-        while batch := list(itertools.islice(events, _BATCH_EVENTS)):
-            yield _slices(process, batch, fields, track.process)
+        times = *np.divmod(starts - origin_ns, 1000), *np.divmod(ends - starts, 1000)
+        ids = np.where(links == NO_LINK, NO_LINK, (track.process & _PROCESS_BITS) << 32 ^ links)
+        yield from _slices(
+            timeline, track, process, labels, np.column_stack((np.array(numbers, np.int64)[stacks], *times, ids))
+        )
 
 
 def _among(links: Column, launched: Column) -> Column:
@@ -103,17 +106,25 @@ def _fields(label: Label, track: Track) -> str:
     return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 
-def _slices(process: int, events: list[tuple[int, ...]], fields: dict[int, str], owner: int = 0) -> str:
-    """`owner` is the traced process, within which links are unique."""
-    head, flow = f'{{"ph":"X","pid":{process},"tid":', f'","flow_{"in" if process == _GPU else "out"}":true}}'
-    return ",\n".join(
-        [
-            f'{head}{thread},"ts":{start_ns / 1000!r},"dur":{length_ns / 1000!r},{fields[label]}'
-            + ("}" if link == NO_LINK else f',"bind_id":"{hex(owner << 32 ^ link)}{flow}')
-            for thread, start_ns, length_ns, label, link in events
-        ]
-    )
+def _slices(timeline: Timeline, track: Track, process: int, labels: Column, values: Column) -> Iterator[bytes]:
+    """Many at a time, since one long format is three times quicker than a short one for each. A row is an event."""
+    kinds = 2 * labels + (values[:, -1] != NO_LINK)
+    templates = {
+        kind: _template(process, _fields(timeline.labels[kind // 2], track), is_linked=kind % 2)
+        for kind in set(kinds.tolist())
+    }
+    for first in range(0, len(labels), _BATCH_EVENTS):
+        own = values[first : first + _BATCH_EVENTS]
+        template = b",\n".join(map(templates.__getitem__, kinds[first : first + _BATCH_EVENTS].tolist()))
+        yield template % tuple(own[own != NO_LINK].tolist())  # no other value is negative
 
 
-def _name(kind: str, process: int, thread: int, name: str) -> str:
-    return json.dumps({"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": name}})
+def _template(process: int, fields: str, *, is_linked: bool) -> bytes:
+    """It takes the thread, the start and the length in microseconds and nanoseconds, and any link."""
+    flow = f',"bind_id":"%#x","flow_{"in" if process == _GPU else "out"}":true' * is_linked
+    head = f'"ph":"X","pid":{process},"tid":%d,"ts":%d.%03d,"dur":%d.%03d'
+    return f"{{{head},{fields.replace('%', '%%')}{flow}}}".encode()
+
+
+def _name(kind: str, process: int, thread: int, name: str) -> bytes:
+    return json.dumps({"ph": "M", "name": kind, "pid": process, "tid": thread, "args": {"name": name}}).encode()

@@ -13,7 +13,7 @@ from pathlib import Path
 from chisel import disk
 from chisel.analysis.compare import compare
 from chisel.errors import InputError, UsageError
-from chisel.records import RUN_ID, RUNNABLE_SUFFIXES, Run
+from chisel.records import RUNNABLE_SUFFIXES, Run
 from chisel.store import runs
 
 _NO_PROFILES = ("run", "verify", "bench", "optimize")
@@ -37,7 +37,7 @@ def note_difference(run: Run) -> None:
 
 def previous(run: Run) -> Run | None:
     root, mark = run.directory.parent, _mark(run)
-    older = (name for name in _ids(root) if name < run.run_id)
+    older = (name for name in runs.ids(root) if name < run.run_id)
     if run.kind == "profile":
         older = (name for name in older if os.path.exists(os.path.join(root, name, mark)))
     found = (other for other in _readable(root, older) if other.status == "ok" and other.kernels)
@@ -116,7 +116,7 @@ def _named(root: Path, side: Run | str) -> Run | Path:
 def _latest(root: Path) -> Run:
     """Even a failed one: comparing two older runs in its place would let a broken build pass."""
     demo = None
-    for name in _ids(root):
+    for name in runs.ids(root):
         if os.path.isfile(root / name / "run.json") and (run := runs.load(root / name)).kind not in _NO_PROFILES:
             if run.kind != "demo":
                 return run
@@ -124,11 +124,6 @@ def _latest(root: Path) -> Run:
     if demo:
         return demo
     raise UsageError(f"There are no profiles in {root}.", "Make two with `chisel profile`, or pass -o.")
-
-
-def _ids(root: Path) -> list[str]:
-    """Newest first. Unlike runs.directories, it looks into none of them."""
-    return sorted(filter(RUN_ID.fullmatch, os.listdir(root) if root.is_dir() else ()), reverse=True)
 
 
 def _readable(root: Path, names: Iterator[str]) -> Iterator[Run]:

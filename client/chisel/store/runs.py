@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from chisel.records import FORMAT, RUN_ID, Json, Run
 
 REPORT = "report.html"
 TRACE = "trace.json.gz"
+_LARGEST_BYTES = 256 << 20  # of run.json or the report; a kernel takes about 3 kB of each
 LOGS = {
     "progress": "chisel.log",
     "build": "build.log",
@@ -71,57 +72,72 @@ def packed_timeline(run: Run) -> Json | None:
 
     path = run.directory / REPORT
     try:
-        return None if path.is_symlink() else timeline.recover(path.read_text("utf-8", "replace"))
-    except OSError:
+        return None if path.is_symlink() else timeline.recover(_read(path).decode(errors="replace"))
+    except (OSError, ValueError):
         return None
 
 
 def load(directory: Path) -> Run:
+    from chisel.store import schema
+
     path = directory / "run.json"
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(_read(path))
         if data["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer chisel (format {data['format']}).", "Upgrade chisel.")
+        schema.check(data)
         return Run.from_json(data, directory.resolve())
-    except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         hint = f"`chisel analyze {directory / 'artifacts'}` reads its reports again."
         raise InputError(f"{path} is damaged: {error}.", hint) from error
 
 
+def _read(path: Path) -> bytes:
+    if path.stat().st_size > _LARGEST_BYTES:
+        raise ValueError(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
+    return path.read_bytes()
+
+
+def ids(root: Path) -> list[str]:
+    """Newest first. It looks into no run, so some may have no run.json yet."""
+    return sorted(filter(RUN_ID.fullmatch, os.listdir(root) if root.is_dir() else ()), reverse=True)
+
+
 def directories(root: Path) -> list[Path]:
     """Newest first."""
-    names = os.listdir(root) if root.is_dir() else []
-    return [
-        root / name
-        for name in sorted(filter(RUN_ID.fullmatch, names), reverse=True)
-        if (root / name / "run.json").is_file()
-    ]
+    return list(_saved(root, ids(root)))
+
+
+def _saved(root: Path, names: Iterable[str]) -> Iterator[Path]:
+    return (root / name for name in names if os.path.isfile(os.path.join(root, name, "run.json")))
 
 
 def find(root: Path, reference: str | None) -> Run:
     """A run by its directory, by the start or end of its id, or else the latest."""
-    known = directories(root)
     if reference and reference != "latest":
         path = Path(reference).expanduser()
         path = path.parent if path.name == "run.json" else path
         if os.path.isfile(path / "run.json"):
             return load(path)
-        known = [run for run in known if run.name.startswith(reference) or run.name.endswith(reference)]
+        known = list(
+            _saved(root, (name for name in ids(root) if name.startswith(reference) or name.endswith(reference)))
+        )
         if len(known) != 1:
             count = f"{len(known)} runs match" if known else "No run matches"
             raise UsageError(
                 f"{count} {reference!r} in {root}.", "`chisel history` lists the ids; -o names another root."
             )
-    if not known:
+        return load(known[0])
+    if (latest := next(_saved(root, ids(root)), None)) is None:
         raise UsageError(
             f"There are no runs in {root}.", "Make one with `chisel profile` or `chisel demo`, or pass -o."
         )
-    return load(known[0])
+    return load(latest)
 
 
 def history(root: Path) -> Iterator[Run | InputError]:
     """Newest first. One damaged run does not hide the others."""
-    for directory in directories(root):
+    for directory in _saved(root, ids(root)):
         try:
             yield load(directory)
         except InputError as error:

@@ -93,7 +93,7 @@ def recover(page: str) -> Json | None:
     """What an earlier page holds. run.json has no timeline, so this is the only copy."""
     try:
         packed = json.loads(found[1]) if (found := _PACKED.search(page)) else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     return packed if isinstance(packed, dict) and {"stamp", "note", "steady", "exact"} <= packed.keys() else None
 

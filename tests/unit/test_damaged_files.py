@@ -1,0 +1,130 @@
+"""Whatever a file holds, a command ends with a result or a message. FUZZ_ROUNDS and FUZZ_SEED make a longer run."""
+
+import contextlib
+import gzip
+import json
+import os
+import random
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import chisel
+from chisel import readers
+from chisel.cli import commands
+from chisel.readers import limits, lines
+from chisel.store import comparable, runs
+from support import FIXTURES, NVIDIA, ROOT, damage
+from support.pictured import make_run
+from support.rocprof import make_rocpd, write_loop
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # numpy's, of an overflow
+
+ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", "8")), os.environ.get("FUZZ_SEED", "")
+DEMO = ROOT / "client/chisel/data/demo/before"
+
+
+def copy_of(*paths):
+    return lambda folder: [Path(shutil.copy(path, folder)) for path in paths]
+
+
+REPORTS = {
+    "nsys": (copy_of(NVIDIA / "torch_train.sqlite"), damage.in_tables),
+    "ncu raw and source": (copy_of(*sorted(DEMO.glob("*.csv"))), damage.in_cells),
+    "ncu details": (copy_of(NVIDIA / "h200-matmul.details.csv"), damage.in_cells),
+    "ncu report": (copy_of(NVIDIA / "matmul_naive.ncu-rep"), damage.in_bytes),
+    "rocprofv3": (lambda folder: sorted(write_loop(folder).iterdir()), damage.in_cells),
+    "rocpd": (lambda folder: [make_rocpd(folder / "1_results.db")], damage.in_tables),
+    "torch": (copy_of(NVIDIA / "torch_train.pt.trace.json.gz"), damage.in_json),
+    "memory": (copy_of(FIXTURES / "memory/corners.jsonl.gz"), damage.in_json),
+}
+
+
+def survive(*words):
+    """Whether the command gave a result."""
+    try:
+        commands.main([*words, "-o", "results"], standalone_mode=False)
+    except chisel.ChiselError as error:
+        assert error.hint
+        return False
+    except SystemExit:
+        pass
+    return True
+
+
+@pytest.mark.parametrize("number", range(ROUNDS))
+@pytest.mark.parametrize("kind", REPORTS)
+def test_a_damaged_report(tmp_path, kind, number):
+    chance, (make, spoil) = random.Random(f"{SEED}{kind}{number}"), REPORTS[kind]
+    (tmp_path / "given").mkdir()
+    (spoil if number % 4 else damage.in_bytes)(chance.choice(make(tmp_path / "given")), chance)
+    if survive("analyze", "given"):
+        runs.find(tmp_path / "results", None)
+
+
+@pytest.mark.parametrize("number", range(2 * ROUNDS))
+def test_a_damaged_run(tmp_path, number):
+    chance = random.Random(f"{SEED}{number}")
+    for launch_ns in (600_000, 200_000):
+        run = make_run(tmp_path / "results", launch_ns=launch_ns)
+        run.timeline, run.request = None, chisel.records.Request(str(tmp_path), ("a.cu",)).to_json()
+        runs.save(run)
+        comparable.note_difference(run)
+    (damage.in_json if number % 8 else damage.in_bytes)(run.directory / "run.json", chance)
+    for words in (["show"], ["show", "--json"], ["history", "a.cu"], ["diff"], ["diff", "--json"]):
+        survive(*words)
+
+
+def test_damage_to_a_run_is_named(tmp_path):
+    run = make_run(tmp_path)
+    for change, words in (
+        ({"kernels": [{"name": "k", "launches": "3"}]}, "kernels: launches: '3' is no number"),
+        ({"later": json.loads("[" * 70 + "]" * 70)}, "nested over 64 deep"),
+    ):
+        (run.directory / "run.json").write_text(json.dumps(run.to_json() | change))
+        with pytest.raises(chisel.InputError, match=words):
+            runs.load(run.directory)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: gzip.compress(b'{"traceEvents": [') + gzip.compress(b" " * 2**20) * 3000, "over 200 times its size"),
+        (lambda: gzip.compress(b'{"chisel_memory": 1}') + gzip.compress(b"\n" * 2**20) * 3000, "over 200 times"),
+        (lambda: b'{"traceEvents": ' + b"[" * 10**6, "nested too deeply"),
+        (lambda: b"x" * (lines.LONGEST_LINE + 1), "a line of over 16 MiB"),
+        (lambda: b"NVR\0" + bytes(10**6), "empty block"),
+    ],
+)
+def test_a_file_past_a_limit_is_refused(make, words):
+    Path("given").write_bytes(make())
+    with pytest.raises(chisel.InputError, match=words):
+        readers.read(Path("given"))
+
+
+def test_too_much_text_is_refused_packed_or_not(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_TEXT_BYTES", 50_000)
+    for name in ("matmul.csv", "torch_train.pt.trace.json.gz"):
+        with pytest.raises(chisel.InputError, match="the most that chisel reads"):
+            readers.read(NVIDIA / name)
+
+
+@pytest.mark.parametrize(("kept", "words"), [("n < 0", "does not end"), ("n > 0", "more rows than it has bytes")])
+def test_a_view_without_end_is_refused(tmp_path, kept, words):
+    with contextlib.closing(sqlite3.connect(path := make_rocpd(tmp_path / "1.db"))) as database:
+        database.executescript(f"""
+            DROP VIEW kernel_symbols;
+            CREATE VIEW kernel_symbols (id) AS
+                WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT n FROM up WHERE {kept};
+        """)
+    with pytest.raises(chisel.InputError, match=words):
+        readers.read(path)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_waited_for():
+    os.mkfifo("pipe")
+    with pytest.raises(chisel.InputError, match="not a plain file"):
+        readers.read(Path("pipe"))
