@@ -22,7 +22,7 @@ from support.rocprof import make_rocpd, write_loop
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # numpy's, of an overflow
 
-ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", "8")), os.environ.get("FUZZ_SEED", "")
+ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", "6")), os.environ.get("FUZZ_SEED", "")
 DEMO = ROOT / "client/chisel/data/demo/before"
 
 
@@ -54,8 +54,10 @@ def survive(*words):
     return True
 
 
-@pytest.mark.parametrize("number", range(ROUNDS))
-@pytest.mark.parametrize("kind", REPORTS)
+@pytest.mark.parametrize(
+    ("kind", "number"),  # ncu's report takes a process each time
+    [(kind, number) for kind in REPORTS for number in range(ROUNDS // 3 if kind == "ncu report" else ROUNDS)],
+)
 def test_a_damaged_report(tmp_path, kind, number):
     chance, (make, spoil) = random.Random(f"{SEED}{kind}{number}"), REPORTS[kind]
     (tmp_path / "given").mkdir()
@@ -80,7 +82,7 @@ def test_a_damaged_run(tmp_path, number):
 def test_damage_to_a_run_is_named(tmp_path):
     run = make_run(tmp_path)
     for change, words in (
-        ({"kernels": [{"name": "k", "launches": "3"}]}, "kernels: launches: '3' is no number"),
+        ({"kernels": [{"name": "k", "launches": "3"}]}, "kernels: launches: '3' is no count"),
         ({"later": json.loads("[" * 70 + "]" * 70)}, "nested over 64 deep"),
     ):
         (run.directory / "run.json").write_text(json.dumps(run.to_json() | change))

@@ -147,3 +147,12 @@ def test_a_huge_export_keeps_a_stretch_of_the_steady_state_and_says_so(tmp_path,
     assert (steady["name"], steady["ts"] * 1000) == ("Steady state", run.steady.start_ns - EPOCH_NS)
     assert "70 events" in note["name"]
     assert (len(events), min(event["ts"] for event in events)) == (21, steady["ts"])
+
+
+def test_ranges_that_all_overlap_get_a_thread_each_and_reuse_it():
+    timeline = Timeline()
+    for start in range(300):
+        timeline.track("range", "Thread 1").add(start, start + 40, timeline.label(Label("100%d request")))
+    events = slices(perfetto.export(timeline, None))
+    assert len({event["tid"] for event in events}) == 40
+    assert {event["name"] for event in events} == {"100%d request"}

@@ -1,104 +1,46 @@
 """Nsight Compute's own report file, through NVIDIA's ncu-report package or a local ncu."""
 
-import math
+import importlib.util
 import os
+import pickle
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from chisel.counted import Instruction, Place
 from chisel.errors import InputError
-from chisel.readers import ncu, ncu_csv, ncu_source, table
+from chisel.readers import ncu_csv, ncu_source, table
 from chisel.readers.lines import Lines
-from chisel.readers.numbers import base_unit
 from chisel.readers.reading import Reading
-from chisel.records import Dimensions
 
 MAGIC = b"NVR\0"
-_STALLS = {
-    "long_sb": "long_scoreboard",
-    "short_sb": "short_scoreboard",
-    "lg": "lg_throttle",
-    "mio": "mio_throttle",
-    "math": "math_pipe_throttle",
-    **{name: name for name in ("barrier", "drain", "wait", "not_selected")},
-}
+_LEAST_WAIT_S, _WAIT_FOR_A_BYTE_S = 30, 1e-5
 _PAYLOAD_SIZE_FIELD = 5  # of BlockHeader, in Nsight Compute's extras/FileFormat/ProfilerReport.proto
 
 
 def read(path: Path) -> list[Reading]:
     _check_length(path)
-    try:
-        import ncu_report
-    except ImportError:
-        return _read_with_ncu(path)
-    try:
-        report = ncu_report.load_report(str(path))
-        actions = [action for recorded_range in report for action in recorded_range]
-        results = list(map(_result, actions))
-    except (RuntimeError, ValueError, TypeError) as error:
-        hint = "Upgrade the ncu-report package, or export it with `ncu --import REPORT --csv --page raw`."
-        raise InputError(f"{path} is damaged, or from a newer ncu: {error}.", hint) from error
-    first = {name: actions[0][name].value() for name in actions[0] if name.startswith("device__")} if actions else {}
-    capability = "".join(
-        str(first.get(f"device__attribute_compute_capability_{part}", "")) for part in ("major", "minor")
-    )
-    return [ncu.collect(path, results, first.get(ncu.GPU_NAME), capability)]
+    return [_read_with_package(path)] if importlib.util.find_spec("ncu_report") else _read_with_ncu(path)
 
 
-def _result(action: Any) -> ncu.Result:
-    values = {}
-    for name in action:
-        value = action[name].value()
-        if isinstance(value, int | float) and math.isfinite(value):
-            values[name.lower()] = value * float(base_unit(action[name].unit() or "")[1])
-    duration_ns = round(values[ncu.DURATION]) if ncu.DURATION in values else None
-    name = action.name(action.NameBase_DEMANGLED)
-    return ncu.Result(
-        name,
-        _dimensions(values, "grid"),
-        _dimensions(values, "block"),
-        duration_ns,
-        values,
-        instructions=_instructions(action),
-    )
-
-
-def _instructions(action: Any) -> list[Instruction]:
-    """What the source page would show."""
-    code: dict[int, Instruction] = {}
-    names = {field: titles[1] for field, titles in ncu_source.FIELDS.items()}
-    names |= {short: f"smsp__pcsamp_warps_issue_stalled_{reason}" for short, reason in _STALLS.items()}
-    files = {name: text.splitlines() for name, text in dict(action.source_files()).items()}
-    for field, name in names.items():
-        metric = action.metric_by_name(name)
-        if metric is None or not metric.has_correlation_ids():
-            continue
-        addresses = metric.correlation_ids()
-        for index in range(metric.num_instances()):
-            address = addresses.as_uint64(index)
-            if address not in code and (text := " ".join((action.sass_by_pc(address) or "").split())):
-                code[address] = Instruction(address, text, place=_place(action.source_info(address), files))
-            if address in code and field in _STALLS:
-                code[address].stalls[field] = metric.as_uint64(index)
-            elif address in code:
-                setattr(code[address], field, metric.as_uint64(index))
-    return sorted(code.values(), key=lambda instruction: instruction.address)
-
-
-def _place(info: Any, files: dict[str, list[str]]) -> Place | None:
-    if info is None:
-        return None
-    lines = files.get(info.file_name(), [])
-    return Place(info.file_name(), info.line(), lines[info.line() - 1].strip() if 0 < info.line() <= len(lines) else "")
-
-
-def _dimensions(values: dict[str, float], which: str) -> Dimensions | None:
-    x, y, z = (round(values.get(f"launch__{which}_dim_{axis}", 0)) for axis in "xyz")
-    return (x, y, z) if x else None
+def _read_with_package(path: Path) -> Reading:
+    hint = "Upgrade the ncu-report package, or export it with `ncu --import REPORT --csv --page raw`."
+    limit_s = _LEAST_WAIT_S + _WAIT_FOR_A_BYTE_S * path.stat().st_size
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "reading")
+        command = [sys.executable, "-P", "-m", "chisel.readers.ncu_package", str(path), str(result)]
+        same_packages = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        try:
+            child = subprocess.run(command, capture_output=True, env=same_packages, timeout=limit_s)
+        except subprocess.TimeoutExpired as error:
+            raise InputError(f"{path} is damaged: ncu-report has not read it in {limit_s:.0f} s.", hint) from error
+        if child.returncode:
+            said = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] if child.returncode == 1 else ""
+            raise InputError(f"{path} is damaged, or from a newer ncu: {said or 'ncu-report crashed'}.", hint)
+        reading: Reading = pickle.loads(result.read_bytes())
+    return reading
 
 
 def _read_with_ncu(path: Path) -> list[Reading]:

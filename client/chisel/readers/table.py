@@ -22,7 +22,7 @@ _UNIT_SUFFIX = re.compile(r"(.*?)\s*[\[(]([\w%/\u00b5]+)[\])]")
 _VALUE_WITH_UNIT = re.compile(r"(.*\d)\s*([a-z\u00b5\u03bc]+)", re.I)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.I)
 _LOG_LINE = re.compile(r"==[A-Z]+==|#")
-_LONGEST_TITLE = 500
+_LONGEST_TITLE, _MOST_COLUMNS = 500, 100_000
 _LINES_BEFORE_HEADER, _BYTES_BEFORE_HEADER = 1_000_000, 64 << 20
 _MOST_PEERS = 200
 _AGAIN = "Export it again, without passing it through a spreadsheet."
@@ -221,7 +221,7 @@ def _letters(text: str) -> str:
 def load(path: Path, lines: Lines, signatures: list[Signature]) -> tuple[Table, Signature]:
     passed_bytes = 0
     for number, line in enumerate(lines, 1):
-        separators = [separator for separator in _SEPARATORS if separator in line]
+        separators = [separator for separator in _SEPARATORS if 0 < line.count(separator) < _MOST_COLUMNS]
         letters = _letters(line) if separators else ""
         for signature in signatures if letters else ():
             if not all(map(letters.__contains__, signature)):

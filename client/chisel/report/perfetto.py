@@ -1,6 +1,7 @@
 """A trace in Chrome's JSON format, which Perfetto opens."""
 
 import gzip
+import heapq
 import io
 import itertools
 import json
@@ -16,6 +17,7 @@ from chisel.timeline import NO_LINK, Label, Timeline, Track
 
 MOST_EVENTS = 300_000
 _BATCH_EVENTS = 1024
+_NESTING_THREADS = 16
 _PROCESS_BITS = 0x7FFFFFFF
 _LONGEST_NAME = 300  # each event spells its name out
 _NOTES, _GPU, _HOST = 1, 2, 3  # Perfetto sorts processes by number
@@ -81,17 +83,18 @@ def _among(links: Column, launched: Column) -> Column:
 def _stacks(starts: Column, ends: Column) -> Column:
     """Perfetto drops a slice that overlaps another of its thread without nesting, so those get further threads."""
     found, tangled = np.zeros(len(starts), np.int64), lanes.overlapping(starts, ends)
-    stacks: list[list[int]] = []
+    stacks: list[list[int]] = [[] for _ in range(_NESTING_THREADS)]
+    others: list[tuple[int, int]] = []  # a heap of when each is free; searching thousands for a fit would be quadratic
     for place, start_ns, end_ns in columns.rows(tangled, starts[tangled], ends[tangled]):
         for index, open_ends in enumerate(stacks):  # noqa: B007
             while open_ends and open_ends[-1] <= start_ns:
                 open_ends.pop()
             if not open_ends or end_ns <= open_ends[-1]:
+                open_ends.append(end_ns)
                 break
         else:
-            index = len(stacks)
-            stacks.append([])
-        stacks[index].append(end_ns)
+            index = heapq.heappop(others)[1] if others and others[0][0] <= start_ns else len(stacks) + len(others)
+            heapq.heappush(others, (end_ns, index))
         found[place] = index
     return found
 

@@ -5,6 +5,7 @@ Unknown keys are passed over, since later versions may add some.
 
 import contextlib
 import functools
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from chisel import analyses, contest, variants
 from chisel.records import Request, Run
 
 DEEPEST = 64
-_LARGEST = 1e30
+_LARGEST_COUNT = 1e30
 _Check = Callable[[Any], None]
 
 
@@ -57,7 +58,7 @@ def _check_for(kind: Any) -> _Check:
         return _items(_check_for(parts[0]), len(parts) if origin is tuple and parts[-1] is not ... else None)
     if origin is dict:
         return _entries({}, _check_for(parts[1]), set())
-    return _number if kind in (int, float) else _text if kind in (str, Path) else _anything
+    return {int: _count, float: _number, str: _text, Path: _text}.get(kind, _anything)
 
 
 def _record(kind: Any) -> _Check:
@@ -98,7 +99,7 @@ def _either(kinds: tuple[Any, ...]) -> _Check:
 
     def check(value: Any) -> None:
         if value is None and is_optional:
-            return None
+            return
         for one in first:
             with contextlib.suppress(ValueError):
                 one(value)
@@ -109,8 +110,13 @@ def _either(kinds: tuple[Any, ...]) -> _Check:
 
 
 def _number(value: Any) -> None:
-    if type(value) not in (int, float) or not -_LARGEST < value < _LARGEST:
-        raise ValueError(f"{value!r:.40} is no number that chisel writes")
+    if type(value) not in (int, float) or not abs(value) <= sys.float_info.max:
+        raise ValueError(f"{value!r:.40} is no number")
+
+
+def _count(value: Any) -> None:
+    if type(value) not in (int, float) or not (1 <= abs(value) < _LARGEST_COUNT or value == 0):
+        raise ValueError(f"{value!r:.40} is no count")
 
 
 def _text(value: Any) -> None:
