@@ -1,6 +1,7 @@
 """Files on the laptop: whole-or-nothing writes, locks, and chisel's own cache."""
 
 import contextlib
+import errno
 import hashlib
 import itertools
 import json
@@ -23,6 +24,10 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, private:
         _replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def _replace(draft: Path, path: Path) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import glob
 import os
+from typing import Iterator
 
 from chisel_agent import disk
-from chisel_agent.protocol import Message
+from chisel_agent.protocol import CHUNK_BYTES, MOST_FILES, Message
 
 
 def listing(directory: str) -> list[Message]:
@@ -16,8 +17,22 @@ def listing(directory: str) -> list[Message]:
     ]
 
 
+def chunks(
+    directory: str, listed: list[Message], have: dict[str, int], lane: int, lanes: int
+) -> Iterator[tuple[str, bytes]]:
+    """One lane's share of what the client lacks, by hash. The lanes take the chunks in turn."""
+    number = 0
+    for digest, artifact in {artifact["sha256"]: artifact for artifact in listed}.items():
+        with open(os.path.join(directory, artifact["name"]), "rb") as file:
+            for offset in range(have.get(digest, 0), artifact["size"], CHUNK_BYTES):
+                if number % lanes == lane:
+                    yield digest, os.pread(file.fileno(), CHUNK_BYTES, offset)
+                number += 1
+
+
 def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Message:
     """Copy the matching files that were written since the job began. Returns their names, and warnings."""
+    failure: Message = {}
     warnings: list[str] = []
     taken: dict[str, str] = {}
     reserved = set(os.listdir(destination))
@@ -33,14 +48,22 @@ def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Mess
                 f"--pull {pattern} left {len(old)} file(s) that this run did not write, such as "
                 f"{os.path.relpath(old[0], cwd)}. Add `touch` to the command to fetch them."
             )
-        for path in set(files).difference(old, taken):
+        new = set(files).difference(old, taken)
+        if len(taken) + len(new) > MOST_FILES:
+            warnings.append(f"--pull {pattern} passes the limit of {MOST_FILES:,} files. They are still in {cwd}.")
+            continue
+        for path in new:
             name = os.path.relpath(path, cwd)
             copy = os.path.join(destination, "pulled" if name.split("/")[0] in reserved else "", name)
             taken[path] = os.path.relpath(copy, destination)
             try:
                 os.makedirs(os.path.dirname(copy), exist_ok=True)
-                disk.sha256(path, copy_to=copy)
+                disk.copy(path, copy)
             except OSError as error:
                 disk.remove(copy)
-                warnings.append(f"--pull could not copy {name} ({error.strerror}). It is still at {path}.")
-    return {"warnings": warnings, "pulled": sorted(taken.values())}
+                problem = f"--pull could not copy {name} ({error.strerror}). It is still at {path}"
+                if disk.is_full(error):
+                    failure = {"failure": problem}
+                else:
+                    warnings.append(problem + ".")
+    return {"warnings": warnings, "pulled": sorted(taken.values()), **failure}

@@ -1,45 +1,101 @@
-"""Content by hash: what the client uploaded, and files that left a workspace."""
+"""Content by hash: what the client uploaded, and files that left a workspace.
+
+Content is stored under the hash of what arrived, so a damaged upload is never used. A large file comes in numbered
+pieces, which outlast their connection and may arrive over several.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
+import itertools
 import os
-from typing import BinaryIO
+from typing import Iterator
 
 from chisel_agent import disk
+
+_UNFINISHED = "upload."  # caches.prune removes these once they are abandoned
 
 
 class Blobs:
     def __init__(self, directory: str) -> None:
         self.directory = directory
-        self._draft = os.path.join(directory, f"upload.{os.getpid()}")
-        self._file: BinaryIO | None = None
-        self._hash = hashlib.sha256()
+        self._draft = self.path(_UNFINISHED + os.urandom(8).hex())
+        os.makedirs(directory, exist_ok=True)
 
     def path(self, digest: str) -> str:
-        return os.path.join(self.directory, digest)
+        return f"{self.directory}/{digest}"
 
-    def receive(self, chunk: bytes, last: bool) -> None:
-        """Store an upload under the hash of what arrived, so a damaged one is never used."""
-        if self._file is None:
-            os.makedirs(self.directory, exist_ok=True)
-            self._file, self._hash = open(self._draft, "wb"), hashlib.sha256()  # noqa: SIM115
-        self._file.write(chunk)
-        self._hash.update(chunk)
-        if last:
-            self._file.close()
-            self._file = None
-            os.replace(self._draft, self.path(self._hash.hexdigest()))
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Slots share the blobs, and placing one or joining its pieces uses them up."""
+        with open(self.directory + ".lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def store(self, content: bytes) -> None:
+        self._write(self.path(hashlib.sha256(content).hexdigest()), content)
+
+    def store_piece(self, digest: str, number: int, content: bytes) -> None:
+        folder = self._pieces(digest)
+        try:
+            os.makedirs(folder, exist_ok=True)
+            self._write(f"{folder}/{number}", content)
+        except (FileNotFoundError, FileExistsError):
+            pass  # another run of the project has just finished the same file
+        except OSError:
+            disk.remove(folder)  # or half an upload would keep a full disk full
+            raise
+
+    def pieces_held(self, digests: list[str]) -> dict[str, int]:
+        """For each upload that has begun, the number of the first piece that is missing."""
+        begun = set(os.listdir(self.directory))
+        return {digest: self._first_gap(digest) for digest in digests if _UNFINISHED + digest in begun}
+
+    def join(self, digest: str, count: int) -> None:
+        """Each piece goes once it is copied, so a file needs room only once."""
+        folder, found = self._pieces(digest), hashlib.sha256()
+        with self.turn(), self._drafting():
+            try:
+                if self._first_gap(digest) < count:
+                    return  # another run joined them first
+                with open(self._draft, "wb") as whole:
+                    for number in range(count):
+                        with open(f"{folder}/{number}", "rb") as piece:
+                            content = piece.read()
+                        os.unlink(piece.name)
+                        found.update(content)
+                        whole.write(content)
+                os.replace(self._draft, self.path(found.hexdigest()))
+            finally:
+                with contextlib.suppress(OSError):  # another run may be adding to it
+                    disk.remove(folder)
 
     def salvage(self, path: str, digest: str) -> bool:
         """Copy a file that should have this content, unless it turns out to differ."""
-        os.makedirs(self.directory, exist_ok=True)
-        with contextlib.suppress(FileNotFoundError, PermissionError):
+        with self._drafting(), contextlib.suppress(FileNotFoundError, PermissionError):
             if os.path.isfile(path) and disk.sha256(path, self._draft) == digest:
                 os.replace(self._draft, self.path(digest))
                 return True
         return False
 
-    def discard_draft(self) -> None:
-        disk.remove(self._draft)
+    def _pieces(self, digest: str) -> str:
+        return self.path(_UNFINISHED + digest)
+
+    def _first_gap(self, digest: str) -> int:
+        return next(number for number in itertools.count() if not os.path.exists(f"{self._pieces(digest)}/{number}"))
+
+    def _write(self, path: str, content: bytes) -> None:
+        with self._drafting():
+            with open(self._draft, "wb") as file:
+                file.write(content)
+            os.replace(self._draft, path)
+
+    @contextlib.contextmanager
+    def _drafting(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._draft)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import json
@@ -23,10 +24,18 @@ def read_json(path: str) -> Any:
 
 
 def write_json(path: str, value: object) -> None:
-    draft = f"{path}.{os.getpid()}"
-    with open(draft, "w") as file:
-        file.write(json.dumps(value))
-    os.replace(draft, path)
+    draft = f"{path}.{os.urandom(4).hex()}"  # not the process id, which repeats across containers and nodes
+    try:
+        with open(draft, "w") as file:
+            file.write(json.dumps(value))
+        os.replace(draft, path)
+    except OSError:
+        remove(draft)
+        raise
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def touch(path: str) -> None:
@@ -58,13 +67,20 @@ def remove(path: str) -> None:
         os.rmdir(path)
 
 
+def copy(path: str, to: str) -> None:
+    """shutil would add its imports to every run."""
+    with open(path, "rb") as source, open(to, "wb") as target:
+        while chunk := source.read(CHUNK_BYTES):
+            target.write(chunk)
+
+
 def sha256(path: str, copy_to: str | None = None) -> str:
     """The file's hash. A copy made in the same pass is certain to have that hash."""
     digest = hashlib.sha256()
-    with open(path, "rb") as source, open(copy_to or os.devnull, "wb") as copy:
+    with open(path, "rb") as source, open(copy_to or os.devnull, "wb") as target:
         while chunk := source.read(CHUNK_BYTES):
             digest.update(chunk)
-            copy.write(chunk)
+            target.write(chunk)
     return digest.hexdigest()
 
 

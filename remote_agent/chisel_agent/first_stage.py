@@ -13,6 +13,8 @@ import os
 
 hello = json.loads(sys.stdin.buffer.readline())
 payload = sys.stdin.buffer.read(hello["size"])
+if len(payload) < hello["size"]:
+    sys.exit(0)  # the client left
 root = os.path.abspath(os.path.join(os.path.expanduser("~"), os.path.expanduser(hello["root"])))
 home = os.path.join(root, "agents", hello["hash"])
 state = "ready"
@@ -23,14 +25,16 @@ try:
 
         os.makedirs(root, 0o700, True)
         draft = home + "." + hello["nonce"]
-        for name, text in json.loads(zlib.decompress(payload)).items():
-            os.makedirs(os.path.dirname(os.path.join(draft, name)), 0o700, True)
-            with open(os.path.join(draft, name), "wb") as file:
-                file.write(text.encode())
         try:
+            for name, text in json.loads(zlib.decompress(payload)).items():
+                os.makedirs(os.path.dirname(os.path.join(draft, name)), 0o700, True)
+                with open(os.path.join(draft, name), "wb") as file:
+                    file.write(text.encode())
             os.rename(draft, home)
-        except OSError:  # another client installed it first
-            shutil.rmtree(draft)
+        except OSError:
+            shutil.rmtree(draft, True)
+            if not os.path.isdir(home):  # or another client installed it first
+                raise
     if not os.path.isdir(home):
         state = "missing"
 except OSError as error:

@@ -13,6 +13,7 @@ from chisel_agent import artifacts, disk, processes
 from chisel_agent.protocol import HEARTBEAT_S, STREAMS, Message, ProtocolError
 
 _RECORD = struct.Struct(">BI")
+_RESERVE_BYTES = 1 << 18  # set aside, so that a job that fills the disk can still report
 _START_ALLOWANCE_S = 30
 _SILENCE_ALLOWANCE_S = 180  # NFS may show a date a minute late
 
@@ -41,7 +42,13 @@ class Job:
             os.makedirs(self.directory, 0o700)
         except FileExistsError:
             return False
-        os.mkdir(self.artifacts)
+        try:
+            os.mkdir(self.artifacts)
+            with open(self.path("reserve"), "wb") as file:
+                file.write(os.urandom(_RESERVE_BYTES))  # zeros take no room where the file system compresses
+        except OSError:
+            disk.remove(self.directory)
+            raise
         return True
 
     def log(self, stream: str, data: bytes) -> None:
@@ -65,7 +72,9 @@ class Job:
         return self.stop_reason is not None or os.path.exists(self.path("cancel"))
 
     def finish(self, result: Message) -> None:
-        disk.write_json(self.path("result.json"), {**result, "artifacts": artifacts.listing(self.artifacts)})
+        result = {**result, "artifacts": artifacts.listing(self.artifacts)}
+        disk.remove(self.path("reserve"))
+        disk.write_json(self.path("result.json"), result)
 
     def result(self) -> Message | None:
         """None while the job runs."""

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-import errno
+import contextlib
 import os
 import select
 import sys
 import time
+from typing import Iterator
 
-from chisel_agent import droplet, launcher, probe, protocol
+from chisel_agent import artifacts, disk, droplet, launcher, probe, protocol
 from chisel_agent.blobs import Blobs
 from chisel_agent.jobs import Job, JournalReader
-from chisel_agent.protocol import JobSpec, Manifest, Message, ProtocolError
+from chisel_agent.protocol import JobSpec, Manifest, Message
 from chisel_agent.workspace import Slot
 
 
 def serve(root: str) -> None:
-    connection = Connection(root)
-    try:
-        while True:
-            connection.handle(*protocol.decode(sys.stdin.buffer.read))
-    except (EOFError, BrokenPipeError, ConnectionResetError, KeyboardInterrupt):
-        connection.close()
-        os._exit(0)  # the client left; jobs carry on without it
+    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        try:
+            connection = Connection(root)
+            while True:
+                connection.handle(*protocol.decode(sys.stdin.buffer.read))
+        except (EOFError, ConnectionError):
+            raise
+        except OSError as error:
+            _send("error", message=str(error), cause="full" if disk.is_full(error) else "files")
+        except Exception as error:  # the client can show a message, and would never see a traceback
+            _send("error", message=f"{type(error).__name__}: {error}", cause="request")
+        while sys.stdin.buffer.read(protocol.CHUNK_BYTES):
+            pass  # so that a client in mid-upload gets to see the error
+    os._exit(0)  # the client left; jobs carry on without it
+
+
+def _send(kind: str, body: bytes = b"", **fields: object) -> None:
+    sys.stdout.buffer.write(protocol.encode({"type": kind, **fields}, body))
+    sys.stdout.buffer.flush()
 
 
 class Connection:
@@ -30,56 +43,45 @@ class Connection:
         self.root = root
         self._blobs: dict[str, Blobs] = {}
         self._manifests: dict[str, Manifest] = {"": {}}
-        self._failed = False
         self._droplet = droplet.here(root)
 
-    def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
-        sys.stdout.buffer.write(protocol.encode({"type": kind, **fields}, body))
-        sys.stdout.buffer.flush()
-
-    def close(self) -> None:
-        for blobs in self._blobs.values():
-            blobs.discard_draft()
-
     def handle(self, message: Message, body: bytes) -> None:
-        if self._failed:
-            return  # keep reading, so that a client in mid-upload gets to see the error
-        try:
-            self._dispatch(message, body)
-        except (BrokenPipeError, ConnectionResetError):
-            raise
-        except (OSError, ProtocolError) as error:
-            self._failed = True
-            self.close()  # or half an upload would keep a full disk full
-            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            self.send("error", message=str(error), disk_full=full, root=self.root)
-
-    def _dispatch(self, message: Message, body: bytes) -> None:
+        protocol.check(message, protocol.REQUESTS)
         kind = message["type"]
-        if kind == "probe":
-            self.send("facts", facts=probe.as_launched(self.root, message["search"], message["refresh"]))
+        if kind == "ping":
+            _send("pong")
+        elif kind == "probe":
+            _send("facts", facts=probe.as_launched(self.root, message["search"], message["refresh"]))
         elif kind == "droplet":
-            self.send("droplet", status=self._droplet and self._droplet.obey(message))
+            _send("droplet", status=self._droplet and self._droplet.obey(message))
         elif kind == "blob":
-            if self._droplet:
-                self._droplet.transferring("upload", message["job"])
-            self._blobs_of(message["workspace"]).receive(body, message["last"])
+            self._uploading(message).store(body)
+        elif kind == "piece":
+            self._uploading(message).store_piece(message["digest"], message["number"], body)
+        elif kind == "join":
+            self._blobs_of(message["workspace"]).join(message["digest"], message["count"])
         elif kind == "submit":
             self._submit(message)
         elif kind == "cancel":
             Job(self.root, message["job"]).cancel()
-            self.send("cancelling")
+            _send("cancelling")
         elif kind == "follow":
             self._follow(Job(self.root, message["job"]), message["offsets"], message["have"])
+        elif kind == "fetch":
+            job = Job(self.root, message["job"])
+            self._send_artifacts(job, job.result() or {}, message["have"], message["lane"], message["lanes"])
         elif kind == "ack":
             Job(self.root, message["job"]).forget()
             if self._droplet:
                 self._droplet.release(message["job"])
-        else:
-            raise ProtocolError(f"unknown message {kind!r}")
+
+    def _uploading(self, message: Message) -> Blobs:
+        if self._droplet:
+            self._droplet.transferring("upload", message["job"])
+        return self._blobs_of(message["workspace"])
 
     def _workspace(self, name: str) -> str:
-        return os.path.join(self.root, "workspaces", os.path.basename(name))
+        return os.path.join(self.root, "workspaces", name)
 
     def _blobs_of(self, workspace: str) -> Blobs:
         if workspace not in self._blobs:
@@ -89,7 +91,7 @@ class Connection:
     def _submit(self, message: Message) -> None:
         job = Job(self.root, message["job"]["id"])
         if job.exists() or self._start(job, message):
-            self.send("started")
+            _send("started")
             if message["follow"]:
                 self._follow(job, {}, {})
 
@@ -97,7 +99,7 @@ class Connection:
         """Sync and launch, or tell the client which of its guesses about this machine was wrong."""
         facts = probe.as_launched(self.root, message["search"], refresh=False)
         if facts["stamp"] != message["stamp"]:
-            self.send("facts", facts=facts)
+            _send("facts", facts=facts)
             return False
         slot = Slot.claim(self._workspace(message["workspace"]))
         try:
@@ -105,13 +107,13 @@ class Connection:
             if base is None:
                 base = slot.known_manifest(message["base"])
             if base is None:
-                self.send("unknown_base")
+                _send("unknown_base")
                 return False
             wanted = {path: entry for path, entry in {**base, **message["changes"]}.items() if entry}
             self._manifests[message["manifest"]] = wanted
-            missing = slot.update(message["manifest"], wanted, self._blobs_of(message["workspace"]))
-            if missing:
-                self.send("need", digests=missing)
+            blobs = self._blobs_of(message["workspace"])
+            if missing := slot.update(message["manifest"], wanted, blobs):
+                _send("need", digests=missing, held=blobs.pieces_held(missing))
                 return False
             return self._launch(job, message["job"], slot, facts)
         finally:
@@ -120,7 +122,7 @@ class Connection:
     def _launch(self, job: Job, spec: JobSpec, slot: Slot, facts: Message) -> bool:
         busy = self._droplet.admit(spec) if self._droplet else None
         if self._droplet and busy is None:
-            self.send("closed")
+            _send("closed")
             return False
         try:
             if job.claim():
@@ -133,29 +135,47 @@ class Connection:
         return True
 
     def _follow(self, job: Job, offsets: dict[str, int], have: dict[str, int]) -> None:
+        with contextlib.suppress(OSError):
+            if not job.exists() and job.claim():
+                job.forget()  # its request may still be on the way, and must not start a job that was reported lost
         journal = JournalReader(job, offsets)
         active, last_sign = time.monotonic(), -protocol.HEARTBEAT_S
         while True:
             if time.monotonic() - last_sign >= protocol.HEARTBEAT_S:
-                self.send("alive")
+                _send("alive")
                 last_sign = time.monotonic()
             result = job.result()
-            for stream, data in journal.news():
-                self.send("output", data, stream=stream)
+            for stream, data in _merged(journal.news()):
+                _send("output", data, stream=stream)
                 active = time.monotonic()
             if result is not None:
                 break
             pause = min(0.1, 0.002 + (time.monotonic() - active) / 20)
             if select.select([0], [], [], pause)[0]:
                 raise EOFError  # a following client says nothing, so this is the end of the pipe
-        self.send("finished", result=result)
+        wide = sum(artifact["size"] for artifact in result["artifacts"]) - sum(have.values()) > protocol.WIDE_BYTES
+        _send("finished", result=result, wide=wide)
+        if not wide:
+            self._send_artifacts(job, result, have, 0, 1)
+
+    def _send_artifacts(self, job: Job, result: Message, have: dict[str, int], lane: int, lanes: int) -> None:
         position = sum(have.values())
-        for artifact in {artifact["sha256"]: artifact for artifact in result["artifacts"]}.values():
-            with open(os.path.join(job.artifacts, artifact["name"]), "rb") as file:
-                file.seek(have.get(artifact["sha256"], 0))
-                while chunk := file.read(protocol.CHUNK_BYTES):
-                    position += len(chunk)
-                    if self._droplet:
-                        self._droplet.downloading(job.id, position)
-                    self.send("artifact", chunk, sha256=artifact["sha256"])
-        self.send("done")
+        for digest, chunk in artifacts.chunks(job.artifacts, result.get("artifacts", []), have, lane, lanes):
+            position += lanes * len(chunk)
+            if self._droplet and lane == 0:
+                self._droplet.downloading(job.id, position)
+            _send("artifact", chunk, sha256=digest)
+        _send("done")
+
+
+def _merged(records: Iterator[tuple[str, bytes]]) -> Iterator[tuple[str, bytes]]:
+    """A program that flushes each line would otherwise cost a frame a line."""
+    stream, pending = "", bytearray()
+    for name, data in records:
+        if pending and (name != stream or len(pending) >= protocol.CHUNK_BYTES):
+            yield stream, bytes(pending)
+            pending.clear()
+        stream = name
+        pending += data
+    if pending:
+        yield stream, bytes(pending)

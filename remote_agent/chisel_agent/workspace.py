@@ -6,7 +6,6 @@ Only paths that a manifest named are ever changed, so build outputs and download
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import glob
 import itertools
 import os
@@ -14,7 +13,7 @@ import time
 
 from chisel_agent import disk
 from chisel_agent.blobs import Blobs
-from chisel_agent.protocol import DIRECTORY, Manifest, ProtocolError, digest_of, mode_of
+from chisel_agent.protocol import DIRECTORY, ENTRY, MOST_FOLDERS_DEEP, Manifest, ProtocolError, digest_of, mode_of
 
 
 class Slot:
@@ -52,16 +51,17 @@ class Slot:
 
     def update(self, manifest_id: str, wanted: Manifest, blobs: Blobs) -> list[str]:
         """Make the tree match, or change nothing and return the hashes of the content it lacks."""
-        with open(os.path.join(self._workspace, "sync.lock"), "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)  # slots share the blobs, and placing one uses it up
+        with blobs.turn():
             return self._update(manifest_id, wanted, blobs)
 
     def _update(self, manifest_id: str, wanted: Manifest, blobs: Blobs) -> list[str]:
         stale = self._differing(wanted)
         gone = [path for path in self._manifest if path not in wanted]
         for path in stale:
-            if {"", ".", ".."} & set(path.split("/")):
-                raise ProtocolError(f"{path!r} is not a path inside the workspace")
+            if {"", ".", ".."} & set(path.split("/")) or "\0" in path or path.count("/") > MOST_FOLDERS_DEEP:
+                raise ProtocolError(f"{path[:200]!r} is not a path inside the workspace")
+            if not ENTRY.fullmatch(wanted[path]):
+                raise ProtocolError(f"the entry for {path[:200]!r} is malformed")
         missing = self._gather({digest_of(wanted[path]) or "" for path in stale} - {""}, blobs)
         if missing:
             return missing
@@ -72,12 +72,11 @@ class Slot:
         return []
 
     def release(self) -> None:
-        """Save last, while the job already runs. If we die first, the next sync merely does more."""
-        try:
-            if self._unsaved:
+        """Save last, while the job already runs. If we die or the disk is full, the next sync merely does more."""
+        if self._unsaved:
+            with contextlib.suppress(OSError):
                 self._save()
-        finally:
-            os.close(self._lock)  # a launched supervisor has its own copy
+        os.close(self._lock)  # a launched supervisor has its own copy
 
     def use_build_flags(self, key: str) -> None:
         """make cannot see flags that arrive in variables, so new ones must look like an edit."""
@@ -193,7 +192,6 @@ class Slot:
         if entry != DIRECTORY and self._is_real_folder(path.rpartition("/")[0]):
             if digest and not self._differing({path: entry}) and os.lstat(full).st_nlink == 1:
                 # The next run may name it again, and then it need not travel twice.
-                os.makedirs(blobs.directory, exist_ok=True)
                 os.replace(full, blobs.path(digest))
             elif os.path.islink(full) or not os.path.isdir(full):
                 disk.remove(full)
@@ -223,7 +221,7 @@ class Slot:
             os.symlink(entry[1:], full)
         else:
             if keep_blob:
-                disk.sha256(blobs.path(digest), copy_to=full)
+                disk.copy(blobs.path(digest), full)
             else:
                 os.replace(blobs.path(digest), full)
             os.chmod(full, mode_of(entry))

@@ -28,11 +28,11 @@ def write(folder, files):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause_s=0.02):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the awaited state never came"
-        time.sleep(0.02)
+        time.sleep(pause_s)
     return value
 
 

@@ -38,6 +38,7 @@ class Laptop:
         self.bin, self.env = folder / "bin", {}
         self.host = {"remote_dir": str(self.remote), "path": [str(self.bin)]}
         self.name = "lab"
+        self.prefix = []  # a command that chisel runs under
         self._started = []
         self.project.mkdir()
         self.bin.mkdir()
@@ -67,7 +68,7 @@ class Laptop:
             write(self.folder, {"config.draft": tomlkit.dumps(config)})
             os.replace(self.folder / "config.draft", self.folder / "config.toml")
         env = {**os.environ, "CHISEL_CONFIG": str(self.folder / "config.toml"), **self.env}
-        command = [sys.executable, "-m", "chisel", *map(str, arguments)]
+        command = [*self.prefix, sys.executable, "-m", "chisel", *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         process = subprocess.Popen(
             command, cwd=cwd or self.project, env=env, encoding="utf-8", errors="replace", **pipes

@@ -15,6 +15,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.bytes = {"up": 0, "down": 0}
         self.cut_at = {"up": float("inf"), "down": float("inf")}  # cut once, when the count passes this
+        self.fault = self.cut  # or what else happens then, while the line waits
         self.refusing = False
         self.cuts = 0
         self._sockets = []
@@ -63,5 +64,5 @@ class Proxy:
             self.bytes[direction] += len(data)
             if self.bytes[direction] > self.cut_at[direction]:
                 self.cut_at[direction] = float("inf")
-                self.cut()
+                self.fault()
         sink.shutdown(socket.SHUT_WR)

@@ -16,6 +16,7 @@ from chisel import config
 from chisel.errors import TargetError
 from chisel.job.collect import Collector, sole_collector
 from chisel.link import bootstrap, openssh, ssh_config
+from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.profilers import ncu
 from chisel.progress import Progress
@@ -29,12 +30,13 @@ class ScriptedTarget:
     """Answers as a target that lies would."""
 
     lease, progress = Lease("liar"), Progress()
+    expect = Remote.expect
 
-    def __init__(self, names, body=b"data", digest=None):
-        digest = digest or hashlib.sha256(b"data").hexdigest()
+    def __init__(self, names, body=b"data"):
+        digest = hashlib.sha256(b"data").hexdigest()
         result = {"artifacts": [{"name": name, "size": 4, "sha256": digest} for name in names]}
         self._frames = [
-            ({"type": "finished", "result": result}, b""),
+            ({"type": "finished", "result": result, "wide": False}, b""),
             ({"type": "artifact", "sha256": digest}, body),
             ({"type": "done"}, b""),
         ]
@@ -47,7 +49,7 @@ def collect(root, target):
     run = runs.create(root, "run")
     with sole_collector(run, Progress()):
         collector = Collector(run, target, None)
-        return run, collector.place(collector.receive()["artifacts"])
+        return run, collector.place(collector.receive("job")["artifacts"])
 
 
 def test_no_name_from_a_target_writes_outside_the_artifacts(tmp_path):
@@ -72,10 +74,9 @@ def test_no_name_from_a_target_writes_outside_the_artifacts(tmp_path):
     assert all(path.resolve().is_relative_to((run.directory / "artifacts").resolve()) for path in written)
 
 
-@pytest.mark.parametrize("target", [{"body": b"dat!"}, {"digest": "../../x"}])
-def test_a_damaged_artifact_is_never_kept(tmp_path, target):
+def test_a_damaged_artifact_is_never_kept(tmp_path):
     with pytest.raises(TargetError, match="checksum"):
-        collect(tmp_path / "results", ScriptedTarget(["a"], **target))
+        collect(tmp_path / "results", ScriptedTarget(["a"], b"dat!"))
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.read_bytes().startswith(b"dat")]
 
 

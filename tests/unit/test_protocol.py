@@ -1,5 +1,6 @@
 import io
 import random
+import re
 import struct
 import zlib
 
@@ -47,9 +48,40 @@ def test_a_cut_frame_ends_and_a_damaged_one_raises_nothing_else(seed):
         assert isinstance(message["type"], str)
 
 
+def frame(flags, header, body, body_size=None):
+    prefix = struct.pack(">BII", flags, len(header), body_size or len(body))
+    checksum = struct.pack(">I", zlib.crc32(prefix))
+    return io.BytesIO(prefix + checksum + header + body + checksum)
+
+
 def test_limits_hold_before_anything_is_allocated():
     with pytest.raises(protocol.ProtocolError, match="over the limit"):
-        protocol.decode(io.BytesIO(struct.pack(">BII", 0, 2, 2**32 - 1)).read)
-    bomb = zlib.compress(bytes(protocol.MAX_BODY_BYTES + 1))
+        protocol.decode(frame(0, b"{}", b"", 2**32 - 1).read)
+    too_much = bytes(protocol.MAX_BODY_BYTES + 1)
     with pytest.raises(protocol.ProtocolError, match="over the limit"):
-        protocol.decode(io.BytesIO(struct.pack(">BII", 2, 12, len(bomb)) + b'{"type":"t"}' + bomb).read)
+        protocol.decode(frame(2, b'{"type":"t"}', zlib.compress(too_much)).read)
+    with pytest.raises(protocol.ProtocolError, match="over the limit"):
+        protocol.encode({"type": "t"}, too_much)
+    with pytest.raises(protocol.ProtocolError, match="not JSON"):
+        protocol.decode(frame(0, b"[" * 1_000_000, b"").read)
+
+
+def test_a_login_script_that_prints_anywhere_in_a_frame_is_noticed():
+    data = protocol.encode({"type": "output", "stream": "stdout"}, b"the program's words")
+    for at in range(len(data)):
+        with pytest.raises(protocol.ProtocolError):
+            protocol.decode(io.BytesIO(data[:at] + b"You have mail.\n" + data[at:]).read)
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        ({"type": "artifact", "sha256": "../../x"}, "artifact['sha256']"),
+        ({"type": "finished", "wide": False, "result": {"artifacts": [{}]}}, "['artifacts'][0]['name']"),
+        ({"type": "blob", "workspace": "..", "job": "j"}, "blob['workspace']"),
+        ({"type": "dance"}, "unknown message"),
+    ],
+)
+def test_a_malformed_message_is_refused_by_name(message, words):
+    with pytest.raises(protocol.ProtocolError, match=re.escape(words)):
+        protocol.check(message, protocol.REQUESTS | protocol.ANSWERS)

@@ -96,7 +96,7 @@ def test_private_things_stay_home_unless_named(folder):
 def test_two_inputs_with_one_name_are_refused(folder, paths):
     write(folder, dict.fromkeys(["k.cu", "a/k.cu", "b/k.cu", "a/d/x", "b/d/y", "a/b"], ""))
     with pytest.raises(UsageError, match="one name"):
-        chosen(folder, *paths).check_nesting()
+        chosen(folder, *paths).check()
 
 
 def test_one_input_named_twice_is_fine(folder):

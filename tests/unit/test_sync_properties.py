@@ -32,7 +32,7 @@ def sync(source, workspace):
     needed = slot.update(snapshot.id, snapshot.manifest, blobs)
     for digest in needed:
         path = next(path for path, entry in snapshot.manifest.items() if protocol.digest_of(entry) == digest)
-        blobs.receive(selection.local(path).read_bytes(), last=True)
+        blobs.store(selection.local(path).read_bytes())
     assert slot.update(snapshot.id, snapshot.manifest, blobs) == []
     slot.release()
     return workspace / "0", needed
@@ -142,4 +142,4 @@ def test_an_interrupted_sync_leaves_no_stray_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", ["../up", "/absolute", "a/../../up", ""])
 def test_a_manifest_cannot_reach_outside(tmp_path, path):
     with pytest.raises(protocol.ProtocolError):
-        Slot.claim(str(tmp_path)).update("id", {path: protocol.DIRECTORY}, Blobs(str(tmp_path)))
+        Slot.claim(str(tmp_path)).update("id", {path: protocol.DIRECTORY}, Blobs(str(tmp_path / "blobs")))

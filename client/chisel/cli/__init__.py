@@ -1,6 +1,5 @@
 """The command line: each command parses, calls and prints. Only the one that was asked for is imported."""
 
-import errno
 import io
 import re
 import sys
@@ -122,8 +121,10 @@ def main() -> NoReturn:
     except ChiselError as error:
         failure = error
     except OSError as error:
+        from chisel import disk
+
         where = f" ({error.filename})" if error.filename else ""
-        hint = "Free some space." if error.errno == errno.ENOSPC else "Check that path, and your working directory."
+        hint = "Free some space." if disk.is_full(error) else "Check that path, and your working directory."
         failure = UsageError(f"{error.strerror or error}{where}.", hint)
     from chisel.cli.output import fail
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from chisel import disk
 from chisel.errors import ChiselError
 from chisel.progress import Progress
 from chisel.records import EXIT_CODES, FORMAT, Failure, Interrupted, Json, Rented, Run, epoch
@@ -71,8 +72,10 @@ class Printer(Progress):
         try:
             target.buffer.write(data)
             target.buffer.flush()
-        except OSError:  # `| head` has seen enough; the run goes on into its logs
+        except OSError as error:  # `| head` has seen enough; the run goes on into its logs
             os.dup2(os.open(os.devnull, os.O_WRONLY), target.fileno())
+            if disk.is_full(error):
+                self.warn(f"The output is cut short: {error.strerror}. The run's logs get all of it.")
         self._line_is_open = not data.endswith(b"\n") and (target is sys.stderr or target.isatty())
 
     def transfer(self, label: str, done_bytes: int, total_bytes: int) -> None:

@@ -2,15 +2,17 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from chisel import disk
 from chisel.errors import LinkDropped, TargetError
+from chisel.link.connection import Connection
 from chisel.link.remote import Remote
 from chisel.progress import Progress
 from chisel.records import Run
@@ -21,6 +23,7 @@ from chisel_agent.protocol import HEARTBEAT_S, Message
 
 INCOMING, LOCK = ".incoming", ".lock"
 _MOST_SILENT_BEATS = 9
+_LONGEST_LINE_BYTES = 1 << 16
 _STEP = re.compile(r"\[(\d{1,9})/([1-9]\d{0,8})\] (.*)")
 
 
@@ -47,44 +50,47 @@ class Collector:
     def follow(self, job_id: str) -> Message:
         """Ask for what the run's directory does not hold yet: the files' sizes are the offsets."""
         offsets = {stream: _size(self._run.directory / name) for stream, name in LOGS.items()}
-        have = {path.stem: _size(path) for path in self._incoming.glob("*.part")}
-        self._remote.send("follow", job=job_id, offsets=offsets, have=have)
-        return self.receive()
+        self._remote.send("follow", job=job_id, offsets=offsets, have=self._have())
+        return self.receive(job_id)
 
-    def receive(self) -> Message:
+    def _have(self) -> dict[str, int]:
+        return {path.stem: _size(path) for path in self._incoming.glob("*.part")}
+
+    def receive(self, job_id: str) -> Message:
         """Take in output and artifacts until the job is over. Returns its result."""
         with contextlib.ExitStack() as files:
             logs: dict[str, BinaryIO] = {}
-            message, body = self._next()
-            while message["type"] == "output" and (stream := message["stream"]) in LOGS:
-                if stream not in logs:
-                    logs[stream] = files.enter_context((self._run.directory / LOGS[stream]).open("ab", buffering=0))
+            message, body = _next(self._remote)
+            while message["type"] == "output":
+                if (stream := message["stream"]) not in logs:
+                    logs[stream] = files.enter_context((self._run.directory / LOGS[stream]).open("ab"))
                 logs[stream].write(body)
+                logs[stream].flush()
                 self._show(stream, body)
-                message, body = self._next()
-        self._expect(message, "finished")
+                message, body = _next(self._remote)
+        result: Message = self._remote.expect(message, "finished")["result"]
         for stream in [stream for stream, rest in self._unfinished_lines.items() if rest]:
             self._show(stream, b"\n")
-        result: Message = message["result"]
-        self._download(result["artifacts"])
+        sizes = {artifact["sha256"]: artifact["size"] for artifact in result["artifacts"]}
+        if message["wide"]:
+            with self._remote.lanes(wide=True) as lanes:
+                for number, lane in enumerate(lanes):
+                    lane.send("fetch", job=job_id, have=self._have(), lane=number, lanes=len(lanes))
+                self._download(sizes, lanes)
+        else:
+            self._download(sizes, [self._remote])
+        self._verify(sizes)
         return result
-
-    def _next(self) -> tuple[Message, bytes]:
-        """A followed agent sends heartbeats, so a long silence means that the link is dead."""
-        while True:
-            message, body = self._remote.receive(_MOST_SILENT_BEATS * HEARTBEAT_S)
-            if message["type"] != "alive":
-                return message, body
 
     def _show(self, stream: str, data: bytes) -> None:
         progress = self._remote.progress
         if stream in ("stdout", "stderr"):
             progress.output(stream, data)
             return
-        lines, newline, self._unfinished_lines[stream] = (self._unfinished_lines.get(stream, b"") + data).rpartition(
-            b"\n"
-        )
-        text = (lines + newline).decode(errors="replace")
+        data = self._unfinished_lines.get(stream, b"") + data
+        end = data.rfind(b"\n") + 1
+        end = len(data) if len(data) - end > _LONGEST_LINE_BYTES else end
+        text, self._unfinished_lines[stream] = data[:end].decode(errors="replace"), data[end:]
         if stream == "progress":
             for line in text.splitlines():
                 if step := _STEP.fullmatch(line):
@@ -94,19 +100,22 @@ class Collector:
         elif text:
             progress.output(stream, (self._paths.rewrite(text) if stream == "build" else text).encode(errors="replace"))
 
-    def _download(self, artifacts: list[Message]) -> None:
-        sizes = {artifact["sha256"]: artifact["size"] for artifact in artifacts}
-        parts = {digest: self._part(digest) for digest in sizes}
-        done, total = sum(map(_size, parts.values())), sum(sizes.values())
-        message, body = self._next()
-        while message["type"] == "artifact" and message["sha256"] in parts:
-            with parts[message["sha256"]].open("ab") as file:
+    def _download(self, sizes: dict[str, int], lanes: Sequence[Remote | Connection]) -> None:
+        """The lanes carry the chunks in turn, so each file grows from its start."""
+        done, total = sum(_size(self._part(digest)) for digest in sizes), sum(sizes.values())
+        turns = itertools.cycle(lanes)
+        message, body = _next(next(turns))
+        while message["type"] == "artifact" and message["sha256"] in sizes:
+            with self._part(message["sha256"]).open("ab") as file:
                 file.write(body)
             done += len(body)
             self._remote.progress.transfer("Downloading", min(done, total), total)
-            message, body = self._next()
-        self._expect(message, "done")
-        damaged = [part for digest, part in parts.items() if not _is_safely_on_disk(part, digest)]
+            message, body = _next(next(turns))
+        for last in (message, *(_next(next(turns))[0] for _ in lanes[1:])):
+            self._remote.expect(last, "done")
+
+    def _verify(self, sizes: dict[str, int]) -> None:
+        damaged = [self._part(digest) for digest in sizes if not _is_safely_on_disk(self._part(digest), digest)]
         for part in damaged:
             part.unlink()
         if damaged:
@@ -126,19 +135,21 @@ class Collector:
             if last_use[artifact["sha256"]] is artifact:
                 self._part(artifact["sha256"]).replace(long)
             else:
-                shutil.copyfile(self._part(artifact["sha256"]), long)
+                shutil.copyfile(self._part(artifact["sha256"]), self._incoming / "copy")
+                (self._incoming / "copy").replace(long)
             placed.append(path)
         return placed
 
     def _part(self, digest: str) -> Path:
-        if not re.fullmatch(r"[0-9a-f]{64}", digest):
-            raise TargetError(f"{self._remote.lease.name} sent a checksum that is none.", "Do not trust that host.")
         return self._incoming / f"{digest}.part"
 
-    def _expect(self, message: Message, kind: str) -> None:
-        if message["type"] != kind:
-            hint = "Remove chisel's folder there if it was edited."
-            raise TargetError(f"{self._remote.lease.name} sent {message['type']!r} where {kind!r} was due.", hint)
+
+def _next(source: Remote | Connection) -> tuple[Message, bytes]:
+    """A followed agent sends heartbeats, so a long silence means that the link is dead."""
+    while True:
+        message, body = source.receive(_MOST_SILENT_BEATS * HEARTBEAT_S)
+        if message["type"] != "alive":
+            return message, body
 
 
 def _size(path: Path) -> int:

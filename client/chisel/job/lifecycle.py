@@ -4,11 +4,11 @@ Whatever happens, run.json says so, and a job that may still exist on the target
 """
 
 import contextlib
-import errno
 import functools
 from collections.abc import Callable
 from dataclasses import replace
 
+from chisel import disk
 from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
 from chisel.job import failures, outcome
 from chisel.job.collect import Collector, sole_collector
@@ -65,7 +65,8 @@ class Lifecycle:
         try:
             self._remote.persist(lambda: submission.start(meanwhile))
         except ChiselError as error:
-            if not isinstance(error, LinkDropped) or not (self._remote.was_reached or error.was_connected):
+            dropped = isinstance(error, LinkDropped) and error.was_connected
+            if not (dropped or submission.may_have_started):
                 self.run.job = None  # the agent refused, or was never reached
             raise
         self.run.sync = submission.summary()
@@ -77,7 +78,7 @@ class Lifecycle:
     def _follow(self, *, already_asked: bool = False) -> None:
         ticket, remote = self._ticket, self._remote
         collector = Collector(self.run, remote, ticket.local_paths())
-        first: list[Callable[[], Message]] = [collector.receive] if already_asked else []
+        first: list[Callable[[], Message]] = [lambda: collector.receive(ticket.id)] if already_asked else []
         result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
         outcome.conclude(self.run, ticket, ticket.machine(remote.lease), result, collector.place(result["artifacts"]))
         failures.mask_values(self.run, self._variables)
@@ -92,7 +93,7 @@ class Lifecycle:
     def _cancel(self) -> None:
         def ask() -> None:
             self._remote.send("cancel", job=self._ticket.id)
-            self._remote.receive()
+            self._remote.expect(self._remote.receive()[0], "cancelling")
 
         self._remote.persist(ask)
 
@@ -122,7 +123,7 @@ class Lifecycle:
         except (ChiselError, OSError) as error:
             self._remote.disconnect()
             if isinstance(error, OSError):
-                hint = "Free some space there." if error.errno == errno.ENOSPC else "Check that folder."
+                hint = "Free some space there." if disk.is_full(error) else "Check that folder."
                 error = UsageError(f"Cannot write to {self.run.directory}: {error.strerror}.", hint)
             if self.run.job is None or not self.run.directory.exists():
                 self._fail(error.status, Failure(error.message, error.hint))

@@ -4,19 +4,19 @@ The first request is a guess, from what was true at the last run. When it is rig
 in an edit loop, nothing waits for an answer. When it is wrong the agent says how, and we try again.
 """
 
-import hashlib
 from collections.abc import Callable
 
 from chisel import disk
-from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
 from chisel.job import plan
+from chisel.job.upload import Upload
 from chisel.job.work import Work, prepare
+from chisel.link.connection import AgentMissing
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.records import Terms
 from chisel.sync import manifest
-from chisel_agent import protocol
-from chisel_agent.protocol import Manifest
+from chisel_agent.protocol import Manifest, Message, digest_of
 
 # Above this, asking what the target already has costs less than sending it again.
 _MOST_GUESSED_BYTES = 1 << 20
@@ -31,7 +31,9 @@ class Submission:
         self._base: Manifest
         self._base_id, self._base = disk.recall(self._memory) or ("", {})
         self.changed = manifest.changes(self._base, work.snapshot.manifest)
-        self.sent_files = self.sent_bytes = 0
+        self._changed_between = self._base_id, work.snapshot.id
+        self._upload = Upload(remote, job_id)
+        self.may_have_started = False  # an answer was lost, so the job may run whatever a later connection says
         self.plan = self._plan()
 
     def _plan(self) -> plan.Plan:
@@ -52,15 +54,15 @@ class Submission:
     def start(self, meanwhile: Callable[[], None]) -> None:
         """Returns once the job exists on the target. Safe to call again on a new connection."""
         wanted = self._guess()
+        held: dict[str, int] = {}
         for _ in range(_MOST_ROUNDS):
             snapshot_id = self.work.snapshot.id
-            if not self._upload(wanted):
+            if not self._upload.send(self.work, self._paths_of(wanted), held):
                 self.work = prepare(self.work.request, self.work.project)
             if self.work.snapshot.id != snapshot_id:
                 self.plan = self._plan()
-            self._send_request()
-            meanwhile()
-            reply, wanted = self._remote.receive()[0], []
+            reply = self._ask(meanwhile)
+            wanted, held = [], {}
             if reply["type"] == "started":
                 return
             if reply["type"] == "facts":
@@ -68,21 +70,31 @@ class Submission:
             elif reply["type"] == "unknown_base":
                 self._base_id, self._base = "", {}
             elif reply["type"] == "need":
-                self._base_id, self._base, wanted = self.work.snapshot.id, self.work.snapshot.manifest, reply["digests"]
-            elif reply["type"] == "closed":
+                self._base_id, self._base = self.work.snapshot.id, self.work.snapshot.manifest
+                wanted, held = reply["digests"], reply["held"]
+            else:
                 message = f"{self._remote.lease.name} takes no more jobs: it is at its deadline, or is being deleted."
                 raise TargetError(message, "`chisel up` gives it more time, or makes another.")
-            else:
-                raise TargetError(f"The agent answered with {reply['type']!r}.", "Run the command again.")
-        names = ", ".join(self._paths_of(wanted)[:3]) or "The target"
+        names = ", ".join(list(self._paths_of(wanted).values())[:3]) or "The target"
         raise UsageError(f"{names} kept changing during the sync.", "Let it settle, or list it in .chiselignore.")
 
     def summary(self) -> dict[str, int]:
-        return {"files": len(self.work.snapshot.manifest), "sent_files": self.sent_files, "sent_bytes": self.sent_bytes}
+        sent = {"sent_files": self._upload.sent_files, "sent_bytes": self._upload.sent_bytes}
+        return {"files": len(self.work.snapshot.manifest), **sent}
 
     def remember(self) -> None:
-        if self.changed or self.sent_files:
+        if self.changed or self._upload.sent_files:
             disk.remember(self._memory, (self.work.snapshot.id, self.work.snapshot.manifest))
+
+    def _ask(self, meanwhile: Callable[[], None]) -> Message:
+        try:
+            self._send_request()
+            meanwhile()
+            reply = self._remote.receive()[0]
+        except LinkDropped as error:
+            self.may_have_started |= error.was_connected and not isinstance(error, AgentMissing)
+            raise
+        return self._remote.expect(reply, "started", "facts", "unknown_base", "need", "closed")
 
     def _send_request(self) -> None:
         self._remote.send(
@@ -93,44 +105,20 @@ class Submission:
             workspace=self.work.workspace,
             base=self._base_id,
             manifest=self.work.snapshot.id,
-            changes=manifest.changes(self._base, self.work.snapshot.manifest),
+            changes=self._changes(),
             follow=not self.work.request.detach,
         )
 
+    def _changes(self) -> dict[str, str | None]:
+        snapshot = self.work.snapshot
+        as_at_first = self._changed_between == (self._base_id, snapshot.id)
+        return self.changed if as_at_first else manifest.changes(self._base, snapshot.manifest)
+
     def _guess(self) -> list[str]:
-        entries = manifest.changes(self._base, self.work.snapshot.manifest).values()
-        digests = {protocol.digest_of(entry) for entry in entries if entry}
-        new = list(filter(None, digests.difference(map(protocol.digest_of, self._base.values()))))
-        return new if self._size_of(self._paths_of(new)) <= _MOST_GUESSED_BYTES else []
+        paths = {digest: path for path, entry in self._changes().items() if entry and (digest := digest_of(entry))}
+        new = list(paths.keys() - {entry[-64:] for entry in self._base.values()})
+        return new if self.work.selection.size_of(paths[digest] for digest in new) <= _MOST_GUESSED_BYTES else []
 
-    def _paths_of(self, digests: list[str]) -> list[str]:
-        wanted = set(digests)
-        paths = {entry[-64:]: path for path, entry in self.work.snapshot.manifest.items() if entry[-64:] in wanted}
-        return list(paths.values())
-
-    def _size_of(self, paths: list[str]) -> int:
-        return sum(self.work.selection.entries[path][1].st_size for path in paths)
-
-    def _upload(self, digests: list[str]) -> bool:
-        """A file that changed since it was hashed goes as it is now. False if one has gone."""
-        paths = self._paths_of(digests)
-        done, total = 0, self._size_of(paths)
-        for path in paths:
-            digest, last = hashlib.sha256(), False
-            try:
-                file = self.work.selection.local(path).open("rb")
-            except OSError:
-                return False
-            with file:
-                while not last:
-                    chunk = file.read(protocol.CHUNK_BYTES)
-                    last = len(chunk) < protocol.CHUNK_BYTES
-                    digest.update(chunk)
-                    self._remote.send("blob", chunk, workspace=self.work.workspace, job=self._job_id, last=last)
-                    done += len(chunk)
-                    self.sent_bytes += len(chunk)
-                    if chunk:
-                        self._remote.progress.transfer("Uploading", min(done, total), total)
-            self.sent_files += 1
-            self.work.snapshot.correct(path, digest.hexdigest())
-        return True
+    def _paths_of(self, digests: list[str]) -> dict[str, str]:
+        wanted, entries = set(digests), self.work.snapshot.manifest.items()
+        return {entry[-64:]: path for path, entry in entries if entry[-64:] in wanted and digest_of(entry)}

@@ -54,7 +54,7 @@ def prepare(request: Request, project: Project) -> Work:
         from chisel.toolchain.needs import read
 
         needs = read(request, program.script, selection, project.root)
-    selection.check_nesting()
+    selection.check()
     workspace = _workspace_name(project.root)
     snapshot = manifest.take(selection, workspace)
     return Work(request, project, workspace, selection, snapshot, program, needs)

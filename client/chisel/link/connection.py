@@ -33,12 +33,11 @@ class LoginGated(LinkDropped):
 class Connection:
     """Opens without waiting, so that requests can follow the hello within one round trip."""
 
-    def __init__(self, lease: Lease, *, with_agent: bool, interactive: bool) -> None:
-        self._lease = lease
-        self._pipe = _open_pipe(lease, interactive)
+    def __init__(self, lease: Lease, pipe: Pipe, *, with_agent: bool) -> None:
+        self._lease, self._pipe = lease, pipe
         self._nonce = os.urandom(12).hex()
         self._buffer = b""
-        self._closed = self._greeted = False
+        self._closed = self._greeted = self._ended = False
         # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
         self._inbox: queue.Queue[tuple[Message, bytes] | TargetError | None] = queue.Queue(64)
         threading.Thread(target=self._read_frames, daemon=True).start()
@@ -57,8 +56,17 @@ class Connection:
         else:
             self._pipe.close()
 
+    def another(self) -> "Connection | None":
+        """To a second agent, if the link has a channel to spare."""
+        pipe = self._pipe.another()
+        return pipe and Connection(self._lease, pipe, with_agent=False)
+
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
-        if not self._write(protocol.encode({"type": kind, **fields}, body)):
+        try:
+            frame = protocol.encode({"type": kind, **fields}, body)
+        except protocol.ProtocolError as error:
+            raise UsageError(f"The request is too large: {error}.", "Send fewer files, or shorter paths.") from error
+        if self._ended or not self._write(frame):
             while True:
                 self.receive()  # ends by raising the reason
 
@@ -76,8 +84,6 @@ class Connection:
             raise self._pipe.failure()
         if isinstance(item, TargetError):
             raise item
-        if item[0]["type"] == "error":
-            raise self._agent_error(item[0]["message"], item[0]["disk_full"])
         return item
 
     def _write(self, data: bytes) -> bool:
@@ -87,9 +93,12 @@ class Connection:
             return False
         return True
 
-    def _agent_error(self, message: str, disk_full: bool) -> TargetError:
+    def _agent_error(self, message: str, cause: str) -> TargetError:
         folder = self._lease.remote_dir
-        first = f"Free some space in {folder}" if disk_full else f"Check that you can write to {folder}"
+        if cause == "request":
+            hint = f"Run the command again. If it repeats, remove {folder}/agents there."
+            return TargetError(f"chisel's agent on {self._lease.name} could not follow a request: {message}.", hint)
+        first = f"Free some space in {folder}" if cause == "full" else f"Check that you can write to {folder}"
         hint = f"{first} there, or name another folder with CHISEL_REMOTE_DIR."
         return TargetError(f"chisel's agent on {self._lease.name} failed: {message}.", hint)
 
@@ -98,7 +107,11 @@ class Connection:
             self._skip_login_noise()
             self._greeted = True
             while not self._closed:
-                self._deliver(protocol.decode(self._read))
+                message, body = protocol.decode(self._read)
+                protocol.check(message, protocol.ANSWERS)
+                if message["type"] == "error":
+                    raise self._agent_error(message["message"], message["cause"])
+                self._deliver((message, body))
         except (EOFError, OSError, ValueError):
             self._deliver(None)
         except protocol.ProtocolError as error:
@@ -108,6 +121,7 @@ class Connection:
             self._deliver(error)
 
     def _deliver(self, item: tuple[Message, bytes] | TargetError | None) -> None:
+        self._ended = not isinstance(item, tuple)  # so that an upload stops at once
         while not self._closed:
             with contextlib.suppress(queue.Full):
                 return self._inbox.put(item, timeout=0.5)
@@ -129,14 +143,14 @@ class Connection:
         if state == "missing":
             raise AgentMissing(f"chisel's agent is gone from {self._lease.name}.", "Run the command again.")
         if state != "ready":
-            raise self._agent_error(reason, "No space" in reason or "quota" in reason)
+            raise self._agent_error(reason, "full" if "No space" in reason or "quota" in reason else "files")
 
     def _read(self, size: int) -> bytes:
         data, self._buffer = self._buffer[:size], self._buffer[size:]
         return data or self._pipe.read(min(size, 1 << 20))
 
 
-def _open_pipe(lease: Lease, interactive: bool) -> Pipe:
+def open_pipe(lease: Lease, interactive: bool) -> Pipe:
     if lease.ssh is None:
         return ProcessPipe(bootstrap.local_command(sys.executable), functools.partial(complaints.explain, lease.name))
     has_openssh = shutil.which("ssh") is not None

@@ -47,7 +47,10 @@ def open_pipe(lease: Lease, command: str, interactive: bool) -> ProcessPipe:
     options += _master_options(text, pinned=bool(lease.known_hosts)) if lease.share_connection else _NO_MASTER
     if not interactive:
         options.append("BatchMode=yes")
-    return ProcessPipe([*ssh, "-T", *_as_flags(options), "--", lease.ssh, command], explain)
+    rest = ["-T", *_as_flags(options), "--", lease.ssh, command]
+    # With no way to the host but the master, ssh fails where it would otherwise log in again.
+    again = None if "ControlPath=none" in options else [*ssh, *_as_flags(["ProxyCommand=false"]), *rest]
+    return ProcessPipe([*ssh, *rest], explain, again)
 
 
 def shell_command(lease: Lease, command: str | None, terminal: bool) -> list[str]:

@@ -84,6 +84,9 @@ class ParamikoPipe:
         except (paramiko.SSHException, EOFError):
             return b""
 
+    def another(self) -> None:
+        return None
+
     def failure(self) -> TargetError:
         self._drainer.join(2)
         code = self._channel.recv_exit_status() if self._wait_for_exit() else None

@@ -18,6 +18,9 @@ class Pipe(Protocol):
     def read(self, size: int) -> bytes:
         """Up to `size` bytes, and none at the end."""
 
+    def another(self) -> "Pipe | None":
+        """A second channel to the same command, where that can be tried without a second login."""
+
     def failure(self) -> TargetError:
         """Why the pipe ended."""
 
@@ -29,8 +32,10 @@ class Pipe(Protocol):
 
 
 class ProcessPipe:
-    def __init__(self, argv: list[str], explain: Callable[[int | None, str], TargetError]) -> None:
-        self._explain = explain
+    def __init__(
+        self, argv: list[str], explain: Callable[[int | None, str], TargetError], again: list[str] | None = None
+    ) -> None:
+        self._explain, self._again = explain, again
         # A file, since a control master inherits it and a pipe would then never end.
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -47,6 +52,9 @@ class ProcessPipe:
 
     def read(self, size: int) -> bytes:
         return self._stdout.read(size)
+
+    def another(self) -> "ProcessPipe | None":
+        return ProcessPipe(self._again, self._explain) if self._again else None
 
     def failure(self) -> TargetError:
         with contextlib.suppress(subprocess.TimeoutExpired):

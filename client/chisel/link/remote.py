@@ -1,22 +1,27 @@
 """A target over time: reconnects when the link drops, and remembers what it learned there."""
 
+import contextlib
+import itertools
 import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Self, TypeVar
 
 from chisel import disk
-from chisel.errors import LinkDropped, UsageError
+from chisel.errors import LinkDropped, TargetError, UsageError
 from chisel.link import bootstrap
-from chisel.link.connection import AgentMissing, Connection
+from chisel.link.complaints import Crowded
+from chisel.link.connection import AgentMissing, Connection, open_pipe
 from chisel.progress import Progress
 from chisel.records import Json, Lease
 from chisel_agent.protocol import Message
 
 _Result = TypeVar("_Result")
+_MORE_LANES = 3  # each SSH channel has a window of 2 MB, which is 25 MB/s at 80 ms
+_MOST_CROWDED_ATTEMPTS = 6
 
 
 class Remote:
@@ -43,7 +48,8 @@ class Remote:
     def connect(self) -> Connection:
         if self._connection is None:
             interactive = all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
-            self._connection = Connection(self.lease, with_agent=not self._has_agent, interactive=interactive)
+            pipe = open_pipe(self.lease, interactive)
+            self._connection = Connection(self.lease, pipe, with_agent=not self._has_agent)
         return self._connection
 
     def disconnect(self, *, abort: bool = True) -> None:
@@ -63,10 +69,31 @@ class Remote:
             disk.remember(self._facts_name, self.facts)
         return message, body
 
+    def expect(self, message: Message, *kinds: str) -> Message:
+        if message["type"] not in kinds:
+            hint = "Run the command again, and remove chisel's folder there if it was edited."
+            raise TargetError(f"{self.lease.name} sent {message['type']!r} where {kinds[0]!r} was due.", hint)
+        return message
+
+    @contextlib.contextmanager
+    def lanes(self, *, wide: bool) -> Iterator[list[Connection]]:
+        """The connection, and for a wide transfer more beside it. On leaving, those have done all they were sent."""
+        main = self.connect()
+        with contextlib.ExitStack() as stack:
+            more = [stack.enter_context(lane) for _ in range(_MORE_LANES * wide) if (lane := main.another())]
+            for step in (_ping, self._await_pong):
+                more = [lane for lane in more if _works(step, lane)]  # a server may allow only so many
+            yield [main, *more]
+            for step, lane in itertools.product((_ping, self._await_pong), more):
+                step(lane)
+
+    def _await_pong(self, lane: Connection) -> None:
+        self.expect(lane.receive()[0], "pong")
+
     def probe(self, *, refresh: bool = False) -> Json:
         def ask() -> Json:
             self.send("probe", search=self.search, refresh=refresh)
-            facts: Json = self.receive()[0]["facts"]
+            facts: Json = self.expect(self.receive()[0], "facts")["facts"]
             return facts
 
         self.progress.note(f"Looking at {self.lease.name}")
@@ -91,6 +118,9 @@ class Remote:
                     down_since, attempts = now, 0
                 attempts, self._up_since = attempts + 1, None
                 if not self.was_reached:
+                    if isinstance(error, Crowded) and self._patience_s and attempts < _MOST_CROWDED_ATTEMPTS:
+                        time.sleep(0.1 * 2**attempts * (0.5 + os.urandom(1)[0] / 256))  # apart from the others
+                        continue
                     # Never reached: one more try covers a shared connection that died while idle.
                     if attempts > 1 or not error.was_connected:
                         raise
@@ -100,6 +130,18 @@ class Remote:
                 if attempts == 1:
                     self.progress.note(f"Lost the connection to {self.lease.name}; reconnecting")
                 time.sleep(min(5.0, 0.1 * 2 ** min(attempts, 6), self._patience_s))
+
+
+def _ping(lane: Connection) -> None:
+    lane.send("ping")
+
+
+def _works(step: Callable[[Connection], None], lane: Connection) -> bool:
+    try:
+        step(lane)
+    except TargetError:
+        return False
+    return True
 
 
 def _patience_s() -> float:

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from chisel import disk
 from chisel.records import Run
 from chisel.store.names import Names
 from chisel.sync.selection import Selection
@@ -34,10 +34,11 @@ _PARTIAL = ".sources-partial"
 def keep(selection: Selection, changed: Iterable[str], directory: Path) -> None:
     """All of a small project. Of a large one, what was named or just edited: runs must stay cheap."""
     remotes = [remote for remote in selection.entries if remote.endswith(_ENDINGS)]
-    if len(remotes) > _MOST_FILES:
+    is_small = len(remotes) <= _MOST_FILES
+    (directory / _PARTIAL).touch()  # first, in case the disk fills up or chisel is killed
+    if not is_small:
         wanted = dict.fromkeys([*selection.roots, *changed])
         remotes = [remote for remote in wanted if remote in selection.entries and remote.endswith(_ENDINGS)]
-        (directory / _PARTIAL).touch()
     names = Names()
     for remote in remotes[:_MOST_FILES]:
         local, info = selection.entries[remote]
@@ -45,7 +46,9 @@ def keep(selection: Selection, changed: Iterable[str], directory: Path) -> None:
             copy = directory / "sources" / names.local(remote)
             with contextlib.suppress(FileNotFoundError):  # gone since
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(local, copy)
+                disk.write_atomically(copy, Path(local).read_bytes())
+    if is_small:
+        (directory / _PARTIAL).unlink()
 
 
 def difference(before: Run, after: Run) -> str:

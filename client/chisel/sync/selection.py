@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import stat
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,11 +13,13 @@ from chisel.errors import UsageError
 from chisel.project import FILE_NAME, Project, existing
 from chisel.records import RESULTS_NAME, RUN_ID
 from chisel.sync import ignore
+from chisel_agent.protocol import MOST_FILES, MOST_FOLDERS_DEEP
 
 _LITTER = frozenset({".git", "__pycache__", ".DS_Store", RESULTS_NAME})
 _DOTENV = re.compile(r"(?!.*\.(example|sample|template)$)(\.env(\..*|rc)?|.*\.env)")
 _ENVIRONMENT_FOLDERS = {"bin", "Scripts", "lib", "lib64", "Lib"}
-MOST_FILES = 500_000
+MOST_BYTES = 10**12
+_SEND_LESS = "Name a smaller folder, or list data in .chiselignore."
 
 
 @dataclass
@@ -40,6 +43,9 @@ class Selection:
     def local(self, remote: str) -> Path:
         return Path(self.entries[remote][0])
 
+    def size_of(self, remotes: Iterable[str]) -> int:
+        return sum(self.entries[remote][1].st_size for remote in remotes)
+
     def add(self, remote: str, local: str, info: os.stat_result) -> None:
         other = self.entries.setdefault(remote, (local, info))[0]
         if other != local:
@@ -55,9 +61,14 @@ class Selection:
     def is_free_for(self, remote: str, local: Path) -> bool:
         return remote not in self.entries or self.local(remote).resolve() == local.resolve()
 
-    def check_nesting(self) -> None:
-        """Refuse a file where another input needs a folder."""
+    def check(self) -> None:
+        """Before anything is read: refuse what is too large or too deep, and a file where a folder is needed."""
+        if (size := self.size_of(self.entries)) > MOST_BYTES:
+            largest = max(self.entries.values(), key=lambda entry: entry[1].st_size)[0]
+            message = f"The files hold {size / 1e9:,.0f} GB, and a run may send {MOST_BYTES / 1e9:,.0f} GB."
+            raise UsageError(f"{message} The largest is {largest}.", _SEND_LESS)
         for folder in {remote.rpartition("/")[0] for remote in self.entries} | {self.cwd}:
+            _check_depth(folder)
             while folder:
                 if folder in self.entries and not stat.S_ISDIR(self.entries[folder][1].st_mode):
                     raise _clash(self.entries[folder][0], "a folder", folder)
@@ -109,6 +120,12 @@ def _fill_gaps(selection: Selection, project: Project) -> None:
     ]
 
 
+def _check_depth(folder: str) -> None:
+    if folder.count("/") >= MOST_FOLDERS_DEEP:
+        message = f"{folder[:60]}... is more than {MOST_FOLDERS_DEEP} folders deep."
+        raise UsageError(message, "List it in .chiselignore.")
+
+
 def _clash(first: str, second: str, remote: str) -> UsageError:
     hint = "Rename one, or name the folder that holds both."
     return UsageError(f"Two inputs have one name: {first} and {second} would both land at {remote}.", hint)
@@ -133,11 +150,9 @@ class _Walk:
             except OSError as error:
                 hint = "Make it readable, or list it in .chiselignore."
                 raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", hint) from error
-            if len(self.selection.entries) > MOST_FILES:
-                hint = "Name a smaller folder, or list data in .chiselignore."
-                raise UsageError(f"{self.top} holds more than {MOST_FILES:,} files.", hint)
 
     def _visit(self, folder: str, rules: ignore.Rules, ignored: bool) -> list[tuple[str, ignore.Rules, bool]]:
+        _check_depth(folder[:-1])
         with os.scandir(self._base + folder) as listing:
             children = list(listing)
         names = {child.name for child in children}
@@ -155,7 +170,7 @@ class _Walk:
             rules = rules.entering(self._base + folder)
         if not children and (remote := (self._prefix + folder).rstrip("/")):
             self.selection.add(remote, self._base + folder, os.stat(self._base + folder))
-        below, has_rules = [], bool(rules)
+        below, files, has_rules = [], [], bool(rules)
         for child in children:
             path, is_folder = folder + child.name, child.is_dir(follow_symlinks=False)
             if child.name in _LITTER or (is_folder and self._holds_results(path, child.name)):
@@ -167,7 +182,11 @@ class _Walk:
             elif is_folder:
                 below.append((path + "/", rules, hidden))
             else:
-                self._add(path, child)
+                files.append((path, child))
+        if len(self.selection.entries) + len(files) > MOST_FILES:
+            raise UsageError(f"With {self.top}, the run has more than {MOST_FILES:,} files.", _SEND_LESS)
+        for path, child in files:
+            self._add(path, child)
         return below
 
     def _add(self, path: str, child: os.DirEntry[str]) -> None:
