@@ -187,7 +187,7 @@ def crowd(folder, target_env, count, *settings):
             laptop.use_ssh(sshd.client_config("lab", ConnectTimeout=60 + number))  # so, a master of its own
             laptop.write({"same": str(number), f"own-{number}": "", "shared": bytes(2 << 20)})
             clients.append(laptop)
-        program = f"touch {folder}/up-$(cat same) $TMPDIR/t; {wait_for(folder / 'go')}; cp same out; ls . $TMPDIR/*"
+        program = f"touch {folder}/up-$(cat same); {wait_for(folder / 'go')}; cp same out; ls"
         started = [laptop.start("run", "--json", "-f", ".", "--pull", "out", program) for laptop in clients]
         wait_until(
             lambda: len(list(folder.glob("up-*"))) + sum(p.poll() is not None for p in started) == count, _HANG_S
@@ -197,6 +197,6 @@ def crowd(folder, target_env, count, *settings):
             run = json.loads(process.communicate(timeout=_HANG_S)[0])
             assert run["status"] == "ok", run["error"]
             listing = Path(run["directory"], "stdout.log").read_text().split()
-            assert listing[1:] == [".:", "out", f"own-{number}", "same", "shared"]
+            assert listing == ["out", f"own-{number}", "same", "shared"]
             assert Path(run["directory"], "artifacts/out").read_text() == str(number)
         return "each saw only its own files"

@@ -1,5 +1,7 @@
 """The command line: each command parses, calls and prints. Only the one that was asked for is imported."""
 
+import atexit
+import gc
 import io
 import re
 import sys
@@ -102,6 +104,9 @@ def commands(ctx: click.Context) -> None:
 
 
 def main() -> NoReturn:
+    # Imports and manifests make many objects and no cycles. Searching them, and again at exit, costs a tenth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

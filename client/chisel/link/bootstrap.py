@@ -4,9 +4,9 @@ import base64
 import functools
 import hashlib
 import json
+import os
 import zlib
 from importlib.util import find_spec
-from pathlib import Path
 
 NO_PYTHON = 97  # also first_stage.py's exit code under a Python that is too old
 
@@ -21,29 +21,36 @@ _FLAGS = ("-I", "-S", "-X", "utf8", "-c")
 
 
 @functools.cache
-def _sources() -> dict[str, str]:
+def _sources() -> dict[str, bytes]:
+    """Read on every start, ahead of the connection, so without pathlib and without decoding."""
     sources = {}
     for package in ("chisel_agent", "chisel_probes"):
         spec = find_spec(package)
         assert spec is not None
         assert spec.origin is not None
-        folder = Path(spec.origin).parent
-        for path in sorted(path for path in folder.rglob("*.*") if path.suffix in _SOURCE_SUFFIXES):
-            sources[path.relative_to(folder.parent).as_posix()] = path.read_text(encoding="utf-8")
-    return sources
+        top = os.path.dirname(spec.origin)
+        for folder, below, names in os.walk(top):
+            below[:] = set(below) - {"__pycache__"}
+            for name in names:
+                if name.endswith(_SOURCE_SUFFIXES):
+                    with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                        content = file.read().replace(b"\r\n", b"\n")  # as git on Windows may check it out
+                    sources[f"{package}{folder[len(top) :]}/{name}".replace(os.sep, "/")] = content
+    return dict(sorted(sources.items()))
 
 
 @functools.cache
 def agent_hash() -> str:
-    return hashlib.sha256(json.dumps(_sources()).encode()).hexdigest()[:16]
+    parts = (part for name, content in _sources().items() for part in (name.encode(), content))
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
 def watchdog_source() -> str:
-    return _sources()["chisel_agent/watchdog.py"]
+    return _sources()["chisel_agent/watchdog.py"].decode()
 
 
 def _first_stage() -> str:
-    return base64.b64encode(zlib.compress(_sources()["chisel_agent/first_stage.py"].encode())).decode()
+    return base64.b64encode(zlib.compress(_sources()["chisel_agent/first_stage.py"])).decode()
 
 
 def local_command(python: str) -> list[str]:
@@ -60,6 +67,6 @@ def remote_command() -> str:
 
 
 def hello(root: str, nonce: str, with_agent: bool) -> bytes:
-    payload = zlib.compress(json.dumps(_sources()).encode()) if with_agent else b""
+    payload = zlib.compress(json.dumps(_sources(), default=bytes.decode).encode()) if with_agent else b""
     header = {"root": root, "hash": agent_hash(), "nonce": nonce, "size": len(payload)}
     return json.dumps(header).encode() + b"\n" + payload

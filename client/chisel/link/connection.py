@@ -37,7 +37,7 @@ class Connection:
         self._lease, self._pipe = lease, pipe
         self._nonce = os.urandom(12).hex()
         self._buffer = b""
-        self._closed = self._greeted = self._ended = False
+        self._closed = self._greeted = self._failed = False
         # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
         self._inbox: queue.Queue[tuple[Message, bytes] | TargetError | None] = queue.Queue(64)
         threading.Thread(target=self._read_frames, daemon=True).start()
@@ -66,7 +66,7 @@ class Connection:
             frame = protocol.encode({"type": kind, **fields}, body)
         except protocol.ProtocolError as error:
             raise UsageError(f"The request is too large: {error}.", "Send fewer files, or shorter paths.") from error
-        if self._ended or not self._write(frame):
+        if self._failed or not self._write(frame):
             while True:
                 self.receive()  # ends by raising the reason
 
@@ -121,7 +121,7 @@ class Connection:
             self._deliver(error)
 
     def _deliver(self, item: tuple[Message, bytes] | TargetError | None) -> None:
-        self._ended = not isinstance(item, tuple)  # so that an upload stops at once
+        self._failed = isinstance(item, TargetError)  # so that an upload stops at once
         while not self._closed:
             with contextlib.suppress(queue.Full):
                 return self._inbox.put(item, timeout=0.5)
