@@ -22,7 +22,7 @@ GROUP_BY = """
 import sqlite3, sys
 database = sqlite3.connect(sys.argv[1])
 for table, name in (("KERNEL", "demangledName"), ("RUNTIME", "nameId")):
-    database.execute(f"SELECT {name}, count(*), sum(end - start) FROM CUPTI_ACTIVITY_KIND_{table} GROUP BY 1").fetchall()
+    list(database.execute(f"SELECT {name}, count(*), sum(end - start) FROM CUPTI_ACTIVITY_KIND_{table} GROUP BY 1"))
 """
 SUM_CSV = """
 import collections, csv, sys

@@ -60,6 +60,7 @@ def isolated(tmp_path, monkeypatch):
         "APPDATA": tmp_path / "home",
         "CHISEL_SSH_CONFIG": os.devnull,
         "CHISEL_SSH_PERSIST": "5",
+        "CHISEL_STANDBY_S": "0",  # or one would outlive each test of a PyTorch script
         "GIT_CONFIG_NOSYSTEM": "1",
         "PYTHONUTF8": "1",
     }

@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     pull: str | Iterable[str]
     sudo: bool
     gpus: int | Literal["all"]
+    cold: bool
     detach: bool
     down: bool
     max_cost_usd: float
@@ -243,7 +244,7 @@ def _request(command: str | Sequence[str] | None, profilers: dict[str, str] | No
         _check_type(name, options.get(name), str, "one string", may_be_empty=True)
     for name in ("cwd", "output_dir"):
         _check_type(name, options.get(name), (str, os.PathLike), "a path", may_be_empty=True)
-    for name in ("sudo", "detach", "down"):
+    for name in ("sudo", "cold", "detach", "down"):
         _check_type(name, options.get(name), bool, "True")
     if (gpus := options.get("gpus")) not in (None, "all") and not (type(gpus) is int and gpus > 0):
         raise UsageError(f"gpus is {gpus!r}.", 'Give 1 or more, or "all".')
@@ -271,6 +272,7 @@ def _request(command: str | Sequence[str] | None, profilers: dict[str, str] | No
         pull=_texts("pull", options.get("pull", ())),
         sudo=options.get("sudo", False),
         gpus=0 if gpus == "all" else gpus,
+        cold=options.get("cold", False),
         detach=options.get("detach", False),
         down=options.get("down", False),
         max_cost_usd=options.get("max_cost_usd"),

@@ -153,6 +153,13 @@ def check_duration(value: float, unit: str, what: str) -> None:
         raise UsageError(f"{what} is {value}.", f"Give a number of {unit} that is above 0 and under a year.")
 
 
+def seconds_from(variable: str, default: int) -> float:
+    text = os.environ.get(variable, str(default))
+    if len(text) > 9 or not text.replace(".", "", 1).isdecimal():
+        raise UsageError(f"{variable}={text} is not a number of seconds.", f"Give one such as {default}.")
+    return float(text)
+
+
 def save(table: str, values: Json) -> None:
     """Change these values, or with None remove them, and keep the rest of the file with its comments."""
     import tomlkit

@@ -75,6 +75,7 @@ class Request:
     pull: tuple[str, ...] = ()
     sudo: bool = False
     gpus: int | None = None  # 0 for all; by default as the command suggests
+    cold: bool = False
     detach: bool = False
     down: bool = False
     max_cost_usd: float | None = None
@@ -376,6 +377,7 @@ class Run(Profile):
     inputs: list[str] = field(default_factory=list)
     artifacts: list[str] = field(default_factory=list)
     steps: list[Json] = field(default_factory=list)
+    standby: bool = False  # the program ran in a Python that had been started ahead of time
     sync: Json | None = None
     allocations: list[Json] = field(default_factory=list)  # behind a launcher: each one's node and Slurm job
     droplet: Rented | None = None

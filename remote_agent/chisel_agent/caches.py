@@ -9,7 +9,7 @@ import time
 
 from chisel_agent import disk, search
 from chisel_agent.jobs import Job
-from chisel_agent.protocol import Step
+from chisel_agent.protocol import STANDBY_PREFIX, Step
 
 _GIB = 1 << 30
 # Folders whose least recently used entries go first. Workspaces hold users' outputs and never go.
@@ -83,10 +83,15 @@ def prune_if_due(root: str) -> None:
 
 
 def prune(root: str) -> None:
-    jobs = [Job(root, name) for name in os.listdir(os.path.join(root, "jobs"))]
-    for job in jobs:
-        if os.path.exists(job.path("collected")) and _age_s(job.directory) > 24 * _INTERVAL_S:
-            disk.remove(job.directory)
+    jobs = []
+    for name in os.listdir(os.path.join(root, "jobs")):
+        job = Job(root, name)
+        if not (name.startswith(STANDBY_PREFIX) or os.path.exists(job.path("collected"))):
+            jobs.append(job)
+        elif not job.is_supervised_here():
+            with contextlib.suppress(FileNotFoundError):  # a standby removes itself
+                if _age_s(job.directory) > 24 * _INTERVAL_S:
+                    job.remove()
     for draft in glob.glob(os.path.join(glob.escape(root), "workspaces/*/blobs/upload.*")):
         if _age_s(draft) > _INTERVAL_S:  # its agent was killed
             disk.remove(draft)

@@ -7,7 +7,7 @@ import os
 import signal
 import struct
 import time
-from typing import Iterator
+from typing import Callable, Iterator
 
 from chisel_agent import artifacts, disk, processes
 from chisel_agent.protocol import HEARTBEAT_S, STREAMS, Message, ProtocolError
@@ -50,6 +50,30 @@ class Job:
             disk.remove(self.directory)
             raise
         return True
+
+    def supervise(self, work: Callable[[], None], *, with_locks: bool) -> None:
+        """Start `work` as a daemon. A fork hands over the job's variables in memory, so they never reach a disk."""
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return
+        try:
+            os.setsid()
+            null = os.open(os.devnull, os.O_RDWR)
+            for descriptor in (0, 1, 2):
+                os.dup2(null, descriptor)
+            if not with_locks:
+                signal.set_wakeup_fd(-1)
+                os.closerange(3, 1024)
+            if supervisor := os.fork():
+                disk.write_json(self.path("supervisor.json"), processes.identify(supervisor))
+            else:
+                work()
+        finally:
+            os._exit(0)
+
+    def is_supervised_here(self) -> bool:
+        owner = disk.read_json(self.path("supervisor.json"))
+        return owner is not None and processes.is_alive(owner)
 
     def log(self, stream: str, data: bytes) -> None:
         """Append to the journal. One file holds every stream, so their order is kept."""
@@ -113,6 +137,10 @@ class Job:
             for name in set(os.listdir(self.directory)) - {"collected"}:
                 disk.remove(self.path(name))
         disk.remove(self.tmp)
+
+    def remove(self) -> None:
+        disk.remove(self.tmp)
+        disk.remove(self.directory)
 
     def _stop_strays(self) -> None:
         step = disk.read_json(self.path("step.json"))

@@ -31,6 +31,7 @@ STREAMS = ("progress", "build", "profiler", "stdout", "stderr")
 Manifest = Dict[str, str]
 DIRECTORY = "d"
 INSTALL_PREFIX = "install-"  # of a job that equips a droplet: then its run's job id, and a suffix
+STANDBY_PREFIX = "standby-"  # of a job that waits to be the next run's Python
 
 _PREFIX = struct.Struct(">BII")
 _CHECK_BYTES = 4
@@ -45,6 +46,14 @@ class Cache(TypedDict):
     key: str
     output: str  # the one file that the step makes
     watch: list[str]  # files and folders whose contents also decide the result
+
+
+class Standby(TypedDict):
+    argv: list[str]  # the step's own, with chisel_probes/standby.py in the script's place
+    python: str
+    imports: list[str]  # statements
+    command: list[str]  # the script and its arguments
+    idle_s: float
 
 
 class Step(TypedDict, total=False):
@@ -66,6 +75,7 @@ class Step(TypedDict, total=False):
     status_file: str  # where the program's own exit code appears, under a profiler
     ended_codes: list[int]  # exit codes that mean that the profiler stopped the program on purpose
     sudo: bool
+    standby: Standby  # the step may be started ahead of time
 
 
 class JobSpec(TypedDict):

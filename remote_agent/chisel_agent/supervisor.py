@@ -13,6 +13,7 @@ from chisel_agent import artifacts, caches, disk, gpus, variables
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message, Step
 from chisel_agent.runner import Runner
+from chisel_agent.standby import Standby
 
 _Held = TypeVar("_Held")
 
@@ -30,6 +31,7 @@ class Supervisor:
         self.interrupted = False  # a cancel that comes after the last step changes nothing
         self._began_ns = 0
         self._pulled: Message | None = None
+        self._standby: Standby | None = None
 
     def run(self) -> Message:
         result: Message = {"steps": [], "workspace": self.tree}
@@ -41,6 +43,8 @@ class Supervisor:
             with contextlib.suppress(_Cancelled), contextlib.closing(Runner(self.job)) as runner:
                 self._run_steps(runner, result["steps"])
             result.update(self._pull())
+            if self._standby:
+                self._standby.start_next()
         except OSError as error:
             result["failure"] = str(error)
         with contextlib.suppress(OSError):
@@ -114,6 +118,9 @@ class Supervisor:
             if _succeeded(outcome):
                 self.env = variables.after_init(runner.take_report(), self.job, self.spec, self.env)
             return outcome
+        if step["kind"] == "program" and self._standby is None:
+            self._standby = Standby(self.job, self.tree, step, cwd, env, self.spec["python"])
+            return self._standby.take() or runner.run(step, cwd, env)
         return runner.run(step, cwd, env)
 
     def _queue_for_gpus(self) -> None:

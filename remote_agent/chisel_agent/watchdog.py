@@ -277,11 +277,12 @@ class Watchdog:
 
     def _delete(self, reason: str) -> None:
         """Never gives up, whatever the answer: while this runs, the droplet exists."""
+        self._say(f"deleting ({reason})")  # first, since the machine may not live to hear the answer
         status = self._ask_to_delete(reason)
         if status in (401, 403):
             self._token_state = "refused"
         self._next_delete = self._after(_LATER_POLLS if status in (204, 401, 403, 429) else _SOON_POLLS)
-        self._say(f"deleting ({reason}): {status or 'no answer'}")
+        self._say(f"the answer to deleting: {status or 'none'}")
 
     def _ask_to_delete(self, reason: str) -> int:
         return self._call("DELETE", self._own_id())[0]

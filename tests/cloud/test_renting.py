@@ -32,7 +32,7 @@ def test_a_droplet_appears_is_reused_and_deletes_itself_with_the_lid_shut(renter
 
     renter.shut_lid()
     wait_until(lambda: droplet.gone_at)
-    assert "deleting (idle): 204" in (droplet.machine.root / "journal").read_text()
+    assert "deleting (idle)" in (droplet.machine.root / "journal").read_text()
     assert cloud.requests("/actions$") == []  # it was deleted, and never powered off
 
     assert renter.json("run", "true")["droplet"]["id"] != droplet.id

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from simulator.machine import has_real_sshd
-from support import wait_for, wait_until
+from support import wait_for, wait_until, write
 from support.laptop import finish
 
 IDLE_S = 3
@@ -240,3 +240,13 @@ def test_a_new_token_replaces_one_that_still_works(renter, cloud):
     renter.chisel("configure", "--cleanup-token", cloud.tokens["cleanup2"])
     wait_until(lambda: cloud.only().gone_at)
     assert cloud.only().deleted_by == "cleanup2"
+
+
+def test_a_standby_python_does_not_keep_the_droplet(renter, cloud, tmp_path):
+    write(tmp_path, {"site/torch.py": "while True: pass"})  # even one that computes
+    renter.write({"main.py": "import torch"})
+    renter.env["CHISEL_STANDBY_S"] = "120"
+    options = ("--python", "python3", "-e", f"PYTHONPATH={tmp_path}/site", "--timeout", "0.5")
+    renter.chisel("run", "-f", "main.py", *options, expect=1)
+    assert list(cloud.only().machine.root.rglob("standby-*/plan.json"))
+    assert wait_until(lambda: cloud.only().gone_at)

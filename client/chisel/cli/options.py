@@ -33,6 +33,7 @@ gpu_type = click.option(
 )
 yes = click.option("-y", "--yes", is_flag=True, help="Ask nothing.")
 sudo = click.option("--sudo", is_flag=True, help="Run ncu through passwordless sudo.")
+cold = click.option("--cold", is_flag=True, help="Start a fresh Python, and leave none standing by for the next run.")
 run_reference = click.argument("reference", metavar="[RUN]", required=False)
 
 

@@ -71,6 +71,7 @@ _command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
 @click.option("--block", metavar="X[,Y,Z]", help="--memory=heatmap: which block.  [default: 0]")
 @click.option("--accesses", type=int, metavar="N", help="--memory=trace: how many of a launch.  [default: 10000]")
 @options.run_options
+@options.cold
 @options.sudo
 @_command
 def profile(sudo: bool, **given: Any) -> None:
@@ -101,6 +102,7 @@ def profile(sudo: bool, **given: Any) -> None:
 @click.command(cls=_RunCommand)
 @_files
 @options.run_options
+@options.cold
 @_command
 def run(**given: Any) -> None:
     """Run a program on a GPU, with no profiler.
@@ -137,7 +139,7 @@ def _request(given: Json) -> Request:
             f"COMMAND is {before[0]!r}, and more words follow it.", "Give one quoted string, or words after --."
         )
     command = (before[0].strip() and before[0]) if len(before) == 1 and not after else (*before, *after) or None
-    return replace(shared_request(given), command=command)
+    return replace(shared_request(given), command=command, cold=given["cold"])
 
 
 def shared_request(given: Json) -> Request:

@@ -19,6 +19,7 @@ from chisel.store import runs
 @click.command()
 @options.run_reference
 @options.run_options
+@options.cold
 def rerun(reference: str | None, **given: Any) -> None:
     """Repeat a run with today's files. RUN defaults to the latest that ran a program.
 
@@ -46,6 +47,7 @@ def rerun(reference: str | None, **given: Any) -> None:
     request = replace(
         request,
         down=given["down"] or request.down,
+        cold=given["cold"] or request.cold,
         output_dir=str(project.results_root(given["output_dir"]) if given["output_dir"] else earlier.directory.parent),
         cwd=str(cwd),
         env=variables,

@@ -24,6 +24,7 @@ _KILLED = (128 + 2, 128 + 9, 128 + 15)
 def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts: list[Path]) -> None:
     steps = result.get("steps", [])
     run.steps = [{key: step.get(key) for key in ("name", "kind", "exit_code", "wall_s", "reused")} for step in steps]
+    run.standby = any(step.get("standby") for step in steps)
     run.artifacts = [path.relative_to(run.directory).as_posix() for path in artifacts]
     run.warnings += result.get("warnings", [])
     run.allocations = [

@@ -57,6 +57,10 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         launch.warnings.append(f"{' and '.join(idle)}: no effect beside a profiler's own flag.")
     if not (chosen or work.program.order):
         steps.append(launch.plain_step())
+    if work.program.uses_python:
+        from chisel.job import standby
+
+        standby.offer(steps, work, launch, chosen)
     terms = terms or Terms()
     for step in steps if terms.step_limit_s else ():
         step["timeout_s"] = step.get("timeout_s") or max(terms.step_limit_s or 0, request.timeout_s or 0)

@@ -59,7 +59,7 @@ class Connection:
     def another(self) -> "Connection | None":
         """To a second agent, if the link has a channel to spare."""
         pipe = self._pipe.another()
-        return pipe and Connection(self._lease, pipe, with_agent=False)
+        return Connection(self._lease, pipe, with_agent=False) if pipe else None
 
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
         try:

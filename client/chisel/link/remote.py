@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Self, TypeVar
 
-from chisel import disk
-from chisel.errors import LinkDropped, TargetError, UsageError
+from chisel import config, disk
+from chisel.errors import LinkDropped, TargetError
 from chisel.link import bootstrap
 from chisel.link.complaints import Crowded
 from chisel.link.connection import AgentMissing, Connection, open_pipe
@@ -37,7 +37,7 @@ class Remote:
         self._connection: Connection | None = None
         self.was_reached = False
         self._up_since: float | None = None
-        self._patience_s = _patience_s() if patient else 0.0
+        self._patience_s = config.seconds_from("CHISEL_RECONNECT_S", 120) if patient else 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -142,10 +142,3 @@ def _works(step: Callable[[Connection], None], lane: Connection) -> bool:
     except TargetError:
         return False
     return True
-
-
-def _patience_s() -> float:
-    text = os.environ.get("CHISEL_RECONNECT_S", "120")
-    if not text.replace(".", "", 1).isdecimal():
-        raise UsageError(f"CHISEL_RECONNECT_S={text} is not a number.", "Give seconds, such as 120.")
-    return float(text)

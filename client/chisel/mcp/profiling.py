@@ -49,6 +49,7 @@ class Analysis(BaseModel):
 
 class Profile(RunResult):
     exit_code: int | None = None
+    standby: bool = False
     gpu_busy_ns: int | None = None
     gpu_span_ns: int | None = None
     findings: Findings = Field([], description="Of the timeline.")
@@ -134,6 +135,7 @@ async def profile(
     env: inputs.Variables = None,
     cflags: inputs.Cflags = None,
     build: inputs.Build = (),
+    cold: Annotated[bool, Field(description="Start a fresh Python, not one that has imported torch already.")] = False,
 ) -> Profile:
     """Run a CUDA, HIP or Python program on a GPU. Returns its slowest kernels, why each is slow, and on which line."""
     named: dict[str, Option] = {str(name): flags for name, flags in (profilers or {}).items()}
@@ -154,6 +156,7 @@ async def profile(
         "env": env,
         "cflags": cflags,
         "build": shlex.join(build) or None,
+        "cold": cold,
     }
     return _profile(await on_target(call, Command("profile", options, command), host, gpu_type), top)
 

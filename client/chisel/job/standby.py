@@ -1,0 +1,77 @@
+"""Decides whether a run's Python may be started ahead of time. In any doubt, it may not."""
+
+import ast
+import re
+import shlex
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+from chisel import config
+from chisel.job.work import Work
+from chisel.profilers import nsys
+from chisel.profilers.flags import Flags
+from chisel.profilers.launch import Launch
+from chisel.toolchain.program import words_of
+from chisel_agent.protocol import Step
+
+_IDLE_S = 600
+# Importing these reads no file of the user's and leaves the GPU alone.
+_HARMLESS = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"antigravity"}
+_ONLY_WORDS = re.compile(r"""([\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")*""")
+# With any other flag, nsys would record the wait too, or count time from its own start.
+_WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
+_WAITING_FLAGS = ("--cuda-graph-trace", "--cuda-memory-usage", "--stats", "-o", "--output")
+
+
+def offer(steps: list[Step], work: Work, launch: Launch, profilers: dict[str, str]) -> None:
+    """Tell the first step that runs the program how a standby would start in its place."""
+    command, lease = work.program.command, launch.machine.lease
+    words, idle_s = words_of(command), config.seconds_from("CHISEL_STANDBY_S", _IDLE_S)
+    if work.request.cold or not idle_s or lease.is_launched or work.program.order:
+        return
+    if words[:1] not in (["python"], ["python3"]) or not "".join(words[1:2]).endswith(".py"):
+        return
+    script = work.selection.entries.get(work.selection.landing(words[1]))
+    if script is None or (isinstance(command, str) and not _ONLY_WORDS.fullmatch(command)):
+        return
+    step = next(step for step in steps if step["kind"] == "program")
+    waiting = [words[0], f"{launch.machine.facts['agent']}/chisel_probes/standby.py", launch.job]
+    ahead = replace(launch, argv=[*launch.argv[:2], shlex.join(waiting)] if isinstance(command, str) else waiting)
+    if not profilers:
+        argv = ahead.plain_step()["argv"]
+    elif step["name"] == "nsys" and _can_wait(Flags("nsys", profilers["nsys"]), launch):
+        argv = nsys.steps(Flags("nsys", profilers["nsys"]), ahead)[0]["argv"]
+    else:
+        return
+    if imports := first_imports(Path(script[0])):
+        step["standby"] = {"argv": argv, "python": words[0], "imports": imports, "command": words[1:], "idle_s": idle_s}
+
+
+def _can_wait(flags: Flags, launch: Launch) -> bool:
+    traces = (flags.take("-t", "--trace") or "cuda").split(",")
+    flags.take(*_WAITING_FLAGS)
+    return _WAITING_TRACES.issuperset(traces) and not (flags.words or launch.focus.delay_s or launch.focus.duration_s)
+
+
+def first_imports(script: Path) -> list[str]:
+    """The imports that a script makes before it does anything else, if torch is among them."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(script.read_bytes())
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    statements, packages = [], set()
+    for node in tree.body[ast.get_docstring(tree) is not None :]:
+        if isinstance(node, ast.Import):
+            named = {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            named = {(node.module or "").partition(".")[0]}
+        else:
+            break
+        if not named <= _HARMLESS:
+            break
+        statements.append(ast.unparse(node))
+        packages |= named
+    return statements if "torch" in packages else []

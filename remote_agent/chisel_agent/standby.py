@@ -1,0 +1,152 @@
+"""The next run's Python, started ahead of time: under its profiler, with PyTorch imported, and without the GPU.
+
+A standby is a job of one step that nobody has asked for yet. The workspace's next job follows it in place of starting
+that step, or ends it. Its keeper holds no lock of a workspace, a GPU or a droplet, so it counts as no activity.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import Any
+
+from chisel_agent import disk, search
+from chisel_agent.jobs import Job, JournalReader
+from chisel_agent.protocol import STANDBY_PREFIX, Message, Step
+from chisel_agent.runner import Runner
+
+_MOST = 4  # on one machine; each holds a few hundred megabytes
+_POLL_S = 0.005
+# These name a connection, which may be another each time. No import reads them, so they are set afterwards.
+_OF_LOGIN = ("SSH_CLIENT", "SSH_CONNECTION", "SSH_AUTH_SOCK", "XDG_SESSION_ID")
+
+
+class _Unwanted(Exception):
+    pass
+
+
+class _Kept(Job):
+    """A standby, to its keeper. Whoever follows it holds its lock."""
+
+    expires = 0.0
+
+    def cancelled(self) -> bool:
+        is_done = time.monotonic() > self.expires or os.path.exists(self.path("asked"))
+        if not self.exists() or ((is_done or super().cancelled()) and disk.try_lock(self.path("lock")) is not None):
+            raise _Unwanted
+        return super().cancelled()
+
+    def keep(self, step: Step, cwd: str, env: dict[str, str]) -> None:
+        with contextlib.suppress(_Unwanted, OSError):
+            try:
+                outcome = Runner(self).run(step, cwd, env)
+            except OSError as error:
+                outcome = {"failure": str(error)}
+            self.finish(outcome)
+            self.expires = 0.0
+            while True:
+                self.cancelled()
+                time.sleep(0.05)
+        self.remove()
+
+
+class Standby:
+    """What one step of a job has to do with standbys."""
+
+    def __init__(self, job: Job, tree: str, step: Step, cwd: str, env: dict[str, str], python: str | None) -> None:
+        self._job, self._step, self._cwd, self._env = job, step, cwd, env
+        self._prefix = f"{STANDBY_PREFIX}{disk.key_of(tree)[:8]}-"
+        self._key = None
+        if "standby" in step and "BASH_ENV" not in env:  # that file would run ahead of time
+            steady = {name: value for name, value in env.items() if name not in _OF_LOGIN}
+            programs = [python, search.resolve(step["standby"]["python"], env.get("PATH", ""))]
+            parts = [step["standby"]["argv"], step["standby"]["imports"], cwd, steady, programs]
+            self._key = disk.key_of(self._for(Job(job.root, "any"), parts))
+
+    def take(self) -> Message | None:
+        """The step's outcome, if a standby ran it. The workspace's standby is used up either way."""
+        outcome = None
+        for other in self._living(self._prefix):
+            with contextlib.ExitStack() as stack:
+                try:
+                    if (lock := disk.try_lock(other.path("lock"))) is None:
+                        continue
+                    stack.callback(os.close, lock)
+                    os.mkdir(other.path("asked"))
+                except OSError:
+                    continue  # it is on its way out
+                fits = (disk.read_json(other.path("plan.json")) or {}).get("key", "") == self._key
+                # What an earlier step put into this job's TMPDIR is not in the standby's.
+                if fits and outcome is None and not os.listdir(self._job.tmp):
+                    outcome = self._follow(other, stack)
+        return outcome
+
+    def _follow(self, other: Job, stack: contextlib.ExitStack) -> Message | None:
+        login = {name: self._env.get(name) for name in _OF_LOGIN}
+        order = {"command": self._step["standby"]["command"], "cwd": self._cwd, "login": login}
+        disk.write_json(other.path("order.json"), order)
+        bell = os.open(other.path("bell.pipe"), os.O_RDWR)
+        stack.callback(os.close, bell)  # last, since a pipe that nobody has open forgets what it held
+        os.write(bell, b"!")
+        began, limit_s, journal = time.monotonic(), self._step.get("timeout_s"), JournalReader(other, {})
+        outcome = stopped = None
+        is_taken = False
+        while outcome is None:
+            time.sleep(_POLL_S)
+            outcome = other.result()
+            if not is_taken and os.path.exists(other.path("taken")):
+                is_taken = True
+                self._job.say("Using a standby Python, which has imported torch; --cold starts a fresh one")
+            if is_taken:
+                for stream, data in journal.news():
+                    self._job.log(stream, data)
+            elif not stopped and (outcome is not None or os.path.exists(other.path("stale"))):
+                return None
+            if not stopped and (self._job.cancelled() or (limit_s and time.monotonic() - began > limit_s)):
+                stopped = "cancelled" if self._job.cancelled() else "timed_out"
+                disk.touch(other.path("cancel"))
+        for name in os.listdir(other.artifacts):
+            os.rename(os.path.join(other.artifacts, name), os.path.join(self._job.artifacts, name))
+        if "exit_code" not in outcome:
+            raise OSError(outcome.get("failure", "the standby's keeper was killed"))
+        del outcome["artifacts"]
+        timing = {"timeout_s": limit_s, "wall_s": round(time.monotonic() - began, 3)}
+        return {**outcome, **timing, "stopped": outcome["stopped"] and stopped, "standby": True}
+
+    def start_next(self) -> None:
+        """Call once the job's own processes are gone, so that it disturbs no measurement of theirs."""
+        others = [job for job in self._living(STANDBY_PREFIX) if not os.path.exists(job.path("asked"))]
+        if self._key is None or len(others) >= _MOST:
+            return
+        kept = _Kept(self._job.root, self._prefix + os.urandom(4).hex())
+        step, env = self._for(kept, {**self._step, "timeout_s": None}), self._for(kept, self._env)
+        plan = step.pop("standby")
+        step["argv"], kept.expires = plan["argv"], time.monotonic() + plan["idle_s"]
+        try:
+            kept.claim()
+            os.makedirs(kept.tmp)
+            os.mkfifo(kept.path("bell.pipe"), 0o600)
+            disk.write_json(
+                kept.path("plan.json"), {"key": self._key, "imports": plan["imports"], "idle_s": plan["idle_s"]}
+            )
+            for script in disk.files_under(self._job.path("bin")):
+                os.makedirs(kept.path("bin"), exist_ok=True)
+                disk.copy(script, self._for(kept, script))
+                os.chmod(self._for(kept, script), 0o700)
+            kept.supervise(lambda: kept.keep(step, self._cwd, env), with_locks=False)
+        except OSError:  # the next run starts cold
+            kept.remove()
+
+    def _living(self, prefix: str) -> list[Job]:
+        names = os.listdir(os.path.join(self._job.root, "jobs"))
+        jobs = [Job(self._job.root, name) for name in names if name.startswith(prefix)]
+        return [job for job in jobs if job.is_supervised_here()]
+
+    def _for(self, other: Job, value: Any) -> Any:
+        """With the other job's folders and name in place of this one's."""
+        if isinstance(value, str):
+            return value.replace(self._job.id, other.id).replace(self._job.tmp, other.tmp)
+        if isinstance(value, dict):
+            return {name: self._for(other, item) for name, item in value.items()}
+        return [self._for(other, item) for item in value] if isinstance(value, list) else value
