@@ -53,8 +53,9 @@ def as_launched(root: str, wanted: Message, refresh: bool) -> Message:
     if not wanted.get("launcher"):
         return facts(root, wanted, refresh)
     saved = disk.read_json(_saved_at(root, wanted))
-    nothing = {"gpus": [], "gpu_problem": "no job has run yet", "tools": {}, "pythons": [], "is_unseen": True}
-    found = {**(saved["facts"] if saved else nothing), "root": root, "agent": _agent_folder()}
+    nothing = {"gpus": [], "gpu_problem": "no job has run yet", "tools": {}, "pythons": [], "has_hip_headers": False}
+    found = saved["facts"] if saved else {**_system(root), **nothing, "is_unseen": True}
+    found = {**found, "root": root, "agent": _agent_folder()}
     # Another allocation has other cards of the same kind, and a plan suits them all.
     found["stamp"] = disk.key_of({**found, "stamp": None, "gpus": [{**gpu, "uuid": None} for gpu in found["gpus"]]})
     return {**found, "now": _passing_state(root, {})} if refresh else found
@@ -78,15 +79,7 @@ def _times(paths: list[str]) -> dict[str, int | None]:
     return {path: os.stat(path).st_mtime_ns if os.path.exists(path) else None for path in paths}
 
 
-def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) -> Message:
-    from concurrent.futures import ThreadPoolExecutor
-
-    paths = {name: _locate(wanted["tools"].get(name, name), folders) for name in _TOOLS}
-    named = wanted["python"] and _locate(wanted["python"], folders)
-    with ThreadPoolExecutor(8) as pool:
-        tools = {name: pool.submit(_describe_tool, name, path, root) for name, path in paths.items() if path}
-        described = pool.map(_describe_python, ([named] if named else []) if wanted["python"] else pythons)
-        gpus, gpu_problem = _gpus(paths["nvidia-smi"], paths["rocminfo"])
+def _system(root: str) -> Message:
     return {
         "root": root,
         "home": os.path.expanduser("~"),
@@ -97,6 +90,20 @@ def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) ->
         "is_root": os.geteuid() == 0,
         "in_container": os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"),
         "counters_restricted": "RmProfilingAdminOnly: 1" in _read("/proc/driver/nvidia/params"),
+    }
+
+
+def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) -> Message:
+    from concurrent.futures import ThreadPoolExecutor
+
+    paths = {name: _locate(wanted["tools"].get(name, name), folders) for name in _TOOLS}
+    named = wanted["python"] and _locate(wanted["python"], folders)
+    with ThreadPoolExecutor(8) as pool:
+        tools = {name: pool.submit(_describe_tool, name, path, root) for name, path in paths.items() if path}
+        described = pool.map(_describe_python, ([named] if named else []) if wanted["python"] else pythons)
+        gpus, gpu_problem = _gpus(paths["nvidia-smi"], paths["rocminfo"])
+    return {
+        **_system(root),
         "has_hip_headers": _has_hip_headers(paths["hipcc"]),
         "gpus": gpus,
         "gpu_problem": gpu_problem,

@@ -10,6 +10,7 @@ import tomlkit
 
 import chisel
 from chisel.dashboard import pages
+from chisel.records import Request
 from chisel.report.html import comparison
 from chisel.store import comparable, runs
 from support import NVIDIA
@@ -93,7 +94,7 @@ def test_each_target_is_compared_with_its_own_earlier_run(tmp_path):
     for batch, host in ["1a", "1b", "2a", "2b"]:
         run = runs.create(tmp_path / "results", "profile")
         run.status, run.host, run.gpu, run.kernels = "ok", host, chisel.Gpu("H100"), kernels
-        run.request = {"batch": batch}
+        run.request = {**Request(str(tmp_path)).to_json(), "batch": batch}
         runs.save(run)
         comparable.note_difference(run)
         made.append(run)
@@ -161,7 +162,7 @@ def test_finding_the_last_run_opens_no_others(tmp_path, monkeypatch):
     def profiled(command="./a", gpu="H100", profilers=()):
         run = runs.create(root, "profile")
         run.status, run.command, run.gpu, run.kernels = "ok", command, chisel.Gpu(gpu), kernels
-        run.request = {"cwd": str(tmp_path), "profilers": dict.fromkeys(profilers, "")}
+        run.request = Request(str(tmp_path), profilers=dict.fromkeys(profilers, "")).to_json()
         runs.save(run)
         comparable.note_difference(run)
         return run
