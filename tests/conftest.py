@@ -31,7 +31,19 @@ def pytest_addoption(parser):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Most tests wait for a server or a timer, so a small machine has room for more of them than it has cores."""
-    return max(4, os.cpu_count() or 1)
+    return max(5, os.cpu_count() or 1)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    from xdist.scheduler import WorkStealingScheduling
+
+    return WorkStealingScheduling(config, log)
+
+
+def pytest_collection_modifyitems(items):
+    """Those that ask for more time start first, so that none is left running alone at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -62,6 +74,7 @@ def isolated(tmp_path, monkeypatch):
         "CHISEL_SSH_PERSIST": "5",
         "CHISEL_STANDBY_S": "0",  # or one would outlive each test of a PyTorch script
         "GIT_CONFIG_NOSYSTEM": "1",
+        "OPENBLAS_NUM_THREADS": "1",  # its idle threads spin
         "PYTHONUTF8": "1",
     }
     for name, value in settings.items():

@@ -1,5 +1,6 @@
 """The `chisel-broker` program. It is installed without its extra too, and then says what is missing."""
 
+import gc
 import sys
 from importlib.util import find_spec
 
@@ -10,8 +11,12 @@ def main() -> None:
     if missing := [name for name in _NEEDED if find_spec(name) is None]:
         print(f'error: The broker needs {", ".join(missing)}.\nIn a clone: pip install ".[broker]"', file=sys.stderr)
         sys.exit(2)
+    # The imports make many objects and no garbage, so searching them only slows the start and the exit.
+    gc.disable()
     from chisel_broker import cli
 
+    gc.freeze()
+    gc.enable()
     cli.main()
 
 

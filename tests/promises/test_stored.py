@@ -81,4 +81,5 @@ def test_a_brokers_users_keep_their_tokens_credit_and_leases(cloud, tmp_path):
     with contextlib.closing(Desk(cloud, f"sqlite:///{tmp_path / 'broker.db'}")) as desk:
         ended, live = audit(desk.database)
         assert (ended.state, live.state) == ("ended", "ready") and ended.charged > 0
+        desk.database.now = lambda: live.usable_at  # or the time since would be charged
         assert Caller(desk, "chisel_" + "1" * 64).balance == 10_000_000 - ended.charged - live.charged
