@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison, KernelChange, Side, Unpaired
     from chisel.api import analyze, bench, diff, load_run, profile, run, verify
     from chisel.contest import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
+    from chisel.ending import Failure
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
     from chisel.memory.tool import MemoryTool
     from chisel.profilers.flags import Flags
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from chisel.records import (
         Configuration,
         Copies,
-        Failure,
         Finding,
         Gpu,
         Kernel,
@@ -104,6 +104,7 @@ _HOMES = {
     "Profiler": "profilers.profiler",
     "Flags": "profilers.flags",
     "Launch": "profilers.launch",
+    "Failure": "ending",
 }
 
 

@@ -10,7 +10,8 @@ from chisel import pipeline, project
 from chisel.contest import Contest
 from chisel.errors import UsageError
 from chisel.progress import Progress
-from chisel.records import Focus, Request, Run
+from chisel.records import Run
+from chisel.request import Focus, Request
 from chisel.store import runs
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from chisel.job import failures
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.progress import Progress
-from chisel.records import Request, Run
+from chisel.records import Run
+from chisel.request import Request
 from chisel.store import runs
 
 _PROGRAMS = Path(__file__).with_name("data") / "ceilings"

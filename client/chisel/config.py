@@ -10,7 +10,7 @@ from typing import Any
 
 from chisel import disk
 from chisel.errors import UsageError
-from chisel.records import Json
+from chisel.stored import Json
 
 Schema = dict[str, tuple[type, ...]]
 

@@ -11,8 +11,9 @@ from chisel.errors import ChiselError
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.progress import Progress
-from chisel.records import Json, Lease, Request
 from chisel.report import text
+from chisel.request import Lease, Request
+from chisel.stored import Json
 
 if TYPE_CHECKING:
     from chisel.cloud.account import Login, OwnAccount

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from chisel.errors import TargetError
-from chisel.records import Gpu, Json, Lease
+from chisel.records import Gpu
+from chisel.request import Lease
+from chisel.stored import Json
 
 INSTALL_HINTS = {
     "nvcc": "Install the CUDA toolkit",

@@ -3,6 +3,8 @@
 Stages are imported where they are first needed, so that the connection opens while they load.
 """
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shlex
@@ -13,17 +15,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chisel import project, targets
+from chisel.ending import Interrupted
 from chisel.errors import TargetError, UsageError
 from chisel.link.remote import Remote
-from chisel.machine import Machine
 from chisel.progress import Progress
-from chisel.records import RUNNABLE_SUFFIXES, Focus, Interrupted, Json, Request, Run
+from chisel.request import RUNNABLE_SUFFIXES, Focus, Request
+from chisel.stored import Json
 
 if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison
     from chisel.contest import Contest
     from chisel.job.submit import Submission
     from chisel.job.work import Work
+    from chisel.records import Run
 
 _NOTHING = ("/bin/sh", "-c", ":")
 
@@ -50,7 +54,7 @@ def execute(
         return _compared(lifecycle.Lifecycle(run, remote).start(submission))
 
 
-def _submission(prepared: "Work", remote: Remote, job_id: str) -> "Submission":
+def _submission(prepared: Work, remote: Remote, job_id: str) -> Submission:
     from chisel.job.submit import Submission
 
     if remote.lease.is_launched and prepared.request.command != _NOTHING:
@@ -103,7 +107,7 @@ def _execute_rented(
         return _settled(lambda: job.start(submission), job_id, tenancy.remote)
 
 
-def _new_run(again: Request, prepared: "Work", host: str, batch: str | None) -> Run:
+def _new_run(again: Request, prepared: Work, host: str, batch: str | None) -> Run:
     from chisel.store import runs
 
     request = prepared.request
@@ -149,13 +153,13 @@ def memory_flags(tools: str | None, limits: dict[str, object]) -> dict[str, str]
     return {} if tools is None else {"memory": shlex.join(words)}
 
 
-def with_contest(request: Request, contest: "Contest") -> Request:
+def with_contest(request: Request, contest: Contest) -> Request:
     """The request that verifies or times a candidate."""
     project.existing(Path(request.cwd), contest.candidate, "the path of the candidate")
     return as_contest(replace(request, files=tuple(dict.fromkeys((contest.candidate, *request.files)))), contest)
 
 
-def as_contest(request: Request, contest: "Contest") -> Request:
+def as_contest(request: Request, contest: Contest) -> Request:
     """The same, for a request that has its files."""
     from chisel.benching import order
 
@@ -171,6 +175,7 @@ def check(typed: Request) -> Request:
 def dry_run(typed: Request) -> Json:
     """What a run would send and start, from what is remembered of the target. It contacts no machine."""
     from chisel.job import plan, work
+    from chisel.machine import Machine
 
     home = project.find(Path(typed.cwd))
     request = _complete(typed, home)
@@ -254,7 +259,7 @@ def analyze(paths: list[Path], root: Path, *, demo_note: str | None = None, memo
     return run
 
 
-def diff(root: Path, before: Run | str | None, after: Run | str | None, limit_pct: float | None = None) -> "Comparison":
+def diff(root: Path, before: Run | str | None, after: Run | str | None, limit_pct: float | None = None) -> Comparison:
     """Each side is a run, a reference to one, or a report's path, which is analysed first."""
     from chisel.analysis import gate
     from chisel.analysis.compare import compare

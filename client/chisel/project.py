@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from chisel.config import Schema, as_tuple, check, check_one_target, read_text
 from chisel.errors import UsageError
-from chisel.records import RESULTS_NAME, Json, Request
+from chisel.request import Request
+from chisel.stored import RESULTS_NAME, Json
 
 FILE_NAME = "chisel.yaml"
 

@@ -1,138 +1,21 @@
-"""The records that pass between stages. Units are in the names, and None means "not measured"."""
+"""The records of what a run found. Units are in the names, and None means "not measured"."""
 
-import re
 from dataclasses import asdict, dataclass, field, fields
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Self
 
-from chisel.stored import build
+from chisel.ending import Failure
+from chisel.stored import FORMAT, RESULTS_NAME, Json, build
 
 if TYPE_CHECKING:
     from chisel.analyses import Analysis
-    from chisel.contest import Bench, Contest
+    from chisel.contest import Bench
     from chisel.counted import Counted
     from chisel.recording import Recording
     from chisel.timeline import Timeline
     from chisel.variants import Best, Search, Variant
 
-FORMAT = 1
-MICROS = 1_000_000  # in a dollar; a broker counts in these
-RESULTS_NAME = "chisel-results"
-RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
-GPU_SUFFIXES = (".cu", ".hip")
-RUNNABLE_SUFFIXES = (*GPU_SUFFIXES, ".py")
-
-EXIT_CODES = {
-    "ok": 0,
-    "running": 0,
-    "build_failed": 1,
-    "program_failed": 1,
-    "timed_out": 1,
-    "error": 2,
-    "target_failed": 3,
-    "profiler_failed": 3,
-    "lost": 3,
-    "rejected": 4,
-    "regressed": 5,
-    "cancelled": 130,
-}
-
-Json = dict[str, Any]
 Dimensions = tuple[int, int, int]
-
-
-@dataclass(frozen=True)
-class Focus:
-    """What steers the automatic profile."""
-
-    kernel: str | None = None  # a regular expression, searched for in the full name
-    top: int | None = None
-    range: str | None = None
-    delay_s: float | None = None
-    duration_s: float | None = None
-    budget_s: float | None = None  # for the counters
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for. Paths are as typed, relative to `cwd`."""
-
-    cwd: str
-    files: tuple[str, ...] = ()
-    command: str | tuple[str, ...] | None = None  # a line for a shell, or words that arrive unchanged
-    profile: bool = False
-    profilers: dict[str, str] = field(default_factory=dict)  # name to raw flags
-    host: str | None = None
-    gpu_type: str | None = None
-    output_dir: str | None = None
-    timeout_s: float | None = None
-    python: str | None = None
-    packages: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict, repr=False)
-    cflags: str | None = None
-    build: str | None = None
-    pull: tuple[str, ...] = ()
-    sudo: bool = False
-    gpus: int | None = None  # 0 for all; by default as the command suggests
-    cold: bool = False
-    detach: bool = False
-    down: bool = False
-    max_cost_usd: float | None = None
-    focus: Focus = Focus()
-    contest: "Contest | None" = None  # for `verify` and `bench`
-
-    def to_json(self) -> Json:
-        """Variables are kept by name only: their values may be secrets."""
-        return {**asdict(self), "env": sorted(self.env)}
-
-    @classmethod
-    def from_json(cls, data: Json) -> Self:
-        from chisel.contest import Contest
-
-        contest = data.get("contest") and Contest.from_json(data["contest"])
-        return build(
-            cls,
-            {**data, "env": {}, "focus": build(Focus, data.get("focus", {})), "contest": contest},
-            tuples=("files", "command", "packages", "pull"),
-        )
-
-
-@dataclass(frozen=True)
-class Lease:
-    """A machine that a run may use, and the way to reach it."""
-
-    name: str
-    ssh: str | None = None  # None is this machine
-    port: int | None = None
-    identity_file: str | None = None
-    remote_dir: str = "~/.cache/chisel"
-    path: tuple[str, ...] = ()
-    tools: dict[str, str] = field(default_factory=dict)
-    python: str | None = None
-    sudo: bool = False
-    known_hosts: str | None = None  # a rented machine's: the only key to trust, listed under `name`
-    share_connection: bool = True
-    launcher: tuple[str, ...] = ()  # words that start a program in a container, say
-    slurm: Json | None = None  # the host's table of that name
-    spread: int = 1  # how many GPUs a sweep or a search may use at once
-
-    @property
-    def is_launched(self) -> bool:
-        return bool(self.launcher) or self.slurm is not None
-
-    def search(self, python: str | None) -> Json:
-        """What decides which tools and Pythons the agent finds."""
-        behind = {"launcher": [{**(self.slurm or {}), "time": None}, list(self.launcher)]} if self.is_launched else {}
-        return {"path": list(self.path), "tools": self.tools, "python": python, **behind}
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a rented machine adds to a job."""
-
-    step_limit_s: float | None = None  # for each step that has no limit of its own
-    stop_at: float | None = None  # epoch seconds
 
 
 @dataclass(frozen=True)
@@ -349,12 +232,6 @@ class Profile:
         return any(kernel.total_ns is not None or kernel.counted_launches for kernel in self.kernels)
 
 
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    hint: str
-
-
 @dataclass(kw_only=True)
 class Run(Profile):
     """A profile with the story of how it was made: the contents of run.json."""
@@ -432,23 +309,3 @@ class Run(Profile):
             "error": data.get("error") and build(Failure, data["error"]),
         }
         return build(cls, {**data, **nested})
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, once the job has been told to stop and what it recorded is home."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self.run = run
-
-
-@overload
-def iso(epoch_s: float) -> str: ...
-@overload
-def iso(epoch_s: float | None) -> str | None: ...
-def iso(epoch_s: float | None) -> str | None:
-    return None if epoch_s is None else datetime.fromtimestamp(epoch_s, UTC).isoformat(timespec="seconds")
-
-
-def epoch(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()

@@ -16,7 +16,7 @@ from chisel.digitalocean.sizes import Size, type_of
 from chisel.digitalocean.transport import Refused, Unanswered
 from chisel.errors import ChiselError, TargetError
 from chisel.link import bootstrap
-from chisel.records import Json
+from chisel.stored import Json
 from chisel_broker import leases, logs, tokens, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from chisel.digitalocean.sizes import MINIMUM_BILL_USD, MINIMUM_BILLED_S
 from chisel.errors import UsageError
-from chisel.records import MICROS
+from chisel.stored import MICROS
 
 HOUR_MS = 3_600_000
 

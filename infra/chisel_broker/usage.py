@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from chisel.digitalocean import orders
 from chisel.errors import UsageError
-from chisel.records import Json, iso
+from chisel.stored import Json, iso
 from chisel_broker import money
 from chisel_broker.database import Database
 from chisel_broker.tables import Entry, Lease, User

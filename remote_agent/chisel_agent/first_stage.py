@@ -11,6 +11,10 @@ if sys.version_info[:2] < (3, 8):
 import json
 import os
 
+# sshd lets the hello through a round trip after this starts. Meanwhile, load what the agent will need.
+for module in ("contextlib", "glob", "hashlib", "select", "signal", "struct", "subprocess", "threading", "typing"):
+    __import__(module)
+
 hello = json.loads(sys.stdin.buffer.readline())
 payload = sys.stdin.buffer.read(hello["size"])
 if len(payload) < hello["size"]:

@@ -10,8 +10,8 @@ import tomlkit
 
 import chisel
 from chisel.dashboard import pages
-from chisel.records import Request
 from chisel.report.html import comparison
+from chisel.request import Request
 from chisel.store import comparable, runs
 from support import NVIDIA
 from support.laptop import NVIDIA_TOOLS

@@ -13,8 +13,8 @@ import yaml
 import chisel
 from chisel import config, project, targets
 from chisel.job.ticket import Ticket
-from chisel.records import Request
 from chisel.report import html
+from chisel.request import Request
 from chisel.store import runs
 from support.desk import Caller, Desk
 from support.interface import FORMAT_1

@@ -14,7 +14,7 @@ from chisel import pipeline
 from chisel.errors import ChiselError, LinkDropped
 from chisel.link import bootstrap, remote
 from chisel.progress import Progress
-from chisel.records import Request
+from chisel.request import Request
 from chisel_agent import protocol
 from support import write
 

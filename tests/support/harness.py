@@ -28,7 +28,7 @@ class Harness:
         from chisel.benching import verdict
         from chisel.contest import Contest
         from chisel.job import work
-        from chisel.records import Request
+        from chisel.request import Request
         from chisel.store import runs, sources
         from support import write
 

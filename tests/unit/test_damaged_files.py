@@ -71,7 +71,7 @@ def test_a_damaged_run(tmp_path, number):
     chance = random.Random(f"{SEED}{number}")
     for launch_ns in (600_000, 200_000):
         run = make_run(tmp_path / "results", launch_ns=launch_ns)
-        run.timeline, run.request = None, chisel.records.Request(str(tmp_path), ("a.cu",)).to_json()
+        run.timeline, run.request = None, chisel.request.Request(str(tmp_path), ("a.cu",)).to_json()
         runs.save(run)
         comparable.note_difference(run)
     (damage.in_json if number % 8 else damage.in_bytes)(run.directory / "run.json", chance)

@@ -20,7 +20,7 @@ from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.profilers import ncu
 from chisel.progress import Progress
-from chisel.records import Lease
+from chisel.request import Lease
 from chisel.store import runs
 from chisel.store.names import Names
 from support import NVIDIA, write

@@ -3,7 +3,7 @@
 import pytest
 
 from chisel.errors import UsageError
-from chisel.records import Request
+from chisel.request import Request
 from chisel.sync.selection import Selection
 from chisel.toolchain import needs
 from support import write

@@ -11,9 +11,10 @@ import chisel
 from chisel.cli import commands
 from chisel.dashboard import pages
 from chisel.dashboard.shelf import Shelf
+from chisel.ending import Failure
 from chisel.job import failures
 from chisel.profilers import automatic, rocprofv3
-from chisel.records import Failure, Kernel, Profile
+from chisel.records import Kernel, Profile
 from chisel.report import excerpts, html, terminal, text
 from chisel.report.html import discreet
 from support import NVIDIA

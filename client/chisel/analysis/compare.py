@@ -7,7 +7,8 @@ from chisel.analysis import changes, noise
 from chisel.analysis.changes import Moved
 from chisel.analysis.noise import Noise, Timing
 from chisel.analysis.pairing import pair
-from chisel.records import Json, Kernel, Run
+from chisel.records import Kernel, Run
+from chisel.stored import Json
 from chisel.timeline import threads
 
 _SAME_COUNT = 0.1  # where the steady state begins may differ by a few launches

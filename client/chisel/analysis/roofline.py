@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.vocabulary import PRECISIONS
-from chisel.records import Json, Roofline
+from chisel.records import Roofline
+from chisel.stored import Json
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 from chisel.benching.entrants import Entrants
 from chisel.contest import STAGES, Contest
 from chisel.errors import UsageError
-from chisel.records import Json
+from chisel.stored import Json
 
 _DTYPES = {
     "float32": "fp32 f32 float",

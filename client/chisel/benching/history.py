@@ -10,9 +10,10 @@ from pathlib import Path
 from chisel import disk
 from chisel.contest import REJECTED, Bench
 from chisel.errors import UsageError
-from chisel.records import Json, Run
+from chisel.records import Run
 from chisel.store import sources
 from chisel.store.names import Names
+from chisel.stored import Json
 
 _MOST_CONSTANTS = 4
 

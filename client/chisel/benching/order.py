@@ -13,7 +13,8 @@ from chisel.benching.source import Source
 from chisel.contest import Contest
 from chisel.errors import UsageError
 from chisel.machine import Machine
-from chisel.records import RESULTS_NAME, Json, Request
+from chisel.request import Request
+from chisel.stored import RESULTS_NAME, Json
 from chisel.sync.selection import Selection
 from chisel.toolchain import imports
 from chisel.toolchain.program import Program

@@ -1,6 +1,6 @@
 """A sweep in parts, each with some of the cases and a GPU of its own, and their findings as one."""
 
-from chisel.records import Json
+from chisel.stored import Json
 
 _STATES = ("failed", "passed", "skipped", "not_reached")  # the first that any part has stands for all
 

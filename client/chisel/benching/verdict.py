@@ -10,9 +10,10 @@ from chisel.analysis import peaks, roofline, speedup
 from chisel.analysis.peaks import Peaks
 from chisel.benching import order, parts
 from chisel.contest import REJECTED, Bench, Case, Contest, Launched, Mismatch, Speedup, Stage, Timing
-from chisel.records import Failure, Json, Run
+from chisel.ending import Failure
+from chisel.records import Run
 from chisel.report import text
-from chisel.stored import build
+from chisel.stored import Json, build
 
 # The least difference that counts, by timer. docs/performance.md has a kernel against itself.
 _MARGINS = {"device": 0.01, "wall": 0.05, "self-reported": 0.02}

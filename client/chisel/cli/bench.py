@@ -10,7 +10,8 @@ from chisel.cli import options
 from chisel.cli.profile import shared_request, start
 from chisel.contest import Contest
 from chisel.errors import UsageError
-from chisel.records import Json, Request
+from chisel.request import Request
+from chisel.stored import Json
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OF_THE_GATE = (

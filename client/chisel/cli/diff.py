@@ -7,9 +7,10 @@ import click
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer, print_json
+from chisel.ending import EXIT_CODES
 from chisel.errors import UsageError
-from chisel.records import EXIT_CODES, Json
 from chisel.report import difference, markdown, text
+from chisel.stored import Json
 
 
 @click.command()

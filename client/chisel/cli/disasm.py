@@ -11,8 +11,10 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.disassembly import Disassembly, disassemble
-from chisel.records import EXIT_CODES, Interrupted, Json, Request
+from chisel.ending import EXIT_CODES, Interrupted
 from chisel.report import assembly
+from chisel.request import Request
+from chisel.stored import Json
 
 _RUN_KEYS = ("run_id", "directory", "status", "exit_code", "error", "host", "gpu", "droplet", "warnings")
 

@@ -8,7 +8,8 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.doctor import examine
-from chisel.records import EXIT_CODES, Gpu
+from chisel.ending import EXIT_CODES
+from chisel.records import Gpu
 from chisel.report import text
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}

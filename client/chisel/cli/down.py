@@ -7,7 +7,7 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, error_json, print_json, say_error
 from chisel.cloud import account, overview
-from chisel.records import EXIT_CODES
+from chisel.ending import EXIT_CODES
 from chisel.report import cloud
 from chisel.upkeep import down as taking_down
 

@@ -13,7 +13,7 @@ import click
 from chisel import config
 from chisel.errors import UsageError
 from chisel.progress import Progress
-from chisel.records import Request
+from chisel.request import Request
 from chisel.targets import NoTarget, default_host
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

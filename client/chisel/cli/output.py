@@ -1,5 +1,7 @@
 """What the command line prints. With --json, standard output holds one document and nothing else."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -7,15 +9,19 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from chisel import disk
+from chisel.ending import EXIT_CODES, Failure, Interrupted
 from chisel.errors import ChiselError
 from chisel.progress import Progress
-from chisel.records import EXIT_CODES, FORMAT, Failure, Interrupted, Json, Rented, Run, epoch
 from chisel.report.text import cost_line, moment, money, plain, size
+from chisel.stored import FORMAT, Json, epoch
+
+if TYPE_CHECKING:
+    from chisel.records import Rented, Run
 
 TOP_KERNELS = 10
 _MOST_LISTED = 40

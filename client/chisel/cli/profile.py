@@ -1,9 +1,11 @@
 """`chisel profile` and `chisel run`."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,7 +13,11 @@ from chisel import pipeline
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
-from chisel.records import Focus, Json, Request, Run
+from chisel.request import Focus, Request
+from chisel.stored import Json
+
+if TYPE_CHECKING:
+    from chisel.records import Run
 
 _NSIGHT_FLAGS = ("--nsys", "--ncu", "--ncompute")
 _PROFILER_FLAGS = (*_NSIGHT_FLAGS, "--rocprofv3")

@@ -12,7 +12,8 @@ from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import UsageError
-from chisel.records import Request, Run
+from chisel.records import Run
+from chisel.request import Request
 from chisel.store import runs
 
 

@@ -17,10 +17,13 @@ from chisel.analysis.vocabulary import PRECISIONS
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.digitalocean import sizes
+from chisel.ending import Interrupted
 from chisel.errors import InputError, UsageError
-from chisel.records import Interrupted, Json, Request, Roofline, Run
+from chisel.records import Roofline, Run
 from chisel.report import roofline as report
+from chisel.request import Request
 from chisel.store import runs
+from chisel.stored import Json
 
 # Narrow types mean the tensor cores, since that is where their arithmetic is done.
 _DTYPES = {

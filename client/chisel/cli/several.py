@@ -8,11 +8,14 @@ import click
 
 from chisel import pipeline
 from chisel.cli.output import TOP_KERNELS, Printer, error_json, print_json, print_plan, say_error, without_chatter
+from chisel.ending import EXIT_CODES, Failure
 from chisel.errors import ChiselError
 from chisel.progress import Progress
-from chisel.records import EXIT_CODES, FORMAT, Failure, Json, Request, Run
+from chisel.records import Run
 from chisel.report import several, text
+from chisel.request import Request
 from chisel.side_by_side import parent, shares
+from chisel.stored import FORMAT, Json
 
 _LINE_END = re.compile(rb"\r*\n|\r+(?=[^\r\n])")  # a progress bar's redraws become lines
 _LONGEST_LINE_BYTES = 1 << 16

@@ -12,8 +12,8 @@ from chisel.cloud.account import Account, preferred
 from chisel.cloud.order import Order
 from chisel.digitalocean import sizes
 from chisel.errors import UsageError
-from chisel.records import iso
 from chisel.report import text
+from chisel.stored import iso
 
 
 @click.command()

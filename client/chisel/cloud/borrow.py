@@ -16,8 +16,8 @@ from chisel.digitalocean.transport import Unanswered
 from chisel.errors import ChiselError, TargetError
 from chisel.link.remote import Remote
 from chisel.progress import Progress
-from chisel.records import Json
 from chisel.report import text
+from chisel.stored import Json
 
 
 class Borrower:

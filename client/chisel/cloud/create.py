@@ -14,8 +14,8 @@ from chisel.digitalocean.transport import Refused, Unanswered
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.link import bootstrap
 from chisel.progress import Progress
-from chisel.records import Json
 from chisel.report import text
+from chisel.stored import Json
 
 
 class Creator:

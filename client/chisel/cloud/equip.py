@@ -4,7 +4,8 @@ import os
 
 from chisel.errors import TargetError
 from chisel.link.remote import Remote
-from chisel.records import Json, Terms
+from chisel.request import Terms
+from chisel.stored import Json
 from chisel_agent.protocol import HEARTBEAT_S, INSTALL_PREFIX, JobSpec
 
 _LIMIT_S = 1800

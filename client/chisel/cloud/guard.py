@@ -9,7 +9,7 @@ from chisel.cloud.account import Account, OwnAccount, fingerprint
 from chisel.cloud.ledger import Record
 from chisel.errors import TargetError
 from chisel.link.remote import Remote
-from chisel.records import Json
+from chisel.stored import Json
 
 _PATIENCE_S = 45
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from chisel import disk
-from chisel.records import Lease
+from chisel.request import Lease
 
 LENT = "lease_token"
 _KEEP_ENDED_S = 90 * 24 * 3600  # to tell `attach` what became of a run

@@ -9,7 +9,7 @@ from chisel.digitalocean import sizes
 from chisel.errors import TargetError
 from chisel.link.remote import Remote
 from chisel.progress import Progress
-from chisel.records import Json, iso
+from chisel.stored import Json, iso
 
 
 def summary(account: Account, entry: Entry) -> Json:

@@ -6,12 +6,13 @@ from chisel.analysis import ranking
 from chisel.analysis.compare import compare
 from chisel.dashboard.shelf import DOWNLOADS, PAGE_OF_RUNS, Shelf
 from chisel.errors import ChiselError
-from chisel.records import Json, Run, epoch
+from chisel.records import Run
 from chisel.report import html, text
 from chisel.report.difference import STEADY_STATE, noise_words
 from chisel.report.html import comparison, findings, markup, names, overview, page
 from chisel.report.html.markup import Content, Markup, tag
 from chisel.store import runs, sources
+from chisel.stored import Json, epoch
 
 _LINKS = [("Runs", "/"), ("Trends", "/trends")]
 

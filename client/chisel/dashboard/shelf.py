@@ -5,8 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from chisel.errors import InputError, UsageError
-from chisel.records import RUN_ID, Run, epoch
+from chisel.records import Run
 from chisel.store import runs
+from chisel.stored import RUN_ID, epoch
 
 # Not artifacts/: the vendors' reports may record the environment.
 DOWNLOADS = {

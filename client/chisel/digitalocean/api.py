@@ -13,7 +13,7 @@ from chisel.digitalocean import tags
 from chisel.digitalocean.credentials import Token
 from chisel.digitalocean.sizes import Size
 from chisel.digitalocean.transport import Refused, ScopeMissing, Transport, Unanswered
-from chisel.records import Json
+from chisel.stored import Json
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from chisel.digitalocean import sizes, tags
 from chisel.digitalocean.sizes import Size
-from chisel.records import Json
+from chisel.stored import Json
 
 Obstacle = Literal["new_key", "droplet_quota", "gpu_quota", "stock"]
 _LONGEST_MARGIN_S = 300

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from chisel.errors import UsageError
-from chisel.records import Json
+from chisel.stored import Json
 
 DEFAULT_TYPES = {"nvidia": "h100", "amd": "mi300x"}
 MINIMUM_BILLED_S, MINIMUM_BILL_USD = 60, 0.01

@@ -13,7 +13,7 @@ import httpx
 
 from chisel.digitalocean.credentials import Token, is_loopback
 from chisel.errors import TargetError, UsageError
-from chisel.records import Json
+from chisel.stored import Json
 
 _ATTEMPTS = 5
 _LONGEST_WAIT_S = 70  # the burst limit is by the minute; the hourly one is not worth waiting for

@@ -5,7 +5,7 @@ from importlib import resources
 
 import yaml
 
-from chisel.records import Json
+from chisel.stored import Json
 
 _MOST_BYTES = 64 << 10
 _END = "CHISEL_END_OF_FILE"

@@ -11,8 +11,9 @@ from chisel.disassembly.listing import Listing
 from chisel.errors import InputError, TargetError, UsageError
 from chisel.job import failures
 from chisel.progress import Progress
-from chisel.records import Request, Run
+from chisel.records import Run
 from chisel.report import text
+from chisel.request import Request
 from chisel.store import runs
 
 _MOST_NAMED = 8

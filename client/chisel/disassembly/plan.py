@@ -12,7 +12,8 @@ from chisel.disassembly import bundles
 from chisel.disassembly.local_sources import LocalSources
 from chisel.errors import UsageError
 from chisel.project import Project
-from chisel.records import GPU_SUFFIXES, Json, Request
+from chisel.request import GPU_SUFFIXES, Request
+from chisel.stored import Json
 from chisel.sync.selection import select
 from chisel.toolchain import sources
 

@@ -2,9 +2,10 @@
 
 import re
 
+from chisel.ending import Failure
 from chisel.job.ticket import Ticket
-from chisel.records import Failure, Json
 from chisel.report import excerpts
+from chisel.stored import Json
 
 
 def verdict(result: Json, ticket: Ticket) -> tuple[str, Failure] | None:

@@ -15,7 +15,8 @@ from chisel.analysis.explain import explain
 from chisel.analysis.places import Sources
 from chisel.job import analysing
 from chisel.profilers.nsys import TUNING
-from chisel.records import Json, Run
+from chisel.records import Run
+from chisel.stored import Json
 from chisel.sync.local_paths import LocalPaths
 
 _LARGEST_SOURCE_BYTES = 1 << 20

@@ -5,10 +5,12 @@ A message that quotes a log opens with words that report/excerpts.py knows, so t
 
 import re
 
+from chisel.ending import Failure
 from chisel.errors import ChiselError
 from chisel.machine import INSTALL_HINTS, Machine
-from chisel.records import Failure, Json, Run
+from chisel.records import Run
 from chisel.report import excerpts
+from chisel.stored import Json
 
 # Linux's numbers: the laptop's own may differ.
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}

@@ -6,7 +6,7 @@ from chisel import profilers
 from chisel.errors import UsageError
 from chisel.job.work import Work
 from chisel.machine import Machine
-from chisel.records import RUNNABLE_SUFFIXES
+from chisel.request import RUNNABLE_SUFFIXES
 from chisel.toolchain.program import words_of
 
 # What a fresh image is given for an import that nothing declares. Each GPU's torch brings its own triton.

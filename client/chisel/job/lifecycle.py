@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from chisel import disk
+from chisel.ending import Failure, Interrupted
 from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
 from chisel.job import failures, outcome
 from chisel.job.collect import Collector, sole_collector
 from chisel.job.submit import Submission
 from chisel.job.ticket import Ticket
 from chisel.link.remote import Remote
-from chisel.records import Failure, Interrupted, Run
+from chisel.records import Run
 from chisel.store import runs, sources
 from chisel_agent.protocol import Message
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from chisel import profilers
+from chisel.ending import Failure
 from chisel.errors import InputError, UsageError
 from chisel.job import allocations, failures
 from chisel.job.ticket import Ticket
@@ -13,9 +14,10 @@ from chisel.machine import Machine
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.profilers.profiler import Profiler
-from chisel.records import Failure, Gpu, Json, Run, epoch
+from chisel.records import Gpu, Run
 from chisel.report import excerpts
 from chisel.store import runs
+from chisel.stored import Json, epoch
 
 Verdict = tuple[str, Failure]
 _KILLED = (128 + 2, 128 + 9, 128 + 15)

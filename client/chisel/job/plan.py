@@ -10,7 +10,8 @@ from chisel.machine import Machine
 from chisel.profilers import automatic, rocprofv3
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.records import Json, Request, Terms
+from chisel.request import Request, Terms
+from chisel.stored import Json
 from chisel.targets import launcher
 from chisel.toolchain import compiler
 from chisel_agent.protocol import JobSpec, Step

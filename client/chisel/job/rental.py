@@ -18,8 +18,10 @@ from chisel.job.work import Work, prepare
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.progress import Progress
-from chisel.records import Gpu, Lease, Rented, Run, Terms, iso
+from chisel.records import Gpu, Rented, Run
 from chisel.report import text
+from chisel.request import Lease, Terms
+from chisel.stored import iso
 from chisel.targets import Cloud
 
 

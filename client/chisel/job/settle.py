@@ -8,13 +8,16 @@ from chisel.cloud import guard, ledger
 from chisel.cloud.account import Account
 from chisel.cloud.ledger import Record
 from chisel.digitalocean import sizes
+from chisel.ending import Failure
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.link.remote import Remote
 from chisel.managed.login import Revoked
 from chisel.progress import Progress
-from chisel.records import Failure, Lease, Run, epoch, iso
+from chisel.records import Run
 from chisel.report import text
+from chisel.request import Lease
 from chisel.store import runs
+from chisel.stored import epoch, iso
 
 
 def record_of(run: Run) -> Record | None:

@@ -14,7 +14,7 @@ from chisel.job.work import Work, prepare
 from chisel.link.connection import AgentMissing
 from chisel.link.remote import Remote
 from chisel.machine import Machine
-from chisel.records import Terms
+from chisel.request import Terms
 from chisel.sync import manifest
 from chisel_agent.protocol import Manifest, Message, digest_of
 

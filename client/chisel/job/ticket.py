@@ -8,7 +8,8 @@ from chisel import targets
 from chisel.job.plan import Plan
 from chisel.job.work import Work
 from chisel.machine import Machine
-from chisel.records import Json, Lease
+from chisel.request import Lease
+from chisel.stored import Json
 from chisel.sync.local_paths import LocalPaths
 
 _MOST_LEFT_OUT = 200

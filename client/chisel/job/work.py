@@ -8,7 +8,7 @@ from chisel import disk, profilers
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.project import Project
-from chisel.records import Request
+from chisel.request import Request
 from chisel.sync import manifest
 from chisel.sync.selection import Selection, select
 from chisel.toolchain.program import Program, identify

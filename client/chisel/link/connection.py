@@ -15,7 +15,7 @@ from typing import Self
 from chisel.errors import LinkDropped, TargetError, UsageError
 from chisel.link import bootstrap, complaints, openssh
 from chisel.link.pipe import Pipe, ProcessPipe
-from chisel.records import Lease
+from chisel.request import Lease
 from chisel_agent import protocol
 from chisel_agent.protocol import Message
 

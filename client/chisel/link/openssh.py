@@ -11,7 +11,7 @@ from pathlib import Path
 from chisel import config, disk
 from chisel.link import complaints
 from chisel.link.pipe import ProcessPipe
-from chisel.records import Lease
+from chisel.request import Lease
 
 # macOS allows 104 bytes, and ssh adds 17 to the name while it creates the socket.
 MAX_SOCKET_BYTES = 104 - 18

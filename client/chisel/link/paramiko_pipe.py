@@ -12,7 +12,7 @@ import paramiko
 from chisel.errors import TargetError
 from chisel.link import complaints, ssh_config
 from chisel.link.paramiko_login import Refused, log_in
-from chisel.records import Lease
+from chisel.request import Lease
 
 _WINDOW_BYTES = 64 << 20  # the default 2 MB caps a distant host at 25 MB/s
 _MOST_JUMPS = 8

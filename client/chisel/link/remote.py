@@ -16,7 +16,8 @@ from chisel.link import bootstrap
 from chisel.link.complaints import Crowded
 from chisel.link.connection import AgentMissing, Connection, open_pipe
 from chisel.progress import Progress
-from chisel.records import Json, Lease
+from chisel.request import Lease
+from chisel.stored import Json
 from chisel_agent.protocol import Message
 
 _Result = TypeVar("_Result")

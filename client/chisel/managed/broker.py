@@ -14,7 +14,7 @@ from chisel.digitalocean.sizes import Size
 from chisel.digitalocean.transport import TokenRefused, Transport, Unanswered
 from chisel.errors import TargetError, UsageError
 from chisel.managed.login import Revoked
-from chisel.records import MICROS, Json
+from chisel.stored import MICROS, Json
 
 _CHECK_URL = "Check the address given to `chisel login`, or in CHISEL_API_URL, and upgrade chisel."
 

@@ -9,7 +9,7 @@ from chisel.mcp.command import Command, Option
 from chisel.mcp.dispatch import Call, on_laptop, on_target
 from chisel.mcp.inputs import Text
 from chisel.mcp.results import Figure, GpuName, Kernel, Name, Place, RunResult, Warnings, first, with_logs, within
-from chisel.records import Json
+from chisel.stored import Json
 
 _MOST_CASES = 24
 _CASES_WITH_KERNELS = 3

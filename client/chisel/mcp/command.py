@@ -18,7 +18,7 @@ from mcp.server.mcpserver import Context
 
 from chisel.errors import ChiselError
 from chisel.mcp.excerpts import clipped, tail
-from chisel.records import Json
+from chisel.stored import Json
 
 Option = str | float | bool | Sequence[str] | Mapping[str, str | float] | None
 

@@ -10,7 +10,8 @@ from chisel.cloud import ledger
 from chisel.errors import UsageError
 from chisel.mcp.budget import Budget
 from chisel.mcp.command import Command, Notifier, checked, run
-from chisel.records import Json, Lease, Request
+from chisel.request import Lease, Request
+from chisel.stored import Json
 
 Call = Context[Budget, Any]
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from chisel.ending import Failure
 from chisel.errors import UsageError
 from chisel.mcp import inputs
 from chisel.mcp.command import Command, Option
@@ -12,7 +13,7 @@ from chisel.mcp.dispatch import Call, on_laptop, on_target
 from chisel.mcp.excerpts import clipped
 from chisel.mcp.inputs import Text
 from chisel.mcp.results import Balance, Bill, Figure, Name, Place, RunResult, Warnings, first, with_logs
-from chisel.records import Failure, Json
+from chisel.stored import Json
 
 _MOST_LISTINGS = 20
 

@@ -5,9 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
+from chisel.ending import Failure
 from chisel.mcp.excerpts import clipped, log_tails
-from chisel.records import Failure, Finding, Json
+from chisel.records import Finding
 from chisel.report import text
+from chisel.stored import Json
 
 
 def first(count: int) -> BeforeValidator:

@@ -10,6 +10,7 @@ from pathlib import Path
 from chisel import disk, pipeline, project, targets
 from chisel.benching import cases, entrants
 from chisel.cloud.awake import signals_as_interrupts, staying_awake
+from chisel.ending import Failure, Interrupted
 from chisel.errors import ChiselError, UsageError
 from chisel.optimize import principles, prompt, trials
 from chisel.optimize.claude import Claude
@@ -20,7 +21,8 @@ from chisel.optimize.proposer import Proposer
 from chisel.optimize.search import Limits, Loop
 from chisel.optimize.tune import Tuner
 from chisel.progress import Progress
-from chisel.records import Failure, Interrupted, Request, Run
+from chisel.records import Run
+from chisel.request import Request
 from chisel.store import runs
 from chisel.variants import Search
 

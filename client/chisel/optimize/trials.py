@@ -12,7 +12,9 @@ from chisel.errors import ChiselError, UsageError
 from chisel.optimize import claude
 from chisel.optimize.folder import ORIGINAL, Folder
 from chisel.progress import Progress
-from chisel.records import Lease, Request, Run, epoch
+from chisel.records import Run
+from chisel.request import Lease, Request
+from chisel.stored import epoch
 
 _LEAST_MEASUREMENT_S = 30
 

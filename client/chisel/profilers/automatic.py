@@ -12,7 +12,9 @@ from chisel.errors import UsageError
 from chisel.machine import INSTALL_HINTS, Machine
 from chisel.profilers import ncu, nsys
 from chisel.profilers.launch import Launch
-from chisel.records import Focus, Json, Profile
+from chisel.records import Profile
+from chisel.request import Focus
+from chisel.stored import Json
 from chisel_agent.choice import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from chisel.machine import Machine
-from chisel.records import Focus
+from chisel.request import Focus
 from chisel_agent.protocol import Step
 
 # Counter passes can hang (collectives, too many counters), so they never run without a limit.

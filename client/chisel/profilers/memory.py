@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from chisel.ending import Failure
 from chisel.errors import UsageError
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
 from chisel.profilers.profiler import Profiler
-from chisel.records import Failure
 from chisel_agent.protocol import Step
 
 RECORDING = "memory.jsonl.gz"

@@ -3,11 +3,11 @@
 import math
 from pathlib import Path
 
+from chisel.ending import Failure
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
 from chisel.profilers.profiler import Profiler
-from chisel.records import Failure
 from chisel_agent.protocol import Step
 
 TUNING = "autotune.jsonl"

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel.analyses import Analysis
+from chisel.ending import Failure
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.records import Failure, Profile
+from chisel.records import Profile
 from chisel_agent.protocol import Step
 
 

@@ -6,12 +6,13 @@ import posixpath
 import re
 from pathlib import Path
 
+from chisel.ending import Failure
 from chisel.machine import Machine
 from chisel.profilers.automatic import SUMMARY
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
 from chisel.profilers.profiler import Profiler
-from chisel.records import Failure, Profile
+from chisel.records import Profile
 from chisel_agent.choice import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
 

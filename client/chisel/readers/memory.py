@@ -12,7 +12,8 @@ from chisel.errors import InputError
 from chisel.readers import buffer_names
 from chisel.readers.reading import Reading
 from chisel.recording import KINDS, RANGE_BYTES, Access, Buffer, Call, Cell, Edge, Recording, Site, Traced, Traffic
-from chisel.records import Dimensions, Gpu, Json, Source
+from chisel.records import Dimensions, Gpu, Source
+from chisel.stored import Json
 
 TOOL = "memory"
 FORMAT = 1

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from chisel.records import Json, Operator
+from chisel.records import Operator
+from chisel.stored import Json
 from chisel.timeline import NO_LINK, Timeline
 
 _MOST_INPUTS = 8  # an optimizer's step takes every parameter at once

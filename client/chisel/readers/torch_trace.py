@@ -11,7 +11,8 @@ from chisel.errors import InputError
 from chisel.readers import amd
 from chisel.readers.reading import Reading, UnknownFormat
 from chisel.readers.torch_operators import Operators
-from chisel.records import Dimensions, Gpu, Json
+from chisel.records import Dimensions, Gpu
+from chisel.stored import Json
 from chisel.timeline import NO_LINK, Kind, Label, Shape, Timeline
 
 TOOL = "torch"

@@ -2,8 +2,8 @@
 
 import click
 
-from chisel.records import Json, epoch
 from chisel.report import text
+from chisel.stored import Json, epoch
 
 _WATCHDOG = {
     "armed": "armed, with the {token}",

@@ -3,8 +3,9 @@
 import click
 
 from chisel.errors import InputError
-from chisel.records import Json, Run
+from chisel.records import Run
 from chisel.report import text
+from chisel.stored import Json
 
 HEADER = ["Before", "After", "Change", "Noise", "Verdict", "Launches"]
 STEADY_STATE = "Steady state, with copies and idle time"

@@ -2,8 +2,8 @@
 
 import re
 
-from chisel.records import Json
 from chisel.report import difference, text
+from chisel.stored import Json
 
 # A comment on GitHub holds 65,536 characters.
 _MOST_SOURCE = 30_000

@@ -5,9 +5,10 @@ import click
 from chisel.analysis import roofline
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.vocabulary import PRECISIONS
-from chisel.records import Json, Roofline
+from chisel.records import Roofline
 from chisel.report import text
 from chisel.report.terminal import print_table
+from chisel.stored import Json
 
 _TABLE_COLUMNS = ("fp64", "fp32", "tensor_tf32", "tensor_fp16", "tensor_fp8")
 

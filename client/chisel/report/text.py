@@ -1,16 +1,22 @@
 """Quantities and names in words, the same in every kind of report."""
 
+from __future__ import annotations
+
 import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from chisel.analysis.words import MISSING as MISSING
 from chisel.analysis.words import duration as duration
 from chisel.analysis.words import size as size
-from chisel.records import MICROS, Copies, Kernel, Run, epoch
+from chisel.stored import MICROS, epoch
+
+if TYPE_CHECKING:
+    from chisel.records import Copies, Kernel, Run
 
 DEMO_SOURCE = "transpose.cu"
 GAUGES = {"Compute": "compute_pct", "Memory": "memory_pct", "Occupancy": "occupancy_pct"}

@@ -15,9 +15,11 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from chisel import pipeline
+from chisel.ending import Interrupted
 from chisel.errors import ChiselError, UsageError
 from chisel.progress import Progress
-from chisel.records import Interrupted, Request, Run
+from chisel.records import Run
+from chisel.request import Request
 from chisel.side_by_side import shares
 
 INTERRUPT, YES, NO = b"i", b"y", b"n"

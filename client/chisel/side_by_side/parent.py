@@ -14,7 +14,8 @@ from chisel import targets
 from chisel.errors import ChiselError, TargetError
 from chisel.link.remote import Remote
 from chisel.progress import Progress
-from chisel.records import Lease, Request, Run
+from chisel.records import Run
+from chisel.request import Lease, Request
 from chisel.side_by_side.child import INTERRUPT, NO, YES, Event, not_started
 
 Result = Run | ChiselError

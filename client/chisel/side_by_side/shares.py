@@ -9,7 +9,7 @@ from chisel.errors import UsageError
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.progress import Progress
-from chisel.records import GPU_SUFFIXES, Request
+from chisel.request import GPU_SUFFIXES, Request
 
 _SUFFIXES = {"nvidia": ".cu", "amd": ".hip"}
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from chisel import disk
 from chisel.analysis.compare import compare
 from chisel.errors import InputError, UsageError
-from chisel.records import RUNNABLE_SUFFIXES, Run
+from chisel.records import Run
+from chisel.request import RUNNABLE_SUFFIXES
 from chisel.store import runs
 
 _NO_PROFILES = ("run", "verify", "bench", "optimize")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from chisel import disk
 from chisel.errors import InputError, UsageError
-from chisel.records import FORMAT, RUN_ID, Json, Run
+from chisel.records import Run
+from chisel.stored import FORMAT, RUN_ID, Json
 
 REPORT = "report.html"
 TRACE = "trace.json.gz"

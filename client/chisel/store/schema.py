@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from chisel import analyses, contest, variants
-from chisel.records import Request, Run
+from chisel.records import Run
+from chisel.request import Request
 
 DEEPEST = 64
 _LARGEST_COUNT = 1e30

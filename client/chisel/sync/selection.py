@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chisel.errors import UsageError
 from chisel.project import FILE_NAME, Project, existing
-from chisel.records import RESULTS_NAME, RUN_ID
+from chisel.stored import RESULTS_NAME, RUN_ID
 from chisel.sync import ignore
 from chisel_agent.protocol import MOST_FILES, MOST_FOLDERS_DEEP
 

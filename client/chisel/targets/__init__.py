@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from chisel import config
 from chisel.errors import UsageError
-from chisel.records import Lease
+from chisel.request import Lease
 from chisel.targets import launcher
 
 LOCAL = "local"

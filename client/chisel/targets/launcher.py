@@ -3,7 +3,7 @@
 import re
 
 from chisel.errors import UsageError
-from chisel.records import Lease
+from chisel.request import Lease
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}")
 

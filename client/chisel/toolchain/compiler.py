@@ -5,7 +5,7 @@ import re
 
 from chisel import disk
 from chisel.machine import Machine
-from chisel.records import Request
+from chisel.request import Request
 from chisel.toolchain.sources import INCLUDE_FLAGS, MIRROR, Sources, flag_values
 from chisel_agent.protocol import Manifest, Step
 

@@ -12,7 +12,8 @@ from packaging.utils import canonicalize_name
 
 from chisel.config import read_text
 from chisel.errors import UsageError
-from chisel.records import Json, Request
+from chisel.request import Request
+from chisel.stored import Json
 from chisel.sync.selection import Selection
 
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.records import GPU_SUFFIXES, RUNNABLE_SUFFIXES, Json, Request
+from chisel.request import GPU_SUFFIXES, RUNNABLE_SUFFIXES, Request
+from chisel.stored import Json
 from chisel.sync.selection import Selection
 from chisel.toolchain import imports, sources
 

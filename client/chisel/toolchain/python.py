@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion
 from chisel import disk
 from chisel.errors import UsageError
 from chisel.machine import Machine
-from chisel.records import Json
+from chisel.stored import Json
 from chisel.toolchain.needs import Needs
 from chisel_agent.protocol import Manifest, Step
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.records import GPU_SUFFIXES, Request
+from chisel.request import GPU_SUFFIXES, Request
 from chisel.sync.selection import Selection
 
 MIRROR = ".chisel/src"

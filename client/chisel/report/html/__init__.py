@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from chisel.records import Json, Run
+from chisel.records import Run
 from chisel.report.html import (
     analyses,
     bench,
@@ -18,6 +18,7 @@ from chisel.report.html import (
     timeline,
 )
 from chisel.report.html.markup import Content
+from chisel.stored import Json
 
 
 def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]] = (), end: Content = None) -> str:

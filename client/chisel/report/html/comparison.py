@@ -1,9 +1,10 @@
 """The difference between two runs, from a comparison's JSON."""
 
-from chisel.records import Json, Run
+from chisel.records import Run
 from chisel.report import difference, text
 from chisel.report.html import kernels, markup, names
 from chisel.report.html.markup import Content, Markup, tag
+from chisel.stored import Json
 
 _MOODS = {"faster": "good", "slower": "bad"}
 _BASES = {"total": "in all", "mean": "mean"}

@@ -4,11 +4,12 @@ import json
 import re
 from typing import TYPE_CHECKING
 
-from chisel.records import Json, Run
+from chisel.records import Run
 from chisel.report import text
 from chisel.report.html import names
 from chisel.report.html.kernels import dimensions
 from chisel.report.html.markup import Markup, section, tag
+from chisel.stored import Json
 
 if TYPE_CHECKING:
     from chisel.report import lanes
