@@ -29,14 +29,13 @@ def phases(configs: Sequence[Config], launches: Sequence[int], durations_ns: Seq
 
 def _mark_tuning(configs: Sequence[Config], launches: Sequence[int], found: bytearray) -> None:
     """Triton and Inductor clear the L2 cache before each timed launch, by zeroing a large buffer of ints."""
-    counts = Counter(launches)
-    flushes = {
+    fills = {
         place
         for place, config in enumerate(configs)
         if ("FillFunctor<int>" in config.name or "FillFunctor<signed char>" in config.name)
         and config.threads >= _FLUSH_THREADS
-        and counts[place] >= 5
     }
+    flushes = {place for place, count in Counter(launches if fills else ()).items() if place in fills and count >= 5}
     if not flushes:
         return
     by_name = defaultdict(list)
@@ -94,24 +93,37 @@ def _mark_warm_up(
 
     By name, since a loop's shapes may change in every round.
     """
-    first: dict[str, int] = {}
-    last: dict[str, int] = {}
-    counts: Counter[str] = Counter()
-    times: Counter[str] = Counter()
-    for index, place in enumerate(launches):
-        if found[index] == STEADY:
-            name = configs[place].name
-            first.setdefault(name, index)
-            last[name] = index
-            counts[name] += 1
-            times[name] += durations_ns[index]
+    kept = found.translate(bytes(phase == STEADY for phase in range(256)))
+    first, last, counts = _tally(configs, launches, kept)
     repeated = {name for name, count in counts.items() if count >= REPEATED}
     bursts = {name for name in repeated if last[name] - first[name] < 4 * counts[name]}
     is_step = len(repeated - bursts) >= _KERNELS_OF_A_STEP
     loop = repeated - bursts if is_step else repeated
-    loop_begins, total_ns = max((first[name] for name in loop), default=0), sum(times.values())
-    early = {name for name in counts if name not in loop and last[name] < loop_begins and times[name] < total_ns / 5}
+    loop_begins = max((first[name] for name in loop), default=0)
+    before = [(index, configs[launches[index]].name) for index in itertools.compress(range(loop_begins), kept)]
+    times: Counter[str] = Counter()
+    for index, name in before:
+        times[name] += durations_ns[index]
+    total_ns = sum(itertools.compress(durations_ns, kept))
+    early = {name for name in times if name not in loop and last[name] < loop_begins and times[name] < total_ns / 5}
     if sum(times[name] for name in early) < total_ns / 2:  # else it is what the program is about
-        for index, place in enumerate(launches):
-            if configs[place].name in early and found[index] == STEADY:
+        for index, name in before:
+            if name in early:
                 found[index] = WARM_UP
+
+
+def _tally(
+    configs: Sequence[Config], launches: Sequence[int], kept: bytearray
+) -> tuple[dict[str, int], dict[str, int], Counter[str]]:
+    """Each name's first and last launch, and their count. There may be millions, so Python takes no step for each."""
+    by_place = Counter(itertools.compress(launches, kept))
+    counts: Counter[str] = Counter()
+    for place, count in by_place.items():
+        counts[configs[place].name] += count
+
+    indices = range(len(launches))
+    lasts = dict(itertools.compress(zip(launches, indices), kept))
+    firsts = dict(itertools.compress(zip(launches[::-1], indices[::-1]), kept[::-1]))
+    first = {configs[place].name: firsts[place] for place in sorted(firsts, key=firsts.__getitem__, reverse=True)}
+    last = {configs[place].name: lasts[place] for place in sorted(lasts, key=lasts.__getitem__)}
+    return first, last, counts

@@ -6,7 +6,9 @@ state, and each draws its own random seeds. Whatever goes wrong before the answe
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import gc
 import importlib.machinery
 import json
 import os
@@ -55,6 +57,18 @@ def _loaded_files() -> set[str]:
     return {path for path in files if isinstance(path, str)}
 
 
+def _with_finalizers() -> list[object]:
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if any("__del__" in vars(base) for base in kind.__mro__)}
+    return [one for one in objects if type(one) in kinds]
+
+
+def _leave_quickly(imported: list[object]) -> None:
+    """Python's last collections take half a second. They matter only if the script left, say, a file to flush."""
+    if set(map(id, _with_finalizers())) <= set(map(id, imported)):
+        gc.freeze()
+
+
 def _read(folder: str, name: str) -> Any:
     with open(os.path.join(folder, name), "rb") as file:
         return json.load(file)
@@ -67,9 +81,12 @@ def stand_by(folder: str) -> list[str]:
     del sys.path[:sees_own_folder]
     search_path = list(sys.path)
     packages = _packages(search_path)
+    imported: list[object] = []
+    atexit.register(_leave_quickly, imported)  # the first, so it runs last
     sys.meta_path.append(misses)
     exec("\n".join(plan["imports"]), {})
     sys.meta_path.remove(misses)
+    imported += _with_finalizers()
     stamps = {path: _stamp(path) for path in _loaded_files()}
     bell = os.open(os.path.join(folder, "bell.pipe"), os.O_RDWR)
     # The keeper ends an unused standby. This limit is for when the keeper was killed.

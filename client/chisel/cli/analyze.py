@@ -1,5 +1,6 @@
 """`chisel analyze` and `chisel demo`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -23,6 +24,7 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
     FILE is an nsys SQLite export, an ncu report or CSV, a rocprofv3 CSV or database, a PyTorch trace,
     a memory recording, or a folder of them. Several files make one profile, such as a trace and its counters.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's would spin on every core, and nothing here uses them
     Printer(as_json).finish(
         lambda: pipeline.analyze(pipeline.report_paths(files), project.results_root(output_dir), memory=memory)
     )
