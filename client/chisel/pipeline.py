@@ -268,7 +268,7 @@ def diff(root: Path, before: Run | str | None, after: Run | str | None, limit_pc
     gate.check_limit(limit_pct)
     # Both are looked up before either report is stored, which would change what `latest` means.
     found = comparable.choose(root, before, after)
-    first, second = (side if isinstance(side, Run) else analyze([side], root) for side in found)
+    first, second = (analyze([side], root) if isinstance(side, Path) else side for side in found)
     comparable.check_measured(first, second)
     comparison = replace(compare(first, second), source_diff=sources.difference(first, second))
     return comparison if limit_pct is None else gate.hold(comparison, limit_pct)

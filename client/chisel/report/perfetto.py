@@ -15,7 +15,7 @@ from chisel.records import Steady
 from chisel.report import lanes, text
 from chisel.timeline import NO_LINK, Label, Timeline, Track
 
-MOST_EVENTS = 300_000
+MOST_EVENTS = 150_000
 _BATCH_EVENTS = 1024
 _NESTING_THREADS = 16
 _PROCESS_BITS = 0x7FFFFFFF
