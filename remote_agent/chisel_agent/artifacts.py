@@ -45,7 +45,7 @@ def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Mess
             warnings.append(f"--pull {pattern} matched no file.")
         elif old:
             warnings.append(
-                f"--pull {pattern} left {len(old)} file(s) that this run did not write, such as "
+                f"--pull {pattern} left what this run did not write ({len(old):,} in all), such as "
                 f"{os.path.relpath(old[0], cwd)}. Add `touch` to the command to fetch them."
             )
         new = set(files).difference(old, taken)

@@ -82,7 +82,7 @@ class Passes:
                 summary["stopped"] = "budget"
             elif missing:
                 cause = complaint or (f"the program exited with code {code}" if code else "it launched other shapes")
-                lacking = f"pass {number} of {len(passes)} lacks {missing} of {len(wanted)} kernel(s)"
+                lacking = f"pass {number} of {len(passes)} lacks {missing} of {len(wanted)} chosen kernels"
                 summary.setdefault("problem", f"{lacking}: {cause}. --rocprofv3='--pmc NAME...' counts every launch")
             if self._is_cancelled or not kept:
                 break

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import time
 from typing import Any
 
@@ -20,6 +21,14 @@ _MOST = 4  # on one machine; each holds a few hundred megabytes
 _POLL_S = 0.005
 # These name a connection, which may be another each time. No import reads them, so they are set afterwards.
 _OF_LOGIN = ("SSH_CLIENT", "SSH_CONNECTION", "SSH_AUTH_SOCK", "XDG_SESSION_ID")
+
+
+def _inherited() -> list[object]:
+    """What a process takes from its parent, beside the variables."""
+    os.umask(mask := os.umask(0o077))
+    limits = [resource.getrlimit(getattr(resource, name)) for name in dir(resource) if name.startswith("RLIMIT_")]
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return [mask, limits, cores, os.nice(0), os.getgid(), sorted(os.getgroups())]
 
 
 class _Unwanted(Exception):
@@ -61,7 +70,7 @@ class Standby:
         if "standby" in step and "BASH_ENV" not in env:  # that file would run ahead of time
             steady = {name: value for name, value in env.items() if name not in _OF_LOGIN}
             programs = [python, search.resolve(step["standby"]["python"], env.get("PATH", ""))]
-            parts = [step["standby"]["argv"], step["standby"]["imports"], cwd, steady, programs]
+            parts = [step["standby"]["argv"], step["standby"]["imports"], cwd, steady, programs, _inherited()]
             self._key = disk.key_of(self._for(Job(job.root, "any"), parts))
 
     def take(self) -> Message | None:

@@ -6,13 +6,12 @@ state, and each draws its own random seeds. Whatever goes wrong before the answe
 
 from __future__ import annotations
 
-import atexit
 import builtins
-import gc
 import importlib.machinery
 import json
 import os
 import select
+import site
 import sys
 import types
 from typing import Any, Iterable
@@ -57,18 +56,6 @@ def _loaded_files() -> set[str]:
     return {path for path in files if isinstance(path, str)}
 
 
-def _with_finalizers() -> list[object]:
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if any("__del__" in vars(base) for base in kind.__mro__)}
-    return [one for one in objects if type(one) in kinds]
-
-
-def _leave_quickly(imported: list[object]) -> None:
-    """Python's last collections take half a second. They matter only if the script left, say, a file to flush."""
-    if set(map(id, _with_finalizers())) <= set(map(id, imported)):
-        gc.freeze()
-
-
 def _read(folder: str, name: str) -> Any:
     with open(os.path.join(folder, name), "rb") as file:
         return json.load(file)
@@ -79,18 +66,18 @@ def stand_by(folder: str) -> list[str]:
     plan, misses = _read(folder, "plan.json"), _Misses()
     sees_own_folder = not getattr(sys.flags, "safe_path", False)
     del sys.path[:sees_own_folder]
-    search_path = list(sys.path)
+    search_path = [*sys.path, site.getusersitepackages()]  # which is on the path only once it exists
     packages = _packages(search_path)
-    imported: list[object] = []
-    atexit.register(_leave_quickly, imported)  # the first, so it runs last
     sys.meta_path.append(misses)
-    exec("\n".join(plan["imports"]), {})
+    names: dict[str, object] = {}
+    exec("\n".join(plan["imports"]), names)
     sys.meta_path.remove(misses)
-    imported += _with_finalizers()
     stamps = {path: _stamp(path) for path in _loaded_files()}
     bell = os.open(os.path.join(folder, "bell.pipe"), os.O_RDWR)
+    # A warning about an import would have named the script's line.
+    is_unfit = "__warningregistry__" in names or sys.modules["torch"].cuda.is_initialized()
     # The keeper ends an unused standby. This limit is for when the keeper was killed.
-    if sys.modules["torch"].cuda.is_initialized() or not select.select([bell], [], [], 2 * plan["idle_s"])[0]:
+    if is_unfit or not select.select([bell], [], [], 2 * plan["idle_s"])[0]:
         os._exit(0)
     os.close(bell)
 
@@ -133,7 +120,7 @@ def run(names: dict[str, Any], command: list[str]) -> None:
     except BaseException as error:
         if not isinstance(error, SystemExit):
             _hide_own_frames()
-        raise  # so that Python itself chooses the exit code
+        raise  # so that Python itself chooses the exit code, and finalizes what the script left open
 
 
 def _hide_own_frames() -> None:

@@ -114,6 +114,36 @@ def test_a_change_discards_it(lab, files, options, printed):
     wait_until(lambda: pid not in waiting(lab))
 
 
+def test_what_only_a_destructor_writes_is_written(lab):
+    program = (
+        "import torch, sqlite3\ndef cycle(): pass\ndb = sqlite3.connect('db')\n"
+        "db.executescript('pragma journal_mode = wal; create table if not exists t(x); insert into t values (1)')"
+    )
+    warm = [run(lab, program, "--pull", "db*") for _ in range(2)][1]
+    assert (warm["standby"], warm["artifacts"]) == (True, ["artifacts/db"])
+
+
+@pytest.mark.parametrize("change", ["umask 027", "ulimit -n 500"])
+def test_what_a_process_inherits_discards_it(lab, change):
+    run(lab, "import torch")
+    lab.prefix = ["/bin/sh", "-c", f'{change}; exec "$@"', "sh"]
+    assert not run(lab, "import torch")["standby"]
+
+
+def test_the_first_package_of_the_users_own_discards_it(lab):
+    lab.env["PYTHONUSERBASE"] = str(lab.folder / "user")
+    run(lab, "import torch")
+    wait_until(lambda: waiting(lab))
+    write(lab.folder, {"user/lib/python{}.{}/site-packages/new.py".format(*sys.version_info): ""})
+    assert not run(lab, "import torch")["standby"]
+
+
+def test_an_import_that_warns_about_its_line_runs_cold(lab):
+    write(lab.folder, {"site/torch.py": TORCH + "import warnings\nwarnings.warn('old', DeprecationWarning, 2)"})
+    again = [run(lab, "import torch") for _ in range(2)][1]
+    assert not again["standby"] and "main.py:1: DeprecationWarning" in again["stderr"]
+
+
 @pytest.mark.parametrize(
     ("program", "imports"),
     [

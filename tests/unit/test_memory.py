@@ -206,8 +206,7 @@ def test_launches_that_were_not_examined_are_counted():
     late = [{**kernel("late"), "id": 2}, launch(1, is_examined=False, kernel=2)]
     run = analyzed("reuse", allocation(1, 128), kernel(), launch(1, edges=[]), launch(1, is_examined=False), *late)
     assert (
-        "1 of the 3 traced launches" in run.analyses["reuse"].notes[0]
-        and "1 kernel(s) came too late" in run.warnings[0]
+        "1 of the 3 traced launches" in run.analyses["reuse"].notes[0] and "1 kernel came too late" in run.warnings[0]
     )
 
 

@@ -37,7 +37,7 @@ def test_what_is_doubled_left_out_or_from_another_gpu_is_warned_of(tmp_path):
     files = {"all.csv": TRACE + "k,0,10\nk,20,30\n", "part.csv": TRACE + "k,0,10\n", "loss.csv": ""}
     files["kernel_stats.csv"] = "Name,Calls,TotalDurationNs\nhipSaxpy,1,5\n"
     profile = read(tmp_path, files)
-    assert all(warned(profile, words) for words in ("more than one", "loss.csv is empty", "the trace lacks"))
+    assert all(warned(profile, words) for words in ("1 launch in common", "loss.csv is empty", "the trace lacks"))
     assert warned(readers.read_all([NVIDIA / "jax_mlp.sqlite", NVIDIA / "torch_train.sqlite"]), "different GPUs")
 
 

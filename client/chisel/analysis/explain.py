@@ -7,7 +7,7 @@ from chisel.analysis import amd_counters, nvidia_counters, peaks, places, roofli
 from chisel.analysis.diagnose import diagnose
 from chisel.analysis.measured import Measured
 from chisel.analysis.vocabulary import COUNTERS, HEALTHY
-from chisel.analysis.words import duration
+from chisel.analysis.words import amount, duration
 from chisel.counted import Counted, Place
 from chisel.records import Finding, Kernel, Profile, Source
 from chisel.timeline import Shape, Timeline
@@ -31,7 +31,7 @@ def explain(profile: Profile, sources: places.Sources, localise: Callable[[str],
             not any(launch.instructions for launch in (profile.counted or {}).get(kernel.name, ())) for kernel in silent
         )
         profile.warnings.append(
-            f"The counters of {len(silent)} kernel(s) show neither a known cause nor a sure limit.{advice}"
+            f"The counters of {amount(len(silent), 'kernel')} show neither a known cause nor a sure limit.{advice}"
         )
 
 

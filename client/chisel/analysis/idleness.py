@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from chisel.analysis.words import duration, percent, size
+from chisel.analysis.words import amount, duration, percent, size
 from chisel.records import Finding, Steady
 
 _WORTH_SAYING = 0.15
@@ -123,8 +123,8 @@ def _evidence(cause: str, account: Account, whole_ns: int) -> str:
     each_ns, calls = blame.time_ns // max(1, blame.gaps), _calls(blame)
     if cause == "transfer_bound":
         rate = account.copied_bytes * 1e9 / max(1, account.copying_ns)
-        amount = f" Its large copies move {size(account.copied_bytes)} at {size(rate)}/s." * bool(account.copied_bytes)
-        return f"The GPU waits for copies between host and device for {lost}.{amount}"
+        moved = f" Its large copies move {size(account.copied_bytes)} at {size(rate)}/s." * bool(account.copied_bytes)
+        return f"The GPU waits for copies between host and device for {lost}.{moved}"
     if cause == "allocation_in_loop":
         return f"The GPU waits for {' and '.join(calls[:2])} for {lost}, over {blame.names.total():,} calls."
     if cause == "sync_in_loop":
@@ -140,7 +140,4 @@ def _evidence(cause: str, account: Account, whole_ns: int) -> str:
             f"{lost}. Tracing itself widens such gaps."
         )
     doing = "outside the GPU's API" if account.has_calls else "on the host; this trace has no API calls to say more"
-    return (
-        f"The GPU idles {blame.gaps:,} time{'s' * (blame.gaps > 1)} for "
-        f"{duration(each_ns)}, {lost}. That time is spent {doing}."
-    )
+    return f"The GPU idles {amount(blame.gaps, 'time')} for {duration(each_ns)}, {lost}. That time is spent {doing}."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from chisel.analysis.measured import Measured, Suspicion
-from chisel.analysis.words import duration, percent, size
+from chisel.analysis.words import amount, duration, percent, size
 
 _TENSOR_WORK = 0.1  # kernels that feed tensor cores trade occupancy and barriers for large tiles, on purpose
 
@@ -37,8 +37,7 @@ def _grid(kernel: Measured) -> Iterator[Suspicion]:
         )
     if blocks < 0.9 * count:
         evidence = (
-            f"{blocks:,} block{'s' * (blocks > 1)} for {count} multiprocessors: "
-            f"{percent(1 - blocks / count)} of them get no work."
+            f"{amount(blocks, 'block')} for {count} multiprocessors: {percent(1 - blocks / count)} of them get no work."
         )
         yield Suspicion(
             "small_grid", _headroom(kernel, 1 - blocks / count * min(1.0, 2 * waves or 1)), evidence, advice

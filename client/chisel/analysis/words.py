@@ -11,6 +11,10 @@ def size(size_bytes: float | None) -> str:
     return MISSING if size_bytes is None else _scaled(size_bytes, ("B", "kB", "MB", "GB", "TB"))
 
 
+def amount(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
 def percent(share: float) -> str:
     """Of a share from 0 to 1, in whole percent."""
     return f"{100 * share:.0f}%"

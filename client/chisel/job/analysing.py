@@ -13,6 +13,7 @@ from chisel.errors import ChiselError
 from chisel.readers.names import stem
 from chisel.recording import Recording
 from chisel.records import Run
+from chisel.store import schema
 
 _FOLDER = "analyses"
 _MOST_ROWS = 200
@@ -42,7 +43,9 @@ def keep(run: Run, name: str, analyse: Callable[[], Analysis]) -> None:
         found = replace(
             found, tables={key: _shortened(run, f"{name}-{key}", table) for key, table in found.tables.items()}
         )
-        run.analyses[name] = Analysis.from_json(json.loads(json.dumps(asdict(found), allow_nan=False)))
+        stored = json.loads(json.dumps(asdict(found), allow_nan=False))
+        schema.check(stored, Analysis)
+        run.analyses[name] = Analysis.from_json(stored)
     except ChiselError as error:
         run.warnings.append(f"{error.message} {error.hint}")
     except Exception as error:

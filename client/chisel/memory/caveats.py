@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from chisel.analysis.words import amount
 from chisel.recording import Recording
 
 _REASONS = {
@@ -29,13 +30,13 @@ def of(recording: Recording) -> Iterator[str]:
         yield f"The memory figures cover {len(recording.launches):,} of {whole} launches: {reasons}."
     for unseen, words in _UNSEEN.items():
         if kernels := {launch.kernel for launch in recording.launches if launch.unseen == unseen}:
-            yield f"{len(kernels)} kernel(s) use {words}, which the tracer cannot see. Their figures are too low."
+            yield f"{amount(len(kernels), 'kernel')} used {words}, which the tracer cannot see. Figures are too low."
     if cut := sum(not {"instructions", "ranges"}.isdisjoint(launch.cut) for launch in recording.launches):
-        yield f"{cut:,} launch(es) touched more than the tracer's tables hold. Their figures are too low."
+        yield f"{amount(cut, 'launch')} touched more than the tracer's tables hold. The figures are too low."
     if bare := [own for own in recording.by_kernel().values() if not any(one.sites or not one.traffic for one in own)]:
         yield (
-            f"{len(bare)} kernel(s) came too late in a large recording for lines, heat maps, blocks, reuse or a trace. "
-            "--kernel chooses them."
+            f"{amount(len(bare), 'kernel')} came too late in a large recording for lines, heat maps, blocks, reuse "
+            "or a trace. --kernel chooses them."
         )
     for problem in recording.problems[:3]:
         yield f"The memory tracer had a problem: {problem.rstrip('.')}."

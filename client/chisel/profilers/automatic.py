@@ -8,6 +8,7 @@ import json
 import re
 from pathlib import Path
 
+from chisel.analysis.words import amount
 from chisel.errors import UsageError
 from chisel.machine import INSTALL_HINTS, Machine
 from chisel.profilers import ncu, nsys
@@ -141,7 +142,7 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
     if summary["stopped"] == "budget":
         return [
             (
-                f"The counters' time ran out after {summary['results']} launch(es). "
+                f"The counters' time ran out after {amount(summary['results'], 'launch')}. "
                 "--budget raises it; --top lowers the need."
             )
         ]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from chisel.analysis import columns
 from chisel.analysis.columns import joined, view
+from chisel.analysis.words import amount
 from chisel.readers import amd, ncu_source, torch_operators, torch_trace
 from chisel.readers.names import outline, stem
 from chisel.readers.reading import Launches, Reading, Shape
@@ -138,7 +139,7 @@ def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]
     if len(traces) > 1:
         spans = Counter(span for item in traces for span in set(zip(item.starts_ns, item.ends_ns, strict=True)))
         if shared := sum(count > 1 for count in spans.values()):
-            yield f"{shared} launch(es) stand in more than one of these traces, and count each time."
+            yield f"These traces have {amount(shared, 'launch')} in common, counted each time."
 
 
 def _pass_of(reading: Reading) -> str:
@@ -209,11 +210,9 @@ def _add_counters(
                 uneven.add(name)
             _add_metrics(kernel, parts)
     if untraced:
-        warnings.append(f"{len(untraced)} kernel(s) have counters but are not in the trace, and are left out.")
+        warnings.append(f"The trace lacks {amount(len(untraced), 'kernel')} whose counters are thus left out.")
     if uneven:
-        warnings.append(
-            f"{len(uneven)} kernel(s) were launched a different number of times in different counter passes."
-        )
+        warnings.append(f"{amount(len(uneven), 'kernel')} ran a different number of times in different counter passes.")
     if len(reports := [item for item in readings if item.tool == "ncu"]) > 1:
         warnings.append(
             f"Of {len(reports)} ncu reports, those with the same launches count once, with the times of "

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chisel.analysis.words import amount
 from chisel.counted import Counted, Instruction
 from chisel.readers.reading import Reading, Shape
 from chisel.records import Dimensions, Gpu
@@ -47,7 +48,7 @@ def collect(path: Path, results: list[Result], gpu_name: str | None, capability:
         reading.counted[result.kernel].append(counted)
     if untimed := sum(result.duration_ns is None for result in results):
         reading.warnings.append(
-            f"{untimed} launch(es) in {path.name} have no duration: {DURATION} is absent or not a number."
+            f"{path.name} has {amount(untimed, 'launch')} with no duration: {DURATION} is absent or not a number."
         )
     reading.origin = frozenset((number, item.grid, item.block) for number, item in enumerate(results))
     return reading

@@ -1,5 +1,6 @@
 """A verdict and its times as sentences and rows, for the terminal and the page alike."""
 
+from chisel.analysis.words import amount
 from chisel.contest import Bench, Case, Launched, Speedup, Timing
 from chisel.records import Run
 from chisel.report import text
@@ -85,8 +86,8 @@ def basis(bench: Bench) -> list[str]:
     if case is None or case.candidate is None:
         return []
     trials, calls = len(case.candidate.trials_ns), case.calls_per_trial
-    each = f" of {calls} call{'s' * (calls != 1)}" if calls else ""
-    lines = [f"Medians of {_TIMERS[str(bench.timer)]}, over {trials} trial{'s' * (trials != 1)}{each}."]
+    each = f" of {amount(calls, 'call')}" if calls else ""
+    lines = [f"Medians of {_TIMERS[str(bench.timer)]}, over {amount(trials, 'trial')}{each}."]
     if bench.timer == "device" and case.reference:
         ours, theirs = (sum(kernel.launches for kernel in side.kernels) for side in (case.candidate, case.reference))
         walls = (text.duration(side.wall_ns) for side in (case.candidate, case.reference))

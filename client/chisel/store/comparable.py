@@ -124,7 +124,8 @@ def _latest(root: Path) -> Run:
             demo = demo or run
     if demo:
         return demo
-    raise UsageError(f"There are no profiles in {root}.", "Make two with `chisel profile`, or pass -o.")
+    hint = "Make two with `chisel profile`, or pass -o. Versions of a kernel are compared by `chisel bench --baseline`."
+    raise UsageError(f"There are no profiles in {root}.", hint)
 
 
 def _readable(root: Path, names: Iterator[str]) -> Iterator[Run]:

@@ -43,9 +43,9 @@ _STORED_AS = {(Run, "request"): _Request | None, (Run, "autotuned"): list[_Tunin
 _NAMES = {**vars(analyses), **vars(contest), **vars(variants)}  # records.py names these without importing them
 
 
-def check(data: object) -> None:
+def check(data: object, kind: type = Run) -> None:
     """Raises ValueError, with the way to the wrong value."""
-    _check_for(Run)(data)
+    _check_for(kind)(data)
 
 
 @functools.cache

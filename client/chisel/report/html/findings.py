@@ -2,6 +2,7 @@
 
 from chisel.analysis import ranking
 from chisel.analysis.vocabulary import HEALTHY
+from chisel.analysis.words import amount
 from chisel.records import Finding, Kernel, Run
 from chisel.report import text
 from chisel.report.html import names
@@ -25,7 +26,7 @@ def leading(run: Run, files: Files) -> Markup | None:
 
     first, rest = ranking.leading(run), _smaller(run)
     cards = [with_subject(*entry) for entry in rest[:_MOST_SMALLER]]
-    summary = f"{len(rest):,} smaller finding{'s' * (len(rest) > 1)}"
+    summary = amount(len(rest), "smaller finding")
     summary += f", of which these are the largest {len(cards)}" * (len(rest) > len(cards))
     folded = tag("details.smaller", tag("summary.note", summary), cards) if rest else None
     content = [with_subject(*entry) for entry in first]

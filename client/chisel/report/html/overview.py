@@ -2,6 +2,7 @@
 
 from pathlib import PurePath
 
+from chisel.analysis.words import amount
 from chisel.records import Run
 from chisel.report import excerpts, text
 from chisel.report.html import discreet
@@ -52,7 +53,7 @@ def _figures(run: Run) -> list[tuple[str, str, str]]:
         found.append(("Counters cover", text.percent(run.counted_pct), "of steady kernel time"))
     if run.copies:
         count, copy_ns = sum(copies.count for copies in run.copies), sum(copies.total_ns for copies in run.copies)
-        found.append(("Copies and memsets", text.duration(copy_ns), f"in {count:,} operation{'s' * (count != 1)}"))
+        found.append(("Copies and memsets", text.duration(copy_ns), f"in {amount(count, 'operation')}"))
     if run.droplet and run.droplet.run_cost_usd is not None:
         rate = f"at {text.money(run.droplet.price_per_hour_usd)} an hour"
         found.append(("Cost", text.money(run.droplet.run_cost_usd), rate))
