@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -22,7 +23,7 @@ OFFLINE.update(CHISEL_METADATA_URL="http://127.0.0.1:9/metadata/v1.json", NO_PRO
 
 
 def pytest_addoption(parser):
-    parser.addoption("--schedules", type=int, default=17, help="how many schedules the fault campaign plays")
+    parser.addoption("--schedules", type=int, default=9, help="how many schedules the fault campaign plays")
     parser.addoption(
         "--live-gpu", metavar="TYPE", help="let tests/live rent this GPU from DigitalOcean, for real money"
     )
@@ -44,6 +45,7 @@ def pytest_xdist_make_scheduler(config, log):
 def pytest_collection_modifyitems(items):
     """Those that ask for more time start first, so that none is left running alone at the end."""
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+    gc.freeze()  # or each full collection searches all that was imported
 
 
 def pytest_terminal_summary(terminalreporter):

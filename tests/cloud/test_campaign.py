@@ -91,7 +91,10 @@ class Schedule:
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("--schedules")))
+    count = metafunc.config.getoption("--schedules")
+    metafunc.parametrize(
+        "seed", range(count) if count >= len(STEPS) else [n * len(STEPS) // count for n in range(count)]
+    )
 
 
 class Play:
