@@ -1,5 +1,6 @@
 """A user's laptop with a project on it, and a configured target named `lab`."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -92,7 +93,8 @@ class Laptop:
                 process.kill()
                 process.wait()
         for job in self.remote.glob("jobs/*/supervisor.json"):
-            job.with_name("cancel").touch()
+            with contextlib.suppress(FileNotFoundError):  # a standby removes its own folder
+                job.with_name("cancel").touch()
 
 
 def finish(process, expect=0):

@@ -75,7 +75,7 @@ class Sshd(Server):
             "PidFile=none",
             "PasswordAuthentication=no",
             "MaxStartups=100",
-            "KexAlgorithms=curve25519-sha256",  # the default costs many times the CPU time
+            "KexAlgorithms=curve25519-sha256@libssh.org",  # the default costs many times the CPU time
             "SetEnv=" + " ".join(f'"{name}={value}"' for name, value in self.env.items()),
             *settings,
         ]
