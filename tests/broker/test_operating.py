@@ -87,7 +87,6 @@ def test_a_port_in_use_and_a_later_versions_database_are_refused(alone):
     assert "Upgrade chisel" in alone.run("list", expect=2).stderr
 
 
-@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_a_replica_reports_on_itself_and_logs_no_token(operator, cloud):
     token, replica = operator.run("add-user", "=cmd@example.org").stdout.strip(), operator.serve()
     assert replica.url.startswith("http://127.0.0.1:")
@@ -117,7 +116,6 @@ def test_a_replica_reports_on_itself_and_logs_no_token(operator, cloud):
     assert not any(value in log + counted for value in (token, secret, cloud.tokens["main"], "example.org"))
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_ending_everything_without_a_server(desk, operator, cloud):
     desk.user().ready()
     operator.set(regions="closed1")
