@@ -95,3 +95,11 @@ def test_workers_threads_and_the_programs_own_profiler(gpu):
     assert ["profiler itself" in warning for warning in run["warnings"]] == [True]
     theirs = json.loads(Path(run["directory"], "artifacts", "theirs.json").read_text())
     assert "aten::sqrt" in {event["name"] for event in theirs["traceEvents"]}
+
+
+@pytest.mark.parametrize("profilers", [[], ["--torch"]])
+def test_torchrun_gives_one_profile_with_every_rank(gpu, profilers):
+    torchrun = "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 ranks.py"
+    run = gpu.json("profile", "-f", Path(__file__).with_name("programs") / "ranks.py", *profilers, torchrun)
+    counts = [sum(k["launches"] for k in run["kernels"] if f"{name}_kernel" in k["name"]) for name in ("sin", "cos")]
+    assert counts == [3, 4]
