@@ -6,7 +6,9 @@ state, and each draws its own random seeds. Whatever goes wrong before the answe
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import gc
 import importlib.machinery
 import json
 import os
@@ -17,6 +19,12 @@ import types
 from typing import Any, Iterable
 
 _INSTALLED = (".dist-info", ".egg-info", ".pth")
+# Freeing an object of one of these modules' own C types gives back memory, and does nothing else.
+_INERT = (
+    "_abc _ctypes _random _struct _thread collections datetime functools itertools "
+    "numpy operator re time torch types typing weakref"
+)
+_HEAP_TYPE = 1 << 9
 
 
 class _Misses:
@@ -56,6 +64,37 @@ def _loaded_files() -> set[str]:
     return {path for path in files if isinstance(path, str)}
 
 
+def _may_act_when_freed(kind: type) -> bool:
+    members = vars(kind)
+    if "__del__" in members:
+        return True
+    is_heap_type, package = kind.__flags__ & _HEAP_TYPE, str(kind.__module__).partition(".")[0]
+    if package in _INERT.split() or (package == "builtins" and not is_heap_type):
+        return False
+    of_c = (types.WrapperDescriptorType, types.MethodDescriptorType)
+    return (
+        not is_heap_type
+        or getattr(members.get("__new__"), "__self__", None) is kind
+        or any(type(member) in of_c and member.__objclass__ is kind for member in members.values())
+    )
+
+
+def _thaw_if_it_matters() -> None:
+    """Freeing what the imports made takes Python half a second at exit, and frozen objects are spared that.
+
+    But one of them may hold on to something of the script's that has yet to be flushed, such as a file or a database.
+    """
+    objects = gc.get_objects()  # all that are not frozen
+    while objects:
+        kinds = {
+            id(base): base for kind in {id(type(one)): type(one) for one in objects}.values() for base in kind.__mro__
+        }
+        if any(map(_may_act_when_freed, kinds.values())):
+            gc.unfreeze()
+            return
+        objects = [one for one in gc.get_referents(*objects) if not gc.is_tracked(one)]
+
+
 def _read(folder: str, name: str) -> Any:
     with open(os.path.join(folder, name), "rb") as file:
         return json.load(file)
@@ -68,6 +107,7 @@ def stand_by(folder: str) -> list[str]:
     del sys.path[:sees_own_folder]
     search_path = [*sys.path, site.getusersitepackages()]  # which is on the path only once it exists
     packages = _packages(search_path)
+    atexit.register(_thaw_if_it_matters)  # the first, so that it runs last
     sys.meta_path.append(misses)
     names: dict[str, object] = {}
     exec("\n".join(plan["imports"]), names)
@@ -99,18 +139,20 @@ def stand_by(folder: str) -> list[str]:
         os.environ.update({} if value is None else {name: value})
     sys.path[:0] = [home] * sees_own_folder
     importlib.invalidate_caches()
+    gc.freeze()
     command: list[str] = order["command"]
     return command
 
 
-def new_main() -> dict[str, Any]:
-    """Before the imports, since multiprocessing keeps the module that it finds."""
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
+def _new_main() -> dict[str, Any]:
+    module = types.ModuleType("__main__")
+    sys.modules.update(dict.fromkeys({"__main__", "__mp_main__"} & sys.modules.keys(), module))
     vars(module).update({name: value for name, value in globals().items() if name in ("__annotations__", "__cached__")})
     return vars(module)
 
 
-def run(names: dict[str, Any], command: list[str]) -> None:
+def run(command: list[str]) -> None:
+    names = _new_main()
     path = os.path.join(os.getcwd(), command[0]) if sys.version_info >= (3, 9) else command[0]
     loader = importlib.machinery.SourceFileLoader("__main__", path)
     names.update(__file__=path, __loader__=loader, __builtins__=builtins)
@@ -135,4 +177,4 @@ def _hide_own_frames() -> None:
 
 
 if __name__ == "__main__":
-    run(new_main(), stand_by(sys.argv[1]))
+    run(stand_by(sys.argv[1]))

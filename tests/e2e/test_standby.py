@@ -22,6 +22,7 @@ print("torch warns", file=sys.stderr)
 seen = os.environ.get("KNOB")
 cuda = types.SimpleNamespace(is_initialized=lambda: "USES_GPU" in os.environ)
 version = 1
+class Registry: pass
 """
 ALL_ABOUT_ITSELF = """'''A docstring.'''
 import multiprocessing, os, sys
@@ -114,9 +115,9 @@ def test_a_change_discards_it(lab, files, options, printed):
     wait_until(lambda: pid not in waiting(lab))
 
 
-def test_what_only_a_destructor_writes_is_written(lab):
+def test_what_only_a_destructor_writes_is_written_though_an_earlier_import_holds_it(lab):
     program = (
-        "import torch, sqlite3\ndef cycle(): pass\ndb = sqlite3.connect('db')\n"
+        "import torch, sqlite3\ndb = torch.Registry.db = sqlite3.connect('db')\n"
         "db.executescript('pragma journal_mode = wal; create table if not exists t(x); insert into t values (1)')"
     )
     warm = [run(lab, program, "--pull", "db*") for _ in range(2)][1]
@@ -155,6 +156,11 @@ def test_an_import_that_warns_about_its_line_runs_cold(lab):
         ("try:\n    import torch\nexcept ImportError:\n    pass", 0),
         ("import numpy", 0),
         ("import torch\nprint(", 0),
+        ("import torch, time\ntorch.optim.SGD", 2),
+        ("import torch\n@torch.compile\ndef f(): pass", 2),
+        ("import torch\ntorch.optim.SGD\ndef f():\n    import os", 1),
+        ("import torch.multiprocessing\nfrom torch import optim", 2),
+        ("import torch\n# optim", 1),
     ],
 )
 def test_only_imports_that_come_before_all_else_are_made_ahead(tmp_path, program, imports):

@@ -19,6 +19,10 @@ from chisel_agent.protocol import Step
 _IDLE_S = 600
 # Importing these reads no file of the user's and leaves the GPU alone.
 _HARMLESS = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"antigravity"}
+# With these alone, a script sets no variable, warning filter or search path that a later import would depend on.
+_SELF_CONTAINED = {"__future__", "argparse", "collections", "contextlib", "dataclasses", "functools", "itertools"}
+_SELF_CONTAINED |= {"json", "math", "numpy", "pathlib", "random", "statistics", "time", "torch", "triton", "typing"}
+_COMPILER = "if hasattr(__import__('torch'), 'compile'): import torch._dynamo"
 _ONLY_WORDS = re.compile(r"""([\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")*""")
 # With any other flag, nsys would record the wait too, or count time from its own start.
 _WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
@@ -60,18 +64,29 @@ def first_imports(script: Path) -> list[str]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(script.read_bytes())
+        loads_compiler = _loads_compiler(tree)
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     statements, packages = [], set()
     for node in tree.body[ast.get_docstring(tree) is not None :]:
-        if isinstance(node, ast.Import):
-            named = {alias.name.partition(".")[0] for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            named = {(node.module or "").partition(".")[0]}
-        else:
-            break
-        if not named <= _HARMLESS:
+        if not (named := _packages_of(node)) or not named <= _HARMLESS:
             break
         statements.append(ast.unparse(node))
         packages |= named
-    return statements if "torch" in packages else []
+    return statements + [_COMPILER] * loads_compiler if "torch" in packages else []
+
+
+def _packages_of(node: ast.AST) -> set[str]:
+    if isinstance(node, ast.Import):
+        return {alias.name.partition(".")[0] for alias in node.names}
+    if isinstance(node, ast.ImportFrom):
+        return {"." if node.level else (node.module or "").partition(".")[0]}
+    return set()
+
+
+def _loads_compiler(tree: ast.Module) -> bool:
+    """An optimizer or torch.compile imports as much again as torch did. Whether that too is safe ahead of time."""
+    words = set(re.findall(r"\w+", text := ast.unparse(tree)))
+    packages = {package for node in ast.walk(tree) for package in _packages_of(node)}
+    is_plain = packages <= _SELF_CONTAINED and words.isdisjoint({"__import__", "multiprocessing", "hub", "environ"})
+    return is_plain and ("optim" in words or "torch.compile" in text)
