@@ -35,6 +35,9 @@ def test_two_versions_of_one_name_with_their_own_imports(bencher):
     run = bencher.json("show")
     assert (run["kind"], run["status"], run["verdict"], run["speedup"] < 1) == ("bench", "regressed", "slower", True)
     assert "Verdict" in Path(run["directory"], "report.html").read_text()
+    summary = bencher.chisel("show", "--markdown").stdout
+    assert re.match(r"### new/kernel.py on .*: slower", summary) and "\n| 8x8 float32 | " in summary
+    assert "the limit is 5%" in summary
 
 
 def test_a_detached_verify_is_judged_on_collection_and_can_be_run_again(bencher):

@@ -40,8 +40,7 @@ def diff(
       chisel diff base.sqlite head.sqlite
       chisel diff 1a2b 3c4d --fail-if-slower 5 --markdown >> "$GITHUB_STEP_SUMMARY"
     """
-    if as_json and as_markdown:
-        raise UsageError("--json and --markdown both want standard output.", "Give one of them.")
+    options.check_one_format(as_json, as_markdown)
     document = pipeline.diff(project.results_root(output_dir), before, after, _percentage(limit)).to_json()
     printer = Printer(as_json)
     for warning in document["warnings"]:

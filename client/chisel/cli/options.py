@@ -144,3 +144,8 @@ def asking_for_host(name: str | None, as_json: bool, action: Callable[[str | Non
     if name and click.confirm(f"Make {name} the default in {config.config_path()}?", default=True, err=True):
         config.save("defaults", {"host": name})
     return action(name)
+
+
+def check_one_format(as_json: bool, as_markdown: bool) -> None:
+    if as_json and as_markdown:
+        raise UsageError("--json and --markdown both want standard output.", "Give one of them.")

@@ -5,6 +5,7 @@ import click
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer
+from chisel.errors import UsageError
 from chisel.report import text
 from chisel.store import runs
 
@@ -16,9 +17,19 @@ _LAST_LINES = 20
 @options.output_dir
 @options.json_flag
 @click.option("--top", type=click.IntRange(min=1), default=TOP_KERNELS, metavar="N", help="How many kernels to list.")
-def show(reference: str | None, output_dir: str | None, as_json: bool, top: int) -> None:
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print a verdict of verify or bench, for a CI summary.")
+def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdown: bool, top: int) -> None:
     """Print a run again. RUN is an id, its start or end, or a directory, and defaults to the latest."""
+    options.check_one_format(as_json, as_markdown)
     run = pipeline.up_to_date(runs.find(project.results_root(output_dir), reference))
+    if as_markdown:
+        from chisel.report import markdown
+
+        if run.bench is None:
+            hint = "Name a run of verify, bench or sweep. For two profiles, use `chisel diff --markdown`."
+            raise UsageError(f"Run {run.run_id} has no verdict to print as Markdown.", hint)
+        click.echo(markdown.of_verdict(run, run.bench).encode(), nl=False)
+        return
     if not as_json:
         click.echo(text.plain(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
         for stream in () if run.kernels or run.bench or run.analyses else ("stdout", "stderr"):

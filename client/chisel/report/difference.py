@@ -27,7 +27,7 @@ def verdict(change: Json) -> str:
         times, scope = f"{times} in all", " for equal launches"
     if change["verdict"] in ("faster", "slower"):
         return f"{_amount(change)} {change['verdict']}{scope} ({times})"
-    noise = f"{change['change_pct']:+,.1f}%{scope} is within the noise of {noise_words(change)}"
+    noise = f"{change['change_pct']:+z,.1f}%{scope} is within the noise of {noise_words(change)}"
     return (
         f"same ({times}; {noise})"
         if change["verdict"] == "same"
@@ -52,7 +52,7 @@ def row(change: Json) -> list[str]:
     return [
         text.duration(change["before_ns"]),
         text.duration(change["after_ns"]),
-        text.MISSING if change["change_pct"] is None else f"{change['change_pct']:+,.1f}%",
+        text.MISSING if change["change_pct"] is None else f"{change['change_pct']:+z,.1f}%",
         noise_words(change),
         change["verdict"],
         " -> ".join(counts) + _BASES.get(change["basis"], ""),

@@ -1,8 +1,10 @@
-"""A comparison as GitHub's Markdown, for a CI summary. Names and source never become markup."""
+"""A comparison or a verdict as GitHub's Markdown, for a CI summary. Names and source never become markup."""
 
 import re
 
-from chisel.report import difference, text
+from chisel.contest import Bench
+from chisel.records import Run
+from chisel.report import bench, difference, excerpts, text
 from chisel.stored import Json
 
 # A comment on GitHub holds 65,536 characters.
@@ -40,14 +42,28 @@ def render(comparison: Json, top: int) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def of_verdict(run: Run, found: Bench) -> str:
+    blocks = [f"### {prose(bench.headline(run, found))}"]
+    blocks += [f"**{prose(excerpts.left_out(run.error.message))}**"] if run.error else []
+    blocks += [f"> **Warning:** {prose(excerpts.left_out(warning))}" for warning in run.warnings]
+    blocks.append(_bullets(list(map(prose, bench.gate(found)))))
+    for header, rows in bench.tables(found):
+        cells = [list(map(prose, row)) for row in (header, *rows)]
+        blocks.append(_grid([cells[0], [":--", *["--:"] * (len(header) - 1)], *cells[1:]]))
+    return "\n\n".join(filter(None, [*blocks, *map(prose, bench.basis(found))])) + "\n"
+
+
+def _grid(rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
 def _table(comparison: Json, top: int) -> list[str]:
     shown, left_out = difference.listed(comparison, top)
     if not shown:
         return []
     rows = [["Kernel", *difference.HEADER], [":--", "--:", "--:", "--:", "--:", ":--", "--:"]]
     rows += [[_names(difference.names(change)), *map(prose, difference.row(change))] for change in shown]
-    table = "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
-    return [table, f"{left_out} more are not listed, none of them slower." * bool(left_out)]
+    return [_grid(rows), f"{left_out} more are not listed, none of them slower." * bool(left_out)]
 
 
 def _source(source_diff: str) -> list[str]:
