@@ -108,6 +108,7 @@ def test_ranges_count_the_backward_pass_that_another_thread_launches(recordings)
     run = chisel.analyze(recordings / "torch_transformer")
     ranges = {one.name: one for one in run.ranges}
     assert {name: one.count for name, one in ranges.items()} == {"forward": 10, "backward": 10, "optimizer": 10}
+    assert leading(run)[0][1].cause == "gpu_busy"
     assert 1.8 < ranges["backward"].gpu_ns / ranges["forward"].gpu_ns < 2.2
     assert sum(one.launches for one in run.ranges) > 0.97 * sum(kernel.launches for kernel in run.kernels)
 

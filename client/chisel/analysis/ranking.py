@@ -12,13 +12,16 @@ def leading(profile: Profile) -> list[tuple[Kernel | None, Finding]]:
     """At most three, by what they could save; a kernel's root cause stays ahead of its other findings.
 
     Where there is room, what is healthy follows: the longest kernel, and with no fault at all the timeline too.
+    That comes first where no kernel has half of the time, as in a training step.
     """
-    least_ns = _NEGLIGIBLE * sum(map(_time_ns, profile.kernels))
+    total_ns = sum(map(_time_ns, profile.kernels))
+    least_ns = _NEGLIGIBLE * total_ns
     kernels = sorted((kernel for kernel in profile.kernels if _time_ns(kernel) >= least_ns), key=_time_ns, reverse=True)
     # Copies around a single launch are usually a test's own, so the kernel is what matters.
     has_loop = any((kernel.steady_launches or 0) >= REPEATED for kernel in kernels)
     owners: list[tuple[Kernel | None, list[Finding]]] = [(kernel, kernel.findings) for kernel in kernels]
-    owners.insert(min(2, len(owners)), (None, profile.findings))
+    whole = (None, profile.findings)
+    owners.insert(min(2, len(owners)), whole)
     faults = [
         (bool(kernel or has_loop), min(one.saving_ns or 0 for one in findings[: rank + 1]), -rank, kernel, finding)
         for kernel, findings in owners
@@ -26,6 +29,8 @@ def leading(profile: Profile) -> list[tuple[Kernel | None, Finding]]:
         if finding.cause not in HEALTHY and (finding.saving_ns is None or finding.saving_ns >= least_ns)
     ]
     faults.sort(key=lambda fault: fault[:3], reverse=True)
+    if not faults and has_loop and 2 * _time_ns(kernels[0]) < total_ns:
+        owners.sort(key=lambda owner: owner is not whole)
     healthy = [
         (kernel, findings[0])
         for kernel, findings in (owners[:1] if faults else owners)
