@@ -22,7 +22,8 @@ def main() -> None:
     home = request["directory"]
     uv = request["uv"] or install_uv(os.path.join(request["root"], "uv"), request["installers"])
     shutil.rmtree(home, ignore_errors=True)  # what an interrupted attempt left
-    os.environ.setdefault("UV_TORCH_BACKEND", "auto")  # the build that suits this machine's GPU and driver
+    if not os.environ.setdefault("UV_TORCH_BACKEND", "auto"):  # the build that suits this machine's GPU and driver
+        del os.environ["UV_TORCH_BACKEND"]  # which uv would refuse; without it, torch comes from the usual index
     os.environ.setdefault("UV_PYTHON_INSTALL_DIR", os.path.join(request["root"], "pythons"))
     call([uv, "venv", "--quiet", "--no-project", "--python", request["python"], home])
     (site,) = glob.glob(os.path.join(glob.escape(home), "lib", "*", "site-packages"))

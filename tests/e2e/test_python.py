@@ -89,7 +89,7 @@ def test_a_target_that_has_the_packages_needs_no_network(local):
             "more.txt": "Beta==1.0\ngamma; os_name=='nt'",
         }
     )
-    assert local.out("-f", "v.py") == "1.5 1.0\n"
+    assert local.out("-f", "v.py", "-e", "UV_TORCH_BACKEND=") == "1.5 1.0\n"
     run = local.json("run", "-f", "v.py", "--with", "delta", expect=3)
     assert "could not be installed" in run["error"]["message"]
     assert "--python" in run["error"]["hint"]

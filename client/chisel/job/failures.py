@@ -54,9 +54,11 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
     if step.get("stopped") == "timed_out":
         return "timed_out", timed_out(step)
     if step["kind"] == "environment":
-        message = f"The Python packages could not be installed: {_evidence(step['tail'], 'error|No solution', 3)}"
+        evidence = _evidence(step["tail"], "error|No solution", 3).removeprefix("error: ")
+        message = f"The Python packages could not be installed: {evidence}"
         if re.search(_OFFLINE, step["tail"]):
             hint = "The target needs uv or pip, and a package index. Offline, --python PATH uses a Python as it is."
+            hint += " With a mirror, -e UV_TORCH_BACKEND= looks for torch there." * (".pytorch.org" in step["tail"])
             return "target_failed", Failure(message, hint)
         return "build_failed", Failure(message, "Correct the requirements; build.log has uv's whole answer.")
     if step["kind"] in ("setup", "init"):
