@@ -1,3 +1,18 @@
-from chisel.cli import main
+import gc
+import sys
+from typing import NoReturn
 
-main()
+
+def main() -> NoReturn:
+    # Imports and manifests make many objects and no cycles. Searching them costs a tenth of a run.
+    gc.set_threshold(200_000)
+    from chisel.link import early
+
+    early.begin(sys.argv[1:])
+    from chisel import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -44,7 +44,7 @@ def execute(
         return _compared(_execute_rented(typed, request, home, target, job_id, progress, batch))
     with Remote(target, progress, request.python or target.python) as remote:
         if remote.facts:
-            remote.connect()
+            remote.connect(home.workspace)
         from chisel.job import lifecycle, work
 
         submission = _submission(work.prepare(request, home), remote, job_id)

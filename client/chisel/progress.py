@@ -20,3 +20,6 @@ class Progress:
 
     def transfer(self, label: str, done_bytes: int, total_bytes: int) -> None:
         """An upload or a download moved on."""
+
+    def expect_profile(self) -> None:
+        """A chance to get ready to show one. It is called from another thread."""

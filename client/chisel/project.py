@@ -1,11 +1,13 @@
 """chisel.yaml: a project's root, and the defaults that flags override."""
 
+import functools
 import math
 import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from chisel import disk
 from chisel.config import Schema, as_tuple, check, check_one_target, read_text
 from chisel.errors import UsageError
 from chisel.request import Request
@@ -25,6 +27,12 @@ _SCHEMA: Schema = {
 class Project:
     root: Path  # the working directory, where there is no chisel.yaml
     settings: Json | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def workspace(self) -> str:
+        """Its name on a target: stable for this laptop and project, and different for any other."""
+        label = "".join(letter for letter in self.root.name if letter.isascii() and letter.isalnum())[:16]
+        return f"{label or 'project'}-{disk.key_of(disk.client_id(), str(self.root))[:12]}"
 
     def get(self, key: str) -> str | list[str] | None:
         return (self.settings or {}).get(key)

@@ -8,14 +8,12 @@ import sys
 if sys.version_info[:2] < (3, 8):
     sys.exit(97)
 
+import binascii
 import json
 import os
 
-# sshd lets the hello through a round trip after this starts. Meanwhile, load what the agent will need.
-for module in ("contextlib", "glob", "hashlib", "select", "signal", "struct", "subprocess", "threading", "typing"):
-    __import__(module)
-
-hello = json.loads(sys.stdin.buffer.readline())
+# Not from standard input, which sshd opens a round trip later. The agent gets ready meanwhile.
+hello = json.loads(binascii.a2b_base64(sys.argv[2]))
 payload = sys.stdin.buffer.read(hello["size"])
 if len(payload) < hello["size"]:
     sys.exit(0)  # the client left
@@ -28,7 +26,7 @@ try:
         import zlib
 
         os.makedirs(root, 0o700, True)
-        draft = home + "." + hello["nonce"]
+        draft = home + "." + os.urandom(12).hex()
         try:
             for name, text in json.loads(zlib.decompress(payload)).items():
                 os.makedirs(os.path.dirname(os.path.join(draft, name)), 0o700, True)
@@ -43,9 +41,9 @@ try:
         state = "missing"
 except OSError as error:
     state = "failed " + str(error)
-os.write(1, ("\n" + hello["nonce"] + " " + state + "\n").encode())
+os.write(1, ("\n" + hello["hash"] + " " + state + "\n").encode())
 if state == "ready":
     sys.path.insert(0, home)
     from chisel_agent.server import serve
 
-    serve(root)
+    serve(root, hello["workspace"])

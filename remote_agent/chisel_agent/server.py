@@ -11,15 +11,17 @@ from typing import Iterator
 
 from chisel_agent import artifacts, disk, droplet, launcher, probe, protocol
 from chisel_agent.blobs import Blobs
+from chisel_agent.head_start import HeadStart
 from chisel_agent.jobs import Job, JournalReader
 from chisel_agent.protocol import JobSpec, Manifest, Message
 from chisel_agent.workspace import Slot
 
 
-def serve(root: str) -> None:
+def serve(root: str, workspace: str | None) -> None:
+    """`workspace` is the one in which the client means to run."""
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         try:
-            connection = Connection(root)
+            connection = Connection(root, workspace)
             while True:
                 connection.handle(*protocol.decode(sys.stdin.buffer.read))
         except (EOFError, ConnectionError):
@@ -39,8 +41,9 @@ def _send(kind: str, body: bytes = b"", **fields: object) -> None:
 
 
 class Connection:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, workspace: str | None) -> None:
         self.root = root
+        self._head_start = HeadStart(workspace and self._workspace(workspace))
         self._blobs: dict[str, Blobs] = {}
         self._manifests: dict[str, Manifest] = {"": {}}
         self._droplet = droplet.here(root)
@@ -101,7 +104,7 @@ class Connection:
         if facts["stamp"] != message["stamp"]:
             _send("facts", facts=facts)
             return False
-        slot = Slot.claim(self._workspace(message["workspace"]))
+        slot = self._head_start.claim(self._workspace(message["workspace"]))
         try:
             base = self._manifests.get(message["base"])
             if base is None:
@@ -150,7 +153,7 @@ class Connection:
                 active = time.monotonic()
             if result is not None:
                 break
-            pause = min(0.1, 0.002 + (time.monotonic() - active) / 20)
+            pause = min(0.1, 0.002 + (time.monotonic() - active) / 100)
             if select.select([0], [], [], pause)[0]:
                 raise EOFError  # a following client says nothing, so this is the end of the pipe
         wide = sum(artifact["size"] for artifact in result["artifacts"]) - sum(have.values()) > protocol.WIDE_BYTES

@@ -31,6 +31,7 @@ class Slot:
         self._parked: dict[str, tuple[str, int]] = state.get("parked", {})  # path to entry and mtime
         self._build_flags: str | None = state.get("build_flags")
         self._real_folders = {""}
+        self._drifted: set[str] | None = None
         self.notices = [
             f"Another run is using the workspace, so this one has copy {number + 1}, without its outputs."
         ] * bool(number)
@@ -38,11 +39,18 @@ class Slot:
     @classmethod
     def claim(cls, workspace: str) -> Slot:
         """The first slot that no queued or running job is using."""
-        for number in itertools.count():
-            lock = disk.try_lock(os.path.join(workspace, f"{number}.lock"))
-            if lock is not None:
-                return cls(workspace, number, lock)
-        raise AssertionError
+        return next(filter(None, (cls.try_to_claim(workspace, number) for number in itertools.count())))
+
+    @classmethod
+    def try_to_claim(cls, workspace: str, number: int) -> Slot | None:
+        lock = disk.try_lock(os.path.join(workspace, f"{number}.lock"))
+        return None if lock is None else cls(workspace, number, lock)
+
+    def drifted(self) -> set[str]:
+        """Paths that a program has changed since the last sync."""
+        if self._drifted is None:
+            self._drifted = {path for path, entry in self._manifest.items() if not self._is_intact(path, entry)}
+        return self._drifted
 
     def known_manifest(self, manifest_id: str) -> Manifest | None:
         if manifest_id == self._id:
@@ -55,7 +63,8 @@ class Slot:
             return self._update(manifest_id, wanted, blobs)
 
     def _update(self, manifest_id: str, wanted: Manifest, blobs: Blobs) -> list[str]:
-        stale = self._differing(wanted)
+        known, drifted = self._manifest, self.drifted()
+        stale = [path for path, entry in wanted.items() if known.get(path) != entry or path in drifted]
         gone = [path for path in self._manifest if path not in wanted]
         for path in stale:
             if {"", ".", ".."} & set(path.split("/")) or "\0" in path or path.count("/") > MOST_FOLDERS_DEEP:
@@ -120,7 +129,7 @@ class Slot:
         if not parked.keys().isdisjoint(wanted):
             self._parked = {}
         if len(gone) == len(self._manifest):
-            intact = set(gone).difference(self._differing(self._manifest))
+            intact = set(gone).difference(self.drifted())
             dates = {path: (self._manifest[path], os.lstat(f"{self.tree}/{path}").st_mtime_ns) for path in intact}
             self._parked = {**self._parked, **dates}
         return {path: mtime_ns for path, (entry, mtime_ns) in parked.items() if wanted.get(path) == entry}
@@ -161,15 +170,10 @@ class Slot:
                     missing.remove(digest)
         return sorted(missing)
 
-    def _differing(self, wanted: Manifest) -> list[str]:
-        """Paths that are not as wanted: the manifest changed, or a program did since the last sync."""
-        differing, known, stamps, real, tree = [], self._manifest, self._stamps, self._real_folders, self.tree + "/"
-        for path, entry in wanted.items():
-            folder = path if entry == DIRECTORY else path.rpartition("/")[0]
-            in_place = known.get(path) == entry and (folder in real or self._is_real_folder(folder))
-            if not in_place or (entry != DIRECTORY and stamps.get(path) != _stamp(tree + path)):
-                differing.append(path)
-        return differing
+    def _is_intact(self, path: str, entry: str) -> bool:
+        if entry == DIRECTORY:
+            return self._is_real_folder(path)
+        return self._is_real_folder(path.rpartition("/")[0]) and self._stamps.get(path) == _stamp(f"{self.tree}/{path}")
 
     def _is_real_folder(self, folder: str) -> bool:
         """False if a link stands anywhere on the way, since it could lead out of the workspace."""
@@ -190,7 +194,7 @@ class Slot:
         entry, full = self._manifest[path], f"{self.tree}/{path}"
         digest = digest_of(entry)
         if entry != DIRECTORY and self._is_real_folder(path.rpartition("/")[0]):
-            if digest and not self._differing({path: entry}) and os.lstat(full).st_nlink == 1:
+            if digest and self._is_intact(path, entry) and os.lstat(full).st_nlink == 1:
                 # The next run may name it again, and then it need not travel twice.
                 os.replace(full, blobs.path(digest))
             elif os.path.islink(full) or not os.path.isdir(full):

@@ -245,3 +245,22 @@ def test_a_folder_that_cannot_be_written_is_named(server, laptop):
     error = laptop.json("run", "true", expect=3)["error"]
     assert "a-file" in error["message"]
     assert "CHISEL_REMOTE_DIR" in error["hint"]
+
+
+def test_a_channel_that_was_opened_on_a_guess_serves_only_the_run_that_it_fits(sshd, laptop):
+    laptop.env["CHISEL_SSH_PERSIST"] = "20"
+    laptop.use_ssh(sshd.client_config("lab", ConnectTimeout=32))  # a connection of its own
+    starts, real = laptop.folder / "starts", shutil.which("ssh")
+    executable(laptop.folder / "spy/ssh", f'echo "$*" >> {starts}; exec {real} "$@"')
+    laptop.env["PATH"] = f"{laptop.folder}/spy:{os.environ['PATH']}"
+
+    def channels_of(*arguments):
+        starts.write_text("")
+        printed = laptop.out(*arguments)
+        lines = [line for line in starts.read_text().splitlines() if "chisel-agent" in line]
+        return printed, sorted("guess" if "ProxyCommand=false" in line else "own" for line in lines)
+
+    assert [channels_of("true")[1] for _ in range(3)] == [["own"], ["own"], ["guess"]]
+    laptop.host["remote_dir"] = str(laptop.folder / "elsewhere")
+    printed, channels = channels_of("pwd")
+    assert printed.startswith(str(laptop.folder / "elsewhere")) and channels == ["guess", "own"]

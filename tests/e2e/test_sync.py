@@ -4,8 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+from chisel.link import bootstrap
+from chisel_agent import protocol
+from support import wait_until
 
 TREE = "import os; print(*sorted(os.path.join(d, n)[2:] for d, _, names in os.walk('.') for n in names))"
 
@@ -145,3 +150,15 @@ def test_a_file_that_never_stops_growing_goes_as_it_is(local):
 def test_a_results_root_with_the_users_files_in_it_is_still_sent(local):
     local.write({"bench/b.txt": "b"})
     assert [local.out("-f", ".", "-o", "bench", "ls bench") for _ in range(2)] == ["b.txt\n"] * 2
+
+
+def test_an_agent_whose_request_never_comes_gives_the_workspace_up(local):
+    first = Path(local.out("pwd").strip())
+    wait_until(lambda: not list(local.remote.glob("jobs/*/*.json")))
+    command = bootstrap.Hello(str(local.remote), first.parent.name).local_command()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as silent:
+        silent.stdin.write(protocol.encode({"type": "ping"}, b""))
+        silent.stdin.flush()
+        assert [silent.stdout.readline() for _ in range(2)][1].endswith(b" ready\n")
+        assert protocol.decode(silent.stdout.read)[0] == {"type": "pong"}
+        assert Path(local.out("pwd").strip()) == first

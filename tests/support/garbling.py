@@ -4,10 +4,8 @@ import copy
 import io
 import json
 import os
-import queue
 import random
 import subprocess
-import sys
 from unittest import mock
 
 from chisel import pipeline
@@ -18,6 +16,7 @@ from chisel.request import Request
 from chisel_agent import protocol
 from support import write
 
+_GREETING = f"\n{bootstrap.agent_hash()} ready\n".encode()
 _ODD_VALUES = [None, True, -1, 2**70, 0.5, "", "x", "..", "../x", "\0", "\udcff", "y" * 5000, [], [None], {}, {"": []}]
 
 
@@ -71,14 +70,11 @@ class Conversation:
         ]
         for message, _ in frames:
             message.update({"follow": False} if "follow" in message else {})  # or the next request would end it
-        said = (
-            bootstrap.hello(self._env["CHISEL_REMOTE_DIR"], "nonce", False)
-            + _garbled(frames, random.Random(seed)).read()
-        )
-        command = bootstrap.local_command(sys.executable)
+        hello = bootstrap.Hello(self._env["CHISEL_REMOTE_DIR"])
+        command, said = hello.local_command(), _garbled(frames, random.Random(seed)).read()
         agent = subprocess.run(command, input=said, env={**os.environ, **self._env}, capture_output=True, timeout=60)
         assert (agent.returncode, agent.stderr) == (0, b"")
-        answers, kind = io.BytesIO(agent.stdout.removeprefix(b"\nnonce ready\n")), "nothing"
+        answers, kind = io.BytesIO(agent.stdout.removeprefix(_GREETING)), "nothing"
         while answers.tell() < len(answers.getbuffer()):
             kind = protocol.decode(answers.read)[0]["type"]
         return kind
@@ -88,14 +84,13 @@ class _Replay:
     """A pipe that greets as the first stage does, and then says what is left of the stream."""
 
     def __init__(self, stream):
-        self._stream, self._written, self._greeted = stream, queue.SimpleQueue(), False
-        self.write = self._written.put
+        self._greeting, self._stream = io.BytesIO(_GREETING), stream
+
+    def write(self, data):
+        pass
 
     def read(self, size):
-        if self._greeted:
-            return self._stream.read(size)
-        self._greeted = True
-        return f"\n{json.loads(self._written.get().splitlines()[0])['nonce']} ready\n".encode()
+        return self._greeting.read(size) or self._stream.read(size)
 
     def failure(self):
         return LinkDropped("The recording ended.", "Nothing more comes.")
@@ -105,7 +100,7 @@ class _Replay:
 
     abort = close
 
-    def another(self):
+    def another(self, command):
         return None
 
 

@@ -7,7 +7,7 @@ import json
 import os
 import random
 import sys
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
@@ -15,7 +15,7 @@ import chisel
 from chisel import config
 from chisel.errors import TargetError
 from chisel.job.collect import Collector, sole_collector
-from chisel.link import bootstrap, openssh, ssh_config
+from chisel.link import bootstrap, sockets, ssh_config
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.profilers import ncu
@@ -96,13 +96,13 @@ def test_local_names_are_distinct_and_valid_on_windows(seed):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no control socket")
 def test_the_control_socket_fits_on_a_mac_and_is_private(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / ("deep" * 30)))
-    path = openssh.socket_path("0" * 20)
+    path = Path(sockets.private_path("0" * 20))
     assert len(os.fsencode(path)) + len(".0123456789abcdef") < 104
     assert path.parent.stat().st_mode & 0o077 == 0
 
 
 def test_the_remote_command_suits_any_login_shell_and_windows():
-    command = bootstrap.remote_command()
+    command = bootstrap.Hello("~/it's here!\n", "project").remote_command()
     assert command.count("'") == 2
     assert not set(command) & set("\n!\\")
     assert len(command) < 4096

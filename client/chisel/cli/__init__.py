@@ -104,9 +104,7 @@ def commands(ctx: click.Context) -> None:
 
 
 def main() -> NoReturn:
-    # Imports and manifests make many objects and no cycles. Searching them, and again at exit, costs a tenth of a run.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # spares the last search for cycles
     arguments = sys.argv[1:]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,13 +1,12 @@
 """`chisel analyze` and `chisel demo`."""
 
-import os
 from pathlib import Path
 
 import click
 
 from chisel import pipeline, project
 from chisel.cli import options
-from chisel.cli.output import TOP_KERNELS, Printer, print_json
+from chisel.cli.output import TOP_KERNELS, Printer, load_numpy, print_json
 
 _RECORDINGS = Path(__file__).parent.with_name("data") / "demo"
 _RECORDED = "This is a recording of `chisel profile -f transpose.cu` on an H200, {} the fix. Nothing ran just now."
@@ -24,7 +23,7 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
     FILE is an nsys SQLite export, an ncu report or CSV, a rocprofv3 CSV or database, a PyTorch trace,
     a memory recording, or a folder of them. Several files make one profile, such as a trace and its counters.
     """
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's would spin on every core, and nothing here uses them
+    load_numpy()
     Printer(as_json).finish(
         lambda: pipeline.analyze(pipeline.report_paths(files), project.results_root(output_dir), memory=memory)
     )

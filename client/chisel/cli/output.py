@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -110,6 +111,11 @@ class Printer(Progress):
         sys.stderr.flush()
         self._last_drawn, self._bar_is_up = time.monotonic(), True
 
+    def expect_profile(self) -> None:
+        load_numpy()
+        if not self.as_json:
+            import_module("chisel.report.terminal")
+
     def finish(self, work: Callable[[], Run]) -> NoReturn:
         """Do the work, print its run and exit with its status."""
         try:
@@ -184,6 +190,16 @@ class Printer(Progress):
         if self._bar_is_up:
             sys.stderr.write("\r" + " " * 70 + "\r")
             self._bar_is_up = False
+
+
+def load_numpy() -> None:
+    """Without its threads, which would spin on every core and serve nothing here. No child inherits that."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        try:
+            import_module("numpy")
+        finally:
+            del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def without_chatter(data: bytes) -> bytes:

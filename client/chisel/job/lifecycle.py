@@ -11,7 +11,7 @@ from dataclasses import replace
 from chisel import disk
 from chisel.ending import Failure, Interrupted
 from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
-from chisel.job import failures, outcome
+from chisel.job import failures, outcome, preload
 from chisel.job.collect import Collector, sole_collector
 from chisel.job.submit import Submission
 from chisel.job.ticket import Ticket
@@ -80,7 +80,8 @@ class Lifecycle:
         ticket, remote = self._ticket, self._remote
         collector = Collector(self.run, remote, ticket.local_paths())
         first: list[Callable[[], Message]] = [lambda: collector.receive(ticket.id)] if already_asked else []
-        result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
+        with preload.meanwhile(remote.progress) if ticket.profilers else contextlib.nullcontext():
+            result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
         outcome.conclude(self.run, ticket, ticket.machine(remote.lease), result, collector.place(result["artifacts"]))
         failures.mask_values(self.run, self._variables)
         finished = replace(self.run, job=None)

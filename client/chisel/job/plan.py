@@ -145,7 +145,7 @@ def _project_steps(work: Work, machine: Machine) -> list[Step]:
     steps: list[Step] = []
     if setup := work.project.script("setup"):
         step: Step = {"name": "setup", "kind": "setup", "label": "Running setup (once)", "stream": "build"}
-        marker = machine.folder("workspaces", work.workspace, f"setup-{disk.key_of(setup)}")
+        marker = machine.folder("workspaces", work.project.workspace, f"setup-{disk.key_of(setup)}")
         steps.append({**step, "argv": [machine.shell, "-ec", setup], "at_root": True, "once": marker})
     if init := work.project.script("init"):
         steps.append(

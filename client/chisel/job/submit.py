@@ -26,7 +26,7 @@ _MOST_ROUNDS = 12
 class Submission:
     def __init__(self, work: Work, remote: Remote, job_id: str, terms: Terms | None = None) -> None:
         self.work, self._remote, self._job_id, self._terms = work, remote, job_id, terms
-        self._memory = f"sent-{disk.key_of(remote.key, work.workspace)}"
+        self._memory = f"sent-{disk.key_of(remote.key, work.project.workspace)}"
         self._base_id: str
         self._base: Manifest
         self._base_id, self._base = disk.recall(self._memory) or ("", {})
@@ -102,7 +102,7 @@ class Submission:
             job=self.plan.spec,
             search=self._remote.search,
             stamp=self.plan.machine.facts["stamp"],
-            workspace=self.work.workspace,
+            workspace=self.work.project.workspace,
             base=self._base_id,
             manifest=self.work.snapshot.id,
             changes=self._changes(),

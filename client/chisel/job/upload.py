@@ -21,7 +21,7 @@ class Upload:
         A file that changed since it was hashed goes as it is now. False if one has gone.
         """
         done, total = PIECE_BYTES * sum(held.values()), work.selection.size_of(paths.values())
-        address, counts, all_there = {"workspace": work.workspace, "job": self._job_id}, {}, True
+        address, counts, all_there = {"workspace": work.project.workspace, "job": self._job_id}, {}, True
         with self._remote.lanes(wide=total - done > WIDE_BYTES) as lanes:
             turns = itertools.cycle(lanes)
             for digest, path in paths.items():
@@ -48,7 +48,7 @@ class Upload:
                 self.sent_files += 1
                 work.snapshot.correct(path, found.hexdigest())
         for digest, count in counts.items():
-            self._remote.send("join", workspace=work.workspace, digest=digest, count=count)
+            self._remote.send("join", workspace=work.project.workspace, digest=digest, count=count)
         return all_there
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chisel import disk, profilers
+from chisel import profilers
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.project import Project
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 class Work:
     request: Request
     project: Project
-    workspace: str
     selection: Selection
     snapshot: manifest.Snapshot
     program: Program
@@ -55,12 +54,4 @@ def prepare(request: Request, project: Project) -> Work:
 
         needs = read(request, program.script, selection, project.root)
     selection.check()
-    workspace = _workspace_name(project.root)
-    snapshot = manifest.take(selection, workspace)
-    return Work(request, project, workspace, selection, snapshot, program, needs)
-
-
-def _workspace_name(root: Path) -> str:
-    """Stable for this laptop and project, and different for any other."""
-    label = "".join(letter for letter in root.name if letter.isascii() and letter.isalnum())[:16]
-    return f"{label or 'project'}-{disk.key_of(disk.client_id(), str(root))[:12]}"
+    return Work(request, project, selection, manifest.take(selection, project.workspace), program, needs)

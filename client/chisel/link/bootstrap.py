@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import sys
 import zlib
 from importlib.util import find_spec
 
@@ -53,20 +54,22 @@ def _first_stage() -> str:
     return base64.b64encode(zlib.compress(_sources()["chisel_agent/first_stage.py"])).decode()
 
 
-def local_command(python: str) -> list[str]:
-    return [python, *_FLAGS, _LOADER, _first_stage()]
+class Hello:
+    """How one agent is started: a command, and then on its standard input the agent's source, if it may lack that."""
 
+    def __init__(self, root: str, workspace: str | None = None, *, with_agent: bool = False) -> None:
+        self.workspace = workspace
+        self.payload = zlib.compress(json.dumps(_sources(), default=bytes.decode).encode()) if with_agent else b""
+        fields = {"root": root, "hash": agent_hash(), "size": len(self.payload), "workspace": workspace}
+        self._words = [_first_stage(), base64.b64encode(json.dumps(fields).encode()).decode()]
 
-def remote_command() -> str:
-    """One line that any login shell passes on to sh: no newline, no ! and no inner single quote."""
-    start = f'"$p" {" ".join(_FLAGS)} "{_LOADER}" {_first_stage()} {_NAME}'
-    attempt = (
-        f'command -v "$p" >/dev/null || continue; {start}; s=$?; case $s in 2|{NO_PYTHON}|127) ;; *) exit $s; esac'
-    )
-    return f"sh -c 'for p in {_PYTHONS}; do {attempt}; done; exit {NO_PYTHON}'"
+    def local_command(self) -> list[str]:
+        return [sys.executable, *_FLAGS, _LOADER, *self._words]
 
-
-def hello(root: str, nonce: str, with_agent: bool) -> bytes:
-    payload = zlib.compress(json.dumps(_sources(), default=bytes.decode).encode()) if with_agent else b""
-    header = {"root": root, "hash": agent_hash(), "nonce": nonce, "size": len(payload)}
-    return json.dumps(header).encode() + b"\n" + payload
+    def remote_command(self) -> str:
+        """One line that any login shell passes on to sh: no newline, no ! and no inner single quote."""
+        start = f'"$p" {" ".join(_FLAGS)} "{_LOADER}" {" ".join(self._words)} {_NAME}'
+        attempt = (
+            f'command -v "$p" >/dev/null || continue; {start}; s=$?; case $s in 2|{NO_PYTHON}|127) ;; *) exit $s; esac'
+        )
+        return f"sh -c 'for p in {_PYTHONS}; do {attempt}; done; exit {NO_PYTHON}'"

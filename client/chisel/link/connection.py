@@ -6,15 +6,15 @@ import math
 import os
 import queue
 import shutil
-import sys
 import threading
 import time
 from types import TracebackType
 from typing import Self
 
 from chisel.errors import LinkDropped, TargetError, UsageError
-from chisel.link import bootstrap, complaints, openssh
-from chisel.link.pipe import Pipe, ProcessPipe
+from chisel.link import complaints, openssh
+from chisel.link.bootstrap import Hello, agent_hash
+from chisel.link.pipe import Child, Pipe, ProcessPipe
 from chisel.request import Lease
 from chisel_agent import protocol
 from chisel_agent.protocol import Message
@@ -31,17 +31,16 @@ class LoginGated(LinkDropped):
 
 
 class Connection:
-    """Opens without waiting, so that requests can follow the hello within one round trip."""
+    """Opens without waiting, so that the first requests are on their way before the agent has answered."""
 
-    def __init__(self, lease: Lease, pipe: Pipe, *, with_agent: bool) -> None:
+    def __init__(self, lease: Lease, pipe: Pipe, hello: Hello) -> None:
         self._lease, self._pipe = lease, pipe
-        self._nonce = os.urandom(12).hex()
         self._buffer = b""
         self._closed = self._greeted = self._failed = False
         # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
         self._inbox: queue.Queue[tuple[Message, bytes] | TargetError | None] = queue.Queue(64)
         threading.Thread(target=self._read_frames, daemon=True).start()
-        self._write(bootstrap.hello(lease.remote_dir, self._nonce, with_agent))
+        self._write(hello.payload)
 
     def __enter__(self) -> Self:
         return self
@@ -58,8 +57,9 @@ class Connection:
 
     def another(self) -> "Connection | None":
         """To a second agent, if the link has a channel to spare."""
-        pipe = self._pipe.another()
-        return Connection(self._lease, pipe, with_agent=False) if pipe else None
+        hello = Hello(self._lease.remote_dir)
+        pipe = self._pipe.another(hello.remote_command())
+        return Connection(self._lease, pipe, hello) if pipe else None
 
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
         try:
@@ -128,7 +128,7 @@ class Connection:
         return None
 
     def _skip_login_noise(self) -> None:
-        marker, seen = f"\n{self._nonce} ".encode(), b""
+        marker, seen = f"\n{agent_hash()} ".encode(), b""
         while b"\n" not in (after := seen.partition(marker)[2]):
             data = self._pipe.read(1 << 16)
             if not data and b"while we get your droplet ready" in seen:
@@ -150,16 +150,16 @@ class Connection:
         return data or self._pipe.read(min(size, 1 << 20))
 
 
-def open_pipe(lease: Lease, interactive: bool) -> Pipe:
+def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> Pipe:
     if lease.ssh is None:
-        return ProcessPipe(bootstrap.local_command(sys.executable), functools.partial(complaints.explain, lease.name))
+        return ProcessPipe(Child(hello.local_command()), functools.partial(complaints.explain, lease.name))
     has_openssh = shutil.which("ssh") is not None
     kind = os.environ.get("CHISEL_SSH") or ("openssh" if has_openssh else "paramiko")
     if kind == "paramiko":
         from chisel.link.paramiko_pipe import ParamikoPipe
 
-        return ParamikoPipe(lease, bootstrap.remote_command(), interactive)
+        return ParamikoPipe(lease, hello.remote_command(), interactive)
     if kind != "openssh" or not has_openssh:
         hint = "Set it to paramiko, or to openssh where ssh is on PATH."
         raise UsageError(f"CHISEL_SSH={kind} names no link that this machine has.", hint)
-    return openssh.open_pipe(lease, bootstrap.remote_command(), interactive)
+    return openssh.open_pipe(lease, hello, interactive)

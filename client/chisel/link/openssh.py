@@ -2,19 +2,17 @@
 
 import functools
 import os
-import stat
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from chisel import config, disk
-from chisel.link import complaints
-from chisel.link.pipe import ProcessPipe
+from chisel.link import complaints, early, sockets
+from chisel.link.bootstrap import Hello
+from chisel.link.pipe import Child, ProcessPipe
 from chisel.request import Lease
 
-# macOS allows 104 bytes, and ssh adds 17 to the name while it creates the socket.
-MAX_SOCKET_BYTES = 104 - 18
 _PLAIN_SESSION = ("RemoteCommand=none", "ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
 _NO_MASTER = ["ControlMaster=no", "ControlPath=none"]
 # A rented machine is known by one key and is shown one key, whatever the user's configuration says.
@@ -34,7 +32,7 @@ _PINNED = (
 )
 
 
-def open_pipe(lease: Lease, command: str, interactive: bool) -> ProcessPipe:
+def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> ProcessPipe:
     assert lease.ssh
     explain = functools.partial(complaints.explain, lease.ssh)
     ssh = ["ssh", *_destination_flags(lease)]
@@ -47,10 +45,12 @@ def open_pipe(lease: Lease, command: str, interactive: bool) -> ProcessPipe:
     options += _master_options(text, pinned=bool(lease.known_hosts)) if lease.share_connection else _NO_MASTER
     if not interactive:
         options.append("BatchMode=yes")
-    rest = ["-T", *_as_flags(options), "--", lease.ssh, command]
+    rest = ["-T", *_as_flags(options), "--", lease.ssh]
     # With no way to the host but the master, ssh fails where it would otherwise log in again.
     again = None if "ControlPath=none" in options else [*ssh, *_as_flags(["ProxyCommand=false"]), *rest]
-    return ProcessPipe([*ssh, *rest], explain, again)
+    command = hello.remote_command()
+    child = early.take([*again, command] if again and hello.workspace else None)
+    return ProcessPipe(child or Child([*ssh, *rest, command]), explain, again)
 
 
 def shell_command(lease: Lease, command: str | None, terminal: bool) -> list[str]:
@@ -109,28 +109,11 @@ def _master_options(settings_text: str, *, pinned: bool) -> list[str]:
     own = next((line[12:] for line in settings_text.splitlines() if line.startswith("controlpath ")), "none")
     if os.path.exists(own) and not pinned:
         return []  # the user's own master is up, and may have spared them a second factor
-    socket = socket_path(disk.key_of(settings_text))
+    socket = sockets.private_path(disk.key_of(settings_text))
     if socket is None:
         return _NO_MASTER
     persist = os.environ.get("CHISEL_SSH_PERSIST", "600")
-    return ["ControlMaster=auto", f"ControlPath={_quote(socket)}", f"ControlPersist={persist}"]
-
-
-def socket_path(name: str) -> Path | None:
-    """A short path in a folder that only this user can enter."""
-    if sys.platform == "win32":
-        return None
-    for base in (os.environ.get("XDG_RUNTIME_DIR"), "/tmp"):
-        path = Path(base or "", f"chisel-{os.getuid()}", name)
-        if base and len(os.fsencode(path)) <= MAX_SOCKET_BYTES:
-            try:
-                path.parent.mkdir(mode=0o700, exist_ok=True)
-                info = path.parent.lstat()
-            except OSError:
-                continue
-            if stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid() and not info.st_mode & 0o077:
-                return path
-    return None
+    return ["ControlMaster=auto", f"ControlPath={_quote(Path(socket))}", f"ControlPersist={persist}"]
 
 
 def _quote(path: Path) -> str:

@@ -84,7 +84,7 @@ class ParamikoPipe:
         except (paramiko.SSHException, EOFError):
             return b""
 
-    def another(self) -> None:
+    def another(self, command: str) -> None:
         return None
 
     def failure(self) -> TargetError:

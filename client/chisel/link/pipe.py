@@ -18,8 +18,8 @@ class Pipe(Protocol):
     def read(self, size: int) -> bytes:
         """Up to `size` bytes, and none at the end."""
 
-    def another(self) -> "Pipe | None":
-        """A second channel to the same command, where that can be tried without a second login."""
+    def another(self, command: str) -> "Pipe | None":
+        """A second channel to the same machine, where that can be tried without a second login."""
 
     def failure(self) -> TargetError:
         """Why the pipe ended."""
@@ -31,16 +31,25 @@ class Pipe(Protocol):
         """Let go at once."""
 
 
+class Child:
+    def __init__(self, argv: list[str]) -> None:
+        # A file, since a control master inherits it and a pipe would then never end.
+        self.stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.stderr, bufsize=0
+        )
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
 class ProcessPipe:
     def __init__(
-        self, argv: list[str], explain: Callable[[int | None, str], TargetError], again: list[str] | None = None
+        self, child: Child, explain: Callable[[int | None, str], TargetError], again: list[str] | None = None
     ) -> None:
-        self._explain, self._again = explain, again
-        # A file, since a control master inherits it and a pipe would then never end.
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr, bufsize=0
-        )
+        self._child, self._explain, self._again = child, explain, again
+        self._process, self._stderr = child.process, child.stderr
         assert self._process.stdin
         assert self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
@@ -53,8 +62,8 @@ class ProcessPipe:
     def read(self, size: int) -> bytes:
         return self._stdout.read(size)
 
-    def another(self) -> "ProcessPipe | None":
-        return ProcessPipe(self._again, self._explain) if self._again else None
+    def another(self, command: str) -> "ProcessPipe | None":
+        return ProcessPipe(Child([*self._again, command]), self._explain) if self._again else None
 
     def failure(self) -> TargetError:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -70,6 +79,5 @@ class ProcessPipe:
         threading.Thread(target=self._process.wait, daemon=True).start()
 
     def abort(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self._child.kill()
         self.close()

@@ -46,11 +46,12 @@ class Remote:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.disconnect(abort=error is not None)
 
-    def connect(self) -> Connection:
+    def connect(self, workspace: str | None = None) -> Connection:
+        """With the `workspace` of a run that is about to be sent, the agent checks that ahead of time."""
         if self._connection is None:
             interactive = all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
-            pipe = open_pipe(self.lease, interactive)
-            self._connection = Connection(self.lease, pipe, with_agent=not self._has_agent)
+            hello = bootstrap.Hello(self.lease.remote_dir, workspace, with_agent=not self._has_agent)
+            self._connection = Connection(self.lease, open_pipe(self.lease, hello, interactive), hello)
         return self._connection
 
     def disconnect(self, *, abort: bool = True) -> None:

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from chisel.analyses import Analysis
 from chisel.ending import Failure
 from chisel.machine import Machine
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
 from chisel.records import Profile
 from chisel_agent.protocol import Step
+
+if TYPE_CHECKING:
+    from chisel.analyses import Analysis
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Profiler:
     # Which of a run's artifacts chisel's readers should get.
     reports: Callable[[list[Path]], list[Path]] = lambda artifacts: []
     # Its own reading of them.
-    analyse: Callable[[list[Path]], Analysis] | None = None
+    analyse: Callable[[list[Path]], "Analysis"] | None = None
     # Raises UsageError for flags that no target could run.
     check: Callable[[Flags], object] = lambda flags: None
     # Whether it killed the program on purpose, by its flags, the exit code (None if the shell died too) and its output.

@@ -1,7 +1,6 @@
 """Hashes a selection, reading only the files that may have changed since the last time."""
 
 import hashlib
-import json
 import os
 import stat
 import sys
@@ -53,7 +52,7 @@ def take(selection: Selection, workspace: str) -> Snapshot:
             target = os.readlink(local).replace(os.sep, "/") if is_link else ""
             snapshot.manifest[remote] = protocol.link_entry(target) if is_link else protocol.DIRECTORY
             continue
-        stamp = f"{info.st_size} {info.st_mtime_ns} {info.st_ctime_ns} {info.st_ino} {info.st_mode}"
+        stamp = hash((info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino, info.st_mode))
         record = known.get(local)
         if record is None or record[0] != stamp or (WINDOWS and info.st_size < _WINDOWS_ALWAYS_READ_BYTES):
             try:
@@ -81,7 +80,7 @@ def changes(old: Manifest, new: Manifest) -> dict[str, str | None]:
 
 
 def _id_of(manifest: Manifest) -> str:
-    return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:32]
+    return hashlib.sha256("\0".join([*manifest, *manifest.values()]).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def _read(path: str, info: os.stat_result) -> tuple[str, bool]:

@@ -186,25 +186,25 @@ class _Walk:
         if len(self.selection.entries) + len(files) > MOST_FILES:
             raise UsageError(f"With {self.top}, the run has more than {MOST_FILES:,} files.", _SEND_LESS)
         for path, child in files:
-            self._add(path, child)
+            try:
+                info = child.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            if stat.S_ISREG(info.st_mode):
+                self.selection.add(self._prefix + path, child.path, info)
+            elif stat.S_ISLNK(info.st_mode):
+                self._add_link(path, child.path, info)
+            else:
+                self.left_out.append(self._prefix + path)
         return below
 
-    def _add(self, path: str, child: os.DirEntry[str]) -> None:
-        try:
-            info = child.stat(follow_symlinks=False)
-        except FileNotFoundError:
-            return
-        if stat.S_ISLNK(info.st_mode):
-            target = os.readlink(child.path)
-            if os.path.isabs(target) or os.path.normpath(os.path.join(path, "..", target)).startswith(".."):
-                warning = (
-                    f"{self._prefix}{path} goes as a link to {target}, outside its folder; name it to send its content."
-                )
-                self.selection.warnings.append(warning)
-        elif not stat.S_ISREG(info.st_mode):
-            self.left_out.append(self._prefix + path)
-            return
-        self.selection.add(self._prefix + path, child.path, info)
+    def _add_link(self, path: str, local: str, info: os.stat_result) -> None:
+        target = os.readlink(local)
+        if os.path.isabs(target) or os.path.normpath(os.path.join(path, "..", target)).startswith(".."):
+            self.selection.warnings.append(
+                f"{self._prefix}{path} goes as a link to {target}, outside its folder; name it to send its content."
+            )
+        self.selection.add(self._prefix + path, local, info)
 
     def _holds_results(self, path: str, name: str) -> bool:
         return bool(RUN_ID.fullmatch(name)) and os.path.exists(f"{self._base}{path}/run.json")

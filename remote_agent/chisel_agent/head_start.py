@@ -1,0 +1,49 @@
+"""Checks a workspace for changes while the run's request is still on its way."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+
+from chisel_agent import disk
+from chisel_agent.workspace import Slot
+
+_PATIENCE_S = 3  # the request may never come
+_TURN = "claim.lock"
+
+
+class HeadStart:
+    """Holds the slot meanwhile, so that no job changes what was checked. Other runs wait for it, and not pass it by."""
+
+    def __init__(self, workspace: str | None) -> None:
+        self._held: dict[str, tuple[Slot | None, int]] = {}
+        with contextlib.suppress(OSError):  # the request will meet the same fault, and report it
+            if workspace and os.path.isdir(workspace) and (turn := disk.try_lock(f"{workspace}/{_TURN}")):
+                self._held[workspace] = None, turn
+                if slot := Slot.try_to_claim(workspace, 0):
+                    self._held[workspace] = slot, turn
+                    slot.drifted()
+        signal.signal(signal.SIGALRM, self._give_up)
+        signal.alarm(_PATIENCE_S)
+
+    def claim(self, workspace: str) -> Slot:
+        signal.alarm(0)
+        slot, turn = self._held.pop(workspace, (None, None))
+        self._give_up()
+        if turn is None:
+            os.makedirs(workspace, exist_ok=True)
+            turn = os.open(f"{workspace}/{_TURN}", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            return slot or Slot.claim(workspace)
+        finally:
+            os.close(turn)
+
+    def _give_up(self, *_: object) -> None:
+        while self._held:
+            slot, turn = self._held.popitem()[1]
+            if slot:
+                slot.release()
+            os.close(turn)
