@@ -121,7 +121,7 @@ def start_sshd(tmp_path_factory):
     servers = []
 
     def start(env, *settings):
-        servers.append(Sshd(tmp_path_factory.mktemp("sshd"), env, *settings))
+        servers.append(Sshd(tmp_path_factory.mktemp("sshd"), {**OFFLINE, **env}, *settings))
         return servers[-1]
 
     yield start

@@ -71,6 +71,8 @@ def _may_act_when_freed(kind: type) -> bool:
     is_heap_type, package = kind.__flags__ & _HEAP_TYPE, str(kind.__module__).partition(".")[0]
     if package in _INERT.split() or (package == "builtins" and not is_heap_type):
         return False
+    if kind.__name__.startswith("pybind11_detail_function_record"):  # PyTorch defines functions when CUDA starts
+        return False
     of_c = (types.WrapperDescriptorType, types.MethodDescriptorType)
     return (
         not is_heap_type

@@ -100,6 +100,7 @@ def test_workers_threads_and_the_programs_own_profiler(gpu):
 @pytest.mark.parametrize("profilers", [[], ["--torch"]])
 def test_torchrun_gives_one_profile_with_every_rank(gpu, profilers):
     torchrun = "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 ranks.py"
-    run = gpu.json("profile", "-f", Path(__file__).with_name("programs") / "ranks.py", *profilers, torchrun)
+    gpu.write({"ranks.py": (Path(__file__).with_name("programs") / "ranks.py").read_text()})
+    run = gpu.json("profile", "-f", "ranks.py", *profilers, torchrun)
     counts = [sum(k["launches"] for k in run["kernels"] if f"{name}_kernel" in k["name"]) for name in ("sin", "cos")]
     assert counts == [3, 4]
