@@ -16,10 +16,11 @@ def programs_on_the_gpu():
     return subprocess.run(query, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("command", [["run"], ["profile", "--nsys"]])
-def test_the_same_kernels_and_output_and_no_memory_meanwhile(gpu, command):
+@pytest.mark.parametrize(("command", "script"), [(["run"], "small_torch"), (["profile", "--nsys"], "small_training")])
+def test_the_same_kernels_and_output_and_no_memory_meanwhile(gpu, command, script):
+    gpu.write({"main.py": (ROOT / f"benchmarks/programs/{script}.py").read_text()})
     gpu.env["CHISEL_STANDBY_S"] = "120"
-    before, arguments = programs_on_the_gpu(), [*command, "-f", ROOT / "benchmarks/programs/small_torch.py"]
+    before, arguments = programs_on_the_gpu(), [*command, "-f", "main.py"]
     cold = gpu.json(*arguments)
     time.sleep(15)  # for its imports
     assert programs_on_the_gpu() == before
@@ -27,4 +28,4 @@ def test_the_same_kernels_and_output_and_no_memory_meanwhile(gpu, command):
     assert (cold["standby"], warm["standby"]) == (False, True)
     assert len({Path(run["directory"], "stdout.log").read_text() for run in (cold, warm)}) == 1
     launches = [{kernel["name"]: kernel["launches"] for kernel in run["kernels"]} for run in (cold, warm)]
-    assert launches[0] == launches[1]
+    assert launches[0] == launches[1] and bool(launches[0]) == ("--nsys" in command)
