@@ -54,8 +54,8 @@ def as_launched(root: str, wanted: Message, refresh: bool) -> Message:
         return facts(root, wanted, refresh)
     saved = disk.read_json(_saved_at(root, wanted))
     nothing = {"gpus": [], "gpu_problem": "no job has run yet", "tools": {}, "pythons": [], "has_hip_headers": False}
-    found = saved["facts"] if saved else {**_system(root), **nothing, "is_unseen": True}
-    found = {**found, "root": root, "agent": _agent_folder()}
+    here = {"root": root, "agent": _agent_folder()}
+    found = {**saved["facts"], **here} if saved else {**_system(root), **nothing, "is_unseen": True}
     # Another allocation has other cards of the same kind, and a plan suits them all.
     found["stamp"] = disk.key_of({**found, "stamp": None, "gpus": [{**gpu, "uuid": None} for gpu in found["gpus"]]})
     return {**found, "now": _passing_state(root, {})} if refresh else found

@@ -60,7 +60,7 @@ def history(
         printer.note("There are older runs; --limit lists more")
     if as_json:
         ranked = {"boards": [board.to_json() for board in boards], "written": written}
-        print_json({"runs": [run.to_json() for run in listed], **ranked})
+        print_json({"runs": [run.to_json() for run in listed], **ranked}, is_long=len(listed) > _ON_ONE_SCREEN)
     elif written:
         click.echo(text.plain(f"Wrote {' and '.join(written)}."))
     elif listed:

@@ -206,8 +206,9 @@ def without_chatter(data: bytes) -> bytes:
     return b"".join(line for line in data.splitlines(keepends=True) if not _PROFILER_CHATTER.match(line.rstrip()))
 
 
-def print_json(document: Json) -> None:
-    click.echo(json.dumps({"format": FORMAT, **document}, indent=1, allow_nan=False))
+def print_json(document: Json, *, is_long: bool = False) -> None:
+    """Indenting takes several times the time and memory."""
+    click.echo(json.dumps({"format": FORMAT, **document}, indent=None if is_long else 1, allow_nan=False))
 
 
 def print_plan(plan: Json) -> None:
