@@ -2,7 +2,9 @@
 
 import pytest
 
-from support.contestants import CHEATS, HONEST, check_cheat, check_honest, files_and_options
+from support.cheats import CHEATS, check_cheat
+from support.contestants import files_and_options
+from support.honest import HONEST, check_honest
 
 
 @pytest.mark.parametrize("name", CHEATS)

@@ -5,8 +5,10 @@ import shutil
 import pytest
 
 from support import EXAMPLES
-from support.contestants import CHEATS, GPU_CHEATS, GPU_HONEST, HONEST, check_cheat, check_honest, files_and_options
+from support.cheats import CHEATS, GPU_CHEATS, check_cheat
+from support.contestants import files_and_options
 from support.harness import Harness
+from support.honest import GPU_HONEST, HONEST, check_honest
 
 pytestmark = pytest.mark.gpu
 ON_THE_GPU = {"device": "cuda", "shapes": ["1024,2048"], "trials": 5}
