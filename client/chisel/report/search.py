@@ -21,7 +21,7 @@ def headline(run: Run, search: Search) -> str:
     if run.best is None:
         return f"{search.candidate}: the search has no result"
     if run.best.low is None:
-        return f"{search.candidate}: no variant is faster than the original"
+        return f"{search.candidate}: no variant is measurably faster than the original"
     interval = f"95% interval {ratio(run.best.low)[:-1]} to {ratio(run.best.high)[:-1]}, measured again"
     return f"{search.candidate}: {run.best.id} has {ratio(run.best.speedup)} the original's speed ({interval})"
 
