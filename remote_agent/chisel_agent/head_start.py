@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import signal
+import time
 
 from chisel_agent import disk
 from chisel_agent.workspace import Slot
@@ -32,14 +32,15 @@ class HeadStart:
         signal.alarm(0)
         slot, turn = self._held.pop(workspace, (None, None))
         self._give_up()
-        if turn is None:
-            os.makedirs(workspace, exist_ok=True)
-            turn = os.open(f"{workspace}/{_TURN}", os.O_RDWR | os.O_CREAT, 0o600)
+        deadline = time.monotonic() + _PATIENCE_S + 1  # a suspended agent never gives up
+        while turn is None and time.monotonic() < deadline:
+            if (turn := disk.try_lock(f"{workspace}/{_TURN}")) is None:
+                time.sleep(0.005)
         try:
-            fcntl.flock(turn, fcntl.LOCK_EX)
             return slot or Slot.claim(workspace)
         finally:
-            os.close(turn)
+            if turn is not None:
+                os.close(turn)
 
     def _give_up(self, *_: object) -> None:
         while self._held:

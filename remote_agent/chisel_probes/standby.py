@@ -21,10 +21,11 @@ from typing import Any, Iterable
 _INSTALLED = (".dist-info", ".egg-info", ".pth")
 # Freeing an object of one of these modules' own C types gives back memory, and does nothing else.
 _INERT = (
-    "_abc _ctypes _random _struct _thread collections datetime functools itertools "
+    "_abc _collections _ctypes _random _struct _thread collections datetime functools itertools "
     "numpy operator re time torch types typing weakref"
 )
 _HEAP_TYPE = 1 << 9
+_MOST_OBJECTS = 500_000
 
 
 class _Misses:
@@ -86,15 +87,20 @@ def _thaw_if_it_matters() -> None:
 
     But one of them may hold on to something of the script's that has yet to be flushed, such as a file or a database.
     """
-    objects = gc.get_objects()  # all that are not frozen
+    if not _are_inert(gc.get_objects()):  # all that are not frozen
+        gc.unfreeze()
+
+
+def _are_inert(objects: list[Any]) -> bool:
+    """With what they hold that the collector does not list. False too if there is more than is worth a look."""
     while objects:
-        kinds = {
-            id(base): base for kind in {id(type(one)): type(one) for one in objects}.values() for base in kind.__mro__
-        }
-        if any(map(_may_act_when_freed, kinds.values())):
-            gc.unfreeze()
-            return
-        objects = [one for one in gc.get_referents(*objects) if not gc.is_tracked(one)]
+        kinds = {id(type(one)): type(one) for one in objects[:_MOST_OBJECTS]}.values()
+        if len(objects) > _MOST_OBJECTS or any(_may_act_when_freed(base) for kind in kinds for base in kind.__mro__):
+            return False
+        if len(held := gc.get_referents(*objects)) > _MOST_OBJECTS:
+            return False
+        objects = list({id(one): one for one in held if not gc.is_tracked(one)}.values())
+    return True
 
 
 def _read(folder: str, name: str) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from chisel.job.standby import first_imports
+from chisel_probes import standby
 from support import processes, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, finish
 
@@ -124,6 +125,12 @@ def test_what_only_a_destructor_writes_is_written_though_an_earlier_import_holds
     assert (warm["standby"], warm["artifacts"]) == (True, ["artifacts/db"])
 
 
+def test_the_look_at_exit_visits_a_shared_table_once_and_gives_up_on_a_vast_one():
+    table = dict.fromkeys(map(str, range(1000)), 1)
+    assert standby._are_inert([[table] for _ in range(1000)])
+    assert not standby._are_inert([[1] * 10**6])
+
+
 @pytest.mark.parametrize("change", ["umask 027", "ulimit -n 500"])
 def test_what_a_process_inherits_discards_it(lab, change):
     run(lab, "import torch")
@@ -161,6 +168,7 @@ def test_an_import_that_warns_about_its_line_runs_cold(lab):
         ("import torch\ntorch.optim.SGD\ndef f():\n    import os", 1),
         ("import torch.multiprocessing\nfrom torch import optim", 2),
         ("import torch\n# optim", 1),
+        ("import torch\ntorch.distributed.fsdp, torch.optim", 1),
     ],
 )
 def test_only_imports_that_come_before_all_else_are_made_ahead(tmp_path, program, imports):

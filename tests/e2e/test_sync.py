@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -152,7 +153,8 @@ def test_a_results_root_with_the_users_files_in_it_is_still_sent(local):
     assert [local.out("-f", ".", "-o", "bench", "ls bench") for _ in range(2)] == ["b.txt\n"] * 2
 
 
-def test_an_agent_whose_request_never_comes_gives_the_workspace_up(local):
+@pytest.mark.parametrize(("is_suspended", "slot"), [(False, "0"), (True, "1")])
+def test_an_agent_whose_request_never_comes_holds_no_run_up(local, is_suspended, slot):
     first = Path(local.out("pwd").strip())
     wait_until(lambda: not list(local.remote.glob("jobs/*/*.json")))
     command = bootstrap.Hello(str(local.remote), first.parent.name).local_command()
@@ -161,4 +163,8 @@ def test_an_agent_whose_request_never_comes_gives_the_workspace_up(local):
         silent.stdin.flush()
         assert [silent.stdout.readline() for _ in range(2)][1].endswith(b" ready\n")
         assert protocol.decode(silent.stdout.read)[0] == {"type": "pong"}
-        assert Path(local.out("pwd").strip()) == first
+        silent.send_signal(signal.SIGSTOP if is_suspended else 0)
+        try:
+            assert Path(local.out("pwd").strip()) == first.with_name(slot)
+        finally:
+            silent.kill()

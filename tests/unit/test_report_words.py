@@ -14,8 +14,8 @@ from chisel.dashboard.shelf import Shelf
 from chisel.ending import Failure
 from chisel.job import failures
 from chisel.profilers import automatic, rocprofv3
-from chisel.records import Kernel, Profile
-from chisel.report import excerpts, html, terminal, text
+from chisel.records import Kernel, Profile, Run
+from chisel.report import excerpts, html, markdown, terminal, text
 from chisel.report.html import discreet
 from support import NVIDIA
 from support.pictured import make_run
@@ -116,3 +116,10 @@ def test_only_counted_kernels_have_metrics_and_no_device_facts(tmp_path, capsys,
     terminal.print_profile(run, 10)
     for shown in (capsys.readouterr().out, html.render(run)):
         assert ("Scratch_Size" in shown, "Cu_Count" in shown) == (bool(counted), False)
+
+
+def test_a_contest_without_a_verdict_is_summed_up_without_quoting_its_output(tmp_path):
+    error = Failure("The reference, or its inputs, raised KeyError: 'secret'", "Correct it.")
+    run = Run(run_id="r", directory=tmp_path, kind="verify", started_at="", status="program_failed", error=error)
+    summary = markdown.of_verdict(run)
+    assert summary == "### No verdict: program_failed\n\n**The reference, or its inputs, raised KeyError.**\n"

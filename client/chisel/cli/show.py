@@ -25,10 +25,10 @@ def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdo
     if as_markdown:
         from chisel.report import markdown
 
-        if run.bench is None:
+        if run.kind not in ("verify", "bench"):
             hint = "Name a run of verify, bench or sweep. For two profiles, use `chisel diff --markdown`."
             raise UsageError(f"Run {run.run_id} has no verdict to print as Markdown.", hint)
-        click.echo(markdown.of_verdict(run, run.bench).encode(), nl=False)
+        click.echo(markdown.of_verdict(run).encode(), nl=False)
         return
     if not as_json:
         click.echo(text.plain(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))

@@ -22,6 +22,8 @@ _HARMLESS = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"antigravi
 # With these alone, a script sets no variable, warning filter or search path that a later import would depend on.
 _SELF_CONTAINED = {"__future__", "argparse", "collections", "contextlib", "dataclasses", "functools", "itertools"}
 _SELF_CONTAINED |= {"json", "math", "numpy", "pathlib", "random", "statistics", "time", "torch", "triton", "typing"}
+# The compiler imports parts of the last two, and so would hide a script's forgetting to.
+_DOUBTFUL = {"__import__", "multiprocessing", "hub", "environ", "distributed", "fx"}
 _COMPILER = "if hasattr(__import__('torch'), 'compile'): import torch._dynamo"
 _ONLY_WORDS = re.compile(r"""([\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")*""")
 # With any other flag, nsys would record the wait too, or count time from its own start.
@@ -88,5 +90,5 @@ def _loads_compiler(tree: ast.Module) -> bool:
     """An optimizer or torch.compile imports as much again as torch did. Whether that too is safe ahead of time."""
     words = set(re.findall(r"\w+", text := ast.unparse(tree)))
     packages = {package for node in ast.walk(tree) for package in _packages_of(node)}
-    is_plain = packages <= _SELF_CONTAINED and words.isdisjoint({"__import__", "multiprocessing", "hub", "environ"})
+    is_plain = packages <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and "torch._" not in text
     return is_plain and ("optim" in words or "torch.compile" in text)

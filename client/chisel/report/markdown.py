@@ -42,15 +42,20 @@ def render(comparison: Json, top: int) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def of_verdict(run: Run, found: Bench) -> str:
-    blocks = [f"### {prose(bench.headline(run, found))}"]
+def of_verdict(run: Run) -> str:
+    found = run.bench
+    blocks = [f"### {prose(bench.headline(run, found) if found else f'No verdict: {run.status}')}"]
     blocks += [f"**{prose(excerpts.left_out(run.error.message))}**"] if run.error else []
     blocks += [f"> **Warning:** {prose(excerpts.left_out(warning))}" for warning in run.warnings]
-    blocks.append(_bullets(list(map(prose, bench.gate(found)))))
+    return "\n\n".join(filter(None, blocks + (_measurements(found) if found else []))) + "\n"
+
+
+def _measurements(found: Bench) -> list[str]:
+    blocks = [_bullets(list(map(prose, bench.gate(found))))]
     for header, rows in bench.tables(found):
         cells = [list(map(prose, row)) for row in (header, *rows)]
         blocks.append(_grid([cells[0], [":--", *["--:"] * (len(header) - 1)], *cells[1:]]))
-    return "\n\n".join(filter(None, [*blocks, *map(prose, bench.basis(found))])) + "\n"
+    return [*blocks, *map(prose, bench.basis(found))]
 
 
 def _grid(rows: list[list[str]]) -> str:
