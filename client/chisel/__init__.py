@@ -14,27 +14,24 @@ if TYPE_CHECKING:
     from chisel.contest import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
     from chisel.ending import Failure
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
+    from chisel.measurements import (
+        Configuration,
+        Copies,
+        Finding,
+        Kernel,
+        Line,
+        Operator,
+        Range,
+        Roofline,
+        Source,
+        Steady,
+    )
     from chisel.memory.tool import MemoryTool
     from chisel.profilers.flags import Flags
     from chisel.profilers.launch import Launch
     from chisel.profilers.profiler import Profiler
     from chisel.recording import Buffer, Recording, Traced, Traffic
-    from chisel.records import (
-        Configuration,
-        Copies,
-        Finding,
-        Gpu,
-        Kernel,
-        Line,
-        Operator,
-        Profile,
-        Range,
-        Rented,
-        Roofline,
-        Run,
-        Source,
-        Steady,
-    )
+    from chisel.records import Gpu, Profile, Rented, Run
     from chisel.variants import Best, Search, Variant
 
 __version__ = "0.1.0"
@@ -100,6 +97,8 @@ _HOMES = {
     **dict.fromkeys(("Best", "Search", "Variant"), "variants"),
     **dict.fromkeys(("Analysis", "Curves", "Heatmap", "Table"), "analyses"),
     **dict.fromkeys(("Buffer", "Recording", "Traced", "Traffic"), "recording"),
+    **dict.fromkeys(("Configuration", "Copies", "Finding", "Kernel", "Line"), "measurements"),
+    **dict.fromkeys(("Operator", "Range", "Roofline", "Source", "Steady"), "measurements"),
     "MemoryTool": "memory.tool",
     "Profiler": "profilers.profiler",
     "Flags": "profilers.flags",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from chisel.records import Dimensions, Source
+from chisel.measurements import Dimensions, Source
 
 SECTOR_BYTES = 32
 RANGE_BYTES = 2 << 20

@@ -5,7 +5,7 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from chisel.records import Dimensions, Kernel
+from chisel.measurements import Dimensions, Kernel
 
 # kernel and copy are on the GPU. call is the CUDA or HIP API, range is NVTX or ROCTx, operator is PyTorch's.
 Kind = Literal["kernel", "copy", "call", "range", "operator"]

@@ -10,7 +10,7 @@ import pytest
 
 from chisel.analysis.compare import compare
 from chisel.dashboard.server import Server
-from chisel.records import Finding, Kernel
+from chisel.measurements import Finding, Kernel
 from chisel.report import lanes
 from chisel.store import runs
 from support import NVIDIA, wait_until, write

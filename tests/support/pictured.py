@@ -1,19 +1,7 @@
 """A made-up run that fills every part of a report."""
 
-from chisel.records import (
-    Configuration,
-    Copies,
-    Finding,
-    Gpu,
-    Kernel,
-    Line,
-    Operator,
-    Range,
-    Rented,
-    Roofline,
-    Source,
-    Steady,
-)
+from chisel.measurements import Configuration, Copies, Finding, Kernel, Line, Operator, Range, Roofline, Source, Steady
+from chisel.records import Gpu, Rented
 from chisel.store import runs
 from chisel.timeline import Label, Shape, Timeline
 from support import write

@@ -7,7 +7,8 @@ import pytest
 
 from chisel import readers
 from chisel.analysis import amd_counters, vocabulary
-from chisel.records import Gpu, Kernel
+from chisel.measurements import Kernel
+from chisel.records import Gpu
 from support import rocprof, shared_sample
 
 MI300X = Gpu("AMD Instinct MI300X", "amd", "gfx942")

@@ -14,7 +14,8 @@ from chisel import UsageError
 from chisel.analysis import gate
 from chisel.analysis.compare import compare
 from chisel.analysis.pairing import pair
-from chisel.records import Configuration, Finding, Gpu, Kernel, Roofline, Run, Steady
+from chisel.measurements import Configuration, Finding, Kernel, Roofline, Steady
+from chisel.records import Gpu, Run
 from chisel.report import difference, markdown, several
 from chisel.store import sources
 from support import write

@@ -6,7 +6,7 @@ from chisel.disassembly import bundles, gather
 from chisel.disassembly.listing import Resources
 from chisel.disassembly.local_sources import LocalSources
 from chisel.errors import InputError
-from chisel.records import Source
+from chisel.measurements import Source
 from chisel.report import assembly
 from support import FIXTURES, write
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from chisel import readers
-from chisel.records import Line, Roofline, Steady
+from chisel.measurements import Line, Roofline, Steady
 from chisel.report import html, lanes, perfetto
 from chisel.report.html.source import Files
 from chisel.store import runs

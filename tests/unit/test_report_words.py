@@ -13,8 +13,9 @@ from chisel.dashboard import pages
 from chisel.dashboard.shelf import Shelf
 from chisel.ending import Failure
 from chisel.job import failures
+from chisel.measurements import Kernel
 from chisel.profilers import automatic, rocprofv3
-from chisel.records import Kernel, Profile, Run
+from chisel.records import Profile, Run
 from chisel.report import excerpts, html, markdown, terminal, text
 from chisel.report.html import discreet
 from support import NVIDIA

@@ -10,7 +10,8 @@ from chisel.analysis.roofline import place
 from chisel.analysis.vocabulary import PRECISIONS
 from chisel.cli.roofline import roofline
 from chisel.errors import ChiselError
-from chisel.records import Gpu, Kernel, Roofline
+from chisel.measurements import Kernel, Roofline
+from chisel.records import Gpu
 from chisel.store import runs
 from support import FIXTURES
 

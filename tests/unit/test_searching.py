@@ -13,6 +13,7 @@ from chisel.analysis.vocabulary import KERNEL_CAUSES
 from chisel.benching import entrants
 from chisel.contest import Bench, Case, Contest, Timing
 from chisel.errors import TargetError, UsageError
+from chisel.measurements import Finding, Kernel
 from chisel.optimize import principles, prompt, selection
 from chisel.optimize.claude import Claude
 from chisel.optimize.command import Command
@@ -20,7 +21,6 @@ from chisel.optimize.fixed import Fixed
 from chisel.optimize.folder import Folder, Frozen
 from chisel.optimize.proposer import Brief, from_reply
 from chisel.optimize.tune import Tuner
-from chisel.records import Finding, Kernel
 from chisel.store import runs
 from chisel.variants import Variant
 from support import EXAMPLES, ROOT, write

@@ -1,7 +1,8 @@
 """rocprofv3's counters under the names of `vocabulary`. The formulas are AMD's own, for Instinct GPUs."""
 
 from chisel.analysis import peaks
-from chisel.records import Gpu, Kernel
+from chisel.measurements import Kernel
+from chisel.records import Gpu
 
 Metrics = dict[str, float]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from chisel.analysis.vocabulary import COUNTERS, HEALTHY, Meaning
-from chisel.records import Dimensions, Finding, Kernel
+from chisel.measurements import Dimensions, Finding, Kernel
 
 _LEAST_POINTS = 5.0
 _LEAST_SHARE = 0.05

@@ -7,7 +7,8 @@ from chisel.analysis import changes, noise
 from chisel.analysis.changes import Moved
 from chisel.analysis.noise import Noise, Timing
 from chisel.analysis.pairing import pair
-from chisel.records import Kernel, Run
+from chisel.measurements import Kernel
+from chisel.records import Run
 from chisel.stored import Json
 from chisel.timeline import threads
 

@@ -9,7 +9,8 @@ from chisel.analysis.measured import Measured
 from chisel.analysis.vocabulary import COUNTERS, HEALTHY
 from chisel.analysis.words import amount, duration
 from chisel.counted import Counted, Place
-from chisel.records import Finding, Kernel, Profile, Source
+from chisel.measurements import Finding, Kernel, Source
+from chisel.records import Profile
 from chisel.timeline import Shape, Timeline
 
 _MOST_CONFIGURATIONS = 12

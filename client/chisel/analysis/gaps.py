@@ -10,7 +10,7 @@ from chisel.analysis.columns import Column, Mask, joined
 from chisel.analysis.idleness import Account, Blame, Clue
 from chisel.analysis.launches import Launches
 from chisel.analysis.spans import Spans
-from chisel.records import Finding, Steady
+from chisel.measurements import Finding, Steady
 from chisel.timeline import NO_LINK
 from chisel_agent.steady import TUNING, WARM_UP
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from chisel.analysis.words import amount, duration, percent, size
-from chisel.records import Finding, Steady
+from chisel.measurements import Finding, Steady
 
 _WORTH_SAYING = 0.15
 _WORTH_SAYING_ONCE = 0.5  # without a loop: every program has to get its data in and out

@@ -6,7 +6,7 @@ import numpy as np
 
 from chisel.analysis import columns
 from chisel.analysis.columns import Column, joined
-from chisel.records import Configuration
+from chisel.measurements import Configuration
 from chisel.timeline import Shape, Timeline, threads
 from chisel_agent import steady
 

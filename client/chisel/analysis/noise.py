@@ -6,7 +6,8 @@ The allowances are policy, not measurements. docs/comparing.md states them.
 import math
 from dataclasses import dataclass, replace
 
-from chisel.records import Kernel, Run, Steady
+from chisel.measurements import Kernel, Steady
+from chisel.records import Run
 
 # Clocks, temperature and the placement of memory differ between processes, which no one run can show.
 RUN_TO_RUN = 0.03

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from chisel.analysis import sass
 from chisel.analysis.idleness import Clue
 from chisel.counted import Instruction, Place
-from chisel.records import Line
+from chisel.measurements import Line
 
 Sources = dict[str, list[str]]  # the user's files, each as lines
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from chisel.analysis import columns
 from chisel.analysis.columns import Column, joined, running
-from chisel.records import Range
+from chisel.measurements import Range
 from chisel.timeline import NO_LINK, Timeline
 
 _MOST_RANGES = 200

@@ -1,7 +1,8 @@
 """Which findings lead a report."""
 
 from chisel.analysis.vocabulary import HEALTHY
-from chisel.records import Finding, Kernel, Profile
+from chisel.measurements import Finding, Kernel
+from chisel.records import Profile
 from chisel_agent.steady import REPEATED
 
 _MOST_LEADING = 3

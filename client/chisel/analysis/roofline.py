@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.vocabulary import PRECISIONS
-from chisel.records import Roofline
+from chisel.measurements import Roofline
 from chisel.stored import Json
 
 

@@ -19,7 +19,8 @@ from chisel.cli.output import Printer, print_json
 from chisel.digitalocean import sizes
 from chisel.ending import Interrupted
 from chisel.errors import InputError, UsageError
-from chisel.records import Roofline, Run
+from chisel.measurements import Roofline
+from chisel.records import Run
 from chisel.report import roofline as report
 from chisel.request import Request
 from chisel.store import runs

@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from chisel.disassembly.listing import Function, Resources, Statement
-from chisel.records import Source
+from chisel.measurements import Source
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]*)"(?:\s+"([^"]*)")?', re.M)
 _SYMBOL = re.compile(r"(?:[0-9a-f]+ )?<(.+)>:")

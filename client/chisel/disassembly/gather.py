@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from chisel.disassembly import amd, nvidia
 from chisel.disassembly.listing import Block, Function, Instruction, Language, Listing, Resources, Statement
-from chisel.records import Source
+from chisel.measurements import Source
 from chisel.stored import Json
 
 # A place as the compiler saw it, to the local file's name and that line's text.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from chisel.records import Source
+from chisel.measurements import Source
 
 Language = Literal["sass", "ptx", "amdgcn"]
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from pathlib import Path
 
-from chisel.records import Source
+from chisel.measurements import Source
 
 _IN_WORKSPACE = re.compile(r"/workspaces/[^/]+/\d+/(.*)")
 _TOOLKIT = re.compile(r"/(usr|opt)/(.*/)?include/")

@@ -3,7 +3,7 @@
 import re
 
 from chisel.disassembly.listing import Function, Resources, Statement
-from chisel.records import Source
+from chisel.measurements import Source
 
 _SECTION = re.compile(r"\.section\s+([^,\s]+)")
 _PLACE = re.compile(r'"([^"]*)", line (\d+)')

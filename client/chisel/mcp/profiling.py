@@ -15,7 +15,8 @@ from chisel.mcp.dispatch import Call, on_laptop, on_target
 from chisel.mcp.excerpts import clipped
 from chisel.mcp.inputs import Text
 from chisel.mcp.results import Figure, Findings, GpuName, Kernel, Name, RunResult, Warnings, first, with_logs, within
-from chisel.records import Copies, Run
+from chisel.measurements import Copies
+from chisel.records import Run
 from chisel.report import text
 from chisel.stored import Json
 

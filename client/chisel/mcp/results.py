@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from chisel.ending import Failure
 from chisel.mcp.excerpts import clipped, log_tails
-from chisel.records import Finding
+from chisel.measurements import Finding
 from chisel.report import text
 from chisel.stored import Json
 

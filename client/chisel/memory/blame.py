@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from chisel.analysis.waste import COALESCE
 from chisel.analysis.words import percent
+from chisel.measurements import Finding, Kernel, Source
 from chisel.memory import rows
 from chisel.recording import SECTOR_BYTES, Buffer, Traced
-from chisel.records import Finding, Kernel, Source
 
 _KINDS = {"uncoalesced_loads": "load", "uncoalesced_stores": "store", "atomic_contention": "atomic"}
 # Without counters to say that memory is the limit, only waste that is plain and large is reported.

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from chisel.analyses import Value
+from chisel.measurements import Dimensions, Source
 from chisel.recording import Buffer, Recording, Site, Traced, Traffic
-from chisel.records import Dimensions, Source
 
 Row = dict[str, Value]
 MOST_HEATMAPS = 6

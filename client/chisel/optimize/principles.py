@@ -9,7 +9,7 @@ from pathlib import Path
 from chisel import config
 from chisel.analysis import nvidia_counters, vocabulary
 from chisel.errors import UsageError
-from chisel.records import Kernel
+from chisel.measurements import Kernel
 
 OURS = Path(__file__).parents[1] / "data" / "optimize" / "PRINCIPLES.md"
 _FIELD = re.compile(r"^[ \t]*(?:[-*+][ \t]+)?(?:\*\*|__)([^*_\n]+?):?(?:\*\*|__):?[ \t]*", re.M)

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from chisel.analysis import vocabulary
+from chisel.measurements import Kernel
 from chisel.optimize.folder import Folder
 from chisel.optimize.principles import Principle, applying
-from chisel.records import Kernel, Run
+from chisel.records import Run
 from chisel.report import bench, text
 from chisel.variants import Variant
 

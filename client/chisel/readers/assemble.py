@@ -10,10 +10,11 @@ from dataclasses import replace
 from chisel.analysis import columns
 from chisel.analysis.columns import joined, view
 from chisel.analysis.words import amount
+from chisel.measurements import Copies, Kernel, Operator
 from chisel.readers import amd, ncu_source, torch_operators, torch_trace
 from chisel.readers.names import outline, stem
 from chisel.readers.reading import Launches, Reading, Shape
-from chisel.records import Copies, Gpu, Kernel, Operator, Profile
+from chisel.records import Gpu, Profile
 from chisel.timeline import Timeline
 
 # Each neutral figure, under its name on ncu's raw page, on its details page and in rocprofv3.

@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 
+from chisel.measurements import Source
 from chisel.recording import Buffer
-from chisel.records import Source
 
 _VARIABLE = r"[A-Za-z_]\w*(?:(?:\.|->)\w+|\[[^\]\[]*\])*"
 _NAMINGS = (

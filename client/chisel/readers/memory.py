@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from chisel.errors import InputError
+from chisel.measurements import Dimensions, Source
 from chisel.readers import buffer_names
 from chisel.readers.reading import Reading
 from chisel.recording import KINDS, RANGE_BYTES, Access, Buffer, Call, Cell, Edge, Recording, Site, Traced, Traffic
-from chisel.records import Dimensions, Gpu, Source
+from chisel.records import Gpu
 from chisel.stored import Json
 
 TOOL = "memory"

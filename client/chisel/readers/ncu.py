@@ -5,8 +5,9 @@ from pathlib import Path
 
 from chisel.analysis.words import amount
 from chisel.counted import Counted, Instruction
+from chisel.measurements import Dimensions
 from chisel.readers.reading import Reading, Shape
-from chisel.records import Dimensions, Gpu
+from chisel.records import Gpu
 
 DURATION = "gpu__time_duration.sum"
 GPU_NAME = "device__attribute_display_name"

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 
+from chisel.measurements import Dimensions
 from chisel.readers import ncu
 from chisel.readers.numbers import Ambiguous, base_unit, nanoseconds_in
 from chisel.readers.reading import Reading, UnknownFormat
 from chisel.readers.table import Layouts, Row, Table, key_of
-from chisel.records import Dimensions
 
 _DURATION_KEY = key_of(ncu.DURATION)
 _DURATION_NAMES = (ncu.DURATION, "duration")

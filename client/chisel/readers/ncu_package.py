@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from chisel.counted import Instruction, Place
+from chisel.measurements import Dimensions
 from chisel.readers import ncu, ncu_source
 from chisel.readers.numbers import base_unit
 from chisel.readers.reading import Reading
-from chisel.records import Dimensions
 
 _STALLS = {
     "long_sb": "long_scoreboard",

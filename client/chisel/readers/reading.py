@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 from chisel.counted import Counted, Instruction
 from chisel.errors import InputError
+from chisel.measurements import Operator
 from chisel.recording import Recording
-from chisel.records import Gpu, Operator
+from chisel.records import Gpu
 from chisel.timeline import Shape as Shape
 from chisel.timeline import Timeline
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from chisel.records import Operator
+from chisel.measurements import Operator
 from chisel.stored import Json
 from chisel.timeline import NO_LINK, Timeline
 

@@ -8,10 +8,11 @@ from decimal import Decimal
 from pathlib import Path
 
 from chisel.errors import InputError
+from chisel.measurements import Dimensions
 from chisel.readers import amd
 from chisel.readers.reading import Reading, UnknownFormat
 from chisel.readers.torch_operators import Operators
-from chisel.records import Dimensions, Gpu
+from chisel.records import Gpu
 from chisel.stored import Json
 from chisel.timeline import NO_LINK, Kind, Label, Shape, Timeline
 

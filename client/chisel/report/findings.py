@@ -8,7 +8,8 @@ from rich.text import Text
 
 from chisel.analysis.ranking import leading
 from chisel.analysis.vocabulary import HEALTHY
-from chisel.records import Finding, Kernel, Run
+from chisel.measurements import Finding, Kernel
+from chisel.records import Run
 from chisel.report import text
 
 _LONGEST_NAME = 70

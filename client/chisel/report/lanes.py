@@ -6,7 +6,7 @@ import numpy as np
 
 from chisel.analysis import columns
 from chisel.analysis.columns import Column, view
-from chisel.records import Steady
+from chisel.measurements import Steady
 from chisel.timeline import Kind, Timeline, Track
 
 MOST_SLICES = 120_000

@@ -11,7 +11,7 @@ import numpy as np
 
 from chisel.analysis import columns
 from chisel.analysis.columns import Column, view
-from chisel.records import Steady
+from chisel.measurements import Steady
 from chisel.report import lanes, text
 from chisel.timeline import NO_LINK, Label, Timeline, Track
 

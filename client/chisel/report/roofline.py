@@ -5,7 +5,7 @@ import click
 from chisel.analysis import roofline
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.vocabulary import PRECISIONS
-from chisel.records import Roofline
+from chisel.measurements import Roofline
 from chisel.report import text
 from chisel.report.terminal import print_table
 from chisel.stored import Json

@@ -3,7 +3,8 @@
 from chisel.analysis import noise
 from chisel.analysis.pairing import pair
 from chisel.errors import ChiselError
-from chisel.records import Kernel, Run
+from chisel.measurements import Kernel
+from chisel.records import Run
 from chisel.report import text
 
 Result = Run | ChiselError

@@ -16,7 +16,8 @@ from chisel.analysis.words import size as size
 from chisel.stored import MICROS, epoch
 
 if TYPE_CHECKING:
-    from chisel.records import Copies, Kernel, Run
+    from chisel.measurements import Copies, Kernel
+    from chisel.records import Run
 
 DEMO_SOURCE = "transpose.cu"
 GAUGES = {"Compute": "compute_pct", "Memory": "memory_pct", "Occupancy": "occupancy_pct"}

@@ -13,7 +13,7 @@ from dataclasses import MISSING, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from chisel import analyses, contest, variants
+from chisel import analyses, contest, measurements, variants
 from chisel.records import Run
 from chisel.request import Request
 
@@ -40,7 +40,8 @@ class _Tuning:
 
 # Run keeps these as plain JSON.
 _STORED_AS = {(Run, "request"): _Request | None, (Run, "autotuned"): list[_Tuning]}
-_NAMES = {**vars(analyses), **vars(contest), **vars(variants)}  # records.py names these without importing them
+# records.py names these without importing them.
+_NAMES = {**vars(analyses), **vars(contest), **vars(measurements), **vars(variants)}
 
 
 def check(data: object, kind: type = Run) -> None:

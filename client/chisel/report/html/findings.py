@@ -3,7 +3,8 @@
 from chisel.analysis import ranking
 from chisel.analysis.vocabulary import HEALTHY
 from chisel.analysis.words import amount
-from chisel.records import Finding, Kernel, Run
+from chisel.measurements import Finding, Kernel
+from chisel.records import Run
 from chisel.report import text
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, prose, section, tag

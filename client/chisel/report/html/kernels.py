@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from chisel.analysis.vocabulary import COUNTERS
-from chisel.records import Dimensions, Kernel, Run
+from chisel.measurements import Dimensions, Kernel
+from chisel.records import Run
 from chisel.report import text
 from chisel.report.html import findings, markup, names
 from chisel.report.html.markup import Cell, Content, Markup, count_cell, duration_cell, measured, tag

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from chisel.records import Roofline, Run
+from chisel.measurements import Roofline
+from chisel.records import Run
 from chisel.report import text
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Content, Markup, tag

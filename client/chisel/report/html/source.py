@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from chisel.analysis.vocabulary import HEALTHY
-from chisel.records import Kernel, Line, Run
+from chisel.measurements import Kernel, Line
+from chisel.records import Run
 from chisel.report import text
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, section, tag

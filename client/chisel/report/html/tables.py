@@ -1,6 +1,7 @@
 """The report's smaller sections: ranges, operators, autotuning and copies."""
 
-from chisel.records import Operator, Run
+from chisel.measurements import Operator
+from chisel.records import Run
 from chisel.report import text
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Cell, Content, Markup, count_cell, duration_cell, section, sortable, tag
