@@ -7,7 +7,7 @@ import os
 import signal
 import time
 
-from chisel_agent import disk
+from chisel_agent import disk, search
 from chisel_agent.workspace import Slot
 
 _PATIENCE_S = 3  # the request may never come
@@ -25,6 +25,7 @@ class HeadStart:
                 if slot := Slot.try_to_claim(workspace, 0):
                     self._held[workspace] = slot, turn
                     slot.drifted()
+                    _warm_up()
         signal.signal(signal.SIGALRM, self._give_up)
         signal.alarm(_PATIENCE_S)
 
@@ -48,3 +49,11 @@ class HeadStart:
             if slot:
                 slot.release()
             os.close(turn)
+
+
+def _warm_up() -> None:
+    """What a job's start would otherwise compile and import."""
+    search.tool_folders()
+    search.pythons()
+    with contextlib.suppress(ImportError):
+        __import__("ctypes")

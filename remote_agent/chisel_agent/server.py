@@ -112,7 +112,9 @@ class Connection:
             if base is None:
                 _send("unknown_base")
                 return False
-            wanted = {path: entry for path, entry in {**base, **message["changes"]}.items() if entry}
+            wanted = {**base, **message["changes"]}
+            for path in [path for path, entry in message["changes"].items() if not entry]:
+                del wanted[path]
             self._manifests[message["manifest"]] = wanted
             blobs = self._blobs_of(message["workspace"])
             if missing := slot.update(message["manifest"], wanted, blobs):

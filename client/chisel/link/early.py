@@ -1,19 +1,19 @@
-"""Opens the last run's SSH channel again, while the command line is still loading.
+"""Starts the last run's ssh commands again, while the command line is still loading.
 
 A channel takes two round trips to open. This one can only use a connection that is already up, so it logs in nowhere.
-It is a guess: the run takes it only if it would itself have started the very same command.
+Each is a guess: the run takes it only if it would itself have started the very same command.
 """
 
 import contextlib
+import json
 import os
 import zlib
 
 from chisel.link import sockets
 from chisel.link.pipe import Child
 
-# Each holds at most one, until `take`.
-_notes: list[str] = []
-_guesses: list[tuple[list[str], Child]] = []
+_notes: list[str] = []  # at most one, until `settle`
+_guesses: dict[tuple[str, ...], Child] = {}
 
 
 def begin(arguments: list[str]) -> None:
@@ -27,24 +27,26 @@ def begin(arguments: list[str]) -> None:
     settings = sorted(item for item in os.environ.items() if item[0].startswith("CHISEL_"))
     with contextlib.suppress(OSError, ValueError):
         key = zlib.crc32(ascii([os.getcwd(), targets, settings]).encode())
-        if note := sockets.private_path(f"last-{key:08x}"):
+        if note := sockets.private_path(f"next-{key:08x}"):
             _notes.append(note)
             with open(note, "rb") as file:
-                argv = os.fsdecode(file.read()).split("\0")
+                commands = json.load(file)
             os.unlink(note)  # so that a wrong guess is made once
-            _guesses.append((argv, Child(argv)))
+            for argv in commands:
+                _guesses[tuple(argv)] = Child(argv)
 
 
-def take(argv: list[str] | None) -> Child | None:
-    """The process, if `argv` was guessed and its connection is up. The next command here will guess `argv`."""
-    if _notes and (note := _notes.pop()) and argv:
+def take(argv: list[str]) -> Child | None:
+    """The process, if `argv` was guessed."""
+    return _guesses.pop(tuple(argv), None)
+
+
+def settle(for_next_time: list[list[str]]) -> None:
+    """End the guesses that were wrong, and leave better ones."""
+    while _guesses:
+        _guesses.popitem()[1].kill()
+    if _notes and (note := _notes.pop()) and for_next_time:
         with contextlib.suppress(OSError):
-            with open(draft := f"{note}.{os.getpid()}", "wb") as file:
-                file.write(os.fsencode("\0".join(argv)))
+            with open(draft := f"{note}.{os.getpid()}", "w") as file:
+                json.dump(for_next_time, file)
             os.replace(draft, note)
-    if _guesses:
-        guessed, child = _guesses.pop()
-        if guessed == argv and child.process.poll() is None:
-            return child
-        child.kill()
-    return None

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,10 +35,12 @@ def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> ProcessPipe:
     assert lease.ssh
     explain = functools.partial(complaints.explain, lease.ssh)
     ssh = ["ssh", *_destination_flags(lease)]
-    shown = subprocess.run([*ssh, "-G", "--", lease.ssh], stdin=subprocess.DEVNULL, capture_output=True)
-    if shown.returncode:
-        raise explain(shown.returncode, shown.stderr.decode(errors="replace"))
-    text = shown.stdout.decode(errors="replace")
+    show = [*ssh, "-G", "--", lease.ssh]
+    shown = early.take(show) or Child(show)
+    with shown.stderr:
+        text = shown.process.communicate()[0].decode(errors="replace")
+        if shown.process.returncode:
+            raise explain(shown.process.returncode, shown.complaint())
     settings = {key: value for key, _, value in (line.partition(" ") for line in text.splitlines())}
     options = [*_PLAIN_SESSION, *_host_key_options(settings), *_patience_options(settings)]
     options += _master_options(text, pinned=bool(lease.known_hosts)) if lease.share_connection else _NO_MASTER
@@ -49,8 +50,11 @@ def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> ProcessPipe:
     # With no way to the host but the master, ssh fails where it would otherwise log in again.
     again = None if "ControlPath=none" in options else [*ssh, *_as_flags(["ProxyCommand=false"]), *rest]
     command = hello.remote_command()
-    child = early.take([*again, command] if again and hello.workspace else None)
-    return ProcessPipe(child or Child([*ssh, *rest, command]), explain, again)
+    child = early.take([*again, command]) if again else None
+    early.settle([[*again, command], show] if again and hello.workspace else [])
+    if child is None or child.process.poll() is not None:  # the shared connection may be down
+        child = Child([*ssh, *rest, command])
+    return ProcessPipe(child, explain, again)
 
 
 def shell_command(lease: Lease, command: str | None, terminal: bool) -> list[str]:

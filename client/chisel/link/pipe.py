@@ -39,6 +39,10 @@ class Child:
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.stderr, bufsize=0
         )
 
+    def complaint(self) -> str:
+        self.stderr.seek(max(0, os.fstat(self.stderr.fileno()).st_size - 8192))
+        return self.stderr.read().decode(errors="replace")
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -49,7 +53,7 @@ class ProcessPipe:
         self, child: Child, explain: Callable[[int | None, str], TargetError], again: list[str] | None = None
     ) -> None:
         self._child, self._explain, self._again = child, explain, again
-        self._process, self._stderr = child.process, child.stderr
+        self._process = child.process
         assert self._process.stdin
         assert self._process.stdout
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
@@ -68,13 +72,12 @@ class ProcessPipe:
     def failure(self) -> TargetError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
-        self._stderr.seek(max(0, os.fstat(self._stderr.fileno()).st_size - 8192))
-        return self._explain(self._process.returncode, self._stderr.read().decode(errors="replace"))
+        return self._explain(self._process.returncode, self._child.complaint())
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._stdin.close()
-        self._stderr.close()
+        self._child.stderr.close()
         # No waiting: that costs a round trip, and the process ends by itself once its input has.
         threading.Thread(target=self._process.wait, daemon=True).start()
 
