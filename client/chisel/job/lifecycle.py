@@ -11,13 +11,12 @@ from dataclasses import replace
 from chisel import disk
 from chisel.ending import Failure, Interrupted
 from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
-from chisel.job import failures, outcome, preload
 from chisel.job.collect import Collector, sole_collector
 from chisel.job.submit import Submission
 from chisel.job.ticket import Ticket
 from chisel.link.remote import Remote
 from chisel.records import Run
-from chisel.store import runs, sources
+from chisel.store import runs
 from chisel_agent.protocol import Message
 
 
@@ -61,6 +60,8 @@ class Lifecycle:
         @functools.cache
         def meanwhile() -> None:
             submission.work.snapshot.save_hashes()
+            from chisel.store import sources
+
             sources.keep(submission.work.selection, submission.changed, self.run.directory)
 
         try:
@@ -77,6 +78,8 @@ class Lifecycle:
             self._follow(already_asked=True)
 
     def _follow(self, *, already_asked: bool = False) -> None:
+        from chisel.job import failures, outcome, preload
+
         ticket, remote = self._ticket, self._remote
         collector = Collector(self.run, remote, ticket.local_paths())
         first: list[Callable[[], Message]] = [lambda: collector.receive(ticket.id)] if already_asked else []

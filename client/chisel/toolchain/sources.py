@@ -13,11 +13,12 @@ from chisel.sync.selection import Selection
 
 MIRROR = ".chisel/src"
 _LINKED_SUFFIXES = (*GPU_SUFFIXES, ".c", ".cc", ".cpp", ".cxx", ".o", ".a")
-_INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\r\n]+)[">]', re.M)
-_FILE_NAME = re.compile(rb"(?<![\w.+-])[\w.+-]+\.[a-z]\w*")
+# Compiled at first use, since every run imports this and many compile nothing.
+_INCLUDE = rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\r\n]+)[">]'
+_FILE_NAME = rb"(?<![\w.+-])[\w.+-]+\.[a-z]\w*"
 INCLUDE_FLAGS = ("-I", "-isystem", "--include-path", "--system-include")
-_NO_PROGRAM = re.compile(r"-(o|c|E|S|dc|ptx|cubin|fatbin|shared)|--(output-file|compile|ptx|cubin|shared)(=.*)?")
-_DEVICE_DECLARATION = re.compile(rb"extern\s+__(device|constant)__|__device__[^;{}=#]*\)\s*;")
+_NO_PROGRAM = r"-(o|c|E|S|dc|ptx|cubin|fatbin|shared)|--(output-file|compile|ptx|cubin|shared)(=.*)?"
+_DEVICE_DECLARATION = rb"extern\s+__(device|constant)__|__device__[^;{}=#]*\)\s*;"
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def gather(entry: str, selection: Selection, request: Request) -> Sources:
         raise UsageError("CUDA and HIP sources cannot link into one program.", "Run them one at a time.")
     flags = _split_flags(request.cflags)
     for before, flag in zip(["", *flags], flags, strict=False):
-        if _NO_PROGRAM.fullmatch(flag) and not before.startswith("-X"):
+        if re.fullmatch(_NO_PROGRAM, flag) and not before.startswith("-X"):
             raise UsageError(f"With {flag} in --cflags there is no program to run.", "Drop it, or use --build.")
     folders = _include_folders(request)
     named = [selection.local(remote) for remote in remotes]
@@ -52,14 +53,14 @@ def gather(entry: str, selection: Selection, request: Request) -> Sources:
     return Sources(
         vendor="amd" if entry.endswith(".hip") else "nvidia",
         paths=[re.sub(r"^-", "./-", selection.from_cwd(placed[path])) for path in sources],
-        mentioned=frozenset(map(os.fsdecode, _FILE_NAME.findall(b" ".join([*texts, *map(os.fsencode, flags)]))))
+        mentioned=frozenset(map(os.fsdecode, re.findall(_FILE_NAME, b" ".join([*texts, *map(os.fsencode, flags)]))))
         | {path.name for path in headers},
         flags=[
             *(flag for flag in search if flag not in flags),
             *flags,
             *(["-I."] if MIRROR in placed[sources[0]] else []),
         ],
-        shares_device_code=len(sources) > 1 and any(map(_DEVICE_DECLARATION.search, texts)),
+        shares_device_code=len(sources) > 1 and any(re.search(_DEVICE_DECLARATION, text) for text in texts),
         output=".chisel/bin/" + re.sub(r"[^\w.-]", "_", Path(entry).stem),
     )
 
@@ -111,7 +112,7 @@ def _headers_of(sources: list[Path], folders: list[Path]) -> list[Path]:
     pending = list(sources)
     while pending:
         path = pending.pop()
-        for opening, name in _INCLUDE.findall(_read(path)):
+        for opening, name in re.findall(_INCLUDE, _read(path)):
             name = name.decode(errors="replace")
             places = [] if os.path.isabs(name) else [path.parent, *folders] if opening == b'"' else folders
             candidates = (Path(os.path.normpath(folder / name)) for folder in places)
