@@ -94,8 +94,10 @@ def _thaw_if_it_matters() -> None:
 def _are_inert(objects: list[Any]) -> bool:
     """With what they hold that the collector does not list. False too if there is more than is worth a look."""
     while objects:
-        kinds = {id(type(one)): type(one) for one in objects[:_MOST_OBJECTS]}.values()
-        if len(objects) > _MOST_OBJECTS or any(_may_act_when_freed(base) for kind in kinds for base in kind.__mro__):
+        if len(objects) > _MOST_OBJECTS:
+            return False
+        kinds = {id(type(one)): type(one) for one in objects}.values()
+        if any(_may_act_when_freed(base) for kind in kinds for base in kind.__mro__):
             return False
         if len(held := gc.get_referents(*objects)) > _MOST_OBJECTS:
             return False

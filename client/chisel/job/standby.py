@@ -65,17 +65,19 @@ def first_imports(script: Path) -> list[str]:
     """The imports that a script makes before it does anything else, if torch is among them."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(script.read_bytes())
-        loads_compiler = _loads_compiler(tree)
+            return _first_imports(ast.parse(script.read_bytes()))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return []
+
+
+def _first_imports(tree: ast.Module) -> list[str]:
     statements, packages = [], set()
     for node in tree.body[ast.get_docstring(tree) is not None :]:
         if not (named := _packages_of(node)) or not named <= _HARMLESS:
             break
         statements.append(ast.unparse(node))
         packages |= named
-    return statements + [_COMPILER] * loads_compiler if "torch" in packages else []
+    return statements + [_COMPILER] * _loads_compiler(tree) if "torch" in packages else []
 
 
 def _packages_of(node: ast.AST) -> set[str]:

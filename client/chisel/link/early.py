@@ -46,7 +46,9 @@ def settle(for_next_time: list[list[str]]) -> None:
     while _guesses:
         _guesses.popitem()[1].kill()
     if _notes and (note := _notes.pop()) and for_next_time:
+        from pathlib import Path  # loaded by now, and too slow for `begin`
+
+        from chisel import disk
+
         with contextlib.suppress(OSError):
-            with open(draft := f"{note}.{os.getpid()}", "w") as file:
-                json.dump(for_next_time, file)
-            os.replace(draft, note)
+            disk.write_atomically(Path(note), json.dumps(for_next_time).encode())
