@@ -15,6 +15,7 @@ from support import is_running, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, executable, finish
 from support.proxy import Proxy
 from support.servers import make_key
+from support.sockets import is_listening
 
 COUNTING = "for i in $(seq 1 30); do echo out $i; echo err $i >&2; if [ $i = 10 ]; then {pause}; fi; done"
 LINES = "".join(f"out {number}\n" for number in range(1, 31))
@@ -197,10 +198,10 @@ def test_an_included_alias_through_a_jump_host_with_many_agent_keys(sshd, start_
     bastion, keys = start_sshd({}), [laptop.folder / f"key{number}" for number in range(8)]
     publics = list(map(make_key, keys))
     sshd.authorized.write_text(sshd.authorized.read_text() + publics[-1] + "\n")
-    socket = Path("/tmp", f"chisel-test-agent-{os.getpid()}")
+    socket = Path("/tmp", f"chisel-test-agent-{os.urandom(8).hex()}")  # tmp_path can be too long for a socket
     with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.DEVNULL) as agent:
         try:
-            wait_until(socket.exists)
+            wait_until(lambda: is_listening(socket))
             laptop.env["SSH_AUTH_SOCK"] = str(socket)
             subprocess.run(["ssh-add", "-q", *keys], env={**os.environ, **laptop.env}, check=True)
             subprocess.run(["ssh-keygen", "-q", "-p", "-N", "a passphrase", "-f", keys[-1]], check=True)

@@ -15,7 +15,7 @@ from chisel_broker.database import Database
 from support import wait_until
 from support.desk import order
 from support.operator import audit, lease_token
-from support.postgres import free_port
+from support.sockets import reserve_port
 
 # A kill in the middle of a create is noticed after 40 polls. Silence and boots outlast a restart on a busy machine.
 SETTINGS = {"poll_seconds": 0.25, "silence_minutes": 0.15, "boot_minutes": 2, "failed_boots_per_hour": 1000}
@@ -58,7 +58,7 @@ class Crowd:
         operator.set(**{**SETTINGS, **settings})
         # A third can afford only one lease.
         self.tokens = [users.add(self.database, f"u{n}@example.org", 10**7 if n % 3 else 400_000) for n in range(size)]
-        self.ports = [free_port() for _ in range(replicas)]
+        self.ports = [reserve_port() for _ in range(replicas)]
         self.replicas = [operator.serve(port) for port in self.ports]
         self.tally, self._tallying = Counter(), threading.Lock()
         self._owners, self._given_up = {}, set()

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import psycopg
 
 from support import wait_until
+from support.sockets import reserve_port
 
 
 def find_postgres():
@@ -20,15 +20,10 @@ def find_postgres():
     return Path(found[-1]).resolve().parent if found else None
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
 class Postgres:
     def __init__(self, durable=False):
         self._bin, self._durable, self._names = find_postgres(), durable, itertools.count()
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="chisel-postgres-")), free_port()
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="chisel-postgres-")), reserve_port()
         self._as = {"cwd": self.folder}
         if hasattr(os, "geteuid") and os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(self.folder, "nobody")

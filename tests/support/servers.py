@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support import wait_until
+from support.sockets import reserve_port
 
 
 def make_key(path, passphrase=None):
@@ -65,8 +66,7 @@ class Sshd(Server):
         super().__init__(folder, env)
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = reserve_port()
         options = [
             "ListenAddress=127.0.0.1",
             f"AuthorizedKeysFile={self.authorized}",

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from support import wait_until, write
+from support.sockets import is_listening, reserve_port
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin"
 PROGRAMS = {
@@ -53,8 +54,7 @@ class Slurm:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="chisel-slurm-"))
         self.folder.chmod(0o755)  # or munged refuses its socket
-        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-            ports = [server.getsockname()[1] for server in (one, two)]
+        ports = [reserve_port(), reserve_port()]
         conf = _CONF.format(host=socket.gethostname().partition(".")[0], ports=ports, folder=self.folder)
         write(
             self.folder,
@@ -71,7 +71,7 @@ class Slurm:
         self._start(
             "munged", "--foreground", "--force", *(f"--{flag}={self.folder / name}" for flag, name in files.items())
         )
-        wait_until((self.folder / "munge.socket").exists)
+        wait_until(lambda: is_listening(self.folder / "munge.socket"))
         self._start("slurmctld", "-D")
         self._start("slurmd", "-D")
         wait_until(lambda: self.run("sinfo", "--noheader", "--format=%t") == "idle")
