@@ -18,14 +18,23 @@ class HeadStart:
     """Holds the slot meanwhile, so that no job changes what was checked. Other runs wait for it, and not pass it by."""
 
     def __init__(self, workspace: str | None) -> None:
-        self._held: dict[str, tuple[Slot | None, int]] = {}
-        with contextlib.suppress(OSError):  # the request will meet the same fault, and report it
-            if workspace and os.path.isdir(workspace) and (turn := disk.try_lock(f"{workspace}/{_TURN}")):
-                self._held[workspace] = None, turn
-                if slot := Slot.try_to_claim(workspace, 0):
-                    self._held[workspace] = slot, turn
-                    slot.drifted()
-                    _warm_up()
+        self._held: dict[str, tuple[Slot, int]] = {}
+        if workspace and os.path.isdir(workspace):
+            with contextlib.suppress(OSError):  # the request will meet the same fault, and report it
+                self._hold(workspace)
+
+    def _hold(self, workspace: str) -> None:
+        with contextlib.ExitStack() as undo:
+            if (turn := disk.try_lock(f"{workspace}/{_TURN}")) is None:
+                return
+            undo.callback(os.close, turn)
+            if (slot := Slot.try_to_claim(workspace, 0)) is None:
+                return
+            undo.callback(slot.release)
+            slot.drifted()
+            _warm_up()
+            undo.pop_all()
+        self._held[workspace] = slot, turn
         signal.signal(signal.SIGALRM, self._give_up)
         signal.alarm(_PATIENCE_S)
 
@@ -46,8 +55,7 @@ class HeadStart:
     def _give_up(self, *_: object) -> None:
         while self._held:
             slot, turn = self._held.popitem()[1]
-            if slot:
-                slot.release()
+            slot.release()
             os.close(turn)
 
 

@@ -1,5 +1,7 @@
 """What lands on the target, and what has to move."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -10,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from chisel.link import bootstrap
-from chisel_agent import protocol
+from chisel_agent import disk, protocol
 from support import wait_until
 
 TREE = "import os; print(*sorted(os.path.join(d, n)[2:] for d, _, names in os.walk('.') for n in names))"
@@ -153,18 +155,38 @@ def test_a_results_root_with_the_users_files_in_it_is_still_sent(local):
     assert [local.out("-f", ".", "-o", "bench", "ls bench") for _ in range(2)] == ["b.txt\n"] * 2
 
 
-@pytest.mark.parametrize(("is_suspended", "slot"), [(False, "0"), (True, "1")])
-def test_an_agent_whose_request_never_comes_holds_no_run_up(local, is_suspended, slot):
+@contextlib.contextmanager
+def silent_agent(laptop, workspace):
+    command = bootstrap.Hello(str(laptop.remote), workspace.name).local_command()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+        try:
+            agent.stdin.write(protocol.encode({"type": "ping"}, b""))
+            agent.stdin.flush()
+            assert [agent.stdout.readline() for _ in range(2)][1].endswith(b" ready\n")
+            assert protocol.decode(agent.stdout.read)[0] == {"type": "pong"}
+            yield agent
+        finally:
+            agent.kill()
+
+
+@pytest.fixture
+def workspace(local):
     first = Path(local.out("pwd").strip())
     wait_until(lambda: not list(local.remote.glob("jobs/*/*.json")))
-    command = bootstrap.Hello(str(local.remote), first.parent.name).local_command()
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as silent:
-        silent.stdin.write(protocol.encode({"type": "ping"}, b""))
-        silent.stdin.flush()
-        assert [silent.stdout.readline() for _ in range(2)][1].endswith(b" ready\n")
-        assert protocol.decode(silent.stdout.read)[0] == {"type": "pong"}
-        silent.send_signal(signal.SIGSTOP if is_suspended else 0)
-        try:
-            assert Path(local.out("pwd").strip()) == first.with_name(slot)
-        finally:
-            silent.kill()
+    return first.parent
+
+
+@pytest.mark.parametrize(("is_suspended", "slot"), [(False, "0"), (True, "1")])
+def test_an_agent_whose_request_never_comes_holds_no_run_up(local, workspace, is_suspended, slot):
+    with silent_agent(local, workspace) as agent:
+        agent.send_signal(signal.SIGSTOP if is_suspended else 0)
+        assert Path(local.out("pwd").strip()) == workspace / slot
+
+
+def test_an_agent_that_finds_the_first_slot_busy_keeps_no_turn(local, workspace):
+    with (workspace / "0.lock").open() as slot:
+        fcntl.flock(slot, fcntl.LOCK_EX)
+        with silent_agent(local, workspace):
+            turn = disk.try_lock(str(workspace / "claim.lock"))
+    assert turn is not None
+    os.close(turn)
