@@ -8,6 +8,7 @@ import sys
 from typing import Iterable, TypedDict
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PF_EXITING = 4
 
 
 class Identity(TypedDict):
@@ -39,6 +40,15 @@ def is_alive(identity: Identity) -> bool:
     except OSError:
         return False
     return _stat(identity["pid"])[:1] != ["Z"]
+
+
+def has_succeeded(pid: int) -> bool:
+    """Whether a child has exited with 0, even if it cannot be waited for yet. Only Linux tells.
+
+    Older kernels set the exit code after the flag, but before they take the memory away.
+    """
+    fields = _stat(pid)
+    return len(fields) > 49 and bool(int(fields[6]) & _PF_EXITING) and fields[20] == fields[49] == "0"
 
 
 def adopt_orphans() -> None:

@@ -149,10 +149,10 @@ class Runner:
             time.sleep(0.01)
             self._reap()
 
-    def _wait(self, done: Callable[[], bool], limit_s: float | None) -> None:
+    def _wait(self, done: Callable[[], bool], limit_s: float | None, every_s: float = 0.05) -> None:
         deadline = time.monotonic() + (limit_s or float("inf"))
         while not done() and time.monotonic() < deadline:
-            self._pump(0.05)
+            self._pump(every_s)
 
     def _pump(self, wait_s: float) -> bool:
         """Move what is waiting in the pipes to the journal. True if there was any."""

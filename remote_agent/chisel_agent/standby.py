@@ -14,11 +14,11 @@ from typing import Any
 
 from chisel_agent import disk, search
 from chisel_agent.jobs import Job, JournalReader
+from chisel_agent.keeper import Kept
 from chisel_agent.protocol import STANDBY_PREFIX, Message, Step
-from chisel_agent.runner import Runner
 
 _MOST = 4  # on one machine; each holds a few hundred megabytes
-_POLL_S = 0.005
+_POLL_S = 0.003
 # These name a connection, which may be another each time. No import reads them, so they are set afterwards.
 _OF_LOGIN = ("SSH_CLIENT", "SSH_CONNECTION", "SSH_AUTH_SOCK", "XDG_SESSION_ID")
 
@@ -29,35 +29,6 @@ def _inherited() -> list[object]:
     limits = [resource.getrlimit(getattr(resource, name)) for name in dir(resource) if name.startswith("RLIMIT_")]
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     return [mask, limits, cores, os.nice(0), os.getgid(), sorted(os.getgroups())]
-
-
-class _Unwanted(Exception):
-    pass
-
-
-class _Kept(Job):
-    """A standby, to its keeper. Whoever follows it holds its lock."""
-
-    expires = 0.0
-
-    def cancelled(self) -> bool:
-        is_done = time.monotonic() > self.expires or os.path.exists(self.path("asked"))
-        if not self.exists() or ((is_done or super().cancelled()) and disk.try_lock(self.path("lock")) is not None):
-            raise _Unwanted
-        return super().cancelled()
-
-    def keep(self, step: Step, cwd: str, env: dict[str, str]) -> None:
-        with contextlib.suppress(_Unwanted, OSError):
-            try:
-                outcome = Runner(self).run(step, cwd, env)
-            except OSError as error:
-                outcome = {"failure": str(error)}
-            self.finish(outcome)
-            self.expires = 0.0
-            while True:
-                self.cancelled()
-                time.sleep(0.05)
-        self.remove()
 
 
 class Standby:
@@ -128,7 +99,7 @@ class Standby:
         others = [job for job in self._living(STANDBY_PREFIX) if not os.path.exists(job.path("asked"))]
         if self._key is None or len(others) >= _MOST:
             return
-        kept = _Kept(self._job.root, self._prefix + os.urandom(4).hex())
+        kept = Kept(self._job.root, self._prefix + os.urandom(4).hex())
         step, env = self._for(kept, {**self._step, "timeout_s": None}), self._for(kept, self._env)
         plan = step.pop("standby")
         step["argv"], kept.expires = plan["argv"], time.monotonic() + plan["idle_s"]

@@ -11,6 +11,7 @@ from typing import Callable, Iterator, TypeVar
 
 from chisel_agent import artifacts, caches, disk, gpus, variables
 from chisel_agent.jobs import Job
+from chisel_agent.keeper import FREEING
 from chisel_agent.protocol import JobSpec, Message, Step
 from chisel_agent.runner import Runner
 from chisel_agent.standby import Standby
@@ -94,6 +95,7 @@ class Supervisor:
     def _run_step(self, runner: Runner, step: Step) -> Message:
         if step["kind"] == "program" and self.gpus is None:
             self._queue_for_gpus()
+            os.close(self._lock(FREEING, None))
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
         if step["kind"] == "environment":  # our `python` points at what this step has yet to make
@@ -148,12 +150,12 @@ class Supervisor:
         finally:
             os.close(lock)
 
-    def _lock(self, name: str, message: str) -> int:
+    def _lock(self, name: str, message: str | None) -> int:
         return self._await(functools.partial(disk.try_lock, os.path.join(self.job.root, "locks", name)), message)
 
-    def _await(self, attempt: Callable[[], _Held | None], message: str) -> _Held:
+    def _await(self, attempt: Callable[[], _Held | None], message: str | None) -> _Held:
         held = attempt()
-        if held is None:
+        if held is None and message:
             self.job.say(message)
         while held is None:
             if self.job.cancelled():

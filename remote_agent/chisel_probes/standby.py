@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import builtins
+import contextlib
 import gc
 import importlib.machinery
 import json
@@ -24,6 +25,7 @@ _INERT = (
     "_abc _collections _ctypes _random _struct _thread collections datetime functools itertools "
     "numpy operator re time torch types typing weakref"
 )
+_SPARED = ("numpy", "sympy", "torch", "triton")
 _HEAP_TYPE = 1 << 9
 _MOST_OBJECTS = 500_000
 
@@ -82,13 +84,17 @@ def _may_act_when_freed(kind: type) -> bool:
     )
 
 
-def _thaw_if_it_matters() -> None:
-    """Freeing what the imports made takes Python half a second at exit, and frozen objects are spared that.
+def _spare_the_imports(imported: dict[str, object]) -> None:
+    """Freeing what the imports made takes Python half a second at exit. Frozen, and out of sys.modules, it stays.
 
-    But one of them may hold on to something of the script's that has yet to be flushed, such as a file or a database.
+    But it may hold on to something of the script's that has yet to be flushed, such as a file or a database.
     """
     if not _are_inert(gc.get_objects()):  # all that are not frozen
         gc.unfreeze()
+        imported.clear()
+    elif len(sys._current_frames()) == 1:  # another thread might import them anew
+        for name in imported:
+            sys.modules.pop(name, None)
 
 
 def _are_inert(objects: list[Any]) -> bool:
@@ -117,11 +123,14 @@ def stand_by(folder: str) -> list[str]:
     del sys.path[:sees_own_folder]
     search_path = [*sys.path, site.getusersitepackages()]  # which is on the path only once it exists
     packages = _packages(search_path)
-    atexit.register(_thaw_if_it_matters)  # the first, so that it runs last
+    imported: dict[str, object] = {}
+    atexit.register(_spare_the_imports, imported)  # the first, so that it runs last
     sys.meta_path.append(misses)
     names: dict[str, object] = {}
     exec("\n".join(plan["imports"]), names)
     sys.meta_path.remove(misses)
+    imported.update(item for item in list(sys.modules.items()) if item[0].partition(".")[0] in _SPARED)
+    imported[""] = imported  # a cycle, which only the collector could free
     stamps = {path: _stamp(path) for path in _loaded_files()}
     bell = os.open(os.path.join(folder, "bell.pipe"), os.O_RDWR)
     # A warning about an import would have named the script's line.
@@ -161,7 +170,7 @@ def _new_main() -> dict[str, Any]:
     return vars(module)
 
 
-def run(command: list[str]) -> None:
+def run(folder: str, command: list[str]) -> None:
     names = _new_main()
     path = os.path.join(os.getcwd(), command[0]) if sys.version_info >= (3, 9) else command[0]
     loader = importlib.machinery.SourceFileLoader("__main__", path)
@@ -172,7 +181,16 @@ def run(command: list[str]) -> None:
     except BaseException as error:
         if not isinstance(error, SystemExit):
             _hide_own_frames()
+        elif isinstance(error.code, (int, type(None))) and not error.code:
+            _announce_the_end(folder)
         raise  # so that Python itself chooses the exit code, and finalizes what the script left open
+    _announce_the_end(folder)
+
+
+def _announce_the_end(folder: str) -> None:
+    """To the keeper, which from here on watches for the exit."""
+    with contextlib.suppress(OSError):
+        os.mkdir(os.path.join(folder, f"ending-{os.getpid()}"))
 
 
 def _hide_own_frames() -> None:
@@ -187,4 +205,4 @@ def _hide_own_frames() -> None:
 
 
 if __name__ == "__main__":
-    run(stand_by(sys.argv[1]))
+    run(sys.argv[1], stand_by(sys.argv[1]))

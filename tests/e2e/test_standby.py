@@ -3,12 +3,16 @@
 import json
 import os
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from chisel.job.standby import first_imports
+from chisel_agent import disk, keeper
+from chisel_agent.processes import has_succeeded
 from chisel_probes import standby
 from support import processes, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, finish
@@ -123,6 +127,48 @@ def test_what_only_a_destructor_writes_is_written_though_an_earlier_import_holds
     )
     warm = [run(lab, program, "--pull", "db*") for _ in range(2)][1]
     assert (warm["standby"], warm["artifacts"]) == (True, ["artifacts/db"])
+
+
+AT_THE_VERY_END = """import torch, ctypes, os, sys
+libc, memory = ctypes.CDLL(None), b"x" * 50_000_000
+libc.strdup.restype = ctypes.c_void_p
+getattr(libc, "__cxa_atexit")(libc.{}, ctypes.c_void_p(libc.strdup(b"last words")), None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "ending"),
+    [
+        (AT_THE_VERY_END.format("puts"), (0, "last words\n")),
+        (AT_THE_VERY_END.format("abort"), (134, "")),
+        (AT_THE_VERY_END.format("getpid") + "import atexit\natexit.register(os._exit, 3)", (3, "")),
+    ],
+    ids=["prints", "crashes", "fails"],
+)
+def test_what_happens_after_the_script_has_ended_well_still_counts(lab, program, ending):
+    run(lab, "import torch, ctypes, os, sys")
+    warm = run(lab, program, expect=int(ending[0] != 0))
+    assert warm["standby"] and (warm["exit_code"], warm["stdout"]) == ending
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("ending", ["exit 0", "exit 3", "kill -9 $$"])
+def test_a_success_is_seen_before_it_is_waited_for(ending):
+    with subprocess.Popen(["sh", "-c", f"read line; {ending}"], stdin=subprocess.PIPE) as child:
+        assert not has_succeeded(child.pid)
+        child.stdin.close()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert has_succeeded(child.pid) == (ending == "exit 0")
+
+
+def test_no_program_starts_while_the_last_ones_gpu_memory_is_being_freed(lab):
+    freeing = disk.try_lock(str(lab.remote / "locks" / keeper.FREEING))
+    client = lab.start("run", f"test -e {lab.folder}/freed")
+    wait_until(lambda: list(lab.remote.glob("jobs/*/own.pipe")))
+    time.sleep(0.2)
+    (lab.folder / "freed").touch()
+    os.close(freeing)
+    finish(client, 0)
 
 
 def test_the_look_at_exit_visits_a_shared_table_once_and_gives_up_on_a_vast_one():

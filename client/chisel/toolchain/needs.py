@@ -1,20 +1,22 @@
-"""Reads what a Python program says that it needs."""
+"""Reads what a Python program says that it needs. One that says nothing is spared the 25 ms of loading packaging."""
+
+from __future__ import annotations
 
 import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from typing import TYPE_CHECKING, Any
 
 from chisel.config import read_text
 from chisel.errors import UsageError
 from chisel.request import Request
 from chisel.stored import Json
 from chisel.sync.selection import Selection
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
 
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _INLINE = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
@@ -28,10 +30,15 @@ class Needs:
     constraints: list[Requirement] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)  # for uv: the above as written, with options and URLs
     unchecked: bool = False  # some line names a file or a URL, so only installing can satisfy it
-    python: SpecifierSet = field(default_factory=SpecifierSet)
+    python: SpecifierSet | None = None
     origins: list[str] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)  # in the workspace
     warnings: list[str] = field(default_factory=list)
+
+
+def canonical(name: str) -> str:
+    """A package's name as PEP 503 compares it."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def read(request: Request, script: Path | None, selection: Selection, project_root: Path) -> Needs:
@@ -86,8 +93,12 @@ class _Reader:
         return True
 
     def _add_python(self, table: Json, path: Path) -> None:
+        if self.needs.python or "requires-python" not in table:
+            return
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
         try:
-            self.needs.python = self.needs.python or SpecifierSet(str(table.get("requires-python", "")))
+            self.needs.python = SpecifierSet(str(table["requires-python"]))
         except InvalidSpecifier as error:
             hint = 'Write it as text, such as ">=3.10".'
             raise UsageError(f"requires-python in {path} is not valid: {error}.", hint) from error
@@ -96,7 +107,7 @@ class _Reader:
         lines = table.get("dependencies", [])
         if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
             raise UsageError(f"dependencies in {path} has the wrong type.", 'Make it a list, such as ["numpy"].')
-        sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
+        sources = {canonical(name): source for name, source in uv.get("sources", {}).items()}
         # An explicit index serves one package, nearly always a torch build, and uv picks that itself.
         self.needs.lines += [
             f"--extra-index-url {index['url']}"
@@ -105,7 +116,7 @@ class _Reader:
         ]
         for line in lines:
             name = re.split(r"[^\w.-]", line.strip())[0]
-            source = sources.get(canonicalize_name(name))
+            source = sources.get(canonical(name))
             self.add(_with_source(line, name, source) if isinstance(source, dict) else line, path.parent, path.name)
 
     def _add_file(self, path: Path, constraint: bool) -> None:
@@ -158,12 +169,10 @@ class _Reader:
         packages: dict[str, list[Json]] = {}
         for package in data.get("package") or data.get("packages") or []:
             if "version" in package and not {"editable", "virtual", "directory"} & set(package.get("source", {})):
-                packages.setdefault(canonicalize_name(package.get("name", "")), []).append(package)
+                packages.setdefault(canonical(package.get("name", "")), []).append(package)
         self.needs.origins.append(path.name)
         has_graph = path.name != "pylock.toml" and not everything
-        names: list[str] = (
-            [canonicalize_name(item.name) for item in self.needs.requirements] if has_graph else [*packages]
-        )
+        names: list[str] = [canonical(item.name) for item in self.needs.requirements] if has_graph else [*packages]
         for name in names:
             for package in packages.get(name, []):
                 names += sorted(_dependency_names(package) - set(names))
@@ -182,6 +191,8 @@ def _upwards(start: Path, project_root: Path) -> list[Path]:
 
 
 def _parse(line: str) -> Requirement | None:
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
         return Requirement(re.sub(r"\s--hash[= ]\S+", "", line))
     except InvalidRequirement:
@@ -233,7 +244,7 @@ def _dependency_names(package: Json) -> set[str]:
     entries: list[Any] = list(package.get("dependencies", []))
     entries += [entry for group in package.get("optional-dependencies", {}).values() for entry in group]
     texts = [entry.get("name", "") if isinstance(entry, dict) else entry for entry in entries]
-    return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts}
+    return {canonical(re.split(r"[^\w.-]", text)[0]) for text in texts}
 
 
 def _pin(name: str, package: Json, only: bool) -> Requirement | None:

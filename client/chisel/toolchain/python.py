@@ -1,18 +1,22 @@
 """Picks the target's Python for a run, and plans an environment if none has what the program needs."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from chisel import disk
 from chisel.errors import UsageError
 from chisel.machine import Machine
 from chisel.stored import Json
-from chisel.toolchain.needs import Needs
+from chisel.toolchain.needs import Needs, canonical
 from chisel_agent.protocol import Manifest, Step
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,9 @@ class Environment:
 
 
 def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine) -> Environment:
-    usable = [
-        python for python in machine.facts["pythons"] if needs.python.contains(python["version"].rstrip("+"), True)
-    ]
+    usable = machine.facts["pythons"]
+    if needs.python:
+        usable = [python for python in usable if needs.python.contains(python["version"].rstrip("+"), True)]
     base = max(usable, key=lambda python: _merit(python, needs, imported, machine), default=None)
     if base and not needs.unchecked and not _unmet(base, needs, machine):
         return Environment(base["path"])
@@ -32,7 +36,7 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
         return Environment(None)
     borrowed = base if base and _torch_suits(base, machine) else {"active_sites": [], "packages": {}}
     request = {
-        "python": base["path"] if base else str(needs.python) or "3",
+        "python": base["path"] if base else str(needs.python or "3"),
         "sites": borrowed["active_sites"],
         "requirements": needs.lines,
         "constraints": list(map(str, needs.constraints)),
@@ -61,7 +65,7 @@ def _merit(python: Json, needs: Needs, imported: set[str], machine: Machine) -> 
     provided = {name.partition("-")[0] for name in python["packages"]} | set(python["packages"])
     if not _torch_suits(python, machine):
         provided.discard("torch")
-    has_imports = sum(canonicalize_name(module) in provided for module in imported)
+    has_imports = sum(canonical(module) in provided for module in imported)
     return not unmet, "torch" not in unmet, has_imports, "torch" in provided, -len(unmet)
 
 
@@ -70,9 +74,9 @@ def _torch_suits(python: Json, machine: Machine) -> bool:
 
 
 def _unmet(python: Json, needs: Needs, machine: Machine) -> set[str]:
-    installed = [item for item in needs.constraints if canonicalize_name(item.name) in python["packages"]]
+    installed = [item for item in needs.constraints if canonical(item.name) in python["packages"]]
     applying = [item for item in needs.requirements + installed if _applies(item, python, machine)]
-    return {canonicalize_name(item.name) for item in applying if not _is_met(item, python, machine)}
+    return {canonical(item.name) for item in applying if not _is_met(item, python, machine)}
 
 
 def _applies(requirement: Requirement, python: Json, machine: Machine) -> bool:
@@ -92,11 +96,11 @@ def _applies(requirement: Requirement, python: Json, machine: Machine) -> bool:
 
 
 def _is_met(requirement: Requirement, python: Json, machine: Machine) -> bool:
-    name = canonicalize_name(requirement.name)
+    name = canonical(requirement.name)
     version = python["packages"].get(name)
     if version is None or (name == "torch" and not _torch_suits(python, machine)):
         return False
-    if any(f"{name}[{canonicalize_name(extra)}]" not in python["extras"] for extra in requirement.extras):
+    if any(f"{name}[{canonical(extra)}]" not in python["extras"] for extra in requirement.extras):
         return False
     try:
         return not requirement.specifier or requirement.specifier.contains(version, prereleases=True)
