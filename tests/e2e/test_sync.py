@@ -2,16 +2,19 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from chisel.link import bootstrap
+from chisel.sync import manifest
 from chisel_agent import disk, protocol
 from support import wait_until
 
@@ -135,6 +138,17 @@ def test_outputs_in_the_way_of_a_new_file_are_set_aside(local):
     (warning,) = local.json("run", "-f", ".", "test -f data")["warnings"]
     (kept,) = local.remote.rglob("checkpoint")
     assert (kept.read_text(), str(kept.parent) in warning) == ("precious\n", True)
+
+
+def test_a_large_file_that_changed_without_a_new_date_goes_as_it_is(local):
+    local.write({"weights": bytes(protocol.WIDE_BYTES)})
+    with (local.project / "weights").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:3] = b"old"  # only a page's first write moves the date
+        time.sleep(manifest.SETTLED_NS / 1e9)
+        assert local.out("-f", "weights", "head -c 3 weights") == "old"
+        mapped[:3] = b"new"
+        shutil.rmtree(local.remote / "workspaces")
+        assert local.out("-f", "weights", "head -c 3 weights") == "new"
 
 
 def test_a_file_that_never_stops_growing_goes_as_it_is(local):

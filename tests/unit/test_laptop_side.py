@@ -1,6 +1,7 @@
 """Guards that need no target, and so run on every system."""
 
 import base64
+import errno
 import hashlib
 import hmac
 import json
@@ -14,6 +15,7 @@ import pytest
 import chisel
 from chisel import config
 from chisel.errors import TargetError
+from chisel.job import download
 from chisel.job.collect import Collector, sole_collector
 from chisel.link import bootstrap, sockets, ssh_config
 from chisel.link.remote import Remote
@@ -72,6 +74,21 @@ def test_no_name_from_a_target_writes_outside_the_artifacts(tmp_path):
     assert written == set(placed)
     assert len(written) == len(names)
     assert all(path.resolve().is_relative_to((run.directory / "artifacts").resolve()) for path in written)
+
+
+def test_a_flush_that_fails_during_a_download_is_not_forgotten(tmp_path, monkeypatch):
+    content, failures = bytes(17 << 20), [OSError(errno.ENOSPC, "full")]
+
+    def fail_once(descriptor):
+        if failures:
+            raise failures.pop()
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    parts = download.Download(tmp_path, [digest := hashlib.sha256(content).hexdigest()])
+    parts.add(digest, content)
+    with pytest.raises(OSError, match="full"):
+        parts.finish()
+    assert not download.held(tmp_path)
 
 
 def test_a_damaged_artifact_is_never_kept(tmp_path):

@@ -1,9 +1,7 @@
 """Follows a job's output and brings its artifacts home. Either can resume after any interruption."""
 
 import contextlib
-import hashlib
 import itertools
-import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,6 +10,7 @@ from typing import BinaryIO
 
 from chisel import disk
 from chisel.errors import LinkDropped, TargetError
+from chisel.job import download
 from chisel.link.connection import Connection
 from chisel.link.remote import Remote
 from chisel.progress import Progress
@@ -50,11 +49,8 @@ class Collector:
     def follow(self, job_id: str) -> Message:
         """Ask for what the run's directory does not hold yet: the files' sizes are the offsets."""
         offsets = {stream: _size(self._run.directory / name) for stream, name in LOGS.items()}
-        self._remote.send("follow", job=job_id, offsets=offsets, have=self._have())
+        self._remote.send("follow", job=job_id, offsets=offsets, have=download.held(self._incoming))
         return self.receive(job_id)
-
-    def _have(self) -> dict[str, int]:
-        return {path.stem: _size(path) for path in self._incoming.glob("*.part")}
 
     def receive(self, job_id: str) -> Message:
         """Take in output and artifacts until the job is over. Returns its result."""
@@ -75,11 +71,10 @@ class Collector:
         if message["wide"]:
             with self._remote.lanes(wide=True) as lanes:
                 for number, lane in enumerate(lanes):
-                    lane.send("fetch", job=job_id, have=self._have(), lane=number, lanes=len(lanes))
+                    lane.send("fetch", job=job_id, have=download.held(self._incoming), lane=number, lanes=len(lanes))
                 self._download(sizes, lanes)
         else:
             self._download(sizes, [self._remote])
-        self._verify(sizes)
         return result
 
     def _show(self, stream: str, data: bytes) -> None:
@@ -102,23 +97,17 @@ class Collector:
 
     def _download(self, sizes: dict[str, int], lanes: Sequence[Remote | Connection]) -> None:
         """The lanes carry the chunks in turn, so each file grows from its start."""
-        done, total = sum(_size(self._part(digest)) for digest in sizes), sum(sizes.values())
-        turns = itertools.cycle(lanes)
+        done, total = sum(download.held(self._incoming).values()), sum(sizes.values())
+        parts, turns = download.Download(self._incoming, sizes), itertools.cycle(lanes)
         message, body = _next(next(turns))
         while message["type"] == "artifact" and message["sha256"] in sizes:
-            with self._part(message["sha256"]).open("ab") as file:
-                file.write(body)
+            parts.add(message["sha256"], body)
             done += len(body)
             self._remote.progress.transfer("Downloading", min(done, total), total)
             message, body = _next(next(turns))
         for last in (message, *(_next(next(turns))[0] for _ in lanes[1:])):
             self._remote.expect(last, "done")
-
-    def _verify(self, sizes: dict[str, int]) -> None:
-        damaged = [self._part(digest) for digest in sizes if not _is_safely_on_disk(self._part(digest), digest)]
-        for part in damaged:
-            part.unlink()
-        if damaged:
+        if not parts.finish():
             self._damaged += 1
             kind = LinkDropped if self._damaged < 3 else TargetError
             raise kind(f"An artifact from {self._remote.lease.name} keeps failing its checksum.", "Check its disk.")
@@ -132,16 +121,14 @@ class Collector:
             # Without the prefix, Windows stops at 260 characters.
             long = Path(f"\\\\?\\{path}") if path.drive.endswith(":") else path
             long.parent.mkdir(parents=True, exist_ok=True)
+            part = download.part(self._incoming, artifact["sha256"])
             if last_use[artifact["sha256"]] is artifact:
-                self._part(artifact["sha256"]).replace(long)
+                part.replace(long)
             else:
-                shutil.copyfile(self._part(artifact["sha256"]), self._incoming / "copy")
+                shutil.copyfile(part, self._incoming / "copy")
                 (self._incoming / "copy").replace(long)
             placed.append(path)
         return placed
-
-    def _part(self, digest: str) -> Path:
-        return self._incoming / f"{digest}.part"
 
 
 def _next(source: Remote | Connection) -> tuple[Message, bytes]:
@@ -154,10 +141,3 @@ def _next(source: Remote | Connection) -> tuple[Message, bytes]:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
-
-
-def _is_safely_on_disk(part: Path, digest: str) -> bool:
-    with part.open("a+b") as file:
-        os.fsync(file.fileno())
-        file.seek(0)
-        return hashlib.file_digest(file, "sha256").hexdigest() == digest

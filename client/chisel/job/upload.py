@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ class Upload:
     def __init__(self, remote: Remote, job_id: str) -> None:
         self._remote, self._job_id = remote, job_id
         self.sent_files = self.sent_bytes = 0
+        self._tried: set[str] = set()
 
     def send(self, work: Work, paths: dict[str, str], held: dict[str, int]) -> bool:
         """`paths` and `held`, the pieces that the target has, are by hash.
@@ -32,8 +34,10 @@ class Upload:
                     all_there = False
                     break
                 with file:
+                    is_doubted = self._doubts(work, path, file)
                     for number, piece in enumerate(_pieces(file)):
-                        found.update(piece)
+                        if is_doubted:
+                            found.update(piece)
                         if number == 0 and len(piece) < PIECE_BYTES:
                             next(turns).send("blob", piece, **address)
                         else:
@@ -46,10 +50,21 @@ class Upload:
                         if piece:
                             self._remote.progress.transfer("Uploading", min(done, total), total)
                 self.sent_files += 1
-                work.snapshot.correct(path, found.hexdigest())
+                if is_doubted:
+                    work.snapshot.correct(path, found.hexdigest())
         for digest, count in counts.items():
             self._remote.send("join", workspace=work.project.workspace, digest=digest, count=count)
         return all_there
+
+    def _doubts(self, work: Work, path: str, file: BinaryIO) -> bool:
+        """Whether to hash it again. A large file that looks the same is spared once: if wrongly, the agent asks."""
+        before, now, is_retry = work.selection.entries[path][1], os.fstat(file.fileno()), path in self._tried
+        self._tried.add(path)
+        return (
+            is_retry
+            or now.st_size < WIDE_BYTES
+            or (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns)
+        )
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
