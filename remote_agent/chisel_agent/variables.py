@@ -21,6 +21,7 @@ _CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
     "CUPY_CACHE_DIR": "cupy",
+    "CUTE_DSL_CACHE_DIR": "cute",
     "CUDA_CACHE_PATH": "cuda",
     "UV_CACHE_DIR": "uv",
 }
@@ -42,6 +43,7 @@ def for_job(job: Job, spec: JobSpec, facts: Message) -> dict[str, str]:
     env = {name: os.path.join(job.root, "caches", folder) for name, folder in _CACHES.items()}
     # The second lets a sanitised program start although stdbuf's library is loaded before its own.
     env.update(PYTHONUNBUFFERED="1", ASAN_OPTIONS="verify_asan_link_order=0")
+    env["CUTE_DSL_LINEINFO"] = "1"  # as nvcc gets -lineinfo
     env.update(_inherited())
     if len(job.tmp) <= _LONGEST_TMPDIR:
         env["TMPDIR"] = job.tmp

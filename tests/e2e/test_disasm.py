@@ -1,10 +1,13 @@
 import shlex
 import shutil
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from support import FIXTURES, write
+from chisel.report.text import short_name
+from support import EXAMPLES, FIXTURES, write
 from support.laptop import executable
 
 SOURCES = FIXTURES / "disasm"
@@ -98,7 +101,25 @@ def test_a_script_that_fails_still_shows_what_it_compiled(sources):
     result = sources.json("disasm", "ops/fails.py", "--", "7", expect=1)
     assert (result["status"], result["exit_code"], result["kernels"][0]["name"]) == ("program_failed", 7, "total")
     nothing = sources.chisel("disasm", "plain.py", expect=2)
-    assert (nothing.stdout, "compiled no Triton kernel" in nothing.stderr) == ("__main__\n", True)
+    assert (nothing.stdout, "compiled no Triton or CuTe" in nothing.stderr) == ("__main__\n", True)
+
+
+COMPILE_CUTE = """
+import cutlass, cutlass.cute as cute, cute_swish
+cute_swish.VECTOR = 4
+fakes = [cute.runtime.make_fake_compact_tensor(cutlass.Float32, (4096,), assumed_align=16) for _ in range(2)]
+cute.compile(cute_swish.swish, *fakes, options="--gpu-arch sm_90")
+"""
+
+
+def test_what_real_cute_dsl_compiles_is_shown_beside_its_python(local):
+    if not all(map(find_spec, ("cutlass", "torch"))):
+        pytest.skip("needs nvidia-cutlass-dsl and PyTorch")
+    local.write({"main.py": COMPILE_CUTE, "cute_swish.py": (EXAMPLES / "bench/cute_swish.py").read_text()})
+    [kernel] = local.json("disasm", "main.py", "--ptx", "--python", sys.executable)["kernels"]
+    [load] = [block for block in kernel["blocks"] if "ld.global.v" in str(block["instructions"])]
+    assert (load["file"], "None, index" in load["source"]) == ("cute_swish.py", True)
+    assert short_name(kernel["name"]).startswith("swish_kernel<")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from chisel import UsageError
 from chisel.analysis import gate
 from chisel.analysis.compare import compare
-from chisel.analysis.pairing import pair
+from chisel.analysis.pairing import pair, without_layouts
 from chisel.measurements import Configuration, Finding, Kernel, Roofline, Steady
 from chisel.records import Gpu, Run
 from chisel.report import difference, markdown, several
@@ -281,3 +281,17 @@ def test_one_table_pairs_the_kernels_of_two_vendors():
     header, rows = several.table(["h100", "mi300x", "lab"], [cuda, hip, UsageError("No.", "")], 10)
     assert header[1:] == ["h100", "mi300x", "lab"] and rows[1] == ["Status", "ok", "ok", "error"]
     assert rows[3:] == [["mm<32>", "100 us", "80.0 us", "n/a"], ["- share of peak", "61.0%", "n/a", "n/a"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("kernel_cutlass_swish_kernel_tensorptrf32gmemalign16o1{}01_0", "swish_kernel"),
+        ("kernel_cutlass_add_tensor_rows_tensor0000o{}_1", "add_tensor_rows"),
+        ("kernel_cutlass_kernel___main__Gemm_object_at__CopyAtom_ThrID10_TVLayoutSrc{}_0", "kernel___main__Gemm"),
+    ],
+)
+def test_a_cute_kernel_is_known_after_its_layouts_changed(name, function):
+    old, new = name.format(4096), name.format(8192)
+    assert without_layouts(old).partition("<")[0] == function and without_layouts(old) != without_layouts(new)
+    assert pair([old, "kernel_cutlass_other_0"], [new]) == {new: old}

@@ -1,9 +1,7 @@
 """The parts of `optimize` that need no target."""
 
-import subprocess
 import sys
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -198,20 +196,5 @@ def test_a_dropped_connection_and_a_cut_off_reply_are_asked_again(monkeypatch):
     assert (proposal.source, proposal.input_tokens, proposal.output_tokens) == ("x = 2\n", 2200, 20)
 
 
-COMPILE = """
-import cutlass, cutlass.cute as cute, cute_swish
-cute_swish.VECTOR = 4
-fakes = [cute.runtime.make_fake_compact_tensor(cutlass.Float32, (4096,), assumed_align=16) for _ in range(2)]
-cute.compile(cute_swish.swish, *fakes, options="--gpu-arch sm_90 --keep-cubin --keep-ptx")
-"""
-
-
-def test_the_cute_example_compiles_for_an_h100(tmp_path):
-    if not all(map(find_spec, ("cutlass", "torch"))):
-        pytest.skip("needs nvidia-cutlass-dsl and PyTorch")
-    write(tmp_path, {"compile.py": COMPILE, "cute_swish.py": (EXAMPLES / "bench/cute_swish.py").read_text()})
-    result = subprocess.run([sys.executable, "compile.py"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert next(tmp_path.glob("*.cubin")).read_bytes().startswith(b"\x7fELF")
-    assert "ld.global.v" in next(tmp_path.glob("*.ptx")).read_text()
-    assert entrants.find(Contest("cute_swish.py"), tmp_path).sides["candidate"].entry == "swish_launch"
+def test_the_cute_example_is_in_krnls_form():
+    assert entrants.find(Contest("cute_swish.py"), EXAMPLES / "bench").sides["candidate"].entry == "swish_launch"

@@ -1,12 +1,20 @@
 """Finds the same kernel in two runs, also after its signature or its template arguments changed."""
 
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 _SPELLING = re.compile(r"^void |\((?:unsigned )?\w+\)(?=-?\d)|\(anonymous namespace\)::|<unnamed>::|\.kd$| \[clone .*")
 _NAMESPACE = re.compile(r"\b\w+::")
 _CONSTANT = re.compile(r"\b(?:\d+[uUlL]*|true|false)\b")
+_CUTE = re.compile(r"kernel_cutlass_(\w+?)(?:_(?:tensor(?:ptr|\d)|object_at_|Tiled(?:MMA|Copy)_|CopyAtom_)\w*)?_\d+")
+
+
+def without_layouts(name: str) -> str:
+    """CuTe DSL spells each argument's layout into a kernel's name. A checksum of them still tells variants apart."""
+    cute = _CUTE.fullmatch(name) if len(name) < 400 else None
+    return f"{cute[1]}<{zlib.crc32(name.encode()) % 0x10000:04x}>" if cute else name
 
 
 def pair(before: Iterable[str], after: Iterable[str]) -> dict[str, str]:
@@ -50,4 +58,4 @@ def _without_constants(name: str) -> str:
 
 
 def _without_templates(name: str) -> str:
-    return _without_parameters(name).partition("<")[0] or name
+    return _without_parameters(without_layouts(name)).partition("<")[0] or name

@@ -48,7 +48,7 @@ def disasm(subject: str | None, kernel: str | None, ptx: bool, as_json: bool, ye
     """Show kernels' SASS, PTX or AMD assembly beside their source, with registers and spills.
 
     FILE is a .cu or .hip source, which needs no main function; a Linux program, library or cubin; or a
-    script, which is run with the ARGUMENTs to see what Triton compiles.
+    script, which is run with the ARGUMENTs to see what Triton or CuTe DSL compiles.
 
     \b
       chisel disasm kernel.cu --host lab

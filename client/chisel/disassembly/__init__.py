@@ -84,9 +84,9 @@ def _nothing_found(subject: str, kind: plan.Kind, kernel: str | None, ptx: bool,
         names = list(dict.fromkeys(text.short_name(listing.name) for listing in found))
         more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         return InputError(f"No kernel's name matches {kernel!r}.", f"It has {', '.join(names[:_MOST_NAMED])}{more}.")
-    if kind == "triton":
+    if kind == "script":
         return InputError(
-            f"{subject} compiled no Triton kernel.", "A kernel is compiled when the script first calls it."
+            f"{subject} compiled no Triton or CuTe DSL kernel.", "A kernel is compiled when the script first calls it."
         )
     if kind == "source":
         hint = "A template needs a launch, or a line such as `template __global__ void kernel<float>(float*);`."

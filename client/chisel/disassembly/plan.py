@@ -18,14 +18,14 @@ from chisel.sync.selection import select
 from chisel.toolchain import sources
 
 OUTPUT = "disassembly.out"
-Kind = Literal["source", "binary", "triton"]
+Kind = Literal["source", "binary", "script"]
 
 _DATA = Path(__file__).parents[1] / "data" / "disasm"
 _SCRIPT = _DATA / "chisel_disasm.sh"
 _DEFAULT_FLAGS = {"-O3": ("-O", "--optimize"), "-std=c++17": ("-std", "--std")}
 _ELF_MACHINES = {190: "cubin", 224: "hsaco"}
 _BINARY_MAGICS = (b"\x7fELF", b"!<arch>", b"\x50\xed\x55\xba", b"__CLANG_OFFLOAD", b"CCOB")  # the third is a fatbin's
-_WHAT_IT_TAKES = "Name a .cu or .hip source, a Triton script, or a program, library or cubin that was built on Linux."
+_WHAT_IT_TAKES = "Name a .cu or .hip source, a Python script, or a program, library or cubin that was built on Linux."
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def make(typed: Request, kernel: str | None, ptx: bool, scratch: Path) -> Job:
 
 def _of_script(path: Path, request: Request, home: Project, choice: tuple[str, str]) -> Job:
     cwd = Path(request.cwd)
-    start = _call("triton", *choice, "python", "-m", "chisel_triton", f"./{path.name}")
+    start = _call("script", *choice, "python", "-m", "chisel_triton", f"./{path.name}")
     files = (str(path), *request.files, str(_DATA / "chisel_triton.py"))
     request = replace(request, files=files, command=(*start, *(request.command or ())))
-    return Job("triton", request, home, LocalSources([path.parent, home.root, cwd], cwd))
+    return Job("script", request, home, LocalSources([path.parent, home.root, cwd], cwd))
 
 
 def _of_binary(path: Path, request: Request, home: Project, choice: tuple[str, str], scratch: Path) -> Job:

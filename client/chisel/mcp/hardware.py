@@ -105,7 +105,7 @@ async def roofline(
 
 async def disasm(
     call: Call,
-    file: Annotated[Text, Field(description="A .cu or .hip source; a program, library or cubin; or a Triton script.")],
+    file: Annotated[Text, Field(description="A .cu or .hip source; a program, library or cubin; or a Python script.")],
     kernel: inputs.Kernel = None,
     ptx: Annotated[bool, Field(description="PTX in place of SASS.")] = False,
     lines: Annotated[int, Field(ge=0, le=2000, description="How many lines of assembly to return.")] = 150,

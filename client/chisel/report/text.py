@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+from chisel.analysis.pairing import without_layouts
 from chisel.analysis.words import MISSING as MISSING
 from chisel.analysis.words import duration as duration
 from chisel.analysis.words import size as size
@@ -81,6 +82,7 @@ def percent(value: float | None) -> str:
 
 def short_name(name: str) -> str:
     """Without its return type, parameters and PyTorch's namespaces. run.json has the full name."""
+    name = without_layouts(name)
     name = re.sub(
         r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
     )

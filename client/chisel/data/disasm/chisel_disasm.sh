@@ -5,7 +5,7 @@
 #   compiled FORM PATTERN            list what that step made
 #   binary FORM PATTERN FILE         list the code inside a program, an object or a library
 #   objects FORM PATTERN FILE...     list cubins, or AMD code objects
-#   triton FORM PATTERN COMMAND...   run a script, and list what it compiled
+#   script FORM PATTERN COMMAND...   run a script, and list what it compiled
 #
 # FORM is sass or ptx. The files of one piece of code share a name, and their endings say what they are.
 # It is a shell script so that a source needs none of its project's packages.
@@ -180,17 +180,21 @@ list_objects() {
   done
 }
 
-list_triton() {
+list_script() {
+  # CuTe DSL's older versions know only the two switches, of which its newer ones warn.
+  mkdir "$work/cute"
+  export CUTE_DSL_DUMP_DIR="$work/cute" CUTE_DSL_KEEP=ptx,cubin CUTE_DSL_KEEP_PTX=1 CUTE_DSL_KEEP_CUBIN=1
+  export CUTE_DSL_WARNINGS_IGNORE=1
   TRITON_CACHE_DIR=$work/triton TORCHINDUCTOR_CACHE_DIR=$work/inductor CHISEL_DISASM_NOTES=$out/triton.variants "$@"
   status=$?
   # Triton's own copies suit its ptxas.
   bundled=$(sed -n 's/^ *"folder": "\(.*\)",*$/\1/p' "$out/triton.variants" 2>/dev/null)
   [ -z "$bundled" ] || PATH=$bundled/backends/nvidia/bin:$PATH
   count=0
-  for code in "$work"/triton/*/*.cubin "$work"/triton/*/*.amdgcn; do
+  for code in "$work"/triton/*/*.cubin "$work"/triton/*/*.amdgcn "$work"/cute/*.cubin; do
     [ -e "$code" ] || continue
     count=$((count + 1))
-    cp "${code%.*}.json" "$out/$count.json"
+    [ ! -e "${code%.*}.json" ] || cp "${code%.*}.json" "$out/$count.json"
     case $code in
       *.amdgcn) cp "$code" "$out/$count.amdgcn" ;;
       *)
