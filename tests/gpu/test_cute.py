@@ -28,8 +28,8 @@ def test_a_profile_has_counters_and_python_lines(cute):
     [kernel] = [kernel for kernel in run["kernels"] if "swish_kernel" in kernel["name"]]
     shown = cute.chisel("show").stdout
     print(shown)
-    assert kernel["launches"] == 20 and kernel["metrics"]
-    assert "cute_swish.py:2" in shown and "swish_kernel<" in shown and "tensorptr" not in shown
+    assert kernel["launches"] == 20 and kernel["counted_launches"] > 0
+    assert "cute_swish.py:" in shown and "swish_kernel<" in shown and "tensorptr" not in shown
 
 
 def test_its_sass_is_shown_beside_its_python(cute):

@@ -1,9 +1,8 @@
-"""Reads what a Python program says that it needs. One that says nothing is spared the 25 ms of loading packaging."""
+"""Reads what a Python program says that it needs. One that says nothing is spared the 25 ms of loading parsers."""
 
 from __future__ import annotations
 
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -200,6 +199,8 @@ def _parse(line: str) -> Requirement | None:
 
 
 def _parse_toml(text: str, path: Path) -> Json:
+    import tomllib
+
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -6,8 +6,6 @@ import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from packaging.version import InvalidVersion
-
 from chisel import disk
 from chisel.errors import UsageError
 from chisel.machine import Machine
@@ -104,5 +102,5 @@ def _is_met(requirement: Requirement, python: Json, machine: Machine) -> bool:
         return False
     try:
         return not requirement.specifier or requirement.specifier.contains(version, prereleases=True)
-    except InvalidVersion:
+    except ValueError:  # not a valid version
         return False
