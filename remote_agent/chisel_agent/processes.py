@@ -48,7 +48,12 @@ def has_succeeded(pid: int) -> bool:
     Older kernels set the exit code after the flag, but before they take the memory away.
     """
     fields = _stat(pid)
-    return len(fields) > 49 and bool(int(fields[6]) & _PF_EXITING) and fields[20] == fields[49] == "0"
+    if len(fields) < 50 or not int(fields[6]) & _PF_EXITING or (fields[20], fields[49]) != ("0", "0"):
+        return False
+    try:
+        return bool(os.readlink(f"/proc/{pid}/ns/pid"))  # whoever may not read this is shown 0 for any code
+    except OSError:
+        return False
 
 
 def adopt_orphans() -> None:

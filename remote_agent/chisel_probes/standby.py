@@ -17,6 +17,7 @@ import select
 import site
 import sys
 import types
+import weakref
 from typing import Any, Iterable
 
 _INSTALLED = (".dist-info", ".egg-info", ".pth")
@@ -84,15 +85,22 @@ def _may_act_when_freed(kind: type) -> bool:
     )
 
 
-def _spare_the_imports(imported: dict[str, object]) -> None:
+def _calls_back(reference: weakref.ref[object]) -> bool:
+    module = getattr(reference.__callback__, "__module__", None)
+    return module is not None and str(module).partition(".")[0] not in ("weakref", "_weakrefset", *_SPARED)
+
+
+def _spare_the_imports(imported: dict[str, object], is_last_handler: bool) -> None:
     """Freeing what the imports made takes Python half a second at exit. Frozen, and out of sys.modules, it stays.
 
     But it may hold on to something of the script's that has yet to be flushed, such as a file or a database.
     """
+    # Code that runs after this, in a handler, a thread or a stream's flush, might import them anew.
+    is_last = is_last_handler and len(sys._current_frames()) == 1
     if not _are_inert(gc.get_objects()):  # all that are not frozen
         gc.unfreeze()
         imported.clear()
-    elif len(sys._current_frames()) == 1:  # another thread might import them anew
+    elif is_last and sys.stdout is sys.__stdout__ and sys.stderr is sys.__stderr__:
         for name in imported:
             sys.modules.pop(name, None)
 
@@ -104,6 +112,8 @@ def _are_inert(objects: list[Any]) -> bool:
             return False
         kinds = {id(type(one)): type(one) for one in objects}.values()
         if any(_may_act_when_freed(base) for kind in kinds for base in kind.__mro__):
+            return False
+        if any(_calls_back(one) for one in objects if type(one) is weakref.ref):
             return False
         if len(held := gc.get_referents(*objects)) > _MOST_OBJECTS:
             return False
@@ -124,7 +134,7 @@ def stand_by(folder: str) -> list[str]:
     search_path = [*sys.path, site.getusersitepackages()]  # which is on the path only once it exists
     packages = _packages(search_path)
     imported: dict[str, object] = {}
-    atexit.register(_spare_the_imports, imported)  # the first, so that it runs last
+    atexit.register(_spare_the_imports, imported, atexit._ncallbacks() == 0)  # the first to register runs last
     sys.meta_path.append(misses)
     names: dict[str, object] = {}
     exec("\n".join(plan["imports"]), names)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from chisel.report.text import short_name
 from support import EXAMPLES, FIXTURES, write
 from support.laptop import executable
 
@@ -106,9 +105,9 @@ def test_a_script_that_fails_still_shows_what_it_compiled(sources):
 
 COMPILE_CUTE = """
 import cutlass, cutlass.cute as cute, cute_swish
-cute_swish.VECTOR = 4
 fakes = [cute.runtime.make_fake_compact_tensor(cutlass.Float32, (4096,), assumed_align=16) for _ in range(2)]
-cute.compile(cute_swish.swish, *fakes, options="--gpu-arch sm_90")
+for cute_swish.VECTOR in (1, 4):
+    cute.compile(cute_swish.swish, *fakes, options="--gpu-arch sm_90")
 """
 
 
@@ -116,10 +115,13 @@ def test_what_real_cute_dsl_compiles_is_shown_beside_its_python(local):
     if not all(map(find_spec, ("cutlass", "torch"))):
         pytest.skip("needs nvidia-cutlass-dsl and PyTorch")
     local.write({"main.py": COMPILE_CUTE, "cute_swish.py": (EXAMPLES / "bench/cute_swish.py").read_text()})
-    [kernel] = local.json("disasm", "main.py", "--ptx", "--python", sys.executable)["kernels"]
-    [load] = [block for block in kernel["blocks"] if "ld.global.v" in str(block["instructions"])]
+    result = local.chisel(
+        "disasm", "main.py", "--ptx", "--kernel", "^swish_kernel<", "--json", "--python", sys.executable
+    )
+    first, second = result.json["kernels"]
+    [load] = [block for block in first["blocks"] + second["blocks"] if "ld.global.v" in str(block["instructions"])]
     assert (load["file"], "None, index" in load["source"]) == ("cute_swish.py", True)
-    assert short_name(kernel["name"]).startswith("swish_kernel<")
+    assert "deprecated" not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,31 @@ def test_what_happens_after_the_script_has_ended_well_still_counts(lab, program,
     assert warm["standby"] and (warm["exit_code"], warm["stdout"]) == ending
 
 
+TEE = """class Tee:
+    write = sys.stdout.write
+    def flush(self):
+        import torch
+sys.stdout = Tee()"""
+
+
+@pytest.mark.parametrize(
+    ("site", "program"),
+    [
+        ("", TEE),
+        ("import atexit\natexit.register(__import__, 'torch')", ""),
+        (
+            "",
+            "torch.held = torch.Registry()\nsys.kept = weakref.ref(torch.held, lambda _, say=os.write: say(1, b'freed'))",
+        ),
+    ],
+    ids=["a stream's flush", "an earlier handler", "a weak reference"],
+)
+def test_code_that_runs_at_exit_finds_the_imports_as_it_would_have(lab, site, program):
+    write(lab.folder, {"site/sitecustomize.py": site})
+    cold, warm = (run(lab, "import torch, os, sys, weakref\n" + program) for _ in range(2))
+    assert warm["standby"] and (warm["stdout"], warm["stderr"]) == (cold["stdout"], "torch warns\n")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("ending", ["exit 0", "exit 3", "kill -9 $$"])
 def test_a_success_is_seen_before_it_is_waited_for(ending):

@@ -61,7 +61,9 @@ def test_a_fused_kernel_is_timed_and_explained(gpu):
     (case,) = run["bench"]["cases"]
     (kernel,) = case["candidate"]["kernels"]
     assert (run["verdict"], kernel["name"], kernel["spill_bytes"]) == ("faster", "residual_rmsnorm", 0)
-    assert kernel["registers"] and len(case["reference"]["kernels"]) > 3 and 50 < case["share_of_peak_pct"] < 100
+    assert kernel["registers"] and len(case["reference"]["kernels"]) > 3
+    assert 50 < case["share_of_peak_pct"] < 150  # the output, a third of the bytes, may stay in L2
+    assert (case["share_of_peak_pct"] > 100) == any("beats the floor" in warning for warning in run["warnings"])
     assert [(one["name"], bool(one["findings"])) for one in run["kernels"]] == [("residual_rmsnorm", True)]
     assert run["bench"]["conditions"]["highest_sm_clock_mhz"]
 

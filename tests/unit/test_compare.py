@@ -287,7 +287,8 @@ def test_one_table_pairs_the_kernels_of_two_vendors():
     ("name", "function"),
     [
         ("kernel_cutlass_swish_kernel_tensorptrf32gmemalign16o1{}01_0", "swish_kernel"),
-        ("kernel_cutlass_add_tensor_rows_tensor0000o{}_1", "add_tensor_rows"),
+        ("kernel_cutlass_copy_tensor2d_tensor0000o{}_1", "copy_tensor2d"),
+        ("kernel_cutlass_fill_ptrf32gmemalign16_{}_0", "fill"),
         ("kernel_cutlass_kernel___main__Gemm_object_at__CopyAtom_ThrID10_TVLayoutSrc{}_0", "kernel___main__Gemm"),
     ],
 )

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 _SPELLING = re.compile(r"^void |\((?:unsigned )?\w+\)(?=-?\d)|\(anonymous namespace\)::|<unnamed>::|\.kd$| \[clone .*")
 _NAMESPACE = re.compile(r"\b\w+::")
 _CONSTANT = re.compile(r"\b(?:\d+[uUlL]*|true|false)\b")
-_CUTE = re.compile(r"kernel_cutlass_(\w+?)(?:_(?:tensor(?:ptr|\d)|object_at_|Tiled(?:MMA|Copy)_|CopyAtom_)\w*)?_\d+")
+_LAYOUT = r"(?:tensor)?ptr[^\W_]+?mem|tensor\d+o\d|object_at_|Tiled(?:MMA|Copy)_|CopyAtom_"
+_CUTE = re.compile(rf"kernel_cutlass_(\w+?)(?:_(?:{_LAYOUT})\w*)?_\d+")
 
 
 def without_layouts(name: str) -> str:

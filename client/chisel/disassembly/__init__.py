@@ -67,7 +67,9 @@ def _read(run: Run, job: plan.Job, pattern: re.Pattern[str], ptx: bool) -> list[
     found = gather.listings(files, job.sources.find)
     if ptx and any(listing.language == "amdgcn" for listing in found):
         run.warnings.append("--ptx has no effect: AMD's GPUs have no PTX.")
-    matching = [listing for listing in found if any(map(pattern.search, listing.names))]
+    matching = [
+        listing for listing in found if any(map(pattern.search, [*listing.names, text.short_name(listing.name)]))
+    ]
     if not files.keys() - {"source.ptxas", "mangled", "demangled"} and job.kind == "source" and run.status == "ok":
         raise InputError("Those flags make no machine code.", "Add --ptx, or name an architecture such as sm_90.")
     if not matching and run.status == "ok":

@@ -73,8 +73,8 @@ def make(typed: Request, kernel: str | None, ptx: bool, scratch: Path) -> Job:
 
 def _of_script(path: Path, request: Request, home: Project, choice: tuple[str, str]) -> Job:
     cwd = Path(request.cwd)
-    start = _call("script", *choice, "python", "-m", "chisel_triton", f"./{path.name}")
-    files = (str(path), *request.files, str(_DATA / "chisel_triton.py"))
+    start = _call("script", *choice, "python", "-m", "chisel_script", f"./{path.name}")
+    files = (str(path), *request.files, str(_DATA / "chisel_script.py"))
     request = replace(request, files=files, command=(*start, *(request.command or ())))
     return Job("script", request, home, LocalSources([path.parent, home.root, cwd], cwd))
 

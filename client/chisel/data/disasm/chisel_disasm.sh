@@ -184,7 +184,6 @@ list_script() {
   # CuTe DSL's older versions know only the two switches, of which its newer ones warn.
   mkdir "$work/cute"
   export CUTE_DSL_DUMP_DIR="$work/cute" CUTE_DSL_KEEP=ptx,cubin CUTE_DSL_KEEP_PTX=1 CUTE_DSL_KEEP_CUBIN=1
-  export CUTE_DSL_WARNINGS_IGNORE=1
   TRITON_CACHE_DIR=$work/triton TORCHINDUCTOR_CACHE_DIR=$work/inductor CHISEL_DISASM_NOTES=$out/triton.variants "$@"
   status=$?
   # Triton's own copies suit its ptxas.

@@ -1,4 +1,4 @@
-"""Runs a script for `chisel disasm`, then notes what Triton's cache leaves out: constants, and the autotuner's choice.
+"""Runs a script for `chisel disasm`, and saves what its compilers would not: Triton's constants, CuTe DSL's variants.
 
 It runs on the target, so it keeps to the standard library of Python 3.8.
 """
@@ -11,6 +11,8 @@ import json
 import os
 import runpy
 import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
 
@@ -60,14 +62,57 @@ def _write_notes(path: str) -> None:
         json.dump({"folder": folder, "kernels": notes}, file, indent=1)
 
 
+class _CuteDumps:
+    """Variants of one function are dumped under one name, each over the last. CuTe DSL reads each back at once."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._is_copying = Path(folder), False
+        self._found: dict[bytes, bytes] = {}  # PTX by cubin
+
+    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not self._is_copying and str(arguments[0]).endswith(".cubin"):
+            self._copy()
+
+    def _copy(self) -> None:
+        self._is_copying = True
+        for cubin in sorted(self._folder.glob("*.cubin")):
+            with contextlib.suppress(OSError):
+                self._found.setdefault(cubin.read_bytes(), cubin.with_suffix(".ptx").read_bytes())
+        self._is_copying = False
+
+    def save(self) -> None:
+        self._copy()
+        self._is_copying = True
+        for path in self._folder.glob("*.cubin"):
+            path.unlink()
+        for number, (cubin, ptx) in enumerate(self._found.items()):
+            (self._folder / f"{number:05}.cubin").write_bytes(cubin)
+            (self._folder / f"{number:05}.ptx").write_bytes(ptx.rstrip(b"\0"))
+
+
+def _hide_warnings_about(words: str) -> None:
+    """Not by a filter, since CuTe DSL puts its own first."""
+    show = warnings.showwarning
+
+    def show_others(message: Warning | str, *rest: Any, **named: Any) -> None:
+        if words not in str(message):
+            show(message, *rest, **named)
+
+    setattr(warnings, "showwarning", show_others)  # noqa: B010
+
+
 def main() -> None:
     path, process = os.environ.pop("CHISEL_DISASM_NOTES"), os.getpid()
     del sys.argv[0]
+    dumps = _CuteDumps(os.environ["CUTE_DSL_DUMP_DIR"])
+    sys.addaudithook(dumps.hear)
+    _hide_warnings_about("CUTE_DSL_KEEP_")  # chisel_disasm.sh sets these for older versions
     kept = []  # the script's variables hold its kernels
     try:
         kept.append(runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__"))
     finally:
         if os.getpid() == process:
+            dumps.save()
             _write_notes(path)
 
 
