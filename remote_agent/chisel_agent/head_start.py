@@ -7,7 +7,7 @@ import os
 import signal
 import time
 
-from chisel_agent import disk, search
+from chisel_agent import disk, search, standby
 from chisel_agent.workspace import Slot
 
 _PATIENCE_S = 3  # the request may never come
@@ -17,7 +17,8 @@ _TURN = "claim.lock"
 class HeadStart:
     """Holds the slot meanwhile, so that no job changes what was checked. Other runs wait for it, and not pass it by."""
 
-    def __init__(self, workspace: str | None) -> None:
+    def __init__(self, root: str, workspace: str | None) -> None:
+        self._root = root
         self._held: dict[str, tuple[Slot, int]] = {}
         if workspace and os.path.isdir(workspace):
             with contextlib.suppress(OSError):  # the request will meet the same fault, and report it
@@ -31,6 +32,7 @@ class HeadStart:
             if (slot := Slot.try_to_claim(workspace, 0)) is None:
                 return
             undo.callback(slot.release)
+            standby.give_notice(self._root, slot.tree)
             slot.drifted()
             _warm_up()
             undo.pop_all()

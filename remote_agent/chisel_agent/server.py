@@ -43,7 +43,7 @@ def _send(kind: str, body: bytes = b"", **fields: object) -> None:
 class Connection:
     def __init__(self, root: str, workspace: str | None) -> None:
         self.root = root
-        self._head_start = HeadStart(workspace and self._workspace(workspace))
+        self._head_start = HeadStart(root, workspace and self._workspace(workspace))
         self._blobs: dict[str, Blobs] = {}
         self._manifests: dict[str, Manifest] = {"": {}}
         self._droplet = droplet.here(root)

@@ -7,6 +7,7 @@ that step, or ends it. Its keeper holds no lock of a workspace, a GPU or a dropl
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import resource
 import time
@@ -31,17 +32,28 @@ def _inherited() -> list[object]:
     return [mask, limits, cores, os.nice(0), os.getgid(), sorted(os.getgroups())]
 
 
+def _prefix(tree: str) -> str:
+    return f"{STANDBY_PREFIX}{disk.key_of(tree)[:8]}-"
+
+
+def give_notice(root: str, tree: str) -> None:
+    """Tell a workspace's standby that a run is on its way."""
+    for bell in glob.glob(f"{glob.escape(root)}/jobs/{_prefix(tree)}*/bell.pipe"):
+        with contextlib.suppress(OSError), open(os.open(bell, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
+            pipe.write(b"?")
+
+
 class Standby:
     """What one step of a job has to do with standbys."""
 
     def __init__(self, job: Job, tree: str, step: Step, cwd: str, env: dict[str, str], python: str | None) -> None:
         self._job, self._step, self._cwd, self._env = job, step, cwd, env
-        self._prefix = f"{STANDBY_PREFIX}{disk.key_of(tree)[:8]}-"
+        self._prefix = _prefix(tree)
         self._key = None
         if "standby" in step and "BASH_ENV" not in env:  # that file would run ahead of time
             steady = {name: value for name, value in env.items() if name not in _OF_LOGIN}
             programs = [python, search.resolve(step["standby"]["python"], env.get("PATH", ""))]
-            parts = [step["standby"]["argv"], step["standby"]["imports"], cwd, steady, programs, _inherited()]
+            parts = [{**step["standby"], "command": None, "idle_s": None}, cwd, steady, programs, _inherited()]
             self._key = disk.key_of(self._for(Job(job.root, "any"), parts))
 
     def take(self) -> Message | None:
@@ -107,9 +119,8 @@ class Standby:
             kept.claim()
             os.makedirs(kept.tmp)
             os.mkfifo(kept.path("bell.pipe"), 0o600)
-            disk.write_json(
-                kept.path("plan.json"), {"key": self._key, "imports": plan["imports"], "idle_s": plan["idle_s"]}
-            )
+            needed = {name: plan[name] for name in ("imports", "loads_driver", "idle_s")}
+            disk.write_json(kept.path("plan.json"), {"key": self._key, **needed})
             for script in disk.files_under(self._job.path("bin")):
                 os.makedirs(kept.path("bin"), exist_ok=True)
                 disk.copy(script, self._for(kept, script))

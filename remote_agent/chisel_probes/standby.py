@@ -29,6 +29,8 @@ _INERT = (
 _SPARED = ("numpy", "sympy", "torch", "triton")
 _HEAP_TYPE = 1 << 9
 _MOST_OBJECTS = 500_000
+_NOTICE_S = 10  # a started driver holds 4 MiB of the GPU, so after that it cannot wait long
+_LAZY_DRIVER = 12020  # an older one needs PyTorch to set CUDA_MODULE_LOADING first
 
 
 class _Misses:
@@ -126,6 +128,28 @@ def _read(folder: str, name: str) -> Any:
         return json.load(file)
 
 
+def _is_called(bell: int, plan: dict[str, Any]) -> bool:
+    patience_s = 2 * plan["idle_s"]  # the keeper ends an unused standby; this is for when the keeper was killed
+    while select.select([bell], [], [], patience_s)[0]:
+        if b"!" in os.read(bell, 64):
+            return True
+        if plan["loads_driver"] and _load_driver():
+            patience_s = min(plan["idle_s"], _NOTICE_S)
+    return False
+
+
+def _load_driver() -> bool:
+    """A fifth of a second, which so passes while the run's request travels. It makes no context."""
+    try:
+        import ctypes
+
+        driver, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    except (ImportError, OSError):
+        return False
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value >= _LAZY_DRIVER and driver.cuInit(0) == 0
+
+
 def stand_by(folder: str) -> list[str]:
     """Returns the script and its arguments, with the process as a fresh Python would have it after those imports."""
     plan, misses = _read(folder, "plan.json"), _Misses()
@@ -145,8 +169,7 @@ def stand_by(folder: str) -> list[str]:
     bell = os.open(os.path.join(folder, "bell.pipe"), os.O_RDWR)
     # A warning about an import would have named the script's line.
     is_unfit = "__warningregistry__" in names or sys.modules["torch"].cuda.is_initialized()
-    # The keeper ends an unused standby. This limit is for when the keeper was killed.
-    if is_unfit or not select.select([bell], [], [], 2 * plan["idle_s"])[0]:
+    if is_unfit or not _is_called(bell, plan):
         os._exit(0)
     os.close(bell)
 

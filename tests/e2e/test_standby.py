@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from chisel.job.standby import first_imports
+from chisel.job.standby import opening
 from chisel_agent import disk, keeper
 from chisel_agent.processes import has_succeeded
 from chisel_probes import standby
@@ -244,7 +245,36 @@ def test_an_import_that_warns_about_its_line_runs_cold(lab):
 )
 def test_only_imports_that_come_before_all_else_are_made_ahead(tmp_path, program, imports):
     write(tmp_path, {"main.py": program})
-    assert len(first_imports(tmp_path / "main.py")) == imports
+    assert len(opening(tmp_path / "main.py").imports) == imports
+
+
+DRIVER = """#include <stdio.h>
+#include <stdlib.h>
+int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
+int cuInit(int flags) { FILE* log = fopen(getenv("STARTS"), "a"); fputs(".", log); return fclose(log); }
+"""
+
+
+def test_the_driver_starts_only_when_a_run_nears_and_only_for_a_script_that_cannot_tell(lab):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    write(lab.folder, {"driver.c": DRIVER, "starts": ""})
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "site/libcuda.so.1", "driver.c"], cwd=lab.folder, check=True)
+    lab.env.update(LD_LIBRARY_PATH=str(lab.folder / "site"), STARTS=str(starts := lab.folder / "starts"))
+    sets_a_variable = "import torch\ntorch.cuda\nimport os\nos.environ['CUDA_VISIBLE_DEVICES'] = ''"
+    seen = []
+    for program in ("import torch\ntorch.cuda", "import torch\ntorch.cuda; 1", sets_a_variable, sets_a_variable):
+        is_warm = run(lab, program)["standby"]
+        wait_until(lambda: waiting(lab))
+        seen.append((is_warm, starts.read_text()))
+    assert seen[:2] == [(False, ""), (True, ".")]
+    assert [is_warm for is_warm, _ in seen[2:]] == [False, True] and seen[3][1] == seen[2][1]
+
+
+@pytest.mark.parametrize("rest", ["", "torch.cuda; torch.utils.data.DataLoader", "torch.cuda\nimport helper"])
+def test_the_driver_waits_for_a_script_that_may_fork_or_not_use_it(tmp_path, rest):
+    write(tmp_path, {"main.py": "import torch\n" + rest})
+    assert opening(tmp_path / "main.py") == (["import torch"], False)
 
 
 @pytest.mark.parametrize("command", ["echo >> count; python main.py", "python main.py $(echo >> count)"])

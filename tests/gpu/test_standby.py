@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 def programs_on_the_gpu():
     query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader"]
-    return subprocess.run(query, capture_output=True, text=True, check=True).stdout
+    return set(subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines())
 
 
 @pytest.mark.parametrize(("command", "script"), [(["run"], "small_torch"), (["profile", "--nsys"], "small_training")])
@@ -23,7 +23,7 @@ def test_the_same_kernels_and_output_and_no_memory_meanwhile(gpu, command, scrip
     before, arguments = programs_on_the_gpu(), [*command, "-f", "main.py"]
     cold = gpu.json(*arguments)
     time.sleep(15)  # for its imports
-    assert programs_on_the_gpu() == before
+    assert programs_on_the_gpu() <= before  # another test's may have been on its way out
     warm = gpu.json(*arguments)
     assert (cold["standby"], warm["standby"]) == (False, True)
     assert len({Path(run["directory"], "stdout.log").read_text() for run in (cold, warm)}) == 1

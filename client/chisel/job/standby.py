@@ -7,6 +7,7 @@ import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from chisel import config
 from chisel.job.work import Work
@@ -31,6 +32,13 @@ _WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
 _WAITING_FLAGS = ("--cuda-graph-trace", "--cuda-memory-usage", "--stats", "-o", "--output")
 
 
+class Opening(NamedTuple):
+    """What a script would do first in any case."""
+
+    imports: list[str]  # those before all else, if torch is among them
+    loads_driver: bool  # it uses CUDA, and can neither set a variable nor fork before that
+
+
 def offer(steps: list[Step], work: Work, launch: Launch, profilers: dict[str, str]) -> None:
     """Tell the first step that runs the program how a standby would start in its place."""
     command, lease = work.program.command, launch.machine.lease
@@ -51,8 +59,15 @@ def offer(steps: list[Step], work: Work, launch: Launch, profilers: dict[str, st
         argv = nsys.steps(Flags("nsys", profilers["nsys"]), ahead)[0]["argv"]
     else:
         return
-    if imports := first_imports(Path(script[0])):
-        step["standby"] = {"argv": argv, "python": words[0], "imports": imports, "command": words[1:], "idle_s": idle_s}
+    if (found := opening(Path(script[0]))).imports:
+        step["standby"] = {
+            "argv": argv,
+            "python": words[0],
+            "imports": found.imports,
+            "loads_driver": found.loads_driver and not profilers,  # a trace would begin too soon
+            "command": words[1:],
+            "idle_s": idle_s,
+        }
 
 
 def _can_wait(flags: Flags, launch: Launch) -> bool:
@@ -61,23 +76,31 @@ def _can_wait(flags: Flags, launch: Launch) -> bool:
     return _WAITING_TRACES.issuperset(traces) and not (flags.words or launch.focus.delay_s or launch.focus.duration_s)
 
 
-def first_imports(script: Path) -> list[str]:
-    """The imports that a script makes before it does anything else, if torch is among them."""
+def opening(script: Path) -> Opening:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _first_imports(ast.parse(script.read_bytes()))
+            return _opening(ast.parse(script.read_bytes()))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+        return Opening([], False)
 
 
-def _first_imports(tree: ast.Module) -> list[str]:
+def _opening(tree: ast.Module) -> Opening:
     statements, packages = [], set()
     for node in tree.body[ast.get_docstring(tree) is not None :]:
         if not (named := _packages_of(node)) or not named <= _HARMLESS:
             break
         statements.append(ast.unparse(node))
         packages |= named
-    return statements + [_COMPILER] * _loads_compiler(tree) if "torch" in packages else []
+    if "torch" not in packages:
+        return Opening([], False)
+    words = set(re.findall(r"\w+", text := ast.unparse(tree)))
+    every = {package for node in ast.walk(tree) for package in _packages_of(node)}
+    is_plain = every <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and "torch._" not in text
+    # An optimizer or torch.compile imports as much again as torch did.
+    loads_compiler = is_plain and ("optim" in words or "torch.compile" in text)
+    return Opening(
+        statements + [_COMPILER] * loads_compiler, is_plain and "cuda" in words and "DataLoader" not in words
+    )
 
 
 def _packages_of(node: ast.AST) -> set[str]:
@@ -86,11 +109,3 @@ def _packages_of(node: ast.AST) -> set[str]:
     if isinstance(node, ast.ImportFrom):
         return {"." if node.level else (node.module or "").partition(".")[0]}
     return set()
-
-
-def _loads_compiler(tree: ast.Module) -> bool:
-    """An optimizer or torch.compile imports as much again as torch did. Whether that too is safe ahead of time."""
-    words = set(re.findall(r"\w+", text := ast.unparse(tree)))
-    packages = {package for node in ast.walk(tree) for package in _packages_of(node)}
-    is_plain = packages <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and "torch._" not in text
-    return is_plain and ("optim" in words or "torch.compile" in text)

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Self
 
 from chisel.errors import LinkDropped, TargetError, UsageError
-from chisel.link import complaints, openssh
+from chisel.link import complaints, early, openssh
 from chisel.link.bootstrap import Hello, agent_hash
 from chisel.link.pipe import Child, Pipe, ProcessPipe
 from chisel.request import Lease
@@ -152,7 +152,9 @@ class Connection:
 
 def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> Pipe:
     if lease.ssh is None:
-        return ProcessPipe(Child(hello.local_command()), functools.partial(complaints.explain, lease.name))
+        child = early.take(command := hello.local_command())
+        early.settle([command] if hello.workspace else [])
+        return ProcessPipe(child or Child(command), functools.partial(complaints.explain, lease.name))
     has_openssh = shutil.which("ssh") is not None
     kind = os.environ.get("CHISEL_SSH") or ("openssh" if has_openssh else "paramiko")
     if kind == "paramiko":

@@ -1,4 +1,4 @@
-"""Starts the last run's ssh commands again, while the command line is still loading.
+"""Starts the last run's ssh commands, or its local agent, again, while the command line is still loading.
 
 A channel takes two round trips to open. This one can only use a connection that is already up, so it logs in nowhere.
 Each is a guess: the run takes it only if it would itself have started the very same command.
