@@ -240,6 +240,8 @@ def test_an_import_that_warns_about_its_line_runs_cold(lab):
         ("import torch\ntorch.optim.SGD\ndef f():\n    import os", 1),
         ("import torch.multiprocessing\nfrom torch import optim", 2),
         ("import torch\n# optim", 1),
+        ("import torch\ntorch.optim, model.eval()", 2),
+        ("import torch\ntorch.optim, eval(text)", 1),
         ("import torch\ntorch.distributed.fsdp, torch.optim", 1),
     ],
 )
@@ -271,7 +273,10 @@ def test_the_driver_starts_only_when_a_run_nears_and_only_for_a_script_that_cann
     assert [is_warm for is_warm, _ in seen[2:]] == [False, True] and seen[3][1] == seen[2][1]
 
 
-@pytest.mark.parametrize("rest", ["", "torch.cuda; torch.utils.data.DataLoader", "torch.cuda\nimport helper"])
+@pytest.mark.parametrize(
+    "rest",
+    ["", *(f"torch.cuda; {doubt}" for doubt in ("DataLoader", "import helper", "exec(text)", "torch.os.putenv"))],
+)
 def test_the_driver_waits_for_a_script_that_may_fork_or_not_use_it(tmp_path, rest):
     write(tmp_path, {"main.py": "import torch\n" + rest})
     assert opening(tmp_path / "main.py") == (["import torch"], False)

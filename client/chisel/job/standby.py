@@ -24,7 +24,8 @@ _HARMLESS = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"antigravi
 _SELF_CONTAINED = {"__future__", "argparse", "collections", "contextlib", "dataclasses", "functools", "itertools"}
 _SELF_CONTAINED |= {"json", "math", "numpy", "pathlib", "random", "statistics", "time", "torch", "triton", "typing"}
 # The compiler imports parts of the last two, and so would hide a script's forgetting to.
-_DOUBTFUL = {"__import__", "multiprocessing", "hub", "environ", "distributed", "fx"}
+_DOUBTFUL = {"__import__", "multiprocessing", "fork", "hub", "environ", "putenv", "distributed", "fx"}
+_UNSEEN_CODE = re.compile(r"torch\._|(?<![.\w])(?:exec|eval)\b")  # not a model's .eval()
 _COMPILER = "if hasattr(__import__('torch'), 'compile'): import torch._dynamo"
 _ONLY_WORDS = re.compile(r"""([\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")*""")
 # With any other flag, nsys would record the wait too, or count time from its own start.
@@ -95,7 +96,7 @@ def _opening(tree: ast.Module) -> Opening:
         return Opening([], False)
     words = set(re.findall(r"\w+", text := ast.unparse(tree)))
     every = {package for node in ast.walk(tree) for package in _packages_of(node)}
-    is_plain = every <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and "torch._" not in text
+    is_plain = every <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and not _UNSEEN_CODE.search(text)
     # An optimizer or torch.compile imports as much again as torch did.
     loads_compiler = is_plain and ("optim" in words or "torch.compile" in text)
     return Opening(

@@ -12,6 +12,7 @@ import os
 import runpy
 import sys
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,8 @@ def main() -> None:
     path, process = os.environ.pop("CHISEL_DISASM_NOTES"), os.getpid()
     del sys.argv[0]
     dumps = _CuteDumps(os.environ["CUTE_DSL_DUMP_DIR"])
-    sys.addaudithook(dumps.hear)
+    if find_spec("cutlass"):  # a hook slows the script
+        sys.addaudithook(dumps.hear)
     _hide_warnings_about("CUTE_DSL_KEEP_")  # chisel_disasm.sh sets these for older versions
     kept = []  # the script's variables hold its kernels
     try:
