@@ -25,6 +25,7 @@ class Job:
         self.root, self.id = root, job_id
         self.directory = os.path.join(root, "jobs", job_id, *[f"part{part}"] * bool(part))
         self.artifacts = self.path("artifacts")
+        self.locks = os.path.join(root, "locks")  # shared by all jobs
         # Short, because programs make sockets in it and a socket's path has about 100 bytes.
         self.tmp = os.path.join(root, "tmp", job_id[-8:] + f"-{part}" * bool(part))
         self.stop_reason: str | None = None  # set inside the supervisor, so it works on a full disk

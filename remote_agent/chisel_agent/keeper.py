@@ -62,7 +62,7 @@ class _PromptRunner(Runner):
         return super()._watch(child, step)
 
     def _report_success(self, child: subprocess.Popen[bytes]) -> None:
-        if (lock := disk.try_lock(os.path.join(self.job.root, "locks", FREEING))) is None:
+        if (lock := disk.try_lock(os.path.join(self.job.locks, FREEING))) is None:
             return
         try:
             while self._pump(0):

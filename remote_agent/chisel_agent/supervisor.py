@@ -132,8 +132,8 @@ class Supervisor:
         if self.spec["is_scheduled"]:
             seen = seen or [gpus.Visible("", gpu) for gpu in every]  # a node's numbers may not be the allocation's
         elif count and count < len(seen):
-            among, folder = gpus.candidates(seen, self.facts), os.path.join(self.job.root, "locks")
-            take = functools.partial(gpus.try_to_take, min(count, len(among)), among, folder)
+            among = gpus.candidates(seen, self.facts)
+            take = functools.partial(gpus.try_to_take, min(count, len(among)), among, self.job.locks)
             total, seen = len(seen), self._await(take, "Queued: other runs have the GPUs")
             self.env = gpus.narrowed(self.env, every, seen)
             self.job.say(f"Using GPU {', '.join(one.word for one in seen)} of {total}; --gpus all takes them all")
@@ -151,7 +151,7 @@ class Supervisor:
             os.close(lock)
 
     def _lock(self, name: str, message: str | None) -> int:
-        return self._await(functools.partial(disk.try_lock, os.path.join(self.job.root, "locks", name)), message)
+        return self._await(functools.partial(disk.try_lock, os.path.join(self.job.locks, name)), message)
 
     def _await(self, attempt: Callable[[], _Held | None], message: str | None) -> _Held:
         held = attempt()
