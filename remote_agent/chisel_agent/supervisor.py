@@ -39,7 +39,7 @@ class Supervisor:
         try:
             for folder in (self.cwd, self.job.tmp):
                 os.makedirs(folder, exist_ok=True)
-            self._began_ns = self._clock_tick()
+            self._began_ns = self._clock_tick("began")
             self.env = variables.for_job(self.job, self.spec, self.facts)
             with contextlib.suppress(_Cancelled), contextlib.closing(Runner(self.job)) as runner:
                 self._run_steps(runner, result["steps"])
@@ -60,12 +60,13 @@ class Supervisor:
             self._pulled = artifacts.pull(self.spec["pull"], self.cwd, self._began_ns, self.job.artifacts)
         return self._pulled
 
-    def _clock_tick(self) -> int:
-        """A file time that is no earlier than the sync, and earlier than anything the job writes.
+    def _clock_tick(self, name: str) -> int:
+        """A file time that is no earlier than what has been written so far, and earlier than all that follows.
 
-        File times advance in ticks, and an edit within the sync's own tick would leave no trace.
+        File times advance in ticks, and an edit within the current tick would leave no trace. The job's file of this
+        name gets the next tick as its ctime.
         """
-        marker = self.job.path("began")
+        marker = self.job.path(name)
         disk.touch(marker)
         began_ns = os.stat(marker).st_ctime_ns
         while os.stat(marker).st_ctime_ns == began_ns:
@@ -96,6 +97,7 @@ class Supervisor:
         if step["kind"] == "program" and self.gpus is None:
             self._queue_for_gpus()
             os.close(self._lock(FREEING, None))
+            self._clock_tick("program-began")  # tells the program's files from the build's
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
         if step["kind"] == "environment":  # our `python` points at what this step has yet to make
