@@ -23,7 +23,7 @@ OFFLINE.update(CHISEL_METADATA_URL="http://127.0.0.1:9/metadata/v1.json", NO_PRO
 
 
 def pytest_addoption(parser):
-    parser.addoption("--schedules", type=int, default=9, help="how many schedules the fault campaign plays")
+    parser.addoption("--schedules", type=int, help="how many schedules the fault campaign plays; one round by default")
     parser.addoption(
         "--live-gpu", metavar="TYPE", help="let tests/live rent this GPU from DigitalOcean, for real money"
     )

@@ -3,6 +3,7 @@
 Checked by hand, since importing pydantic would add 140 ms to every run.
 """
 
+import contextlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -107,7 +108,7 @@ def load() -> Config:
 
 
 def load_cloud() -> CloudSettings:
-    """Just that table: a slip elsewhere in the file must not keep `down` from stopping a bill."""
+    """Just that table, so that a wrong setting in another one is no obstacle."""
     return _cloud(_parse())
 
 
@@ -118,16 +119,52 @@ def load_login() -> LoginSettings:
     return LoginSettings(**_check_table(known, _LOGIN, "chisel"))
 
 
+def salvage_cloud() -> tuple[CloudSettings, UsageError | None]:
+    """For stopping a bill, which no slip in the file may prevent: what can be read, and the fault if there is one."""
+    try:
+        return load_cloud(), None
+    except UsageError as fault:
+        return _cloud({"digitalocean": _sound_lines("digitalocean", _CLOUD)}), fault
+
+
+def salvage_login() -> tuple[LoginSettings, UsageError | None]:
+    try:
+        return load_login(), None
+    except UsageError as fault:
+        return LoginSettings(**_sound_lines("chisel", _LOGIN)), fault
+
+
+def _sound_lines(title: str, schema: Schema) -> Json:
+    """The settings of one table whose lines are valid on their own."""
+    import tomllib
+
+    settings: Json = {}
+    is_inside = False
+    with contextlib.suppress(UsageError):
+        for line in read_text(config_path()).splitlines():
+            if line.lstrip().startswith("["):
+                is_inside = line.partition("#")[0].strip("[] \t") == title
+            elif is_inside:
+                with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError, UsageError):
+                    settings |= _check_table(tomllib.loads(line), schema, title)
+    return settings
+
+
 def _parse() -> Json:
     path = config_path()
-    if not path.exists():
-        return {}
+    try:
+        if not path.exists():
+            return {}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the permissions of its folder.") from error
     import tomllib
 
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
+    except RecursionError as error:
+        raise UsageError(f"{path} is nested too deeply.", "Remove the setting with the many brackets.") from error
 
 
 def _cloud(data: Json) -> CloudSettings:

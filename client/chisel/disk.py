@@ -7,10 +7,17 @@ import itertools
 import json
 import os
 import sys
+import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+from chisel.errors import UsageError
+
+_HEARTBEAT_S = 1.0
+_STALE_S = 30.0
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = False, private: bool = False) -> None:
@@ -41,32 +48,66 @@ def _replace(draft: Path, path: Path) -> None:
     draft.replace(path)
 
 
+class LockStuck(UsageError):
+    """Its holder shows no sign of life."""
+
+
 @contextlib.contextmanager
-def try_lock(path: Path) -> Iterator[bool]:
+def try_lock(path: Path, *, strict: bool = False) -> Iterator[bool]:
     """Whether we got the lock. It goes with the process, however that ends.
 
+    The holder keeps the file's date fresh. Where the file system refuses locks, as NFS without its lock daemon does,
+    that date decides. It cannot tell a dead holder from one that slept, so a `strict` caller gets no lock there.
     filelock would add 80 ms of imports to every run.
     """
-    with path.open("ab") as file:
+    with path.open("ab") as file, contextlib.ExitStack() as holding:
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(file.fileno())
             held = True
         except (BlockingIOError, PermissionError):
             held = False
         except OSError:
-            held = True  # a network drive without locks
+            held = not strict and (path.stat().st_size == 0 or _is_stale(path))
+            if held:
+                file.truncate(1)  # marks it as held, and needs no room on the disk
+                holding.callback(file.truncate, 0)
+        if held:
+            _touch(path)
+            released = threading.Event()
+            holding.callback(released.set)
+            threading.Thread(target=_keep_fresh, args=(path, released), daemon=True).start()
         yield held
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _keep_fresh(path: Path, released: threading.Event) -> None:
+    while not released.wait(_HEARTBEAT_S):
+        _touch(path)
+
+
+def _touch(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path, (time.time(), time.time()))  # by our clock, since a file server's may differ
+
+
+def _is_stale(path: Path) -> bool:
+    return abs(time.time() - path.stat().st_mtime) > _STALE_S
 
 
 @contextlib.contextmanager
 def wait_for_lock(path: Path, on_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Waits while the holder is at work. A suspended one would hold the lock for ever, and raises LockStuck."""
+    stale_for_s = 0.0
     for attempt in itertools.count():
         with try_lock(path) as held:
             if held:
@@ -74,7 +115,12 @@ def wait_for_lock(path: Path, on_waiting: Callable[[], None] = lambda: None) -> 
                 return
         if attempt == 0:
             on_waiting()
-        time.sleep(min(0.1, 0.002 * (attempt + 1)))
+        time.sleep(pause_s := min(0.1, 0.002 * (attempt + 1)))
+        # A holder that woke from sleep together with us gets time for its next heartbeat.
+        stale_for_s = stale_for_s + pause_s if _is_stale(path) else 0.0
+        if stale_for_s > 3 * _HEARTBEAT_S:
+            hint = "Continue it with `fg` or end it, and run this command again."
+            raise LockStuck(f"Another chisel holds {path}, and seems to be suspended.", hint)
 
 
 def key_of(*parts: object) -> str:
@@ -97,18 +143,24 @@ def state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state").absolute() / "chisel"
 
 
-def recall(name: str) -> Any:
-    """A cached value, or None. Everything cached is a guess that costs only time when lost."""
+def recall(name: str, *, needs_checksum: bool = True) -> Any:
+    """A cached value, or None unless it is just as `remember` wrote it. Losing one costs only time.
+
+    Format 1 wrote no checksum. A caller that accepts such a file checks the value itself.
+    """
     try:
-        return json.loads((cache_dir() / f"{name}.json").read_bytes())
-    except (OSError, ValueError):
+        text, _, checksum = (cache_dir() / f"{name}.json").read_bytes().partition(b"\n")
+        is_whole = int(checksum) == zlib.crc32(text) if checksum else not needs_checksum
+        return json.loads(text) if is_whole else None
+    except (OSError, ValueError, RecursionError):
         return None
 
 
 def remember(name: str, value: object) -> None:
+    text = json.dumps(value).encode()
     with contextlib.suppress(OSError):
         cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(cache_dir() / f"{name}.json", json.dumps(value).encode())
+        write_atomically(cache_dir() / f"{name}.json", b"%s\n%d" % (text, zlib.crc32(text)))
 
 
 def client_id() -> str:

@@ -142,6 +142,7 @@ class Droplet:
                 is_warned = True
                 with contextlib.suppress(OSError):  # a full disk must not keep the job from being stopped
                     job.say(warning)
+            self._expect_run_after(job.id)
             if ending := self._state.ending():
                 job.stop_reason = ending
             elif stop_at is not None and self._state.now() >= stop_at:
@@ -150,9 +151,13 @@ class Droplet:
 
     def job_ended(self, job_id: str) -> float:
         self._state.stamp("active")
-        if job_id.startswith(INSTALL_PREFIX):  # the run that it was for is about to arrive
-            self.transferring("upload", job_id[len(INSTALL_PREFIX) :].rpartition("-")[0])
+        self._expect_run_after(job_id)
         return self._state.now()
+
+    def _expect_run_after(self, job_id: str) -> None:
+        """A job that installs tools counts as the upload of the run that needs them."""
+        if job_id.startswith(INSTALL_PREFIX):
+            self.transferring("upload", job_id[len(INSTALL_PREFIX) :].rpartition("-")[0])
 
 
 def _cloud_init() -> str:

@@ -22,6 +22,7 @@ from typing import Any, Iterator
 METADATA_URL = "http://169.254.169.254/metadata/v1.json"
 _SYSROOT = "CHISEL_SYSROOT"  # a prefix for every path, where one machine plays several droplets
 _TRANSFER_PAUSE_S = 120.0
+_OVERRUN_S = 20.0  # a cap lies 30 s before the end of its budget
 _SOON_POLLS, _LATER_POLLS = 2, 20
 _BUSY_CPU_SHARE = 0.05
 _WINDOW_S = 2.0
@@ -151,26 +152,37 @@ class State:
         """Why the droplet should go now. Call it inside the gate."""
         if self.now() >= self.deadline():
             return "deadline"
+        caps = {job: self.read("cap-" + job) or 0 for job in self.names("cap-")}
+        capped = {job for job, at in caps.items() if self.now() >= at}
+        # A capped job that hangs, or whose download goes on and on, must not bill until the deadline.
+        overrun = {job for job in capped if self.now() >= caps[job] + _OVERRUN_S}
+        if overrun and not self._others_need_it(overrun):
+            return "cost"
         if self.is_busy():
             self.stamp("active")
             return None
         if self.idle_s() >= self.idle_limit_s():
             return "idle"
-        capped = {job for job in self.names("cap-") if self.now() >= (self.read("cap-" + job) or 0)}
         if (capped or self.names("drain")) and self.is_drained(capped):
             return "cost" if capped else "down"
         return None
 
     def is_drained(self, forfeited: set[str]) -> bool:
         """Whether no job, result, transfer or shell would be lost, apart from what belongs to these jobs."""
-        moving = ["download-" + job for job in self.names("download-")]
-        moving += ["upload-" + job for job in self.names("upload-") - forfeited]
-        return not (
-            self.is_busy()
-            or self.names("waiting-") - forfeited
-            or any(self.age_s(name) < _TRANSFER_PAUSE_S for name in moving)
+        return not (self.is_busy() or self._is_moving("download-", set()) or self._others_need_it(forfeited))
+
+    def _others_need_it(self, jobs: set[str]) -> bool:
+        """Another job counts from its admission until it is collected."""
+        return bool(
+            self.names("waiting-") - jobs
+            or self._is_moving("upload-", jobs)
+            or self._is_moving("download-", jobs)
             or self.age_s("shell") < self.idle_limit_s()
+            or (self.is_busy() and self.age_s("command") < _TRANSFER_PAUSE_S)
         )
+
+    def _is_moving(self, direction: str, apart_from: set[str]) -> bool:
+        return any(self.age_s(direction + job) < _TRANSFER_PAUSE_S for job in self.names(direction) - apart_from)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:
@@ -390,11 +402,13 @@ def hold(command: str) -> int:
         if state.closed():
             sys.exit("This droplet is being deleted.")
         state.occupy()
+        state.stamp("command")
     child = subprocess.Popen([os.environ.get("SHELL", "/bin/sh"), "-c", command])
     hang_up = select.poll()
     hang_up.register(1, 0)
     while child.poll() is None and not hang_up.poll(50):
         state.stamp("active")
+        state.stamp("command")
     code = child.returncode or 0
     return code if code >= 0 else 128 - code
 

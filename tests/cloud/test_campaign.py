@@ -1,9 +1,10 @@
-"""The fault campaign: a command is killed at each step from create to delete, with other faults on top.
+"""The fault campaign: no hang, no droplet left billing and no result lost, whatever happens to a command.
 
-    python -m pytest tests/cloud/test_campaign.py --schedules 240 -n 4
+    python -m pytest tests/cloud/test_campaign.py --schedules 500 -n 5
 
-A schedule follows from its seed. All three layers are on, though the schedule may knock out the
-first two. Times are scaled down, and for a droplet that lasts to its deadline the API's clock jumps there.
+A schedule follows from its seed. A round of them kills a command at each step from create to delete, with other faults
+on top, and then plays the accidents of support/accidents.py. All three layers are on, though a schedule may knock out
+the first two. Times are scaled down, and for a droplet that lasts to its deadline the API's clock jumps there.
 """
 
 import contextlib
@@ -15,8 +16,11 @@ import threading
 import time
 from dataclasses import dataclass
 
+import pytest
+
+from chisel_agent import protocol
 from simulator import LOST_REPLY
-from support import wait_for, wait_until
+from support import accidents, wait_for, wait_until
 from support.customer import Customer
 
 GRACE_S, IDLE_S = 60, 2
@@ -79,7 +83,7 @@ class Schedule:
     @classmethod
     def draw(cls, seed, rng):
         return cls(
-            step=list(STEPS)[seed % len(STEPS)],
+            step=ROUND[seed % len(ROUND)][1],
             signal=rng.choice([signal.SIGKILL] * 4 + [signal.SIGINT, signal.SIGTERM]),
             token=rng.choice(["cleanup", "main"]),
             api_faults=rng.sample(sorted(API_FAULTS), rng.randint(1, 4)),
@@ -90,11 +94,15 @@ class Schedule:
         )
 
 
+ROUND = [*(("kill", step) for step in STEPS), *accidents.ROUND]
+
+
 def pytest_generate_tests(metafunc):
-    count = metafunc.config.getoption("--schedules")
-    metafunc.parametrize(
-        "seed", range(count) if count >= len(STEPS) else [n * len(STEPS) // count for n in range(count)]
-    )
+    if "seed" in metafunc.fixturenames:
+        count = metafunc.config.getoption("--schedules") or len(ROUND)
+        wants_kills = metafunc.function is test_a_killed_command
+        seeds = [seed for seed in range(count) if (ROUND[seed % len(ROUND)][0] == "kill") == wants_kills]
+        metafunc.parametrize("seed", seeds, ids=[f"{seed}-{'-'.join(ROUND[seed % len(ROUND)])}" for seed in seeds])
 
 
 class Play:
@@ -176,7 +184,8 @@ class Play:
         raise AssertionError("cleanup failed five times")
 
 
-def test_schedule(seed, renter, cloud, tmp_path, record_property):
+@pytest.mark.slow
+def test_a_killed_command(seed, renter, cloud, tmp_path, record_property):
     rng = random.Random(seed)
     schedule = Schedule.draw(seed, rng)
     print(schedule)
@@ -211,9 +220,20 @@ def test_schedule(seed, renter, cloud, tmp_path, record_property):
     assert_no_token_leaked(play, cloud, tmp_path)
     assert "Traceback" not in "".join(play.output) + "".join(path.read_text() for path in renter.state.glob("*.log"))
 
-    record_property("campaign", "killed" if play.killed else "ended before its step")
+    record_property("campaign", "kill: killed" if play.killed else "kill: ended before its step")
     for droplet in made:
-        record_property("campaign", f"droplet {ending_of(droplet, lasted)}")
+        record_property("campaign", f"kill: droplet {ending_of(droplet, lasted)}")
+
+
+@pytest.mark.slow
+def test_an_accident(seed, renter, cloud, record_property):
+    kind, detail = ROUND[seed % len(ROUND)]
+    record_property("campaign", f"{kind}: {accidents.play(kind, detail, renter, cloud, random.Random(seed))}")
+
+
+def test_the_link_is_cut_at_every_message_of_the_protocol():
+    cut = {" ".join(point.split()[:2]) for kind, point in ROUND if kind == "cut"}
+    assert cut == {f"sending {name}" for name in protocol.REQUESTS} | {f"receiving {name}" for name in protocol.ANSWERS}
 
 
 def assert_no_token_leaked(play, cloud, folder):

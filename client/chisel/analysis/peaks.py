@@ -1,5 +1,6 @@
 """The most that a GPU can do: its vendor's figures, or ceilings that were measured on it."""
 
+import math
 import re
 from dataclasses import asdict, dataclass
 
@@ -100,9 +101,11 @@ def remember(peaks: Peaks) -> None:
 
 def recall(gpu_name: str) -> Peaks | None:
     try:
-        return Peaks(**disk.recall(_cache_name(gpu_name)))
-    except TypeError:  # nothing is there, or it has another version's keys
+        peaks = Peaks(**disk.recall(_cache_name(gpu_name), needs_checksum=False))
+        has_rates = all(0 < rate < math.inf for rate in (peaks.bytes_per_s, *peaks.flops_per_s.values()))
+    except (TypeError, AttributeError):  # nothing is there, it is damaged, or it has another version's keys
         return None
+    return peaks if has_rates and isinstance(peaks.name, str) and isinstance(peaks.source, str) else None
 
 
 def _cache_name(gpu_name: str) -> str:

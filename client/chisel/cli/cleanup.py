@@ -45,7 +45,10 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
         return left
 
     # The user's own account first: only its droplets have nothing else to end them.
-    left, failures = inventory.of_each([watched] if watched else accounts.every()[::-1], sweep)
+    swept = [watched] if watched else accounts.every()[::-1]
+    for warning in accounts.config_warnings(swept):
+        printer.warn(warning)
+    left, failures = inventory.of_each(swept, sweep)
     for account, error in failures.items():
         if isinstance(account, accounts.OwnAccount):
             raise error

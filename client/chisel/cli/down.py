@@ -21,6 +21,8 @@ from chisel.upkeep import down as taking_down
 def down(names: tuple[str, ...], gpu_types: tuple[str, ...], everyones: bool, yes: bool, as_json: bool) -> None:
     """Destroy this laptop's droplets, and wait until they are gone. Their runs are stopped and collected first."""
     printer, accounts = Printer(as_json, yes=yes), account.every()
+    for warning in account.config_warnings(accounts):
+        printer.warn(warning)
     choice = taking_down.Choice(names, options.one_gpu_type(gpu_types), everyones)
     outcome = taking_down.down(accounts, choice, printer, yes=yes)
     destroyed = [overview.summary(*pair) for pair in outcome.destroyed]

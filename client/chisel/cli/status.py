@@ -17,6 +17,7 @@ def status(as_json: bool) -> None:
     elsewhere = inventory.elsewhere(taken, failures)
     droplets, warnings = [], [" ".join(inventory.out_of_reach(record)) for record in elsewhere]
     warnings += [f"What {account.url} bills is not known. {error}" for account, error in failures.items()]
+    warnings += accounts.config_warnings(list(taken))
     login = None
     for account, entries in taken.items():
         scheduler = background.ensure(account)

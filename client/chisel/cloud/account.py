@@ -29,6 +29,7 @@ class Account(abc.ABC):
     name: str  # starts a sentence
     last_resort: str  # when a deletion cannot be confirmed
     outage_polls: int  # how long a deletion waits for an API that fails
+    config_fault: UsageError | None = None  # an account for `only_deleting` makes do with the rest of the file
 
     def __init__(self, url: str, token: Token | None, times: config.CloudSettings) -> None:
         self.url, self._token, self.settings = url, token, times
@@ -42,6 +43,9 @@ class Account(abc.ABC):
 
     @property
     def token(self) -> Token:
+        if self._token is None and self.config_fault:
+            hint = f"{self.config_fault.hint} Or set CHISEL_DO_TOKEN, which `chisel down` then uses."
+            raise UsageError(self.config_fault.message, hint)
         if self._token is None:
             hint = (
                 "Run `chisel configure` or set CHISEL_DO_TOKEN, or run `chisel login` with a broker's token. "
@@ -95,6 +99,8 @@ class OwnAccount(Account):
         self, settings: config.CloudSettings | None = None, token: Token | None = None, *, only_deleting: bool = False
     ) -> None:
         """For `only_deleting`, the cleanup token does where there is no other."""
+        if only_deleting:
+            settings, self.config_fault = config.salvage_cloud()
         settings = settings or config.load_cloud()
         self.cleanup_token = credentials.cleanup_token(settings)
         token = token or credentials.main_token(settings) or (self.cleanup_token if only_deleting else None)
@@ -120,7 +126,8 @@ class OwnAccount(Account):
 
     def successor(self) -> Account | None:
         new = OwnAccount(only_deleting=True)
-        return new if new.settings != self.settings and new.has_token else None
+        has_changed = new.settings != self.settings or self.config_fault
+        return new if has_changed and new.has_token and not new.config_fault else None
 
 
 class Login(Account):
@@ -128,8 +135,9 @@ class Login(Account):
     last_resort = "The broker also ends it once it is idle."
     outage_polls = 5
 
-    def __init__(self, url: str | None = None, token: Token | None = None) -> None:
-        self.saved = saved = config.load_login()
+    def __init__(self, url: str | None = None, token: Token | None = None, *, only_deleting: bool = False) -> None:
+        saved, self.config_fault = config.salvage_login() if only_deleting else (config.load_login(), None)
+        self.saved = saved
         is_given = token is not None
         url, token = url or login.named_url(saved), token or login.token(saved)
         if token is None:
@@ -176,7 +184,9 @@ def preferred() -> Account:
 
 def of(record: Record) -> Account:
     """After a logout, that is one with no token, which can still reach the droplet."""
-    return Login() if record.is_lent and login.is_complete(config.load_login()) else OwnAccount()
+    if record.is_lent and login.is_complete(config.salvage_login()[0]):
+        return Login(only_deleting=True)
+    return OwnAccount(only_deleting=True)
 
 
 def for_droplet(name: str | None) -> Account:
@@ -189,13 +199,20 @@ def every() -> list[Account]:
     """All that may have droplets, for looking and deleting. A login must not hide what the user's own token rents."""
     own = OwnAccount(only_deleting=True)
     try:
-        saved = config.load_login()
-        if login.is_complete(saved) or (login.token(saved) and not own.has_token):
-            return [Login(), own] if own.has_token else [Login()]
+        saved, fault = config.salvage_login()
+        if login.is_complete(saved) or (login.token(saved) and not own.has_token and not fault):
+            return [Login(only_deleting=True), own] if own.has_token else [Login(only_deleting=True)]
+        if fault and not own.config_fault:
+            raise fault
     except UsageError:
         if not own.has_token:  # otherwise a slip in the login must not keep `down` from stopping a bill
             raise
     return [own]
+
+
+def config_warnings(accounts: list[Account]) -> list[str]:
+    faults = {str(account.config_fault) for account in accounts if account.config_fault and account.has_token}
+    return [f"{fault} Only the settings that can be read are used." for fault in sorted(faults)]
 
 
 def fingerprint(token: Token) -> str:

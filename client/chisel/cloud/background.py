@@ -46,13 +46,15 @@ def resume() -> None:
     """After a restart of the laptop, any command brings the scheduler back."""
     for kind in (OwnAccount, Login):
         with contextlib.suppress(ChiselError):
-            ensure(kind())
+            ensure(kind(only_deleting=True))
 
 
 def account_to_watch() -> Account | None:
     """None in a scheduler that was started by hand."""
     started_for = os.environ.get(STARTED_BY_CHISEL)
-    return None if started_for is None else Login() if started_for == ledger.LENT else OwnAccount(only_deleting=True)
+    if started_for is None:
+        return None
+    return Login(only_deleting=True) if started_for == ledger.LENT else OwnAccount(only_deleting=True)
 
 
 def _start(account: Account) -> None:

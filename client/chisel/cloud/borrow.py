@@ -74,7 +74,7 @@ class Borrower:
         except Unanswered:
             raise  # the record stays, so that the lease is ended if it exists
         except ChiselError:
-            ledger.discard(record)
+            ledger.discard(record.launch)
             raise
         assert loan.labels
         return ledger.note(record, id=loan.id, deadline=loan.labels.deadline, absence_is_final=True)

@@ -116,7 +116,7 @@ class Creator:
             )
             return await_appearance(self._account, ledger.find(record.launch) or record) or _never_came(error)
         except ChiselError:
-            ledger.discard(record)
+            ledger.discard(record.launch)
             raise
 
     def _request_in(self, record: Record, body: Json) -> Record | None:

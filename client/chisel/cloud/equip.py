@@ -38,7 +38,7 @@ def install(remote: Remote, needs: list[str], for_job: str, terms: Terms) -> Non
     except KeyboardInterrupt:
         remote.disconnect()  # apt goes on, since stopping it would break the next install
         raise
-    remote.send("ack", job=job_id)
+    remote.tell("ack", job=job_id)
     step: Json = next(iter(result.get("steps", [])), {})
     if step.get("exit_code") != 0 or step.get("stopped"):
         said = (step.get("tail", "").strip().splitlines() or [result.get("lost") or "it was stopped"])[-1]

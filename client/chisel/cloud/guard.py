@@ -85,6 +85,14 @@ def ask(remote: Remote, **order: object) -> Status:
     return Status(**{entry.name: answer[entry.name] for entry in fields(Status) if entry.name in answer})
 
 
+def release(record: Record, remote: Remote, jobs: list[str], **order: object) -> Status:
+    """Tell the droplet that these jobs are collected. The ledger keeps them until then, so the scheduler can retry."""
+    status = ask(remote, leave=jobs, **order)
+    for job_id in jobs:
+        ledger.note_run(record, job_id, None)
+    return status
+
+
 def remember(record: Record, status: Status) -> Record:
     skew_s = status.now - time.time()
     changes = {"skew_s": skew_s} if abs(skew_s - record.skew_s) > 2 else {}
@@ -100,6 +108,8 @@ def rearm(account: Account, record: Record, remote: Remote, status: Status, *, r
     """
     if not isinstance(account, OwnAccount):
         return status  # a lease keeps its own token
+    if account.config_fault:
+        return status  # the line that is missing may be the one that keeps a token off the droplet
     protection = account.protection
     if protection == "off":
         ledger.note(record, protection=protection)

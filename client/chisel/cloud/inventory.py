@@ -44,9 +44,10 @@ class Entry:
 
     @property
     def is_mine(self) -> bool:
-        return self.record is not None or bool(
-            self.droplet and self.droplet.labels and self.droplet.labels.owner == owner()
-        )
+        if self.record:
+            return True
+        labels = self.droplet.labels if self.droplet else None
+        return labels is not None and (labels.owner == owner() or ledger.has_trace_of(labels.launch))
 
     @property
     def may_bill(self) -> bool:
@@ -118,6 +119,12 @@ def out_of_reach(record: Record) -> tuple[str, str]:
     message = f"{record.name} was made with another team's token, or at {record.api_url}, and may still be billing."
     entry = disk.state_dir() / "droplets" / f"{record.launch}.json"
     return message, f"Run `chisel down` with that token and address. If you know that it is gone, delete {entry}."
+
+
+def without_record(entry: Entry) -> tuple[str, str]:
+    """A message and a hint, for a droplet of this laptop's."""
+    message = f"{entry.name} is billing, and this laptop's record of it is lost or damaged, so chisel cannot log in."
+    return message, f"`chisel down {entry.name}` destroys it, with any results that were not collected."
 
 
 def look_up(account: Account, record: Record) -> Entry | None:

@@ -1,7 +1,11 @@
-"""The laptop's list of droplets. An entry is written before the create request, and goes once the droplet has."""
+"""The laptop's list of droplets. An entry is written before the create request, and goes once the droplet has.
+
+Each entry has a backup, since it holds the only way to its droplet's results: the host key and the runs' folders.
+"""
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -13,6 +17,8 @@ from chisel.request import Lease
 
 LENT = "lease_token"
 _KEEP_ENDED_S = 90 * 24 * 3600  # to tell `attach` what became of a run
+_LARGEST_NUMBER = 1e10  # of a time or a price; a date far beyond it cannot be printed
+_WRITE_ERRORS = (OSError, disk.LockStuck)
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,11 @@ class Record:
 
     def lease(self, *, share_connection: bool = True) -> Lease:
         known_hosts = _folder("hosts") / self.launch
-        if not known_hosts.exists():
-            disk.write_atomically(known_hosts, f"{self.name} {self.host_key}\n".encode())
+        line = f"{self.name} {self.host_key}\n".encode()
+        if not known_hosts.exists() or known_hosts.read_bytes() != line:
+            disk.write_atomically(known_hosts, line)
+        with contextlib.suppress(OSError):
+            key_path().chmod(0o600)  # ssh refuses a key that others may read, as after a restore from a backup
         return Lease(
             name=self.name,
             ssh=f"root@{self.address}",
@@ -75,8 +84,8 @@ def lock_path(name: str) -> Path:
 
 
 def records() -> list[Record]:
-    """Oldest first. A damaged entry is passed over: its droplet's tags still lead to it."""
-    found = map(_read, (disk.state_dir() / "droplets").glob("*.json"))
+    """Oldest first. One that is damaged, and its backup too, is passed over: its droplet's tags still lead to it."""
+    found = (_read_live(path.stem) for path in (disk.state_dir() / "droplets").glob("*.json"))
     return sorted(filter(None, found), key=lambda record: record.asked_at)
 
 
@@ -86,19 +95,24 @@ def ended() -> list[Record]:
 
 def find(launch: str) -> Record | None:
     """Whether it is live or has ended."""
-    return _read(_path("droplets", launch)) or _read(_path("ended", launch))
+    return _read_live(launch) or _read(_path("ended", launch))
+
+
+def has_trace_of(launch: str) -> bool:
+    """Whether this laptop asked for that droplet, however damaged its entry is."""
+    return any(os.path.lexists(path) for path in _files_of(launch))
 
 
 def add(record: Record) -> Record:
     with _locked():
-        _write("droplets", record)
+        _write_live(record)
     return record
 
 
-def discard(record: Record) -> None:
-    """For a request that surely made nothing."""
-    with _locked():
-        _path("droplets", record.launch).unlink(missing_ok=True)
+def discard(launch: str) -> None:
+    """For a request that surely made nothing, or a droplet that is gone and left no entry that can be read."""
+    with contextlib.suppress(*_WRITE_ERRORS), _locked():
+        _remove(launch)
 
 
 def update(record: Record, **changes: Any) -> Record:
@@ -107,7 +121,7 @@ def update(record: Record, **changes: Any) -> Record:
 
 def note(record: Record, **changes: Any) -> Record:
     """An update that may be lost: a full disk here must not keep a droplet from being deleted."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_WRITE_ERRORS):
         return update(record, **changes)
     return replace(record, **changes)
 
@@ -119,18 +133,17 @@ def note_run(record: Record, job_id: str, directory: Path | None) -> Record:
         others = {job: folder for job, folder in stored.runs.items() if job != job_id}
         return replace(stored, runs={**others, job_id: str(directory)} if directory else others)
 
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_WRITE_ERRORS):
         return _change(record, change)
     return record
 
 
 def end(record: Record, now: float) -> None:
-    with contextlib.suppress(OSError), _locked():
-        if stored := _read(_path("droplets", record.launch)):
+    with contextlib.suppress(*_WRITE_ERRORS), _locked():
+        if stored := _read_live(record.launch):
             with contextlib.suppress(OSError):
                 _write("ended", replace(stored, ended_at=now))
-            _path("droplets", record.launch).unlink()
-            (_folder("hosts") / record.launch).unlink(missing_ok=True)
+            _remove(record.launch)
         for path in _folder("ended").iterdir():
             if time.time() - path.stat().st_mtime > _KEEP_ENDED_S:
                 path.unlink()
@@ -138,11 +151,13 @@ def end(record: Record, now: float) -> None:
 
 def revive(launch: str) -> Record | None:
     """For a droplet that the API shows after all."""
-    record = find(launch)
-    if record is None or record.ended_at is None:
-        return record
+    if live := _read_live(launch):
+        return live
+    record = _read(_path("backups", launch)) or _read(_path("ended", launch))
+    if record is None:
+        return None
     record = replace(record, ended_at=None)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_WRITE_ERRORS):
         add(record)
         _path("ended", launch).unlink(missing_ok=True)
     return record
@@ -150,10 +165,10 @@ def revive(launch: str) -> Record | None:
 
 def _change(record: Record, change: Callable[[Record], Record]) -> Record:
     with _locked():
-        stored = _read(_path("droplets", record.launch))
+        stored = _read_live(record.launch)
         changed = change(stored or record)
         if stored and changed != stored:
-            _write("droplets", changed)
+            _write_live(changed)
     return changed
 
 
@@ -178,9 +193,40 @@ def _write(folder: str, record: Record) -> None:
     disk.write_atomically(_path(folder, record.launch), json.dumps(asdict(record), indent=1).encode(), durable=True)
 
 
+def _write_live(record: Record) -> None:
+    _write("droplets", record)
+    with contextlib.suppress(OSError):
+        _write("backups", record)
+
+
+def _files_of(launch: str) -> list[Path]:
+    return [_path("backups", launch), _path("droplets", launch), disk.state_dir() / "hosts" / launch]
+
+
+def _remove(launch: str) -> None:
+    for path in _files_of(launch):
+        path.unlink(missing_ok=True)
+
+
+def _read_live(launch: str) -> Record | None:
+    """The backup stands in for a damaged entry. One that was deleted comes back only if the API shows its droplet."""
+    path = _path("droplets", launch)
+    return _read(path) or (_read(_path("backups", launch)) if os.path.lexists(path) else None)
+
+
 def _read(path: Path) -> Record | None:
     try:
         data = json.loads(path.read_bytes())
-        return Record(**{entry.name: data[entry.name] for entry in fields(Record) if entry.name in data})
-    except (OSError, ValueError, TypeError):
+        record = Record(**{entry.name: data[entry.name] for entry in fields(Record) if entry.name in data})
+    except (OSError, ValueError, TypeError, RecursionError):
         return None
+    is_whole = all(_fits(getattr(record, entry.name), entry.type) for entry in fields(Record))
+    return record if is_whole and record.launch == path.stem else None
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if kind == dict[str, str]:
+        return isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
+    if type(value) in (int, float) and kind in (int, float, float | None):  # all but the ids
+        return bool(abs(value) < _LARGEST_NUMBER)
+    return isinstance(value, kind)

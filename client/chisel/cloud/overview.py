@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from chisel.cloud import guard, sweep
+from chisel.cloud import guard, inventory, sweep
 from chisel.cloud.account import Account, Login
 from chisel.cloud.inventory import Entry
 from chisel.digitalocean import sizes
@@ -44,6 +44,10 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
             warnings += filter(None, [status.fault(record)])
         except TargetError as error:
             warnings.append(f"{entry.name} cannot be reached. {error.message}")
+        except OSError as error:
+            warnings.append(f"{entry.name} cannot be reached. Check this laptop's state folder: {error}.")
+    elif record is None and entry.is_mine:
+        warnings.append(" ".join(inventory.without_record(entry)))
     for job in status.waiting if status else ():
         if record and job in record.runs and not Path(record.runs[job]).is_dir():
             hint = "Attach from where it is now, or give it up with `chisel down`."

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from chisel.cloud import ledger
+from chisel.cloud import inventory, ledger
 from chisel.cloud.account import Account, Login, OwnAccount
 from chisel.cloud.awake import signals_as_interrupts, staying_awake
 from chisel.cloud.boot import Boot, NotPlaced, SetUpFailed
@@ -14,13 +14,18 @@ from chisel.cloud.inventory import Entry
 from chisel.cloud.ledger import Record
 from chisel.cloud.order import Order, check_affordable
 from chisel.digitalocean.sizes import Size, type_of
-from chisel.errors import ChiselError, TargetError
+from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.progress import Progress
 
 
 def provision(account: Account, size: Size, entries: list[Entry], order: Order, progress: Progress) -> Record:
     """Call it with the size's lock held, which shows the scheduler that somebody still wants the droplet."""
     alike = [entry for entry in entries if entry.size == size.slug]
+    for entry in entries:
+        if entry.record is None and entry.is_mine and not (entry.droplet and entry.droplet.ending):
+            if entry in alike:  # a second one would double the bill
+                raise UsageError(*inventory.without_record(entry))
+            progress.warn(" ".join(inventory.without_record(entry)))
     for entry in alike:
         if entry.record and not (entry.record.ready or entry.record.doomed):
             progress.note(f"Taking up {entry.name}, which an earlier command asked for")
@@ -29,10 +34,6 @@ def provision(account: Account, size: Size, entries: list[Entry], order: Order, 
                     with _awake(record.protection, progress) as awake:
                         return _boot(account, record, order, progress).complete(awake.close)
                 ledger.note(entry.record, doomed="abandoned")
-        elif entry.record is None and entry.is_mine:
-            progress.warn(
-                f"{entry.name} is billing, and this laptop has lost its record. `chisel down --all` destroys it."
-            )
     destroy(account, [(e, e.record.doomed) for e in alike if e.record and e.record.doomed and e.may_bill], progress)
     check_affordable(order, size)
     for entry in entries:

@@ -36,7 +36,7 @@ def verdict(account: Account, entry: Entry, *, dry_run: bool = False) -> str | N
         if _is_overdue(account, replace(entry, droplet=droplet)):
             return "deadline"
     if record and not record.ready:
-        return _abandoned(record, dry_run)
+        return _abandoned(account, record, dry_run)
     return _off(account, record, droplet) if record and droplet else None
 
 
@@ -48,11 +48,20 @@ def _is_overdue(account: Account, entry: Entry) -> bool:
     return account.api.now() > deadline + account.grace_s
 
 
-def _abandoned(record: Record, dry_run: bool) -> str | None:
-    with contextlib.suppress(OSError), disk.try_lock(ledger.lock_path(creation_lock(record.size))) as nobody_waits:
+def _abandoned(account: Account, record: Record, dry_run: bool) -> str | None:
+    """A command that is booting a droplet holds the lock of its size, and gives up after `boot_minutes`."""
+
+    def verdict_if_not_ready() -> str | None:
         stored = ledger.find(record.launch)
-        if nobody_waits and stored and not stored.ready:
-            return "abandoned" if dry_run else doom(stored, "abandoned").doomed
+        if stored is None or stored.ready:
+            return None
+        return "abandoned" if dry_run else doom(stored, "abandoned").doomed
+
+    # This covers a command that is suspended, and a file system without locks. A broker limits its own boots.
+    if not record.is_lent and account.api.now() - record.asked_at > 2 * account.boot_s + account.settle_s:
+        return verdict_if_not_ready()
+    with contextlib.suppress(OSError), disk.try_lock(ledger.lock_path(creation_lock(record.size)), strict=True) as free:
+        return verdict_if_not_ready() if free else None
     return None
 
 
@@ -86,7 +95,7 @@ def visit(
             collected = [job for job in finished if collect(record, job)]
             if (ledger.find(record.launch) or record).doomed:
                 return None  # collecting its last run drained it
-            status = guard.ask(remote, close=may_close, leave=collected)
+            status = guard.release(record, remote, collected, close=may_close)
     except (TargetError, OSError) as error:
         progress.warn(f"{record.name} cannot be reached; if that lasts, it is destroyed at its deadline. {error}")
         return None

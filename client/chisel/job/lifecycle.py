@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from chisel import disk
 from chisel.ending import Failure, Interrupted
-from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
+from chisel.errors import ChiselError, LinkDropped, UsageError
 from chisel.job.collect import Collector, sole_collector
 from chisel.job.submit import Submission
 from chisel.job.ticket import Ticket
@@ -24,6 +24,10 @@ class Lifecycle:
     def __init__(self, run: Run, remote: Remote) -> None:
         self.run, self._remote = run, remote
         self._first_warnings = list(run.warnings)
+        if run.droplet:
+            from chisel.job import settle
+
+            remote.is_gone = functools.partial(settle.has_lost_droplet, run)
         self._variables: dict[str, str] = {}  # never stored, so `attach` has none
 
     def start(self, submission: Submission) -> Run:
@@ -92,8 +96,7 @@ class Lifecycle:
         runs.save(finished)
         self.run.job = None  # not before: a verdict that could not be saved must leave the run attachable
         # Only now may the target forget it. If this is lost, its copy merely stays.
-        with contextlib.suppress(TargetError):
-            remote.send("ack", job=ticket.id)
+        remote.tell("ack", job=ticket.id)
 
     def _cancel(self) -> None:
         def ask() -> None:

@@ -117,10 +117,9 @@ class Rental:
 
         with contextlib.suppress(ChiselError):
             tenancy.remote.disconnect()
-            if self.order.job_id not in (ledger.find(tenancy.record.launch) or tenancy.record).runs:
-                drain(
-                    self.account, tenancy.record, tenancy.remote, self._progress, down=down, leave=[self.order.job_id]
-                )
+            job_id = str(self.order.job_id)
+            if job_id not in (ledger.find(tenancy.record.launch) or tenancy.record).runs:
+                drain(self.account, tenancy.record, tenancy.remote, self._progress, down=down, leave=[job_id])
 
     def open(self, run: Run, tenancy: Tenancy, planned: plan.Plan) -> None:
         """Ties a new run to its droplet."""

@@ -45,16 +45,12 @@ def settle(run: Run, job_id: str, remote: Remote) -> None:
     record = record_of(run)
     if record is None or run.droplet is None:
         return
-    account = accounts.of(record)
     if run.status == "lost" and run.job is not None:
-        with contextlib.suppress(ChiselError):
-            if is_gone(account, record):
-                lose(run, ledger.find(record.launch) or record)
+        if has_lost_droplet(run):
+            lose(run, ledger.find(record.launch) or record)
         return
-    if run.job is None:
-        record = ledger.note_run(record, job_id, None)
     try:
-        status = drain(account, record, remote, remote.progress, leave=[job_id] * (run.job is None))
+        status = drain(accounts.of(record), record, remote, remote.progress, leave=[job_id] if run.job is None else [])
     except ChiselError as error:
         if run.status == "ok" and (run.request or {}).get("down"):  # a script must learn that it still bills
             run.status, run.error = (
@@ -79,12 +75,12 @@ def settle(run: Run, job_id: str, remote: Remote) -> None:
 
 
 def drain(
-    account: Account, record: Record, remote: Remote, progress: Progress, *, leave: list[str | None], down: bool = False
+    account: Account, record: Record, remote: Remote, progress: Progress, *, leave: list[str], down: bool = False
 ) -> guard.Status:
     """Let go of the droplet. If that leaves it due, it is destroyed before this returns."""
     remote.progress = Progress()  # a link that ends with the droplet is no news
     try:
-        status = guard.ask(remote, leave=leave, down=down, close=True)
+        status = guard.release(record, remote, leave, down=down, close=True)
     except TargetError:
         if not is_gone(account, record):  # its watchdog may have been quicker
             raise
@@ -99,6 +95,14 @@ def drain(
     elif status.down:
         progress.note(f"{record.name} is destroyed as soon as its runs are collected and its shells are closed")
     return status
+
+
+def has_lost_droplet(run: Run) -> bool:
+    """False where the API cannot say."""
+    with contextlib.suppress(ChiselError):
+        if record := record_of(run):
+            return is_gone(accounts.of(record), record)
+    return False
 
 
 def is_gone(account: Account, record: Record) -> bool:

@@ -11,7 +11,7 @@ from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
 from chisel.job import plan
 from chisel.job.upload import Upload
 from chisel.job.work import Work, prepare
-from chisel.link.connection import AgentMissing
+from chisel.link.connection import SILENCE_S, AgentMissing
 from chisel.link.remote import Remote
 from chisel.machine import Machine
 from chisel.request import Terms
@@ -21,6 +21,8 @@ from chisel_agent.protocol import Manifest, Message, digest_of
 # Above this, asking what the target already has costs less than sending it again.
 _MOST_GUESSED_BYTES = 1 << 20
 _MOST_ROUNDS = 12
+# What a slow network file system on the target still manages in a second.
+_SLOW_BYTES, _SLOW_FILES = 10_000_000, 100
 
 
 class Submission:
@@ -90,11 +92,16 @@ class Submission:
         try:
             self._send_request()
             meanwhile()
-            reply = self._remote.receive()[0]
+            reply = self._remote.receive(SILENCE_S + self._placing_s())[0]
         except LinkDropped as error:
             self.may_have_started |= error.was_connected and not isinstance(error, AgentMissing)
             raise
         return self._remote.expect(reply, "started", "facts", "unknown_base", "need", "closed")
+
+    def _placing_s(self) -> float:
+        """The agent answers once the files are in place, which may mean copying all of them."""
+        entries = self.work.selection.entries
+        return sum(info.st_size for _, info in entries.values()) / _SLOW_BYTES + len(entries) / _SLOW_FILES
 
     def _send_request(self) -> None:
         self._remote.send(

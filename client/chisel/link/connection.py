@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import queue
 import shutil
@@ -19,7 +18,10 @@ from chisel.request import Lease
 from chisel_agent import protocol
 from chisel_agent.protocol import Message
 
+SILENCE_S = 300.0  # how long an agent may take to answer a request, or to read one
 _MOST_NOISE_BYTES = 16 << 20
+_TICK_S = 0.2  # Windows delivers Ctrl-C only between waits
+_WRITE_BYTES = 2 << 20  # more than a piece of an upload, which then needs no copy
 
 
 class AgentMissing(LinkDropped):
@@ -30,16 +32,30 @@ class LoginGated(LinkDropped):
     """A new droplet's image answered the login with "please wait", in place of our command."""
 
 
+class Silent(LinkDropped):
+    """The link is up as far as we can tell, but the agent neither answers nor reads."""
+
+    def __init__(self, host: str, waited_s: float) -> None:
+        super().__init__(f"{host} stopped answering.", "Check your network and that machine.")
+        self.waited_s = waited_s
+
+
 class Connection:
-    """Opens without waiting, so that the first requests are on their way before the agent has answered."""
+    """Opens without waiting, so that the first requests are on their way before the agent has answered.
+
+    Every wait has a limit. It is counted in ticks, so the time for which this process is suspended is left out.
+    """
 
     def __init__(self, lease: Lease, pipe: Pipe, hello: Hello) -> None:
         self._lease, self._pipe = lease, pipe
         self._buffer = b""
-        self._closed = self._greeted = self._failed = False
+        self._closed = self._greeted = self._has_ended = False
+        self._ending: TargetError | None = None  # once raised, it answers every later call
+        self._writing: bytes | None = None
         # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
         self._inbox: queue.Queue[tuple[Message, bytes] | TargetError | None] = queue.Queue(64)
         threading.Thread(target=self._read_frames, daemon=True).start()
+        threading.Thread(target=self._limit_writes, daemon=True).start()
         self._write(hello.payload)
 
     def __enter__(self) -> Self:
@@ -66,32 +82,47 @@ class Connection:
             frame = protocol.encode({"type": kind, **fields}, body)
         except protocol.ProtocolError as error:
             raise UsageError(f"The request is too large: {error}.", "Send fewer files, or shorter paths.") from error
-        if self._failed or not self._write(frame):
+        if self._has_ended or self._ending or not self._write(frame):
             while True:
                 self.receive()  # ends by raising the reason
 
-    def receive(self, patience_s: float = math.inf) -> tuple[Message, bytes]:
-        deadline = time.monotonic() + patience_s
-        while True:
-            with contextlib.suppress(queue.Empty):
-                item = self._inbox.get(timeout=0.2)  # Windows delivers Ctrl-C only between waits
-                break
-            if not self._greeted and not self._lease.known_hosts:
-                deadline = time.monotonic() + patience_s  # the user may be typing a password
-            elif time.monotonic() > deadline:
-                raise LinkDropped(f"{self._lease.name} stopped answering.", "Check your network and that machine.")
-        if item is None:
-            raise self._pipe.failure()
-        if isinstance(item, TargetError):
-            raise item
-        return item
+    def receive(self, patience_s: float = SILENCE_S) -> tuple[Message, bytes]:
+        waited_s = 0.0
+        while self._ending is None:
+            try:
+                item = self._inbox.get(timeout=_TICK_S)
+            except queue.Empty:
+                waited_s += _TICK_S
+                may_be_typing = not self._greeted and not self._lease.known_hosts  # a password or a second factor
+                if waited_s > patience_s and not (may_be_typing and waited_s <= SILENCE_S):
+                    self._ending = Silent(self._lease.name, waited_s)
+            else:
+                if isinstance(item, tuple):
+                    return item
+                self._ending = self._ending or item or self._pipe.failure()
+        raise self._ending
 
     def _write(self, data: bytes) -> bool:
         try:
-            self._pipe.write(data)
+            for start in range(0, len(data), _WRITE_BYTES):
+                self._writing = data[start : start + _WRITE_BYTES]
+                self._pipe.write(self._writing)
         except OSError:
             return False
+        finally:
+            self._writing = None
         return True
+
+    def _limit_writes(self) -> None:
+        """A blocked write has no time limit of its own, so this thread ends the link under it."""
+        blocked_s = 0.0
+        while not self._closed:
+            before = self._writing
+            time.sleep(_TICK_S)
+            blocked_s = blocked_s + _TICK_S if before is not None and before is self._writing else 0.0
+            if blocked_s > SILENCE_S:
+                self._ending = Silent(self._lease.name, blocked_s)
+                self.close(abort=True)
 
     def _agent_error(self, message: str, cause: str) -> TargetError:
         folder = self._lease.remote_dir
@@ -121,7 +152,7 @@ class Connection:
             self._deliver(error)
 
     def _deliver(self, item: tuple[Message, bytes] | TargetError | None) -> None:
-        self._failed = isinstance(item, TargetError)  # so that an upload stops at once
+        self._has_ended = not isinstance(item, tuple)  # so that an upload stops at once
         while not self._closed:
             with contextlib.suppress(queue.Full):
                 return self._inbox.put(item, timeout=0.5)

@@ -25,7 +25,7 @@ def begin(arguments: list[str]) -> None:
         if word.startswith(("--host", "--gpu-type"))
     ]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("CHISEL_"))
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):  # a damaged note is only a bad guess
         key = zlib.crc32(ascii([os.getcwd(), targets, settings]).encode())
         if note := sockets.private_path(f"next-{key:08x}"):
             _notes.append(note)

@@ -2,16 +2,19 @@
 
 import functools
 import os
+import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from chisel import config, disk
+from chisel.errors import TargetError
 from chisel.link import complaints, early, sockets
 from chisel.link.bootstrap import Hello
 from chisel.link.pipe import Child, ProcessPipe
 from chisel.request import Lease
 
+_SETTINGS_LIMIT_S = 300
 _PLAIN_SESSION = ("RemoteCommand=none", "ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
 _NO_MASTER = ["ControlMaster=no", "ControlPath=none"]
 # A rented machine is known by one key and is shown one key, whatever the user's configuration says.
@@ -38,7 +41,12 @@ def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> ProcessPipe:
     show = [*ssh, "-G", "--", lease.ssh]
     shown = early.take(show) or Child(show)
     with shown.stderr:
-        text = shown.process.communicate()[0].decode(errors="replace")
+        try:
+            text = shown.process.communicate(timeout=_SETTINGS_LIMIT_S)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired as error:
+            shown.kill()
+            hint = f"Check the `Match exec` commands in it, until `ssh -G {lease.ssh}` ends."
+            raise TargetError(f"ssh does not finish reading its configuration for {lease.ssh}.", hint) from error
         if shown.process.returncode:
             raise explain(shown.process.returncode, shown.complaint())
     settings = {key: value for key, _, value in (line.partition(" ") for line in text.splitlines())}

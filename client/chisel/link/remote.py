@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import os
 import sys
 import time
@@ -14,7 +13,7 @@ from chisel import config, disk
 from chisel.errors import LinkDropped, TargetError
 from chisel.link import bootstrap
 from chisel.link.complaints import Crowded
-from chisel.link.connection import AgentMissing, Connection, open_pipe
+from chisel.link.connection import SILENCE_S, AgentMissing, Connection, Silent, open_pipe
 from chisel.progress import Progress
 from chisel.request import Lease
 from chisel.stored import Json
@@ -23,6 +22,7 @@ from chisel_agent.protocol import Message
 _Result = TypeVar("_Result")
 _MORE_LANES = 3  # each SSH channel has a window of 2 MB, which is 25 MB/s at 80 ms
 _MOST_CROWDED_ATTEMPTS = 6
+_ATTEMPTS_BETWEEN_LOOKS = 3
 
 
 class Remote:
@@ -37,6 +37,7 @@ class Remote:
         self._has_agent = self.facts is not None
         self._connection: Connection | None = None
         self.was_reached = False
+        self.is_gone: Callable[[], bool] = lambda: False  # asked during an outage; a cloud's API can tell
         self._up_since: float | None = None
         self._patience_s = config.seconds_from("CHISEL_RECONNECT_S", 120) if patient else 0.0
 
@@ -62,7 +63,14 @@ class Remote:
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
         self.connect().send(kind, body, **fields)
 
-    def receive(self, patience_s: float = math.inf) -> tuple[Message, bytes]:
+    def tell(self, kind: str, **fields: object) -> None:
+        """Send a message that has no answer, and may be lost."""
+        try:
+            self.send(kind, b"", **fields)
+        except TargetError:
+            self.disconnect()
+
+    def receive(self, patience_s: float = SILENCE_S) -> tuple[Message, bytes]:
         message, body = self.connect().receive(patience_s)
         self._has_agent = self.was_reached = True
         self._up_since = self._up_since or time.monotonic()
@@ -116,7 +124,8 @@ class Remote:
                 self.disconnect()
                 now = time.monotonic()
                 # A connection that held for a while makes this a new outage. One that flaps does not.
-                if down_since is None or now - (self._up_since or now) > min(5.0, self._patience_s / 2):
+                held_s = now - (self._up_since or now) - (error.waited_s if isinstance(error, Silent) else 0.0)
+                if down_since is None or held_s > min(5.0, self._patience_s / 2):
                     down_since, attempts = now, 0
                 attempts, self._up_since = attempts + 1, None
                 if not self.was_reached:
@@ -128,6 +137,8 @@ class Remote:
                         raise
                     continue
                 if time.monotonic() - down_since >= self._patience_s:
+                    raise
+                if attempts % _ATTEMPTS_BETWEEN_LOOKS == 0 and self.is_gone():
                     raise
                 if attempts == 1:
                     self.progress.note(f"Lost the connection to {self.lease.name}; reconnecting")

@@ -51,7 +51,7 @@ def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bo
         raise next(iter(failures.values()), none)
     if choice.names and not unknown:
         failures = {}  # none of them is in an account that failed
-    chosen = [(account, entry) for account, entry in everything if choice.covers(entry, entry.record is not None)]
+    chosen = [(account, entry) for account, entry in everything if choice.covers(entry, entry.is_mine)]
     if choice.gpu_type and not chosen and (choice.names or not sizes.vendor_of(choice.gpu_type)):
         raise UsageError(f"No such droplet is a {choice.gpu_type!r}.", "`chisel status` lists them.")
     refused = [entry for account, entry in chosen if not _agreed(account, entry, progress, yes)]
@@ -74,7 +74,12 @@ def _take_down(account: Account, taken: list[tuple[Account, Entry]], progress: P
     for entry in entries:
         if entry.record and entry.record.ready and not (entry.droplet and entry.droplet.status != "active"):
             _save_runs(account, entry.record, progress)
+        elif entry.record is None and entry.is_mine:
+            progress.warn(f"This laptop's record of {entry.name} is lost or damaged, so no results can be collected.")
     destroy(account, [(entry, "down") for entry in entries if entry.may_bill], progress)
+    for entry in entries:
+        if entry.record is None and entry.droplet and entry.droplet.labels and entry.is_mine:
+            ledger.discard(entry.droplet.labels.launch)
     return entries
 
 
@@ -113,7 +118,7 @@ def is_unused(record: Record) -> bool:
 
 
 def _is_busy(record: Record) -> bool:
-    with contextlib.suppress(TargetError), Remote(record.lease(), Progress(), patient=False) as remote:
+    with contextlib.suppress(TargetError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
         return guard.ask(remote).busy
     return False
 
@@ -130,8 +135,8 @@ def _save_runs(account: Account, record: Record, progress: Progress) -> None:
             progress.note(f"Bringing home {directory}")
             while time.monotonic() < give_up_at and _is_under_way(account, guard.ask(remote), job_id, directory):
                 account.pause()
-            if guard.ask(remote).waiting.get(job_id, True):
-                gather.collect(record, job_id, progress)
+            if guard.ask(remote).waiting.get(job_id, True) and gather.collect(record, job_id, progress):
+                ledger.note_run(record, job_id, None)  # the droplet is about to go, so it need not be told
     for directory in _runs_of(record).values():
         progress.warn(f"The results of {directory} could not be collected, and go with {record.name}.")
 

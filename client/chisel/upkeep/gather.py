@@ -32,8 +32,6 @@ def collect(record: Record, job_id: str, progress: Progress) -> bool:
         # A folder that has gone may have been moved, and `attach` works from there too.
         progress.warn(f"The run in {directory} could not be collected: {error}")
         return False
-    if run.job is None:
-        ledger.note_run(record, job_id, None)
     return run.job is None
 
 
