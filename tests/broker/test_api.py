@@ -125,7 +125,7 @@ def test_schemathesis_finds_no_500(open_desk, cloud, tmp_path):
     for token, routes in ((ada.token, "--exclude-path-regex"), (lease_token(ada.booting()[1]), "--include-path-regex")):
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{desk.url}/openapi.json", routes, "^/v1/lease/"]
-        options = ["--checks", checks, "--seed", "5", "--max-examples", "10", "--generation-database", "none"]
+        options = ["--checks", checks, "--seed", "5", "--max-examples", "25", "--generation-database", "none"]
         result = subprocess.run(
             [*command, *options, "--suppress-health-check", "all", "-H", f"Authorization: Bearer {token}"],
             capture_output=True,

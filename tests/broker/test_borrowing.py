@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -44,7 +45,6 @@ def saved(laptop):
 
 
 def test_add_a_user_log_in_profile_go_idle_and_be_destroyed(operator, renter, cloud):
-    operator.set(idle_minutes=0.1)
     token, replica = operator.run("add-user", ADA).stdout.strip(), operator.serve()
     renter.set(token=None)
     renter.write({"kernel.cu": "int main() { return 0; }\n"})
@@ -59,6 +59,7 @@ def test_add_a_user_log_in_profile_go_idle_and_be_destroyed(operator, renter, cl
         assert not any(secret.encode() in held for secret in (*secrets, cloud.tokens["main"]))
 
     renter.shut_lid()
+    droplet.await_idle_end()
     wait_until(lambda: operator.events("lease_ended"))
     (lease,) = audit(operator.database_url, cloud)
     assert (lease.reason, droplet.deleted_with) == ("idle", "chisel")
@@ -152,10 +153,11 @@ def test_up_status_doctor_and_down_and_the_ledger_matches_the_bill(lender, rente
     assert "ada@example.org at" in renter.start("doctor").communicate()[0]
     assert renter.chisel("ssh", "echo in").stdout == "in\n"
     cloud.faults.clock_ahead_s += 200
-    (shown,) = renter.json("status")["droplets"]
+    before_usd, (shown,) = cloud.only().bill_usd(), renter.json("status")["droplets"]
     assert (shown["state"], shown["layers"]["watchdog"], shown["layers"]["broker"]) == ("idle", "armed", desk.url)
-    assert shown["cost_usd"] == pytest.approx(cloud.only().bill_usd(), abs=0.02)
-    assert "Balance: $9.7" in renter.chisel("status").stdout
+    assert before_usd - 0.02 < shown["cost_usd"] < cloud.only().bill_usd() + 0.02
+    spent_usd = 10 - float(re.search(r"Balance: \$(\S+)", renter.chisel("status").stdout)[1])
+    assert 200 * SECOND_USD - 0.01 < spent_usd < cloud.only().bill_usd() + 0.02
     assert "Destroyed chisel-h100-" in renter.chisel("down").stdout
     (lease,) = audit(desk.database, cloud)
     assert 200 * SECOND_USD < lease.charged / DOLLAR == pytest.approx(cloud.only().bill_usd(), abs=2 * SECOND_USD)
@@ -188,10 +190,10 @@ def test_low_credit_warns_then_stops_the_run_with_its_output_then_destroys(lende
     desk = lender(renter, dollars=0.5, warn_minutes=4)  # 408 s
     running = renter.start("run", "--json", "echo kept; sleep 600")
     wait_until(lambda: cloud.made() and cloud.only().machine and cloud.only().machine.runs_a_program())
-    cloud.faults.clock_ahead_s = 200
+    cloud.only().age_to(200)
     while "Your credit is low" not in (line := running.stderr.readline()):
         assert line
-    cloud.faults.clock_ahead_s = 325
+    cloud.only().age_to(325)
     run = finish(running, 1).json
     assert (run["status"], run["error"]["message"]) == (
         "timed_out",
@@ -199,7 +201,7 @@ def test_low_credit_warns_then_stops_the_run_with_its_output_then_destroys(lende
     )
     assert (renter.project / run["directory"] / "stdout.log").read_text() == "kept\n"
     assert "too nearly used up" in renter.chisel("run", "true", expect=2).stderr
-    cloud.faults.clock_ahead_s = 410
+    cloud.only().age_to(410)
     wait_until(lambda: not desk.ada.get("/v1/leases")["leases"])
     assert (audit(desk.database, cloud)[0].reason, desk.ada.balance) == ("credit", 0)
     assert "takes $0.37 of credit" in renter.chisel("run", "true", expect=2).stderr
@@ -217,11 +219,15 @@ def test_a_revoked_user_is_told_so_in_the_middle_of_a_run(lender, renter, cloud)
 
 
 def test_the_scheduler_collects_a_detached_run_and_a_dead_watchdog_ends_the_lease(lender, renter, cloud):
-    desk = lender(renter, silence_minutes=0.1)
+    desk = lender(renter)
     directory = renter.project / renter.json("run", "--detach", wait_for(renter.folder / "go"))["directory"]
     (renter.folder / "go").touch()
     wait_until(lambda: json.loads((directory / "run.json").read_text())["status"] == "ok")
     cloud.only().machine.break_watchdog()
+    wait_until(
+        lambda: setattr(cloud.faults, "clock_ahead_s", cloud.faults.clock_ahead_s + 20) or cloud.only().gone_at,
+        pause_s=0.2,
+    )
     wait_until(lambda: not renter.records() and not renter.schedulers())
     assert audit(desk.database, cloud)[0].reason == "silent"
 

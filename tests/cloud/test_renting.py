@@ -1,37 +1,39 @@
 """From a token to a profile, and back to no droplet."""
 
 import json
+import re
 import signal
 
 import pytest
 
 from simulator import LOST_REPLY
 from support import wait_for, wait_until
-from support.laptop import finish
+from support.laptop import finish, read_until
 
 CREATE = "POST /v2/droplets$"
 KERNEL = "int main() { return 0; }\n"
 
 
 def test_a_droplet_appears_is_reused_and_deletes_itself_with_the_lid_shut(renter, cloud):
-    renter.set(token=None, idle_minutes=0.1)
+    renter.set(token=None)
     renter.write({"kernel.cu": KERNEL})
     renter.chisel("configure", "-t", cloud.tokens["main"])
     first = renter.chisel("profile", "-f", "kernel.cu")
     droplet = cloud.only()
     assert first.stderr.index("$4.41 an hour") < first.stderr.index("DigitalOcean is creating")
     assert "matmul_naive" in first.stdout
-    assert f"{droplet.name} has cost $0.07 so far" in first.stderr  # the minimum of one minute
+    said_usd = float(re.search(rf"{droplet.name} has cost \$(\S+) so far", first.stderr)[1])
+    assert 0.07 <= said_usd <= round(droplet.bill_usd(), 2)  # the minimum is one minute
     assert droplet.order["monitoring"] is False
     assert (droplet.size, droplet.order["image"]) == ("gpu-h100x1-80gb", "gpu-h100x1-base")
 
-    second = renter.json("profile", "-f", "kernel.cu")
+    before_usd, second = droplet.bill_usd(), renter.json("profile", "-f", "kernel.cu")
     assert (second["host"], second["droplet"]["id"]) == (droplet.name, droplet.id)
     assert 0 < second["droplet"]["run_cost_usd"] < second["droplet"]["droplet_cost_usd"]
-    assert second["droplet"]["droplet_cost_usd"] == pytest.approx(droplet.bill_usd(), abs=0.005)
+    assert before_usd - 0.005 < second["droplet"]["droplet_cost_usd"] < droplet.bill_usd() + 0.005
 
     renter.shut_lid()
-    wait_until(lambda: droplet.gone_at)
+    droplet.await_idle_end()
     assert "deleting (idle)" in (droplet.machine.root / "journal").read_text()
     assert cloud.requests("/actions$") == []  # it was deleted, and never powered off
 
@@ -51,22 +53,27 @@ def test_a_warm_run_needs_no_api(renter, cloud):
 @pytest.mark.parametrize("link", ["openssh", "paramiko"])
 def test_the_login_gate_is_waited_out(renter, cloud, link):
     renter.env["CHISEL_SSH"] = link
-    cloud.faults.login_gate_s = 3
-    result = renter.chisel("run", "echo through")
-    assert result.stdout == "through\n"
-    assert "keeps logins out" in result.stderr
+    cloud.faults.login_gate_s = 3600
+    process = renter.start("run", "echo through")
+    read_until(process.stderr, "keeps logins out")
+    cloud.only().machine.open_gate()
+    assert finish(process).stdout == "through\n"
 
 
 @pytest.mark.parametrize("link", ["openssh", "paramiko"])
 def test_a_machine_without_the_pinned_key_gets_no_token_and_is_destroyed(renter, cloud, link):
     renter.env["CHISEL_SSH"] = link
-    renter.set(boot_minutes=0.06)
     cloud.customise = lambda machine: machine.user_data.pop("ssh_keys")
     lax = renter.folder / "lax"
     lax.write_text(f"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nInclude {cloud.ssh_config}\n")
     renter.env["CHISEL_SSH_CONFIG"] = str(lax)
-    result = renter.chisel("run", "true", expect=3)
-    assert "host key" in result.stderr
+    with renter.scheduler_held_back():
+        process = renter.start("run", "true")
+        wait_until(lambda: cloud.made() and cloud.only().machine and (cloud.only().machine.root / "run/port").exists())
+        listings = len(cloud.requests("type=gpus"))  # one follows every five tries to log in
+        wait_until(lambda: len(cloud.requests("type=gpus")) > listings + 1)
+        cloud.only().age_to(16 * 60)
+        assert "host key" in finish(process, 3).stderr
     assert not (cloud.only().machine.state / "token").exists()
     assert cloud.live() == []
 
@@ -200,8 +207,9 @@ def test_a_create_whose_answer_is_lost_is_looked_for_and_never_repeated(renter, 
 
 def test_a_droplet_that_shows_up_after_the_search_is_destroyed_by_the_scheduler(renter, cloud):
     cloud.fail(CREATE, 500, takes_effect=True)
-    cloud.faults.early_404_s = 7
+    cloud.faults.early_404_s = 3600
     assert "No droplet has appeared" in renter.chisel("run", "true", expect=3).stderr
+    cloud.only().show_up()
     wait_until(lambda: cloud.only().gone_at and not renter.records() and not renter.schedulers())
     assert len(cloud.requests(CREATE)) == 1
 
@@ -220,6 +228,15 @@ def test_a_failed_placement_moves_on_to_the_next_region(renter, cloud):
 
 def break_cloud_init(machine):
     (machine.bin / "cloud-init").write_text("#!/bin/sh\necho 'status: error'; exit 1\n")
+
+
+# The stage at which a boot waits, and for how many minutes.
+STUCK_AT = {
+    "waiting for SSH": ("waiting for SSH", 15),
+    "watchdog to start": ("watchdog to start", 2),
+    "no driver is loaded": ("the GPU's driver", 2),
+    "same team": ("trying its token", 2),
+}
 
 
 def break_driver(machine):
@@ -241,8 +258,11 @@ def break_driver(machine):
 def test_a_droplet_whose_set_up_fails_is_destroyed(renter, cloud, fault, said):
     renter.use_cleanup_token()
     fault(cloud)
-    renter.set(boot_minutes=0.05 if cloud.faults.never_boots else None)
-    message = renter.json("run", "true", expect=3)["error"]["message"]
+    process = renter.start("run", "--json", "true")
+    if stuck := STUCK_AT.get(said):
+        read_until(process.stderr, stuck[0])
+        cloud.faults.clock_ahead_s += 60 * stuck[1]
+    message = finish(process, 3).json["error"]["message"]
     assert said in message and "It is destroyed" in message
     assert cloud.live() == renter.records() == []
 

@@ -13,9 +13,10 @@ def test_status_agrees_with_the_bill_and_names_the_layers(renter, cloud):
     assert "Nothing of chisel's is billing" in renter.chisel("status").stdout
     renter.use_cleanup_token()
     assert renter.json("up", "--gpu-type", "l40s", "--hours", "2")["created"]
-    cloud.faults.clock_ahead_s = 3600
-    droplet, (shown,) = cloud.only(), renter.json("status")["droplets"]
-    assert shown["cost_usd"] == pytest.approx(droplet.bill_usd(), abs=0.02) == pytest.approx(1.57, abs=0.05)
+    droplet = cloud.only()
+    droplet.age_to(3600)
+    (shown,) = renter.json("status")["droplets"]
+    assert 1.57 - 0.01 < shown["cost_usd"] < droplet.bill_usd() + 0.01
     assert (shown["state"], shown["mine"], epoch(shown["deadline"])) == ("idle", True, droplet.deadline)
     assert epoch(shown["ends_at"]) < droplet.deadline
     assert {"watchdog": "armed", "watchdog_token": "cleanup_token", "scheduler": True}.items() <= shown[
@@ -88,7 +89,7 @@ def test_max_cost_covers_the_boot_and_the_idle_time_with_the_lid_shut(renter, cl
     renter.shut_lid()
     droplet = cloud.only()
     assert epoch(run["droplet"]["collect_by"]) - droplet.created_at == pytest.approx(378, abs=3)
-    cloud.faults.clock_ahead_s = 378
+    droplet.age_to(378)
     wait_until(lambda: droplet.gone_at)
     assert droplet.bill_usd() <= 0.5
     assert "deleting (cost)" in (droplet.machine.root / "journal").read_text()
@@ -104,7 +105,7 @@ def test_a_boot_that_outlasts_max_cost_is_given_up(customer, cloud):
     cloud.faults.never_boots = True
     process = customer.start("run", "--max-cost", "0.5", "true")
     wait_until(lambda: cloud.requests(r"GET /v2/droplets/5"))
-    cloud.faults.clock_ahead_s = 330
+    cloud.only().age_to(330)
     assert "within --max-cost" in finish(process, 3).stderr
     assert cloud.only().bill_usd() <= 0.5
 
@@ -130,6 +131,8 @@ def test_a_laptop_s_clock_that_falls_behind_changes_no_cost(renter, cloud):
     renter.chisel("up")
     cloud.faults.clock_ahead_s = 1800
     wait_until((cloud.only().machine.root / "run/chisel/skew").exists)
+    before_usd = cloud.only().bill_usd()
     droplet = renter.json("run", "--max-cost", "1", "true")["droplet"]
-    assert droplet["run_cost_usd"] < 0.05
-    assert droplet["droplet_cost_usd"] == pytest.approx(cloud.only().bill_usd(), abs=0.02)
+    after_usd = cloud.only().bill_usd()
+    assert droplet["run_cost_usd"] < after_usd - before_usd + 0.005
+    assert before_usd - 0.005 < droplet["droplet_cost_usd"] < after_usd + 0.005

@@ -8,7 +8,7 @@ import pytest
 
 from support import wait_for, wait_until
 from support.customer import Customer
-from support.laptop import finish
+from support.laptop import finish, read_until
 
 
 @pytest.fixture
@@ -84,12 +84,13 @@ def test_watching_by_hand_ends_with_the_last_droplet(reaper, cloud):
 
 
 def test_the_scheduler_collects_a_detached_run_and_leaves_with_the_droplet(renter, cloud, tmp_path):
-    renter.set(self_destruct=False, idle_minutes=0.05)
+    renter.set(self_destruct=False)
     run = renter.json("run", "--detach", "--pull", "out", f"{wait_for(tmp_path / 'go')}; echo late; echo kept > out")
     wait_until(lambda: len(renter.schedulers()) == 1)
     (tmp_path / "go").touch()
-    wait_until(lambda: cloud.only().gone_at and not renter.schedulers())
-    assert json.loads(Path(run["directory"], "run.json").read_text())["status"] == "ok"
+    wait_until(lambda: json.loads(Path(run["directory"], "run.json").read_text())["status"] == "ok")
+    cloud.only().await_idle_end()
+    wait_until(lambda: not renter.schedulers())
     assert Path(run["directory"], "artifacts/out").read_text() == "kept\n"
     assert [renter.chisel("attach").stdout for _ in range(2)] == ["late\n", ""]
     assert renter.records() == []
@@ -109,15 +110,17 @@ def test_the_scheduler_destroys_what_a_killed_command_was_booting(renter, cloud)
 @pytest.mark.parametrize("trouble", ["powered off", "watchdog dead", "token revoked"])
 def test_the_scheduler_stands_in_for_the_watchdog(renter, cloud, trouble):
     renter.use_cleanup_token()
-    renter.chisel("up", "--idle-minutes", "0.08")
+    renter.chisel("up")
     droplet = cloud.only()
     if trouble == "powered off":
         droplet.power_off()
+        wait_until(lambda: renter.records()[0]["off_since"])
+        cloud.faults.clock_ahead_s += 15 * 60
     elif trouble == "watchdog dead":
         droplet.machine.break_watchdog()
     else:
         cloud.revoked.add("cleanup")
-    wait_until(lambda: droplet.gone_at)
+    droplet.await_idle_end()
     assert droplet.deleted_by == "main"
 
 
@@ -164,7 +167,7 @@ def test_down_all_needs_no_state_and_asks_about_other_laptops(customer, cloud):
 def test_down_does_not_report_success_while_the_droplet_is_there(customer, cloud):
     customer.set(poll_seconds=0.01)
     cloud.plant_chisel("stuck", 3600)
-    cloud.faults.delete_delay_s = 4
+    cloud.faults.delete_delay_s = 3600
     assert "stuck may still be billing" in customer.json("down", "--all", "--yes", expect=3)["error"]["message"]
 
 
@@ -189,12 +192,19 @@ def test_down_does_not_wait_for_ever_for_a_suspended_chisel(renter, cloud, tmp_p
     assert renter.json("show")["status"] == "lost"
 
 
+def await_next_try(scheduler):
+    """A try at collecting that counted as work would reset the idle time."""
+    while (line := scheduler.stderr.readline()) and "could not be collected" not in line:
+        pass
+
+
 def test_a_download_that_keeps_failing_does_not_keep_the_droplet(renter, cloud):
     resource = pytest.importorskip("resource")
-    renter.set(idle_minutes=0.05, collect_minutes=0.05)
     with renter.scheduler_held_back():
         renter.chisel("run", "--detach", "--pull", "big", "head -c 3000000 /dev/urandom > big")
     watching = renter.start("cleanup", "--watch")
     resource.prlimit(watching.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
-    assert "could not be collected" in finish(watching).stderr
+    read_until(watching.stderr, "could not be collected")
+    wait_until(lambda: not cloud.only().machine.survives(minutes=25) or await_next_try(watching), seconds=180)
+    finish(watching)
     assert cloud.live() == []

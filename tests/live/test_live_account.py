@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from support import EXAMPLES
+from support import EXAMPLES, processes
 from support.laptop import Laptop
 
 # Read now, since every test starts with these removed or pointed at loopback.
@@ -29,17 +29,16 @@ def test_a_real_droplet_profiles_and_deletes_itself(request, tmp_path):
     laptop.env.update(OWN, CHISEL_STATE_DIR=str(tmp_path / "state"), CHISEL_SSH_PERSIST="60")
     (tmp_path / "config.toml").write_text("[digitalocean]\nidle_minutes = 2\nlifetime_hours = 0.75\n")
     source = EXAMPLES / ("simple-mm.hip" if "mi" in gpu_type.lower() else "matmul.cu")
-    profile_and_await_the_end(laptop, gpu_type, source, pause_s=15)
+    profile_and_await_the_end(laptop, gpu_type, source, lambda: time.sleep(15))
 
 
 def test_the_same_steps_against_the_simulator(renter, cloud):
-    renter.set(idle_minutes=0.1)
     renter.write({"kernel.cu": "int main() {}"})
-    profile_and_await_the_end(renter, "l40s", "kernel.cu", pause_s=0.5)
+    profile_and_await_the_end(renter, "l40s", "kernel.cu", lambda: cloud.only().await_idle_end())
     assert cloud.only().deleted_with == "chisel-watchdog"
 
 
-def profile_and_await_the_end(laptop, gpu_type, source, pause_s):
+def profile_and_await_the_end(laptop, gpu_type, source, let_time_pass):
     def mine():
         return [droplet for droplet in laptop.json("status")["droplets"] if droplet["mine"]]
 
@@ -49,12 +48,14 @@ def profile_and_await_the_end(laptop, gpu_type, source, pause_s):
         assert laptop.json(*arguments)["kernels"][0]["total_ns"] > 0
         assert [droplet["layers"]["watchdog"] for droplet in mine()] == ["armed"]
 
-        # Without its records the scheduler leaves the droplet alone, so only the watchdog can end it.
-        for record in (laptop.folder / "state").glob("droplets/*.json"):
+        # With no scheduler and no record to start another, only the watchdog can end the droplet.
+        processes.kill(processes.carrying("CHISEL_STATE_DIR", laptop.folder / "state"))
+        for record in (laptop.folder / "state").glob("*/*.json"):
             record.unlink()
-        give_up_at = time.monotonic() + 40 * pause_s
-        while mine():
-            assert time.monotonic() < give_up_at, "the watchdog did not delete the droplet"
-            time.sleep(pause_s)
+        for _ in range(40):
+            let_time_pass()
+            if not mine():
+                return
+        pytest.fail("the watchdog did not delete the droplet")
     finally:
         print(laptop.chisel("down").text)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from simulator import catalogue
 from simulator.machine import Machine
+from support import wait_until
 
 PLACEMENT_S = 0.2
 
@@ -33,11 +34,24 @@ class Droplet:
                 self.machine = Machine(self)
                 self.machine.run(self._ended)
             self._ended.wait()
-            time.sleep(0 if self.cloud.is_closing else self.cloud.faults.delete_delay_s)
+            gone_at = time.monotonic() + self.cloud.faults.delete_delay_s
+            while time.monotonic() < gone_at and not self.cloud.is_closing:
+                time.sleep(0.02)
         self.gone_at = self.cloud.now()
 
     def is_visible(self):
         return self.gone_at is None and time.monotonic() >= self._hidden_until
+
+    def show_up(self):
+        self._hidden_until = 0
+
+    def age_to(self, seconds):
+        """Put the API's clock forward, by however much real time has not done."""
+        self.cloud.faults.clock_ahead_s += max(0, self.created_at + seconds - self.cloud.now())
+
+    def await_idle_end(self):
+        """Let idle time pass until something deletes it."""
+        wait_until(lambda: self.machine.pass_time(16) or self.gone_at, pause_s=0.2)
 
     def accept_delete(self, token, user_agent=None):
         self.delete_accepted_at, self.deleted_by, self.deleted_with = self.cloud.now(), token, user_agent

@@ -15,7 +15,7 @@ import time
 
 import yaml
 
-from support import processes, write
+from support import processes, wait_until, write
 from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, executable, install_standins
 from support.servers import InProcessServer, Sshd, find_sshd, make_key
 
@@ -155,6 +155,28 @@ class Machine:
             self.power_off()
             if not self.droplet.delete_accepted_at:
                 self.boot(cloud_init=cloud_init)
+
+    def open_gate(self):
+        with self._lock:
+            self._gate_ends = time.monotonic()
+
+    def pass_time(self, minutes):
+        """As if they had gone by with nothing happening. Idleness is the age of these files' dates."""
+        for path in (self.root / "run/chisel").iterdir():
+            if path.name.startswith(("active", "shell", "command", "upload-", "download-")):
+                with contextlib.suppress(FileNotFoundError):
+                    earlier = path.stat().st_mtime - 60 * minutes
+                    os.utime(path, (earlier, earlier))
+
+    def idle_minutes(self):
+        return (time.monotonic() - (self.root / "run/chisel/active").stat().st_mtime) / 60
+
+    def survives(self, minutes):
+        """Whether the watchdog, once it has looked, lets the droplet be after so much more idleness."""
+        self.pass_time(minutes)
+        beats, heartbeat = set(), self.root / "run/chisel/heartbeat"
+        wait_until(lambda: beats.add(heartbeat.stat().st_mtime) or len(beats) > 3 or self.droplet.delete_accepted_at)
+        return not (self.droplet.delete_accepted_at or any(self.state.glob("closed-*")))
 
     def break_watchdog(self):
         with self._lock:

@@ -97,6 +97,16 @@ class Laptop:
                 job.with_name("cancel").touch()
 
 
+def read_until(stream, words):
+    """The line that has them. It reads no further, so `finish` gets all the rest."""
+    seen = b""
+    while words.encode() not in seen or not seen.endswith(b"\n"):
+        byte = os.read(stream.fileno(), 1)
+        assert byte, f"it never said {words!r}: {seen.decode()}"
+        seen += byte
+    return seen.decode().splitlines()[-1]
+
+
 def finish(process, expect=0):
     stdout, stderr = process.communicate()
     result = Result(process.args, process.returncode, stdout, stderr)

@@ -14,6 +14,7 @@ from chisel.progress import Progress
 from chisel.report import text
 
 _REMINDER_S = 60
+SERVICE_START_S = 120.0  # for the watchdog or the driver, on a machine that is up
 _AGAIN = "Run the command again for a new one."
 
 
@@ -46,10 +47,10 @@ class Boot:
         # A shared connection would keep the login gate's forced command after the gate has gone.
         with Remote(self.record.lease(share_connection=False), Progress(), patient=False) as remote:
             self._wait(lambda: self._over_ssh(remote, self._reached))
-            self._wait(lambda: self._over_ssh(remote, self._armed), self._account.settle_s)
+            self._wait(lambda: self._over_ssh(remote, self._armed), SERVICE_START_S)
             on_armed()
             self._wait(lambda: self._over_ssh(remote, self._initialised))
-            self._wait(lambda: self._over_ssh(remote, self._has_gpu), self._account.settle_s)
+            self._wait(lambda: self._over_ssh(remote, self._has_gpu), SERVICE_START_S)
         return self._ready()
 
     def _ready(self) -> Record:
@@ -57,10 +58,10 @@ class Boot:
         return ledger.update(self.record, ready=True, absence_is_final=True)
 
     def _wait(self, check: Callable[[], str | None], patience_s: float = float("inf")) -> None:
-        said, said_at, began = None, 0.0, time.monotonic()
+        said, said_at, began = None, 0.0, self._account.api.now()
         while stage := check():
             now, limit = self._account.api.now(), min(self._limits)
-            if now > limit or time.monotonic() - began > patience_s:
+            if now > limit or now - began > patience_s:
                 late = f" {self._limits[limit]}" if now > limit else ""
                 message = f"{self.record.name} did not become usable{late}. Its last stage: {stage}.{self._problem}"
                 raise SetUpFailed(message, self._hint)
@@ -95,19 +96,22 @@ class Boot:
 
     def _over_ssh(self, remote: Remote, check: Callable[[Remote], str | None]) -> str | None:
         try:
-            return check(remote)
+            stage = check(remote)
         except SetUpFailed:
             raise
         except guard.NoWatchdog as error:
             raise SetUpFailed(error.message, error.hint) from error
         except TargetError as error:
             remote.disconnect()
-            self._problem, self._attempts = f" {error.message}", self._attempts + 1
+            self._problem = f" {error.message}"
+            stage = f"Booting: waiting for SSH at {self.record.address}"
+            if isinstance(error, LoginGated):
+                stage = "The image is setting itself up, and keeps logins out until it is done"
+        if stage:
+            self._attempts += 1
             if self._attempts % 5 == 0:
                 self._check_exists()
-            if isinstance(error, LoginGated):
-                return "The image is setting itself up, and keeps logins out until it is done"
-            return f"Booting: waiting for SSH at {self.record.address}"
+        return stage
 
     def _check_exists(self) -> None:
         self.record = ledger.note(self.record, absence_is_final=True)  # it has been active

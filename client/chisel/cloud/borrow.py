@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from chisel.cloud import create, ledger
 from chisel.cloud.account import Login, fingerprint, owner
-from chisel.cloud.boot import Boot, SetUpFailed
+from chisel.cloud.boot import SERVICE_START_S, Boot, SetUpFailed
 from chisel.cloud.destroy import why
 from chisel.cloud.ledger import Record
 from chisel.cloud.order import Cap, Order
@@ -90,7 +90,7 @@ class LentBoot(Boot):
     def complete(self, on_armed: Callable[[], None]) -> Record:
         self._wait(self._handed_over)
         with Remote(self.record.lease(share_connection=False), Progress(), patient=False) as remote:
-            self._wait(lambda: self._over_ssh(remote, self._reached), self._account.settle_s)
+            self._wait(lambda: self._over_ssh(remote, self._reached), SERVICE_START_S)
         return self._ready()
 
     def _handed_over(self) -> str | None:
