@@ -1,4 +1,4 @@
-"""`chisel-broker`: each command parses, calls and prints. Each migrates the database first."""
+"""`chisel-broker`: each command parses, calls and prints. Each but `cleanup` migrates the database first."""
 
 import json
 import sys
@@ -138,6 +138,32 @@ def reconcile(end_all: bool) -> None:
     if left := once.reconcile(database, server.cloud(chosen), chosen, end_all=end_all):
         raise TargetError(f"Perhaps still billing: {', '.join(left)}.", "The log says why. Run this again.")
     click.echo(f"Nothing is overdue in {database}.")
+
+
+@commands.command()
+@click.option("--broker", "broker_id", metavar="ID", help="Only this broker's droplets, on a team that has several.")
+@click.option("--dry-run", is_flag=True, help="Only name those that are overdue.")
+def cleanup(broker_id: str | None, dry_run: bool) -> None:
+    """Destroy brokers' droplets that are past their deadline. It needs only CHISEL_DO_TOKEN."""
+    from chisel_broker import server
+    from chisel_broker.cleanup import Cleanup
+
+    logs.start()
+    chosen = settings.load()
+    sweep = Cleanup(server.cloud(chosen), chosen, broker_id)
+    if dry_run:
+        lines = [f"Would destroy {droplet.name}." for droplet in sweep.overdue()]
+        click.echo("\n".join(map(text.plain, lines)) or "Nothing is overdue.")
+        return
+    swept = sweep.run()
+    for droplet in swept.gone:
+        click.echo(text.plain(f"Destroyed {droplet.name}."))
+    if swept.unconfirmed:
+        names = ", ".join(droplet.name for droplet in swept.unconfirmed)
+        hint = "Run this again, or destroy them in DigitalOcean's control panel."
+        raise TargetError(f"Perhaps still billing, since the cloud has not confirmed the deletion: {names}.", hint)
+    if not swept.gone:
+        click.echo("Nothing is overdue.")
 
 
 def _print_json(key: str, rows: Iterable[Json]) -> None:

@@ -17,7 +17,7 @@ from chisel.digitalocean.transport import Refused, Unanswered
 from chisel.errors import ChiselError, TargetError
 from chisel.link import bootstrap
 from chisel.stored import Json
-from chisel_broker import leases, logs, tokens, wallet
+from chisel_broker import deadline_tags, leases, logs, tokens, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
 from chisel_broker.settings import Settings
@@ -82,7 +82,7 @@ class Droplets:
             lease.state, lease.asked_at, lease.region, lease.next_step_at = CREATING, found.now, region, None
             lease.tag, lease.token_hash, lease.host_key = tag, tokens.digest(token), host_key[1]
         name = orders.name_of(size.slug, lease.launch)
-        labels = tags.Labels(tags.BROKER, self._database.broker_id, tag, lease.latest_deadline // 1000)
+        labels = tags.Labels(tags.BROKER, self._database.broker_id, tag, lease.deadline // 1000)
         files: Json = {"settings": self._watchdog_settings(lease, name), "token": token}
         if lease.cap_at:
             files[f"cap-{lease.cap_job}"] = lease.cap_at / 1000
@@ -154,7 +154,7 @@ class Droplets:
         if lease.tag and lease.deleted_at:  # any other might yet show up, and only its tags would lead to it
             with contextlib.suppress(ChiselError):
                 self._api.delete_tag(tags.launch_tag(lease.tag))
-                self._api.delete_tag(f"{tags.deadline_prefix(lease.tag)}{lease.latest_deadline // 1000}")
+                deadline_tags.remove(self._api, lease)
 
 
 def adopt(found: Wallet, lease: Lease, droplet: Droplet, created_at: int) -> None:

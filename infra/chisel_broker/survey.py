@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from chisel.digitalocean import tags
 from chisel.digitalocean.api import Api, Droplet
 from chisel.errors import TargetError
-from chisel_broker import droplets, leases, logs, metrics, wallet
+from chisel_broker import deadline_tags, droplets, leases, logs, metrics, wallet
 from chisel_broker.database import Database
 from chisel_broker.settings import Settings
 from chisel_broker.tables import CREATING, ENDED, ENDING, LIVE, Deployment, Lease
@@ -83,8 +83,11 @@ class Survey:
             droplet = self._api.droplet(seen.droplet_id)
         if droplet is None or droplet.status == "archive":
             self._absent(seen, began)
-        elif seen.droplet_id is None or (seen.address is None and droplet.status == "active" and droplet.address):
+            return
+        if seen.droplet_id is None or (seen.address is None and droplet.status == "active" and droplet.address):
             self._present(seen, droplet)
+        if seen.state != ENDING and deadline_tags.is_behind(seen, droplet):
+            deadline_tags.catch_up(self._api, seen, droplet)
 
     def _present(self, seen: Lease, droplet: Droplet) -> None:
         with wallet.locked(self._database, seen.user_id) as found:

@@ -144,9 +144,12 @@ def test_a_replica_outlasts_a_restart_of_postgresql(tmp_path, cloud):
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
-def test_the_unit_is_valid(tmp_path):
-    unit = (ROOT / "infra/broker/chisel-broker.service").read_text()
-    (tmp_path / "broker.service").write_text(unit.replace("/opt/chisel/bin/chisel-broker", sys.executable))
-    command = ["systemd-analyze", "verify", "--recursive-errors=no", "--man=no", tmp_path / "broker.service"]
+@pytest.mark.parametrize(
+    "name", ["chisel-broker.service", "chisel-broker-cleanup.service", "chisel-broker-cleanup.timer"]
+)
+def test_the_units_are_valid(tmp_path, name):
+    for unit in (ROOT / "infra/broker").glob("chisel-broker*"):
+        (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/chisel/bin/chisel-broker", sys.executable))
+    command = ["systemd-analyze", "verify", "--recursive-errors=no", "--man=no", tmp_path / name]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
