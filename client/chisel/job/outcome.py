@@ -38,10 +38,9 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
         hours = max(0.0, result["ended_at"] - epoch(run.droplet.charged_from)) / 3600
         run.droplet = replace(run.droplet, run_cost_usd=round(hours * run.droplet.price_per_hour_usd, 4))
     # What --pull fetched is the program's own: never read it as a report, and never change it.
+    pulled = set(result.get("pulled", ()))
     own = [
-        path
-        for path, artifact in zip(artifacts, result["artifacts"], strict=True)
-        if artifact["name"] not in result.get("pulled", ())
+        path for path, artifact in zip(artifacts, result["artifacts"], strict=True) if artifact["name"] not in pulled
     ]
     judge = _Judge(run, ticket, machine, own)
     if (run.request or {}).get("contest"):
