@@ -70,8 +70,9 @@ class Collector:
         sizes = {artifact["sha256"]: artifact["size"] for artifact in result["artifacts"]}
         if message["wide"]:
             with self._remote.lanes(wide=True) as lanes:
+                have = download.held(self._incoming)
                 for number, lane in enumerate(lanes):
-                    lane.send("fetch", job=job_id, have=download.held(self._incoming), lane=number, lanes=len(lanes))
+                    lane.send("fetch", job=job_id, have=have, lane=number, lanes=len(lanes))
                 self._download(sizes, lanes)
         else:
             self._download(sizes, [self._remote])

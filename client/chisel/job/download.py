@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _FLUSH_BYTES = 16 << 20
+_FLUSHERS = 16  # a file system commits flushes that wait at the same time together
 
 
 def part(folder: Path, digest: str) -> Path:
@@ -45,7 +46,13 @@ class Download:
         """Whether every file is whole and safely on disk. Any other is removed."""
         if self._flusher:
             self._flusher.join()
-        self._flush(self._parts)
+        digests = list(self._parts)
+        shares = [digests[first::_FLUSHERS] for first in range(min(_FLUSHERS, len(digests)))]
+        flushers = [threading.Thread(target=self._flush, args=(share,), daemon=True) for share in shares]
+        for flusher in flushers:
+            flusher.start()
+        for flusher in flushers:
+            flusher.join()
         damaged = [key for key, found in self._hashes.items() if key in self._failures or found.hexdigest() != key]
         for digest in damaged:
             self._parts[digest].unlink()

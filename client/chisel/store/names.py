@@ -16,6 +16,7 @@ class Names:
     def __init__(self) -> None:
         self._folders: dict[tuple[str, ...], str] = {}
         self._taken: set[str] = set()
+        self._last_numbers: dict[str, int] = {}  # so that many names that look alike are not each counted from 1
 
     def local(self, remote: str) -> str:
         """Always a relative path that stays below the folder, whatever `remote` holds."""
@@ -28,12 +29,19 @@ class Names:
         return self._unique(folder, _safe(parts[-1]))
 
     def _unique(self, folder: str, name: str) -> str:
-        candidate, number, plain = folder + name, 1, PurePosixPath(name)
-        while (folded := unicodedata.normalize("NFD", candidate).casefold()) in self._taken:
-            number += 1
+        candidate = folder + name
+        wanted = folded = _folded(candidate)
+        while folded in self._taken:
+            number = self._last_numbers[wanted] = self._last_numbers.get(wanted, 1) + 1
+            plain = PurePosixPath(name)
             candidate = f"{folder}{plain.stem}~{number}{plain.suffix}"
+            folded = _folded(candidate)
         self._taken.add(folded)
         return candidate
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFD", path).casefold()
 
 
 def _safe(part: str) -> str:
