@@ -2,19 +2,48 @@
 
 from __future__ import annotations
 
-import glob
+import errno
+import hashlib
 import os
-from typing import Iterator
+import stat
+from typing import BinaryIO, Callable, Iterator
 
 from chisel_agent import disk
-from chisel_agent.protocol import CHUNK_BYTES, MOST_FILES, Message
+from chisel_agent.protocol import CHUNK_BYTES, Message
+from chisel_agent.waiting import Stopped
 
 
-def listing(directory: str) -> list[Message]:
-    return [
-        {"name": os.path.relpath(path, directory), "size": os.path.getsize(path), "sha256": disk.sha256(path)}
-        for path in sorted(disk.files_under(directory))
-    ]
+def describe(path: str, name: str, before_chunk: Callable[[], None], copy_to: BinaryIO | None = None) -> Message:
+    """An artifact's entry in a result. It covers the bytes that the file has now, however much it grows later."""
+    digest, size = hashlib.sha256(), 0
+    # Opening a named pipe would wait for a writer.
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        info = os.fstat(file.fileno())
+        if not stat.S_ISREG(info.st_mode):
+            raise OSError(errno.EINVAL, "not a regular file")
+        while size < info.st_size:
+            before_chunk()
+            if not (chunk := file.read(min(CHUNK_BYTES, info.st_size - size))):
+                break
+            digest.update(chunk)
+            size += len(chunk)
+            if copy_to:
+                copy_to.write(chunk)
+    return {"name": name, "size": size, "sha256": digest.hexdigest()}
+
+
+def listing(
+    directory: str, described: dict[str, Message], before_chunk: Callable[[], None]
+) -> tuple[list[Message], list[str]]:
+    """The entries of a folder's files, and the names of those that are unreadable or that `before_chunk` stopped."""
+    listed, left = [], []
+    for path in sorted(disk.files_under(directory)):
+        name = path[len(directory) + 1 :]
+        try:
+            listed.append(described.get(name) or describe(path, name, before_chunk))
+        except (OSError, Stopped):
+            left.append(name)
+    return listed, left
 
 
 def chunks(
@@ -26,44 +55,5 @@ def chunks(
         with open(os.path.join(directory, artifact["name"]), "rb") as file:
             for offset in range(have.get(digest, 0), artifact["size"], CHUNK_BYTES):
                 if number % lanes == lane:
-                    yield digest, os.pread(file.fileno(), CHUNK_BYTES, offset)
+                    yield digest, os.pread(file.fileno(), min(CHUNK_BYTES, artifact["size"] - offset), offset)
                 number += 1
-
-
-def pull(patterns: list[str], cwd: str, since_ns: int, destination: str) -> Message:
-    """Copy the matching files that were written since the job began. Returns their names, and warnings."""
-    failure: Message = {}
-    warnings: list[str] = []
-    taken: dict[str, str] = {}
-    reserved = set(os.listdir(destination))
-    for pattern in patterns:
-        matches = glob.glob(os.path.join(glob.escape(cwd), pattern), recursive=True)
-        files = sorted({os.path.normpath(path) for match in matches for path in disk.files_under(match)})
-        # A leftover from an earlier run must never pass for this run's result.
-        old = [path for path in files if os.stat(path).st_ctime_ns <= since_ns]
-        if not files:
-            warnings.append(f"--pull {pattern} matched no file.")
-        elif old:
-            warnings.append(
-                f"--pull {pattern} left what this run did not write ({len(old):,} in all), such as "
-                f"{os.path.relpath(old[0], cwd)}. Add `touch` to the command to fetch them."
-            )
-        new = set(files).difference(old, taken)
-        if len(taken) + len(new) > MOST_FILES:
-            warnings.append(f"--pull {pattern} passes the limit of {MOST_FILES:,} files. They are still in {cwd}.")
-            continue
-        for path in new:
-            name = os.path.relpath(path, cwd)
-            copy = os.path.join(destination, "pulled" if name.split("/")[0] in reserved else "", name)
-            taken[path] = os.path.relpath(copy, destination)
-            try:
-                os.makedirs(os.path.dirname(copy), exist_ok=True)
-                disk.copy(path, copy)
-            except OSError as error:
-                disk.remove(copy)
-                problem = f"--pull could not copy {name} ({error.strerror}). It is still at {path}"
-                if disk.is_full(error):
-                    failure = {"failure": problem}
-                else:
-                    warnings.append(problem + ".")
-    return {"warnings": warnings, "pulled": sorted(taken.values()), **failure}

@@ -11,11 +11,13 @@ from typing import Callable, Iterator
 
 from chisel_agent import artifacts, disk, processes
 from chisel_agent.protocol import HEARTBEAT_S, STREAMS, Message, ProtocolError
+from chisel_agent.waiting import Limit
 
 _RECORD = struct.Struct(">BI")
 _RESERVE_BYTES = 1 << 18  # set aside, so that a job that fills the disk can still report
 _START_ALLOWANCE_S = 30
 _SILENCE_ALLOWANCE_S = 180  # NFS may show a date a minute late
+_HASHING_GRACE_S = 20.0  # after a cancel
 
 
 class Job:
@@ -29,6 +31,7 @@ class Job:
         # Short, because programs make sockets in it and a socket's path has about 100 bytes.
         self.tmp = os.path.join(root, "tmp", job_id[-8:] + f"-{part}" * bool(part))
         self.stop_reason: str | None = None  # set inside the supervisor, so it works on a full disk
+        self.described: dict[str, Message] = {}  # the artifacts that were hashed as they were made, by name
         self._journal: int | None = None
 
     def path(self, name: str) -> str:
@@ -68,9 +71,20 @@ class Job:
             if supervisor := os.fork():
                 disk.write_json(self.path("supervisor.json"), processes.identify(supervisor))
             else:
-                work()
+                self._run_reporting_errors(work)
         finally:
             os._exit(0)
+
+    def _run_reporting_errors(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:  # nobody would see a daemon's traceback
+            if not os.path.exists(self.path("result.json")):
+                self.finish({"failure": failure_of(error)})
+
+    def submitted_ns(self) -> int:
+        """By the file system's clock, which all machines that share this folder agree on."""
+        return os.stat(Job(self.root, self.id).path("reserve")).st_mtime_ns
 
     def is_supervised_here(self) -> bool:
         owner = disk.read_json(self.path("supervisor.json"))
@@ -97,9 +111,25 @@ class Job:
         return self.stop_reason is not None or os.path.exists(self.path("cancel"))
 
     def finish(self, result: Message) -> None:
-        result = {**result, "artifacts": artifacts.listing(self.artifacts)}
+        limit = Limit(self.cancelled, None, _HASHING_GRACE_S)
+        listed, left = artifacts.listing(self.artifacts, self.described, limit.check)
+        result = {**result, "artifacts": listed}
         disk.remove(self.path("reserve"))
+        if left:
+            result["warnings"] = [*result.get("warnings", []), self._set_aside(left)]
         disk.write_json(self.path("result.json"), result)
+
+    def _set_aside(self, names: list[str]) -> str:
+        """Move artifacts that stay here out of the job's folder, which is emptied later. Returns a warning."""
+        folder = os.path.join(self.root, "left", self.id)
+        for name in names:
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
+                os.rename(os.path.join(self.artifacts, name), os.path.join(folder, name))
+        return (
+            f"Some artifacts ({len(names):,} in all), such as {names[0]}, were unreadable or took too long to read "
+            f"once the run was stopped. They are in {folder} on the target."
+        )
 
     def result(self) -> Message | None:
         """None while the job runs."""
@@ -113,7 +143,7 @@ class Job:
         owner = disk.read_json(self.path("supervisor.json"))
         rebooted = owner and owner["boot_id"] != processes.boot_id()
         reason = "The target restarted." if rebooted else "Its supervisor was killed, or the disk filled up."
-        return {"lost": reason, "artifacts": artifacts.listing(self.artifacts)}
+        return {"lost": reason, "artifacts": artifacts.listing(self.artifacts, {}, lambda: None)[0]}
 
     def alive(self) -> bool:
         owner = disk.read_json(self.path("supervisor.json"))
@@ -137,16 +167,27 @@ class Job:
             disk.touch(self.path("collected"))
             for name in set(os.listdir(self.directory)) - {"collected"}:
                 disk.remove(self.path(name))
-        disk.remove(self.tmp)
+        self.remove_tmp()
+
+    def remove_tmp(self) -> None:
+        """A program may leave files there that cannot be removed, or folders nested too deeply to walk."""
+        with contextlib.suppress(OSError, RecursionError):
+            disk.remove(self.tmp)
 
     def remove(self) -> None:
-        disk.remove(self.tmp)
+        self.remove_tmp()
         disk.remove(self.directory)
 
     def _stop_strays(self) -> None:
         step = disk.read_json(self.path("step.json"))
         if step and processes.is_alive(step):
             processes.send(signal.SIGKILL, step["pid"], processes.descendants(step["pid"]))
+
+
+def failure_of(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return str(error)
+    return f"chisel's agent has a bug, which is worth reporting ({type(error).__name__}: {error})"
 
 
 class JournalReader:

@@ -13,7 +13,7 @@ from chisel_agent.protocol import Step
 from chisel_agent.runner import Runner
 
 FREEING = "freeing"  # a lock, held from a script's reported end until the kernel has freed what it had on the GPU
-_MOST_FREEING_S = 30.0
+MOST_FREEING_S = 30.0
 
 
 class _Unwanted(Exception):
@@ -65,9 +65,8 @@ class _PromptRunner(Runner):
         if (lock := disk.try_lock(os.path.join(self.job.locks, FREEING))) is None:
             return
         try:
-            while self._pump(0):
-                pass
+            self._drain()
             self.job.finish({"exit_code": 0, "stopped": None})
-            self._wait(lambda: child.returncode is not None, _MOST_FREEING_S)
+            self._wait(lambda: child.returncode is not None, MOST_FREEING_S)
         finally:
             os.close(lock)

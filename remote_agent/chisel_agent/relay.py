@@ -17,7 +17,7 @@ import threading
 import time
 from typing import IO
 
-from chisel_agent import disk, node, search, slurm, variables
+from chisel_agent import node, search, slurm, variables
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message
 
@@ -36,6 +36,7 @@ echo '{mark}{"type": "no_python"}'; exit 1
 _PROGRESS = re.compile(rb"(?m)^\[(\d+)/(\d+)\]")
 _POLL_S, _SLOWEST_POLL_S = 0.05, 30.0
 _STOPPING_S = 300.0  # a profiler writes its report after a cancel
+_TERMINATING_S = 30.0
 _VISIBLE_S = 90.0
 
 
@@ -107,6 +108,10 @@ class _Part:
             if at_once or self.is_queued:
                 self._process.terminate()  # srun gives up its place in the queue, which SIGKILL would leave
 
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
     def result(self) -> Message:
         if self._process:
             self._reader.join(5)
@@ -116,7 +121,7 @@ class _Part:
             time.sleep(1)
         if self.number:
             os.rename(self.job.artifacts, os.path.join(self._relay.job.artifacts, f"part{self.number}"))
-            disk.remove(self.job.tmp)
+            self.job.remove_tmp()
         state = next((kind for kind in ("finished", "blind", "no_python", "started") if kind in self.told), "refused")
         place = {key: self.told.get("started", {}).get(key) for key in ("node", "job")}
         own: Message = finished["result"] if finished else {"steps": []}
@@ -155,6 +160,10 @@ class Relay:
                 stopped_at = stopped_at or now
                 for part in parts:
                     part.stop(at_once=now - stopped_at > _STOPPING_S)
+                if now - stopped_at > _STOPPING_S + _TERMINATING_S:
+                    for part in parts:
+                        part.kill()
+                    break
             elif self._spec["is_scheduled"] and now > next_look + 1:
                 next_look = now + min(_SLOWEST_POLL_S, (now - began) / 2)  # a cluster's controller is shared
                 for part in filter(lambda part: part.is_queued, parts):

@@ -10,14 +10,22 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Callable
+from typing import IO, Callable
 
 from chisel_agent import disk, processes, search
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import Message, Step
+from chisel_agent.waiting import Limit, Reminder
 
 _TAIL_BYTES = 8192
 _STOP_COMMAND_LIMIT_S = 120.0
+_EXPORT_GRACE_S = 60.0  # after a cancel, so that what was recorded can still be read
+_MOST_DRAINING_READS = 32  # more than empty the largest pipe
+_REMINDERS = {
+    "environment": "Still installing the Python packages",
+    "setup": "Still running setup from chisel.yaml",
+    "init": "Still running init from chisel.yaml",
+}
 # `report` carries the variables that an init step set. It is never written to the journal.
 _PIPES = ("stdout", "stderr", "own", "report")
 
@@ -41,6 +49,9 @@ class Runner:
         self._servers: list[int] = []  # what `setup` started on purpose, for later jobs too
         self._stream = "build"
         self._tail = self._report = b""
+        self._unsent: dict[IO[bytes], tuple[bytes, bool]] = {}  # for a standard input, and whether to close it then
+        self._reminder: Reminder | None = None
+        self._setup_pipe: int | None = None
 
     def run(self, step: Step, cwd: str, env: dict[str, str]) -> Message:
         self._stream, self._tail = step.get("stream", "build"), b""
@@ -48,11 +59,11 @@ class Runner:
             self.job.say(step["label"])
         spare = processes.descendants(os.getpid()) if self._has_children else []
         started = time.monotonic()
+        self._reminder = Reminder(self.job.say, _REMINDERS[step["kind"]]) if step["kind"] in _REMINDERS else None
         try:
             child = self._start(step, cwd, env)
         except OSError as error:
-            missing = isinstance(error, FileNotFoundError)
-            return {"exit_code": 127 if missing else 126, "not_started": f"{step['argv'][0]}: {error.strerror}"}
+            return _not_started(step, error)
         stopped = None
         try:
             disk.write_json(self.job.path("step.json"), processes.identify(child.pid))
@@ -63,11 +74,9 @@ class Runner:
             # What an earlier step leaves running may be meant for the program, and ends with the job.
             if child.returncode is None or stopped or step["kind"] in ("program", "counters"):
                 self._kill(child, spare)
-            elif step["kind"] == "setup":
-                self._servers = processes.descendants(os.getpid())
-        while self._pump(0):
-            if time.monotonic() - started > 1 and self._has_children:
-                break  # a server that was left running may never fall silent
+        self._drain()
+        if step["kind"] == "setup" and not stopped:
+            self._keep_servers(step["once"] + ".log", env)
         return {
             "exit_code": child.returncode,
             "program_exit_code": disk.read_json(step["status_file"]) if "status_file" in step else None,
@@ -87,6 +96,32 @@ class Runner:
         report, self._report = self._report, b""
         return report
 
+    def _keep_servers(self, log: str, env: dict[str, str]) -> None:
+        """Spare what `setup` left running, and hand its output to a reader that outlives the job too."""
+        if (pipe := self._setup_pipe) is not None:
+            del self._pipes[pipe]
+            self._setup_pipe = None
+            script = os.path.join(os.path.dirname(__file__), "server_log.py")
+            with open(pipe, "rb") as output:
+                reader = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-B", script, log],
+                    cwd="/",
+                    env=env,
+                    stdin=output,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            self._children[reader.pid], self._has_children = reader, True
+            self.job.say(f"What setup left running now writes to {log}")
+        self._servers = processes.descendants(os.getpid())
+
+    def _open_setup_pipe(self) -> IO[bytes]:
+        """Its writing end. Unlike the job's named pipes, it shows when the last writer has gone."""
+        self._setup_pipe, writing = os.pipe()
+        self._pipes[self._setup_pipe] = "own"
+        return open(writing, "wb")
+
     def _start(self, step: Step, cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         argv, text = list(step["argv"]), step.get("stdin")
         argv[0] = search.resolve(argv[0], env.get("PATH", ""))
@@ -96,31 +131,33 @@ class Runner:
             helper = os.path.join(os.path.dirname(__file__), "as_root.py")
             argv = [search.resolve("sudo", env.get("PATH", "")), "-n", "--", sys.executable, "-I", "-S", "-B", helper]
         out, err = ("own", "own") if "stream" in step else ("stdout", "stderr")
-        out_path = step.get("stdout_file") or self.job.path(out + ".pipe")
-        with open(out_path, "wb") as stdout, open(self.job.path(err + ".pipe"), "wb") as stderr:
+        with contextlib.ExitStack() as files:
+            if step.get("kind") == "setup":
+                stdout = stderr = files.enter_context(self._open_setup_pipe())
+            else:
+                stdout = files.enter_context(open(step.get("stdout_file") or self.job.path(out + ".pipe"), "wb"))
+                stderr = files.enter_context(open(self.job.path(err + ".pipe"), "wb"))
             stdin = subprocess.DEVNULL if text is None else subprocess.PIPE
             child = subprocess.Popen(
                 argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
             )
         self._children[child.pid], self._has_children = child, True
         if child.stdin and text is not None:
-            with contextlib.suppress(BrokenPipeError):
-                child.stdin.write(text.encode())
-                child.stdin.flush()
-            if not step.get("sudo"):
-                _hang_up(child)
+            # A step that never reads its input must not keep us from watching it.
+            os.set_blocking(child.stdin.fileno(), False)
+            self._unsent[child.stdin] = text.encode(), not step.get("sudo")
         return child
 
     def _watch(self, child: subprocess.Popen[bytes], step: Step) -> str | None:
         """Wait for the step to end. Returns the reason if it has to be stopped instead."""
-
-        def cancelled() -> bool:
-            return "needs_file" not in step and self.job.cancelled()
-
-        self._wait(lambda: child.returncode is not None or cancelled(), step.get("timeout_s"))
-        if child.returncode is not None:
-            return None
-        return "cancelled" if cancelled() else "timed_out"
+        limit = Limit(self.job.cancelled, step.get("timeout_s"), _EXPORT_GRACE_S if "needs_file" in step else 0.0)
+        while child.returncode is None:
+            if reason := limit.reason():
+                return reason
+            if self._reminder:
+                self._reminder.say_if_due()
+            self._pump(0.05)
+        return None
 
     def _stop(
         self, child: subprocess.Popen[bytes], step: Step, cwd: str, env: dict[str, str], spare: list[int]
@@ -154,20 +191,46 @@ class Runner:
         while not done() and time.monotonic() < deadline:
             self._pump(every_s)
 
+    def _drain(self) -> None:
+        """Journal what a step wrote last. A server that it left running may never fall silent."""
+        for _ in range(_MOST_DRAINING_READS):
+            if not self._pump(0):
+                return
+
     def _pump(self, wait_s: float) -> bool:
         """Move what is waiting in the pipes to the journal. True if there was any."""
-        ready = select.select([self._wakeup, *self._pipes], [], [], wait_s)[0]
+        inputs = [pipe for pipe in self._unsent if not pipe.closed]
+        ready, writable, _ = select.select([self._wakeup, *self._pipes], inputs, [], wait_s)
+        for pipe in writable:
+            self._feed(pipe)
         for descriptor in ready:
             data = os.read(descriptor, 1 << 16)
             name = self._pipes.get(descriptor)
-            if name == "report":
+            if descriptor == self._setup_pipe and not data:
+                del self._pipes[descriptor]
+                os.close(descriptor)
+                self._setup_pipe = None
+            elif name == "report":
                 self._report += data
             elif name:
                 self.job.log(self._stream if name == "own" else name, data)
                 if name == "own":
                     self._tail = (self._tail + data)[-_TAIL_BYTES:]
+                if self._reminder:
+                    self._reminder.note_output()
         self._reap()
         return bool(ready)
+
+    def _feed(self, pipe: IO[bytes]) -> None:
+        data, closes = self._unsent.pop(pipe)
+        try:
+            data = data[os.write(pipe.fileno(), data) :]
+        except BrokenPipeError:
+            data = b""
+        if data:
+            self._unsent[pipe] = data, closes
+        elif closes:
+            pipe.close()
 
     def _reap(self) -> None:
         try:
@@ -176,6 +239,15 @@ class Runner:
                     self._children.pop(ended[0]).returncode = processes.exit_code(ended[1])
         except ChildProcessError:
             self._has_children = False
+
+
+def _not_started(step: Step, error: OSError) -> Message:
+    is_missing = isinstance(error, FileNotFoundError)
+    program = "sudo" if step.get("sudo") else step["argv"][0]
+    outcome = {"exit_code": 127 if is_missing else 126, "not_started": f"{program}: {error.strerror}"}
+    if is_missing and step.get("sudo"):  # the automatic profile goes on without counters, and its warning quotes this
+        outcome["tail"] = "--sudo needs sudo, which was not found. Leave out --sudo, or install sudo on the target"
+    return outcome
 
 
 def _hang_up(child: subprocess.Popen[bytes]) -> None:

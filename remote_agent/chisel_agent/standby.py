@@ -10,16 +10,19 @@ import contextlib
 import glob
 import os
 import resource
+import signal
 import time
 from typing import Any
 
-from chisel_agent import disk, search
+from chisel_agent import disk, processes, search
 from chisel_agent.jobs import Job, JournalReader
 from chisel_agent.keeper import Kept
 from chisel_agent.protocol import STANDBY_PREFIX, Message, Step
+from chisel_agent.waiting import Limit
 
 _MOST = 4  # on one machine; each holds a few hundred megabytes
 _POLL_S = 0.003
+_STOPPING_S = 180.0  # longer than a keeper takes to stop its step
 # These name a connection, which may be another each time. No import reads them, so they are set afterwards.
 _OF_LOGIN = ("SSH_CLIENT", "SSH_CONNECTION", "SSH_AUTH_SOCK", "XDG_SESSION_ID")
 
@@ -41,6 +44,14 @@ def give_notice(root: str, tree: str) -> None:
     for bell in glob.glob(f"{glob.escape(root)}/jobs/{_prefix(tree)}*/bell.pipe"):
         with contextlib.suppress(OSError), open(os.open(bell, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
             pipe.write(b"?")
+
+
+def _kill_keeper(standby: Job) -> None:
+    keeper = disk.read_json(standby.path("supervisor.json"))
+    if keeper and processes.is_alive(keeper):
+        for pid in (*processes.descendants(keeper["pid"]), keeper["pid"]):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
 
 
 class Standby:
@@ -84,6 +95,7 @@ class Standby:
         began, limit_s, journal = time.monotonic(), self._step.get("timeout_s"), JournalReader(other, {})
         outcome = stopped = None
         is_taken = False
+        patience = Limit(lambda: stopped is not None, None, _STOPPING_S)
         while outcome is None:
             time.sleep(_POLL_S)
             outcome = other.result()
@@ -98,6 +110,9 @@ class Standby:
             if not stopped and (self._job.cancelled() or (limit_s and time.monotonic() - began > limit_s)):
                 stopped = "cancelled" if self._job.cancelled() else "timed_out"
                 disk.touch(other.path("cancel"))
+            if outcome is None and patience.reason():
+                _kill_keeper(other)
+                raise OSError("the standby's keeper did not stop when it was told to")
         for name in os.listdir(other.artifacts):
             os.rename(os.path.join(other.artifacts, name), os.path.join(self._job.artifacts, name))
         if "exit_code" not in outcome:

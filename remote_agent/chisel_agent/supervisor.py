@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import glob
 import os
 import time
-from typing import Callable, Iterator, TypeVar
+from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 
-from chisel_agent import artifacts, caches, disk, gpus, variables
-from chisel_agent.jobs import Job
-from chisel_agent.keeper import FREEING
+from chisel_agent import caches, disk, gpus, variables, waiting
+from chisel_agent.jobs import Job, failure_of
+from chisel_agent.keeper import FREEING, MOST_FREEING_S
 from chisel_agent.protocol import JobSpec, Message, Step
 from chisel_agent.runner import Runner
 from chisel_agent.standby import Standby
+from chisel_agent.waiting import Limit, Stopped
+
+if TYPE_CHECKING:
+    from chisel_agent.pull import Pull
 
 _Held = TypeVar("_Held")
 
-
-class _Cancelled(Exception):
-    pass
+_CACHE_CHECK_S = 60.0  # after so long, compiling is the quicker way
+_TIDYING_S, _TIDYING_GRACE_S = 60.0, 2.0
 
 
 class Supervisor:
@@ -29,36 +31,59 @@ class Supervisor:
         self.cwd = os.path.normpath(os.path.join(tree, spec["cwd"]))
         self.env: dict[str, str] = {}
         self.gpus: list[Message] | None = None
-        self.interrupted = False  # a cancel that comes after the last step changes nothing
+        self.interrupted = False  # a cancel that cuts nothing short changes nothing
+        self._result: Message = {"steps": [], "workspace": tree}
         self._began_ns = 0
-        self._pulled: Message | None = None
+        self._pending_pull: Pull | None = None
         self._standby: Standby | None = None
 
     def run(self) -> Message:
-        result: Message = {"steps": [], "workspace": self.tree}
-        try:
+        with self._recording_errors():
             for folder in (self.cwd, self.job.tmp):
                 os.makedirs(folder, exist_ok=True)
             self._began_ns = self._clock_tick("began")
+            self._prepare_pull()
             self.env = variables.for_job(self.job, self.spec, self.facts)
-            with contextlib.suppress(_Cancelled), contextlib.closing(Runner(self.job)) as runner:
-                self._run_steps(runner, result["steps"])
-            result.update(self._pull())
-            if self._standby:
+            with contextlib.closing(Runner(self.job)) as runner:
+                self._run_steps(runner, self._result["steps"])
+        with self._recording_errors():
+            self._pull()
+            if self._standby and "failure" not in self._result:
                 self._standby.start_next()
-        except OSError as error:
-            result["failure"] = str(error)
-        with contextlib.suppress(OSError):
-            disk.remove(self.job.tmp)
-        result["cancelled"] = self.interrupted
-        result["gpu"] = self.gpus[0] if self.gpus else None
-        result["secret_names"] = variables.secret_names(self.env)
-        return result
+        with contextlib.suppress(Stopped):
+            waiting.call_within(Limit(self.job.cancelled, _TIDYING_S, _TIDYING_GRACE_S), self.job.remove_tmp)
+        self._result.setdefault("pulled", [])
+        self._result["cancelled"] = self.interrupted
+        self._result["gpu"] = self.gpus[0] if self.gpus else None
+        self._result["secret_names"] = variables.secret_names(self.env)
+        return self._result
 
-    def _pull(self) -> Message:
-        if self._pulled is None:
-            self._pulled = artifacts.pull(self.spec["pull"], self.cwd, self._began_ns, self.job.artifacts)
-        return self._pulled
+    @contextlib.contextmanager
+    def _recording_errors(self) -> Iterator[None]:
+        """Whatever goes wrong, the job still reports the steps that it ran, and sends home what it has."""
+        try:
+            yield
+        except Stopped:
+            self.interrupted = True
+        except Exception as error:
+            self._result.setdefault("failure", failure_of(error))
+
+    def _prepare_pull(self) -> None:
+        if self.spec["pull"]:
+            from chisel_agent.pull import Pull
+
+            limits_s = (step.get("timeout_s") for step in self.spec["steps"] if step["kind"] == "program")
+            self._pending_pull = Pull(self.job, self.spec["pull"], self.cwd, next(limits_s, None))
+
+    def _pull(self) -> None:
+        pull, self._pending_pull = self._pending_pull, None
+        if pull is None:
+            return
+        for key, value in pull.run(self._began_ns).items():
+            self._result.setdefault(key, value)  # an earlier failure is the one to report
+        if pull.stopped:
+            self._result["steps"].append({"name": "pull", "kind": "pull", **_stopped(pull.stopped, pull.limit_s)})
+            self.interrupted |= pull.stopped == "cancelled"
 
     def _clock_tick(self, name: str) -> int:
         """A file time that is no earlier than what has been written so far, and earlier than all that follows.
@@ -77,14 +102,14 @@ class Supervisor:
     def _run_steps(self, runner: Runner, outcomes: list[Message]) -> None:
         halted = False
         for step in self.spec["steps"]:
+            if step["kind"] == "counters" and not halted:
+                self._pull()  # that run of the program is cut short, and may leave its files half-written
             if "needs_file" in step:
                 if not glob.glob(step["needs_file"]):
                     continue
             elif halted or self.job.cancelled():
                 self.interrupted |= not halted
                 continue
-            if step["kind"] == "counters":
-                self._pull()  # that run of the program is cut short, and may leave its files half-written
             outcome = {"name": step["name"], "kind": step["kind"], **self._run_step(runner, step)}
             outcomes.append(outcome)
             self.interrupted |= outcome.get("stopped") == "cancelled"
@@ -96,27 +121,16 @@ class Supervisor:
     def _run_step(self, runner: Runner, step: Step) -> Message:
         if step["kind"] == "program" and self.gpus is None:
             self._queue_for_gpus()
-            os.close(self._lock(FREEING, None))
+            self._await_freeing()
             self._clock_tick("program-began")  # tells the program's files from the build's
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
         if step["kind"] == "environment":  # our `python` points at what this step has yet to make
             env["PATH"] = env["PATH"].replace(self.job.path("bin") + os.pathsep, "")
         if "once" in step:
-            with self._turn(disk.key_of(step["once"]), "Waiting for another run's set-up"):
-                outcome = _REUSED if os.path.exists(step["once"]) else runner.run(step, cwd, env)
-                if _succeeded(outcome):
-                    os.makedirs(os.path.dirname(step["once"]), exist_ok=True)
-                    disk.touch(step["once"])
-            return outcome
+            return self._run_once(runner, step, cwd, env)
         if "cache" in step:
-            entry = caches.Build(self.job.root, step, self.tree, cwd, env)
-            if entry.restore():
-                return _REUSED
-            outcome = runner.run(step, cwd, env)
-            if _succeeded(outcome):
-                entry.keep()
-            return outcome
+            return self._run_cached(runner, step, cwd, env)
         if step["kind"] == "init":
             outcome = runner.run(variables.init_step(step, self.job, env), cwd, env)
             if _succeeded(outcome):
@@ -127,6 +141,40 @@ class Supervisor:
             return self._standby.take() or runner.run(step, cwd, env)
         return runner.run(step, cwd, env)
 
+    def _run_once(self, runner: Runner, step: Step, cwd: str, env: dict[str, str]) -> Message:
+        limit_s = step.get("timeout_s")
+        try:
+            lock = self._lock(disk.key_of(step["once"]), "Waiting for another run's set-up", limit_s)
+        except Stopped as stop:
+            return {**_stopped(stop.reason, limit_s), "was_waiting": True}
+        try:
+            outcome = _REUSED if os.path.exists(step["once"]) else runner.run(step, cwd, env)
+            if _succeeded(outcome):
+                os.makedirs(os.path.dirname(step["once"]), exist_ok=True)
+                disk.touch(step["once"])
+        finally:
+            os.close(lock)
+        return outcome
+
+    def _run_cached(self, runner: Runner, step: Step, cwd: str, env: dict[str, str]) -> Message:
+        """The cache only saves time, so the step runs without it if its inputs cannot be listed."""
+        limit = Limit(self.job.cancelled, _CACHE_CHECK_S)
+        reminder = waiting.Reminder(self.job.say, "Still checking the build's inputs")
+        try:
+            entry = waiting.call_within(limit, lambda: caches.Build(self.job.root, step, self.tree, cwd, env), reminder)
+        except (Stopped, OSError, RecursionError):
+            if self.job.cancelled():
+                return _stopped("cancelled", None)
+            self.job.say("Not using the build cache: its inputs are unreadable, or too many to check")
+            os.makedirs(os.path.dirname(os.path.join(cwd, step["cache"]["output"])), exist_ok=True)
+            return runner.run(step, cwd, env)
+        if entry.restore():
+            return _REUSED
+        outcome = runner.run(step, cwd, env)
+        if _succeeded(outcome):
+            entry.keep()
+        return outcome
+
     def _queue_for_gpus(self) -> None:
         """Take as many as the job wants, until this process ends."""
         every, count = self.facts["gpus"], self.spec["gpus"]
@@ -134,41 +182,52 @@ class Supervisor:
         if self.spec["is_scheduled"]:
             seen = seen or [gpus.Visible("", gpu) for gpu in every]  # a node's numbers may not be the allocation's
         elif count and count < len(seen):
-            among = gpus.candidates(seen, self.facts)
-            take = functools.partial(gpus.try_to_take, min(count, len(among)), among, self.job.locks)
-            total, seen = len(seen), self._await(take, "Queued: other runs have the GPUs")
+            total, seen = len(seen), self._take(count, gpus.alike(seen), "Queued: other runs have the GPUs")
             self.env = gpus.narrowed(self.env, every, seen)
             self.job.say(f"Using GPU {', '.join(one.word for one in seen)} of {total}; --gpus all takes them all")
-        else:
-            for name in sorted({gpus.lock_name(one.gpu) for one in seen}):
-                self._lock(name, "Queued: another run has the GPU")
+        elif seen:
+            self._take(len(seen), seen, "Queued: another run has the GPU")
         self.gpus = [one.gpu for one in seen]
 
-    @contextlib.contextmanager
-    def _turn(self, name: str, message: str) -> Iterator[None]:
-        lock = self._lock(name, message)
+    def _take(self, count: int, among: list[gpus.Visible], message: str) -> list[gpus.Visible]:
+        """The wait has no time limit, since the jobs ahead may rightly take hours."""
+        unique = list({gpus.lock_name(one.gpu): one for one in among}.values())
+        limit, count = Limit(self.job.cancelled, None), min(count, len(unique))
+        with contextlib.closing(gpus.QueueEntry(self.job.locks, self.job.submitted_ns(), unique)) as entry:
+            preferred = unique
+            if count < len(unique):
+                preferred = waiting.call_within(limit, lambda: gpus.unused_first(unique, self.facts))
+            return self._await(lambda: entry.try_to_take(count, preferred), message, limit)
+
+    def _await_freeing(self) -> None:
+        """Wait for the kernel to free the last standby's GPU memory, unless its keeper is stuck."""
         try:
-            yield
-        finally:
-            os.close(lock)
+            os.close(self._lock(FREEING, None, MOST_FREEING_S))
+        except Stopped as stop:
+            if stop.reason == "cancelled":
+                raise
 
-    def _lock(self, name: str, message: str | None) -> int:
-        return self._await(functools.partial(disk.try_lock, os.path.join(self.job.locks, name)), message)
+    def _lock(self, name: str, message: str | None, limit_s: float | None) -> int:
+        path = os.path.join(self.job.locks, name)
+        return self._await(lambda: disk.try_lock(path), message, Limit(self.job.cancelled, limit_s))
 
-    def _await(self, attempt: Callable[[], _Held | None], message: str | None) -> _Held:
+    def _await(self, attempt: Callable[[], _Held | None], message: str | None, limit: Limit) -> _Held:
         held = attempt()
         if held is None and message:
             self.job.say(message)
         while held is None:
-            if self.job.cancelled():
-                self.interrupted = True
-                raise _Cancelled
             time.sleep(0.05)
+            limit.check()
             held = attempt()
         return held
 
 
 _REUSED: Message = {"exit_code": 0, "reused": True}
+
+
+def _stopped(reason: str, limit_s: float | None) -> Message:
+    """The outcome of a stage that was stopped while it had no process."""
+    return {"exit_code": None, "stopped": reason, "timeout_s": limit_s, "tail": ""}
 
 
 def _succeeded(outcome: Message) -> bool:

@@ -53,6 +53,8 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
         return not_started(step, machine)
     if step.get("stopped") == "timed_out":
         return "timed_out", timed_out(step)
+    if step.get("stopped"):
+        return "cancelled", Failure("The run was cancelled.", "`chisel rerun` starts again.")
     if step["kind"] == "environment":
         evidence = _evidence(step["tail"], "error|No solution", 3).removeprefix("error: ")
         message = f"The Python packages could not be installed: {evidence}"
@@ -70,18 +72,42 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
 
 
 def not_started(step: Json, machine: Machine) -> tuple[str, Failure]:
-    if step["name"] in INSTALL_HINTS and step["exit_code"] == 127 and not step["not_started"].startswith("sudo"):
+    if step["exit_code"] == 127 and step["not_started"].startswith("sudo:"):
+        return "target_failed", _no_sudo(machine.lease.name)
+    if step["name"] in INSTALL_HINTS and step["exit_code"] == 127:
         error = machine.missing(step["name"])
         return error.status, Failure(error.message, error.hint)
     return "target_failed", Failure(f"Cannot start {step['not_started']}.", "`chisel doctor` checks the target.")
 
 
+def _no_sudo(host: str) -> Failure:
+    hint = f"Leave out --sudo, and any `sudo = true` under [hosts.{host}]; root needs neither. Or install sudo there."
+    return Failure(f"--sudo needs sudo, which was not found on {host}.", hint)
+
+
 def timed_out(step: Json) -> Failure:
-    subject = {"program": "The program", "build": "The build", "bench": "The harness"}.get(
-        step["name"], f"The program under {step['name']}"
-    )
+    limit = f"at its limit of {step['timeout_s']:g} s"
+    if step.get("was_waiting"):
+        hint = "Raise --timeout, or end that run: `chisel history` lists it, and `chisel cancel RUN` stops it."
+        return Failure(f"The run was stopped {limit}, while it waited for another run's set-up.", hint)
+    if step["kind"] in ("setup", "init"):
+        hint = "Raise --timeout, or start a server with `&`, so that it is not waited for. build.log has its output."
+        return Failure(f"{step['name']} in chisel.yaml was stopped {limit}.", hint)
+    if step["kind"] == "pull":
+        hint = "Raise --timeout, or give --pull a narrower pattern. What it had copied is kept."
+        return Failure(f"--pull was stopped {limit}, which is on its search and on a stalled copy.", hint)
+    if step["kind"] == "environment":
+        hint = "Raise --timeout. What was downloaded is kept, and build.log has uv's output."
+        return Failure(f"Installing the Python packages was stopped {limit}.", hint)
+    if step["kind"] == "build":
+        subject = "The build"
+    elif step["kind"] == "export":
+        subject = f"The export of {step['name']}'s report"
+    else:
+        subjects = {"program": "The program", "bench": "The harness"}
+        subject = subjects.get(step["name"], f"The program under {step['name']}")
     hint = "Raise --timeout, or make it do less. What was recorded until then is kept."
-    return Failure(f"{subject} was stopped at its limit of {step['timeout_s']:g} s.", hint)
+    return Failure(f"{subject} was stopped {limit}.", hint)
 
 
 def stopped_by_droplet(reason: str, name: str) -> Failure:
@@ -105,6 +131,8 @@ def of_program(step: Json, code: int, stderr: str) -> Failure:
 
 
 def of_profiler(step: Json) -> Failure:
+    if step.get("stopped") == "timed_out":
+        return timed_out(step)
     evidence = _evidence(step.get("tail", ""), r"(?i)error|unrecognised|illegal|invalid|cannot|unknown|fault", 1)
     doing = " while exporting its report" if step["kind"] == "export" else ""
     hint = f"Check the flags given with --{step['name']}, and its output in profiler.log. `chisel doctor` may help."

@@ -17,6 +17,8 @@ from chisel.toolchain import compiler
 from chisel_agent.protocol import JobSpec, Step
 
 _STARTS_RANKS = re.compile(r"\b(torchrun|torch\.distributed|accelerate|deepspeed|mpirun|mpiexec|horovodrun)\b")
+# --timeout is chosen to suit the program, which may take seconds where installing PyTorch takes minutes.
+_SHORTEST_OWN_LIMIT_S = 600.0
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
 
         standby.offer(steps, work, launch, chosen)
     terms = terms or Terms()
-    for step in steps if terms.step_limit_s else ():
-        step["timeout_s"] = step.get("timeout_s") or max(terms.step_limit_s or 0, request.timeout_s or 0)
+    for step in steps:
+        step["timeout_s"] = _limit_s(step, request.timeout_s, terms.step_limit_s)
     spec: JobSpec = {
         "id": job_id,
         "cwd": work.selection.cwd,
@@ -83,6 +85,22 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         "stop_at": terms.stop_at,
     }
     return Plan(machine, spec, chosen, launch.warnings)
+
+
+def _limit_s(step: Step, timeout_s: float | None, droplet_limit_s: float | None) -> float | None:
+    """The user's own scripts get --timeout as it is. The steps that chisel adds get at least ten minutes."""
+    own_s = step.get("timeout_s")
+    if timeout_s and step["kind"] in ("setup", "init"):
+        return timeout_s
+    if timeout_s and step["kind"] == "export":
+        return max(timeout_s, _SHORTEST_OWN_LIMIT_S)
+    if own_s:
+        return own_s
+    if droplet_limit_s:
+        return max(droplet_limit_s, timeout_s or 0)
+    if timeout_s and step["kind"] in ("environment", "build"):
+        return max(timeout_s, _SHORTEST_OWN_LIMIT_S)
+    return None
 
 
 def _spread(whole: Json, request: Request, machine: Machine, job_id: str) -> list[Step]:
