@@ -168,8 +168,9 @@ def test_the_deadline_moves_only_outwards_and_only_so_far(open_desk, cloud):
     path, droplet = (ada := desk.user()).ready(lifetime_s=100)
     began = ada.get(path)["deadline"] - 100
     assert ada.send("PATCH", path, {"lifetime_s": 1}).json()["deadline"] == began + 100
-    assert ada.send("PATCH", path, {"lifetime_s": 9999}).json()["deadline"] == began + 360 == droplet.deadline
-    assert desk.renew(droplet).json()["deadline"] == began + 360
+    assert ada.send("PATCH", path, {"lifetime_s": 9999}).json()["deadline"] == began + 360
+    desk.turn()
+    assert desk.renew(droplet).json()["deadline"] == began + 360 == droplet.deadline
     desk.wait(380, renewing=[droplet], every=95)
     assert audit(desk.database, cloud)[0].reason == "deadline"
     assert ada.send("PATCH", path, {}).status_code == 409
