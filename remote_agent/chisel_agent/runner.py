@@ -20,6 +20,7 @@ from chisel_agent.waiting import Limit, Reminder
 _TAIL_BYTES = 8192
 _STOP_COMMAND_LIMIT_S = 120.0
 _EXPORT_GRACE_S = 60.0  # after a cancel, so that what was recorded can still be read
+_CAPPED_EXPORT_GRACE_S = 15.0  # --max-cost leaves at most a minute for all that follows the stop
 _MOST_DRAINING_READS = 32  # more than empty the largest pipe
 _REMINDERS = {
     "environment": "Still installing the Python packages",
@@ -151,8 +152,9 @@ class Runner:
     def _watch(self, child: subprocess.Popen[bytes], step: Step) -> str | None:
         """Wait for the step to end. Returns the reason if it has to be stopped instead."""
         limit = Limit(self.job.cancelled, step.get("timeout_s"), _EXPORT_GRACE_S if "needs_file" in step else 0.0)
+        cap = Limit(lambda: self.job.stop_reason == "cost", None, _CAPPED_EXPORT_GRACE_S)
         while child.returncode is None:
-            if reason := limit.reason():
+            if reason := limit.reason() or cap.reason():
                 return reason
             if self._reminder:
                 self._reminder.say_if_due()

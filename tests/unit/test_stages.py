@@ -96,9 +96,10 @@ def test_a_build_goes_on_without_a_cache_that_cannot_be_checked(preparation):
     assert (result["steps"][0]["exit_code"], Path("tree/bin/a").read_text()) == (0, "1\n")
 
 
-def test_an_export_that_hangs_after_a_stop_is_ended():
+@pytest.mark.parametrize(("reason", "grace"), [("deadline", "_EXPORT_GRACE_S"), ("cost", "_CAPPED_EXPORT_GRACE_S")])
+def test_an_export_that_hangs_after_a_stop_is_ended(reason, grace):
     export = step("export", "exec sleep 600", needs_file=os.getcwd())
-    result = supervised([export], "runner._EXPORT_GRACE_S, job.stop_reason = 0.01, 'deadline'")
+    result = supervised([export], f"runner.{grace}, job.stop_reason = 0.01, {reason!r}")
     assert (result["cancelled"], result["steps"][0]["stopped"]) == (True, "cancelled")
 
 
