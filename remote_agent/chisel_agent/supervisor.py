@@ -67,6 +67,11 @@ class Supervisor:
             self.interrupted = True
         except Exception as error:
             self._result.setdefault("failure", failure_of(error))
+            if self._pending_pull and isinstance(error, OSError) and disk.is_full(error):
+                self._pending_pull = None
+                self._result["warnings"] = [
+                    f"--pull took nothing, since a full disk leaves files half-written. They are still in {self.cwd}."
+                ]
 
     def _prepare_pull(self) -> None:
         if self.spec["pull"]:

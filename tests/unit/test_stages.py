@@ -17,7 +17,7 @@ from chisel_agent import server_log
 
 # A supervisor takes over its process's signals and children, so each has a process of its own.
 _SCRIPT = """
-import json, os, sys, threading, time
+import errno, json, os, sys, threading, time
 from chisel_agent import caches, disk, keeper, matching, pull, relay, runner, supervisor
 from chisel_agent.jobs import Job
 
@@ -64,6 +64,17 @@ def test_a_bug_in_a_step_is_reported_and_the_files_still_come_home():
     result = supervised(steps, "supervisor.Standby = crash", pull=["r"])
     assert "(RecursionError: too deep)" in result["failure"]
     assert (result["pulled"], [one["name"] for one in result["steps"]]) == (["r"], ["build"])
+
+
+def test_a_full_disk_leaves_the_files_where_they_are_and_says_so():
+    preparation = """
+        def fill(*_):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        job.log = fill
+    """
+    result = supervised([step("program", "echo half > r; echo output")], preparation, pull=["r"])
+    assert (result["artifacts"], "No space left" in result["failure"]) == ([], True)
+    assert result["warnings"][0].endswith(f"still in {os.path.abspath('tree')}.")
 
 
 def test_a_bug_outside_the_steps_is_reported_too():
