@@ -61,6 +61,7 @@ class Hello:
         self.workspace = workspace
         self.payload = zlib.compress(json.dumps(_sources(), default=bytes.decode).encode()) if with_agent else b""
         fields = {"root": root, "hash": agent_hash(), "size": len(self.payload), "workspace": workspace}
+        fields |= {"files": len(_sources()), "suffixes": " ".join(_SOURCE_SUFFIXES)}
         self._words = [_first_stage(), base64.b64encode(json.dumps(fields).encode()).decode()]
 
     def local_command(self) -> list[str]:

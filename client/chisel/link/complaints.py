@@ -77,5 +77,7 @@ def explain(host: str, exit_code: int | None, stderr: str) -> TargetError:
                 return kind(cause.format(host=host) + said, hint.format(host=host))
     elif exit_code is not None and 0 < exit_code < 128:
         hint = f"Check that `ssh {host} true` works and that the login shell's start-up files read no input."
+        if "chisel_agent" in stderr:
+            hint = "Its files there may be damaged. Remove `agents` from chisel's folder there, and run this again."
         return TargetError(f"chisel's agent on {host} ended with exit code {exit_code}{said}", hint)
     return LinkDropped(f"The connection to {host} dropped{said}", f"Check that `ssh {host}` works, then try again.")
