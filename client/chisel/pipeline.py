@@ -25,6 +25,7 @@ from chisel.stored import Json
 if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison
     from chisel.contest import Contest
+    from chisel.job.fetch import Fetched
     from chisel.job.submit import Submission
     from chisel.job.work import Work
     from chisel.records import Run
@@ -221,6 +222,12 @@ def attach(run: Run, progress: Progress, *, cancel: bool = False, patient: bool 
         return run
     with Remote(lease, progress, patient=patient) as remote:
         return _compared(_settled(lambda: Lifecycle(run, remote).resume(cancel=cancel), ticket.id, remote))
+
+
+def fetch(run: Run, patterns: list[str], progress: Progress) -> Fetched:
+    from chisel.job import fetch
+
+    return fetch.fetch(up_to_date(run), patterns, progress)
 
 
 def up_to_date(run: Run) -> Run:

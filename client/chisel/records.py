@@ -1,5 +1,6 @@
 """A run and its profile, as run.json holds them. The measurements load only once there are any."""
 
+import shlex
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -33,6 +34,30 @@ class Rented:
     ends_at: str | None = None  # if nothing else uses it
     collect_by: str | None = None  # for a detached run
     destroyed: bool = False
+
+
+@dataclass(frozen=True)
+class TargetFile:
+    path: str  # from the workspace's root
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class TargetFiles:
+    """Files that a run left on its target, which `chisel fetch` brings home."""
+
+    folder: str
+    count: int
+    size_bytes: int
+    largest: list[TargetFile]
+    is_whole: bool = True  # False if there were too many to count
+    listing: str | None = None  # a file on the target that names them all, where the folder also holds others
+
+    @classmethod
+    def from_json(cls, data: Json | None) -> Self | None:
+        if not data:
+            return None
+        return build(cls, {**data, "largest": [build(TargetFile, file) for file in data["largest"]]})
 
 
 @dataclass(frozen=True)
@@ -105,6 +130,9 @@ class Run(Profile):
     steps: list[Json] = field(default_factory=list)
     standby: bool = False  # the program ran in a Python that had been started ahead of time
     sync: Json | None = None
+    workspace: str | None = None  # the folder on the target in which it ran
+    set_aside: TargetFiles | None = None  # what programs had written where its sync placed or removed a file
+    not_pulled: TargetFiles | None = None  # what its program wrote, on a droplet or in a spare copy of the workspace
     allocations: list[Json] = field(default_factory=list)  # behind a launcher: each one's node and Slurm job
     droplet: Rented | None = None
     since_last: Json | None = None  # the difference from the last comparable run
@@ -114,7 +142,11 @@ class Run(Profile):
     @property
     def reference(self) -> str:
         """What to type for RUN, also where -o chose the root."""
-        return self.run_id if self.directory.parent.name == RESULTS_NAME else f'"{self.directory}"'
+        if self.directory.parent.name == RESULTS_NAME:
+            return self.run_id
+        if not self.directory.drive and not set(str(self.directory)).isdisjoint('"$`!\\'):
+            return shlex.quote(str(self.directory))  # double quotes, which Windows needs, would not protect these
+        return f'"{self.directory}"'
 
     def adopt(self, profile: Profile) -> None:
         """Take over a profile, keeping our warnings and what the target itself said of its GPU."""
@@ -156,6 +188,8 @@ class Run(Profile):
             "operators": [build(Operator, entry) for entry in data.get("operators", [])],
             "analyses": {name: Analysis.from_json(found) for name, found in data.get("analyses", {}).items()},
             "droplet": data.get("droplet") and build(Rented, data["droplet"]),
+            "set_aside": TargetFiles.from_json(data.get("set_aside")),
+            "not_pulled": TargetFiles.from_json(data.get("not_pulled")),
             "error": data.get("error") and build(Failure, data["error"]),
         }
         return build(cls, {**data, **nested})

@@ -80,6 +80,12 @@ class Blobs:
                 return True
         return False
 
+    def copy_out(self, digest: str, to: str) -> None:
+        """Whole or not at all, since the next sync would take half a file for a program's work."""
+        with self._drafting():
+            disk.copy(self.path(digest), self._draft)
+            os.replace(self._draft, to)
+
     def _pieces(self, digest: str) -> str:
         return self.path(_UNFINISHED + digest)
 

@@ -9,7 +9,8 @@ import time
 
 from chisel_agent import disk, search
 from chisel_agent.jobs import Job
-from chisel_agent.protocol import STANDBY_PREFIX, Step
+from chisel_agent.protocol import FETCH_PREFIX, STANDBY_PREFIX, Step
+from chisel_agent.workspace import Slot
 
 _GIB = 1 << 30
 # Folders whose least recently used entries go first. Workspaces hold users' outputs and never go.
@@ -46,6 +47,9 @@ class Build:
         settings = {name: value for name, value in env.items() if name.startswith(_COMPILER_VARIABLES + _SEARCH_PATHS)}
         self._entry = os.path.join(root, "builds", disk.key_of(cache["key"], marks, settings))
         self._output = os.path.join(cwd, cache["output"])
+        for name in cache["output"].split("/")[:-1]:  # an earlier program may have made these folders read-only
+            cwd = os.path.join(cwd, name)
+            disk.unlock_folder(cwd)
 
     def restore(self) -> bool:
         disk.remove(self._output)
@@ -69,6 +73,8 @@ class Build:
 def _mark(path: str, tree: str) -> object:
     """By content in the workspace, where a file's date changes each time that it is sent."""
     info = os.stat(path)
+    if info.st_size == 0:
+        return 0  # it may be a link into /proc, where a read can wait for ever
     is_ours = path.startswith(tree) and info.st_size <= _LARGEST_HASHED_BYTES and os.access(path, os.R_OK)
     return disk.sha256(path) if is_ours else (info.st_size, info.st_mtime_ns)
 
@@ -86,7 +92,7 @@ def prune(root: str) -> None:
     jobs = []
     for name in os.listdir(os.path.join(root, "jobs")):
         job = Job(root, name)
-        if not (name.startswith(STANDBY_PREFIX) or os.path.exists(job.path("collected"))):
+        if not (name.startswith((STANDBY_PREFIX, FETCH_PREFIX)) or os.path.exists(job.path("collected"))):
             jobs.append(job)
         elif not job.is_supervised_here():
             with contextlib.suppress(FileNotFoundError):  # a standby removes itself
@@ -95,6 +101,9 @@ def prune(root: str) -> None:
     for draft in glob.glob(os.path.join(glob.escape(root), "workspaces/*/blobs/upload.*")):
         if _age_s(draft) > _INTERVAL_S:  # its agent was killed
             disk.remove(draft)
+    for workspace in glob.glob(os.path.join(glob.escape(root), "workspaces/*")):
+        with contextlib.suppress(OSError):
+            Slot.reclaim_free(workspace)
     if any(job.alive() and job.result() is None for job in jobs):
         return
     for pattern, cap in CAPS.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import errno
 import fcntl
@@ -9,7 +10,7 @@ import hashlib
 import json
 import os
 import stat
-from typing import Any
+from typing import Any, Callable, Iterator
 
 from chisel_agent.protocol import CHUNK_BYTES
 
@@ -67,6 +68,18 @@ def remove(path: str) -> None:
         os.rmdir(path)
 
 
+def unlock_folder(path: str) -> bool:
+    """Whether this is a folder, and no link to one. If a program took away its owner's permissions, they come back."""
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return False
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        with contextlib.suppress(PermissionError):  # it is another user's, and may still be usable
+            os.chmod(path, mode | stat.S_IRWXU)
+    return stat.S_ISDIR(mode)
+
+
 def copy(path: str, to: str) -> None:
     """shutil would add its imports to every run."""
     with open(path, "rb") as source, open(to, "wb") as target:
@@ -84,8 +97,22 @@ def sha256(path: str, copy_to: str | None = None) -> str:
     return digest.hexdigest()
 
 
+def walk(top: str, is_skipped: Callable[[str], bool] = lambda name: False) -> Iterator[os.DirEntry[str]]:
+    """All that lies below a folder, the shallowest first. It follows no link, and passes over what it cannot read."""
+    folders = collections.deque([top])
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:
+            for entry in entries:
+                if not entry.is_dir(follow_symlinks=False):
+                    yield entry
+                elif not is_skipped(entry.name):
+                    folders.append(entry.path)
+                    yield entry
+
+
 def files_under(path: str, endings: str | tuple[str, ...] = "") -> list[str]:
-    found = [path] + [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    """Regular files and links to them, so never a FIFO or a device, which could block whoever reads it."""
+    found = [path] + [entry.path for entry in walk(path)]
     return [path for path in found if path.endswith(endings) and os.path.isfile(path)]
 
 

@@ -2,34 +2,69 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from functools import partial
+from typing import Callable
 
 from chisel_agent import caches
 from chisel_agent.droplet import Droplet
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message
 from chisel_agent.supervisor import Supervisor
+from chisel_agent.workspace import Slot
 
 
-def launch(
-    job: Job, spec: JobSpec, tree: str, facts: Message, notices: list[str], droplet: Droplet | None, busy: int | None
-) -> None:
+def launch(job: Job, spec: JobSpec, slot: Slot, facts: Message, droplet: Droplet | None, busy: int | None) -> None:
     def work() -> None:
         threading.Thread(target=job.keep_beating, daemon=True).start()
         if droplet:
             threading.Thread(target=droplet.stop_in_time, args=(job, spec["stop_at"]), daemon=True).start()
+        last_tasks = _prepare(job, spec, slot, is_rented=droplet is not None)
         if spec["launcher"] or spec["parts"]:
             from chisel_agent.relay import Relay
 
-            result = Relay(job, spec, tree).run()
+            result = Relay(job, spec, slot.tree).run()
         else:
-            result = Supervisor(job, spec, tree, facts).run()
+            result = Supervisor(job, spec, slot.tree, facts).run()
+        for task in last_tasks:
+            with contextlib.suppress(OSError):  # a full disk must not cost the job its result
+                task(result)
         if droplet:
             result.update(ended_at=droplet.job_ended(job.id), stopped_by=job.stop_reason)
             if busy is not None:
                 os.close(busy)  # before the result shows, so that its collector finds the droplet drained
-        job.finish({**result, "warnings": notices + result.get("warnings", [])})
+        job.finish({**result, "workspace": slot.tree, "warnings": slot.notices + result.get("warnings", [])})
         caches.prune_if_due(job.root)
 
     job.supervise(work, with_locks=True)
+
+
+def _prepare(job: Job, spec: JobSpec, slot: Slot, *, is_rented: bool) -> list[Callable[[Message], None]]:
+    """Check the job's environment, and list what must be done with its result once the steps are over.
+
+    Most jobs need none of these modules. They load now, because the agent's files may be gone after a long job.
+    """
+    tasks: list[Callable[[Message], None]] = []
+    for marker in [step["once"] for step in spec["steps"] if step["kind"] == "environment"]:
+        from chisel_agent import inventory
+
+        with contextlib.suppress(OSError):  # the step will meet the same fault, and report it
+            inventory.discard_if_damaged(job, marker)
+        tasks.append(partial(inventory.record, marker))
+    if slot.displaced.has_unreported():
+        from chisel_agent import outputs
+
+        tasks.append(partial(outputs.report_displaced, job, slot.displaced))
+    if is_rented or slot.is_spare:
+        from chisel_agent import outputs
+
+        tasks.append(partial(outputs.report_not_pulled, job, slot.tree, spec["cwd"] or ".", slot.manifest))
+    if slot.is_spare:
+        tasks.append(lambda _: slot.reclaim())
+    if spec["env"]:
+        from chisel_agent import masking
+
+        tasks.append(partial(masking.report, job, spec["env"]))
+    return tasks

@@ -32,6 +32,9 @@ Manifest = Dict[str, str]
 DIRECTORY = "d"
 INSTALL_PREFIX = "install-"  # of a job that equips a droplet: then its run's job id, and a suffix
 STANDBY_PREFIX = "standby-"  # of a job that waits to be the next run's Python
+FETCH_PREFIX = "fetch-"  # of a job that gathers files for `chisel fetch`
+FETCHED, SET_ASIDE = "fetched", "set-aside"  # the folders of such a job's artifacts
+SHORTEST_SECRET = 4  # masking the 1 of DEBUG=1 would garble line numbers
 
 _PREFIX = struct.Struct(">BII")
 _CHECK_BYTES = 4
@@ -125,6 +128,7 @@ REQUESTS: dict[str, object] = {
     },
     "follow": {"job": _NAME, "offsets": {"*": _COUNT}, "have": {"*": _COUNT}},
     "fetch": {"job": _NAME, "have": {"*": _COUNT}, "lane": _COUNT, "lanes": range(1, 100)},
+    "gather": {"job": _NAME, "tree": str, "set_aside": (str, _NONE), "listing": (str, _NONE), "patterns": [str]},
     "cancel": {"job": _NAME},
     "ack": {"job": _NAME},
 }
@@ -136,10 +140,22 @@ _FACTS = {
     "tools": {"*": {"path": str, "version": (str, _NONE), "flags": [str]}},
     "pythons": [{"path": str, "version": str, "packages": dict, "torch_vendor": (str, _NONE)}],
 }
+_FILES = {
+    **dict.fromkeys(("count", "size_bytes"), _COUNT),
+    "folder": str,
+    "largest": [{"path": str, "size_bytes": _COUNT}],
+    "is_whole": bool,
+    "listing?": str,
+}
+_STREAM = re.compile("|".join(STREAMS))
 _RESULT = {
     "artifacts": [{"name": str, "size": _COUNT, "sha256": _DIGEST}],
     "steps?": [{"name": str, "kind": str, "exit_code": (int, _NONE), "tail?": str, "stopped?": (str, _NONE)}],
     "gpu?": (dict, _NONE),
+    "workspace?": str,
+    "set_aside?": _FILES,
+    "not_pulled?": _FILES,
+    "value_places?": [{"name": str, "stream?": _STREAM, "artifact?": str, "offset": _COUNT, "size": range(1 << 24)}],
     **{name + "?": [str] for name in ("warnings", "pulled", "secret_names")},
 }
 ANSWERS: dict[str, object] = {
@@ -147,7 +163,7 @@ ANSWERS: dict[str, object] = {
     "facts": {"facts": _FACTS},
     "droplet": {"status": (dict, _NONE)},
     "need": {"digests": [_DIGEST], "held": {"*": _COUNT}},
-    "output": {"stream": re.compile("|".join(STREAMS))},
+    "output": {"stream": _STREAM},
     "finished": {"result": _RESULT, "wide": bool},
     "artifact": {"sha256": _DIGEST},
     "error": {"message": str, "cause": str},

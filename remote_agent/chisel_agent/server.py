@@ -73,6 +73,8 @@ class Connection:
         elif kind == "fetch":
             job = Job(self.root, message["job"])
             self._send_artifacts(job, job.result() or {}, message["have"], message["lane"], message["lanes"])
+        elif kind == "gather":
+            self._gather(Job(self.root, message["job"]), message)
         elif kind == "ack":
             Job(self.root, message["job"]).forget()
             if self._droplet:
@@ -98,10 +100,18 @@ class Connection:
             if message["follow"]:
                 self._follow(job, {}, {})
 
+    def _gather(self, job: Job, order: Message) -> None:
+        from chisel_agent import fetch
+
+        if job.claim():
+            fetch.start(job, order, self._droplet)
+        _send("started")
+
     def _start(self, job: Job, message: Message) -> bool:
         """Sync and launch, or tell the client which of its guesses about this machine was wrong."""
         facts = probe.as_launched(self.root, message["search"], refresh=False)
-        if facts["stamp"] != message["stamp"]:
+        # Behind a launcher, the client's facts are the best there are until a job has saved new ones.
+        if facts["stamp"] != message["stamp"] and not facts.get("is_unseen"):
             _send("facts", facts=facts)
             return False
         slot = self._head_start.claim(self._workspace(message["workspace"]))
@@ -133,7 +143,8 @@ class Connection:
             if job.claim():
                 if spec["build_flags"]:
                     slot.use_build_flags(spec["build_flags"])
-                launcher.launch(job, spec, slot.tree, facts, slot.notices, self._droplet, busy)
+                slot.unlock(spec["cwd"])
+                launcher.launch(job, spec, slot, facts, self._droplet, busy)
         finally:
             if busy is not None:
                 os.close(busy)

@@ -1,6 +1,7 @@
 """A project's working directory on the target, kept equal to the client's manifest.
 
-Only paths that a manifest named are ever changed, so build outputs and downloads survive.
+Only paths that a manifest named are ever changed, so build outputs and downloads survive. What a program wrote at
+such a path is set aside first.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import time
 
 from chisel_agent import disk
 from chisel_agent.blobs import Blobs
+from chisel_agent.displaced import Displaced, has_other_content
 from chisel_agent.protocol import DIRECTORY, ENTRY, MOST_FOLDERS_DEEP, Manifest, ProtocolError, digest_of, mode_of
 
 
@@ -32,9 +34,18 @@ class Slot:
         self._build_flags: str | None = state.get("build_flags")
         self._real_folders = {""}
         self._drifted: set[str] | None = None
-        self.notices = [
-            f"Another run is using the workspace, so this one has copy {number + 1}, without its outputs."
-        ] * bool(number)
+        self.displaced = Displaced(workspace, number)
+        self.is_spare = number > 0
+        self.notices: list[str] = []
+        if self.is_spare:
+            self.notices.append(
+                f"Another run is using the workspace, so this one has copy {number + 1}, without its outputs."
+            )
+        disk.unlock_folder(self.tree)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
 
     @classmethod
     def claim(cls, workspace: str) -> Slot:
@@ -45,6 +56,16 @@ class Slot:
     def try_to_claim(cls, workspace: str, number: int) -> Slot | None:
         lock = disk.try_lock(os.path.join(workspace, f"{number}.lock"))
         return None if lock is None else cls(workspace, number, lock)
+
+    @classmethod
+    def reclaim_free(cls, workspace: str) -> None:
+        """For spare slots whose last job could not reclaim them, because it was killed."""
+        for name in os.listdir(workspace):
+            if name.isdecimal() and int(name) > 0 and (slot := cls.try_to_claim(workspace, int(name))):
+                try:
+                    slot.reclaim()
+                finally:
+                    slot.release()
 
     def drifted(self) -> set[str]:
         """Paths that a program has changed since the last sync."""
@@ -77,7 +98,7 @@ class Slot:
         os.makedirs(self.tree, exist_ok=True)
         if stale or gone or manifest_id != self._id:
             self._apply(wanted, stale, gone, blobs)
-            self._id, self._unsaved = manifest_id, True
+            self._id, self._unsaved, self._drifted = manifest_id, True, None
         return []
 
     def release(self) -> None:
@@ -86,6 +107,29 @@ class Slot:
             with contextlib.suppress(OSError):
                 self._save()
         os.close(self._lock)  # a launched supervisor has its own copy
+
+    def reclaim(self) -> None:
+        """Remove this copy of the project. All that programs wrote or changed stays where it is.
+
+        The files go to the blobs, which hold each content once, and they keep their dates for a later build here.
+        """
+        disk.unlock_folder(self.tree)
+        self._real_folders, self._drifted = {""}, None
+        changed = {
+            path: self._manifest[path]
+            for path in self.drifted()
+            if self._is_real_folder(path.rpartition("/")[0]) and self._holds_output(path)
+        }
+        gone = [path for path in self._manifest if path not in changed]
+        if gone:
+            self._park(gone)
+            self._remove(gone, changed, Blobs(os.path.join(self._workspace, "blobs")))
+            self._id, self._manifest, self._drifted = None, changed, None
+            self._save()
+
+    def unlock(self, folder: str) -> None:
+        """Make a folder usable that the manifest may not name, such as the job's working directory."""
+        self._is_real_folder(os.path.normpath(folder))
 
     def use_build_flags(self, key: str) -> None:
         """make cannot see flags that arrive in variables, so new ones must look like an edit."""
@@ -100,11 +144,7 @@ class Slot:
             # Owned before they exist, so that an interrupted sync leaves no stray file behind.
             self._id, self._manifest = None, {**before, **added}
             self._save()
-        for path in gone:
-            self._retire(path, blobs)
-        for path in gone:
-            self._prune_folders(path, wanted)
-        self._real_folders = {""}
+        self._remove(gone, wanted, blobs)
         last_use = {digest_of(wanted[path]): path for path in stale}
         for path in stale:
             self._place(path, wanted[path], blobs, last_use[digest_of(wanted[path])] != path, returning.get(path))
@@ -112,6 +152,13 @@ class Slot:
         links = [path for path in stale if wanted[path][0] == "l" and path not in returning]
         if links and before:
             self._touch_behind(links)
+
+    def _remove(self, gone: list[str], wanted: Manifest, blobs: Blobs) -> None:
+        for path in gone:
+            self._retire(path, blobs)
+        for path in gone:
+            self._prune_folders(path, wanted)
+        self._real_folders = {""}
 
     def _touch_behind(self, links: list[str]) -> None:
         """make follows a link, and would find the old date of whatever it points to now."""
@@ -129,10 +176,13 @@ class Slot:
         if not parked.keys().isdisjoint(wanted):
             self._parked = {}
         if len(gone) == len(self._manifest):
-            intact = set(gone).difference(self.drifted())
-            dates = {path: (self._manifest[path], os.lstat(f"{self.tree}/{path}").st_mtime_ns) for path in intact}
-            self._parked = {**self._parked, **dates}
+            self._park(gone)
         return {path: mtime_ns for path, (entry, mtime_ns) in parked.items() if wanted.get(path) == entry}
+
+    def _park(self, paths: list[str]) -> None:
+        intact = set(paths).difference(self.drifted())
+        dates = {path: (self._manifest[path], os.lstat(f"{self.tree}/{path}").st_mtime_ns) for path in intact}
+        self._parked = {**self._parked, **dates}
 
     def _touch(self, paths: list[str]) -> None:
         for path in paths:
@@ -147,13 +197,23 @@ class Slot:
     def _set_aside(self, path: str) -> None:
         """Make room without destroying what a program or a set-up step put there."""
         full = f"{self.tree}/{path}"
-        if os.path.isdir(full) and not os.path.islink(full) and not os.listdir(full):
+        if disk.unlock_folder(full) and not os.listdir(full):
             os.rmdir(full)
         elif os.path.lexists(full):
-            kept = os.path.join(self._workspace, "displaced", str(time.time_ns()), path)
-            os.makedirs(os.path.dirname(kept))
-            os.rename(full, kept)
-            self.notices.append(f"The target's own {path} stood in the way of yours, and is now at {kept}.")
+            self.displaced.keep(full, path)
+
+    def _holds_output(self, path: str, *coming: str) -> bool:
+        """Whether a file or link is there whose content is neither what was sent nor what is about to be."""
+        sent = [self._manifest[path]] if path in self._manifest else []
+        if sent and self._is_intact(path, sent[0]):
+            return False
+        return has_other_content(f"{self.tree}/{path}", [*sent, *coming])
+
+    def _clear(self, path: str, *coming: str) -> None:
+        if self._holds_output(path, *coming):
+            self._set_aside(path)
+        else:
+            disk.remove(f"{self.tree}/{path}")
 
     def _all_slots(self) -> list[tuple[str, str | None, Manifest]]:
         paths = sorted(glob.glob(os.path.join(glob.escape(self._workspace), "*.json")))
@@ -176,10 +236,12 @@ class Slot:
         return self._is_real_folder(path.rpartition("/")[0]) and self._stamps.get(path) == _stamp(f"{self.tree}/{path}")
 
     def _is_real_folder(self, folder: str) -> bool:
-        """False if a link stands anywhere on the way, since it could lead out of the workspace."""
+        """False if a link stands anywhere on the way, since it could lead out of the workspace.
+
+        Every change begins with this question, so it also unlocks folders that a program made read-only.
+        """
         if folder not in self._real_folders:
-            full = f"{self.tree}/{folder}"
-            if not self._is_real_folder(folder.rpartition("/")[0]) or os.path.islink(full) or not os.path.isdir(full):
+            if not (self._is_real_folder(folder.rpartition("/")[0]) and disk.unlock_folder(f"{self.tree}/{folder}")):
                 return False
             self._real_folders.add(folder)
         return True
@@ -187,7 +249,7 @@ class Slot:
     def _make_folder(self, folder: str) -> None:
         if not self._is_real_folder(folder):
             self._make_folder(folder.rpartition("/")[0])
-            self._set_aside(folder)
+            self._clear(folder)
             os.mkdir(f"{self.tree}/{folder}")
 
     def _retire(self, path: str, blobs: Blobs) -> None:
@@ -198,7 +260,7 @@ class Slot:
                 # The next run may name it again, and then it need not travel twice.
                 os.replace(full, blobs.path(digest))
             elif os.path.islink(full) or not os.path.isdir(full):
-                disk.remove(full)
+                self._clear(path)
             _forget_bytecode(full)
         self._stamps.pop(path, None)
 
@@ -220,12 +282,12 @@ class Slot:
         if path.endswith(".py") and os.path.isfile(full):
             # Python checks bytecode by size and whole seconds, which a quick edit would leave the same.
             mtime_ns = max(time.time_ns(), (int(os.stat(full).st_mtime) + 1) * 10**9)
-        disk.remove(full)
+        self._clear(path, entry)
         if digest is None:
             os.symlink(entry[1:], full)
         else:
             if keep_blob:
-                disk.copy(blobs.path(digest), full)
+                blobs.copy_out(digest, full)
             else:
                 os.replace(blobs.path(digest), full)
             os.chmod(full, mode_of(entry))
@@ -248,7 +310,7 @@ def _forget_bytecode(path: str) -> None:
     """Or it would keep the emptied folder alive, which Python then imports as a package."""
     folder, name = os.path.split(path)
     cache = os.path.join(folder, "__pycache__")
-    if name.endswith(".py") and os.path.isdir(cache) and not os.path.islink(cache):
+    if name.endswith(".py") and disk.unlock_folder(cache):
         for compiled in glob.glob(os.path.join(glob.escape(cache), glob.escape(name[:-3]) + ".*.pyc")):
             disk.remove(compiled)
         with contextlib.suppress(OSError):

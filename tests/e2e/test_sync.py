@@ -137,7 +137,7 @@ def test_outputs_in_the_way_of_a_new_file_are_set_aside(local):
     local.write({"data": "now a file"})
     (warning,) = local.json("run", "-f", ".", "test -f data")["warnings"]
     (kept,) = local.remote.rglob("checkpoint")
-    assert (kept.read_text(), str(kept.parent) in warning) == ("precious\n", True)
+    assert (kept.read_text(), f"{kept.parent.parent}: data/checkpoint" in warning) == ("precious\n", True)
 
 
 def test_a_large_file_that_changed_without_a_new_date_goes_as_it_is(local):

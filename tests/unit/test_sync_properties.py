@@ -1,5 +1,7 @@
 """Random edits on both sides, with the real selection, hashing and workspace."""
 
+import contextlib
+import itertools
 import os
 import random
 import shutil
@@ -107,6 +109,108 @@ def test_the_workspace_always_ends_up_like_the_source(tmp_path, seed):
             wait_for_clock_tick(tmp_path)
             mutate(tree, generator, outside)
     assert contents(outside) == untouched
+    assert meddling or not (tmp_path / "workspace/displaced").exists()
+
+
+def stored(folder):
+    return {value[1] for value in contents(folder).values() if isinstance(value, tuple)}
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_no_sync_destroys_what_a_program_wrote_even_if_it_is_interrupted(tmp_path, monkeypatch, seed):
+    generator, source, workspace = random.Random(seed), tmp_path / "source", tmp_path / "workspace"
+    source.mkdir()
+    tree, _ = sync(source, workspace)
+    for number in range(15):
+        wait_for_clock_tick(tmp_path)
+        for _ in range(3):
+            mutate(tree, generator, tmp_path / "outside")
+        for path, value in contents(tree).items():
+            if isinstance(value, tuple) and generator.random() < 0.5:
+                (tree / path).write_text(f"output {number} {path}")
+        outputs = {content for content in stored(workspace) if content.startswith(b"output")}
+        for _ in range(3):
+            mutate(source, generator, tmp_path / "outside")
+        with monkeypatch.context() as patch, contextlib.suppress(Killed):
+            kill_at_a_rename(patch, generator.randrange(8))
+            sync(source, workspace)
+        sync(source, workspace)
+        assert outputs <= stored(tree) | stored(workspace / "displaced")
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at_a_rename(patch, number):
+    calls, claim = itertools.count(), Slot.claim
+    slots = []
+
+    def dying(rename):
+        def call(source, destination):
+            if slots and next(calls) == number:
+                os.close(slots[0]._lock)
+                raise Killed
+            rename(source, destination)
+
+        return call
+
+    def remembered(workspace):
+        slots.append(claim(workspace))
+        return slots[0]
+
+    patch.setattr(Slot, "claim", remembered)
+    patch.setattr(os, "rename", dying(os.rename))
+    patch.setattr(os, "replace", dying(os.replace))
+
+
+def test_nothing_is_set_aside_for_a_date_a_mode_or_the_content_that_is_coming(tmp_path):
+    source, workspace = tmp_path / "source", tmp_path / "workspace"
+    write(source, dict.fromkeys(["touched", "locked", "retired", "edited", "same"], "sent"))
+    tree, _ = sync(source, workspace)
+    wait_for_clock_tick(tmp_path)
+    for name in ("touched", "retired", "edited"):
+        (tree / name).touch()
+    (tree / "locked").chmod(0)
+    for folder in (tree, source):
+        write(folder, {"same": "result", "new": "result"})
+    write(source, {"edited": "edited"})
+    (source / "retired").unlink()
+    assert contents(sync(source, workspace)[0]) == contents(source)
+    assert not (workspace / "displaced").exists()
+
+
+def test_a_reclaimed_slot_keeps_outputs_in_place_and_its_sources_return_with_their_dates(tmp_path):
+    source, workspace = tmp_path / "source", tmp_path / "workspace"
+    write(source, {"src/a.cu": "a", "src/deep/b.cu": "b", "log.csv": "head"})
+    first = Slot.claim(str(workspace))
+    sync(source, workspace)
+    spare, date = workspace / "1", (workspace / "1/src/a.cu").stat().st_mtime_ns
+    wait_for_clock_tick(tmp_path)
+    write(spare, {"log.csv": "head, row", "src/a.o": "built"})
+    busy = Slot.claim(str(workspace))
+    Slot.reclaim_free(str(workspace))
+    assert (spare / "src/a.cu").exists()
+    busy.release()
+    Slot.reclaim_free(str(workspace))
+    assert (sorted(contents(spare)), stored(spare)) == (["log.csv", "src", "src/a.o"], {b"head, row", b"built"})
+    sync(source, workspace)
+    first.release()
+    assert (spare / "src/a.cu").stat().st_mtime_ns == date
+    assert stored(workspace / "displaced") == {b"head, row"}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sync_repairs_a_workspace_that_lost_any_of_its_files(tmp_path, seed):
+    generator, source, workspace = random.Random(seed), tmp_path / "source", tmp_path / "workspace"
+    write(source, {f"{folder}/{name}": folder + name for folder in NAMES for name in NAMES})
+    sync(source, workspace)
+    for _ in range(4):
+        for path in sorted(workspace.rglob("*")):
+            if path.is_file() and generator.random() < 0.5:
+                path.unlink()
+        assert contents(sync(source, workspace)[0]) == contents(source)
+    assert not (workspace / "displaced").exists()
 
 
 def wait_for_clock_tick(folder):

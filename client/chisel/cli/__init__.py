@@ -36,6 +36,7 @@ _GROUPS = {
         "rerun": ("rerun", "Repeat a run with today's files"),
         "attach": ("attach", "Follow a detached run and collect its results"),
         "cancel": ("attach", "Stop a run and collect what it recorded"),
+        "fetch": ("fetch", "Bring home files that a run left on its target"),
     },
     "Rented GPUs": {
         "gpus": ("gpus", "List GPU types with their prices"),

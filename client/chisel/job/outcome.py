@@ -14,7 +14,7 @@ from chisel.machine import Machine
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.profilers.profiler import Profiler
-from chisel.records import Gpu, Run
+from chisel.records import Gpu, Run, TargetFiles
 from chisel.report import excerpts
 from chisel.store import runs
 from chisel.stored import Json, epoch
@@ -29,6 +29,7 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
     run.standby = any(step.get("standby") for step in steps)
     run.artifacts = [path.relative_to(run.directory).as_posix() for path in artifacts]
     run.warnings += result.get("warnings", [])
+    _note_files_on_target(run, result)
     run.allocations = [
         {key: one[key] for key in ("node", "job")} for one in result.get("allocations", ()) if one["node"]
     ]
@@ -50,6 +51,20 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
     if run.status in ("build_failed", "program_failed") and ticket.left_out:
         output = runs.log_tail(run, "build") + runs.log_tail(run, "stderr")
         run.warnings.append(_left_out(ticket, output))
+    if ticket.variables:
+        from chisel.job import masking
+
+        masking.mask(run, result, artifacts)
+
+
+def _note_files_on_target(run: Run, result: Json) -> None:
+    run.workspace = result.get("workspace")
+    run.set_aside = TargetFiles.from_json(result.get("set_aside"))
+    run.not_pulled = TargetFiles.from_json(result.get("not_pulled"))
+    if run.set_aside or run.not_pulled:
+        from chisel.report import target_files
+
+        run.warnings += target_files.warnings(run)
 
 
 def _conclude_contest(run: Run, judge: "_Judge", result: Json) -> None:

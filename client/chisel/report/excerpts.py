@@ -2,6 +2,8 @@
 
 import re
 
+from chisel_agent.protocol import SHORTEST_SECRET
+
 _ENDED = r"(?:exited with code -?\d+|was killed by \w+ \(exit code \d+\))"
 _OWN_REASONS = "the driver refused|sudo refused|they are in use|ncu could not|no traced kernel|.* diagnosed without"
 _OPENINGS = (
@@ -13,7 +15,6 @@ _OPENINGS = (
     rf"Counters are missing:(?! (?:{_OWN_REASONS}))",
 )
 _OPENING = re.compile("|".join(_OPENINGS))
-_SHORTEST_SECRET = 4  # masking the 1 of DEBUG=1 would garble line numbers
 _CUT = " [...]"
 
 
@@ -32,7 +33,7 @@ def masked(message: str, variables: dict[str, str]) -> str:
     """With $NAME for each value in the quotation."""
     # A quotation is made of stripped lines.
     names = {line.strip(): name for name, value in variables.items() for line in value.splitlines()}
-    values = sorted((value for value in names if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+    values = sorted((value for value in names if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
     opening, excerpt = split(message)
     if not values or not excerpt:
         return message
@@ -42,7 +43,7 @@ def masked(message: str, variables: dict[str, str]) -> str:
 
     excerpt = re.sub("|".join(map(re.escape, values)), mask, excerpt)
     # One that was cut short may end inside a value.
-    starts = (value[:size] for value in values for size in range(_SHORTEST_SECRET, min(len(value), len(excerpt))))
+    starts = (value[:size] for value in values for size in range(SHORTEST_SECRET, min(len(value), len(excerpt))))
     cut = max((start for start in starts if f"{start}{_CUT}" in excerpt), key=len, default=None)
     return opening + (re.sub(f"{re.escape(cut)}(?={re.escape(_CUT)})", mask, excerpt) if cut else excerpt)
 

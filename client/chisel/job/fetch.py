@@ -1,0 +1,87 @@
+"""Brings home files that a finished run left on its target. It rents nothing, and changes nothing in the workspace."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from chisel import targets
+from chisel.errors import TargetError, UsageError
+from chisel.job.collect import Collector, sole_collector
+from chisel.link.remote import Remote
+from chisel.progress import Progress
+from chisel.records import Rented, Run
+from chisel.sync.local_paths import LocalPaths
+from chisel_agent.protocol import FETCH_PREFIX, HEARTBEAT_S, Message
+
+
+@dataclass(frozen=True)
+class Fetched:
+    files: list[Path]
+    warnings: list[str]
+
+
+def fetch(run: Run, patterns: list[str], progress: Progress) -> Fetched:
+    """Without patterns, the files that the run named. They land in its artifacts."""
+    order = _order(run, patterns)
+    job_id = FETCH_PREFIX + os.urandom(8).hex()
+    with sole_collector(run, progress), _connect(run, progress) as remote:
+        collector = Collector(run, remote, LocalPaths({}, "", run.directory))
+
+        def conversation() -> Message:
+            remote.send("gather", job=job_id, **order)
+            remote.expect(remote.receive(9 * HEARTBEAT_S)[0], "started")
+            return collector.follow(job_id)
+
+        result = remote.persist(conversation)
+        files = collector.place(result["artifacts"])
+        with contextlib.suppress(TargetError):  # then the agent removes its copies a day later
+            remote.send("ack", job=job_id)
+    warnings = result.get("warnings", [])
+    if problem := result.get("lost") or result.get("failure"):
+        came = f"The other {len(files):,} are in {run.directory / 'artifacts'}. " if files else ""
+        hint = f"{came}Check those files and the free space there, or name fewer with a GLOB."
+        raise TargetError(f"The fetch failed on {run.host}: {problem.rstrip('.')}.", hint)
+    if not files:
+        message = " ".join([f"Nothing was found to fetch on {run.host}.", *warnings])
+        raise UsageError(message, f"A GLOB is matched from the root of the workspace, {run.workspace}.")
+    return Fetched(files, warnings)
+
+
+def _order(run: Run, patterns: list[str]) -> Message:
+    if run.job is not None:
+        raise UsageError(f"Run {run.run_id} is not collected yet.", f"`chisel attach {run.reference}` collects it.")
+    if not (run.workspace and run.host):
+        raise UsageError(f"Run {run.run_id} has no record of a workspace.", "Name another from `chisel history`.")
+    if not (patterns or run.set_aside or run.not_pulled):
+        hint = f"Name the files that you want, as in `chisel fetch {run.reference} 'out/*.npy'`."
+        raise UsageError(f"Run {run.run_id} lists no files on its target.", hint)
+    patterns = [pattern.replace(os.sep, "/") for pattern in patterns]
+    for pattern in patterns:
+        if not pattern or pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
+            hint = "Give a pattern from the workspace's root, such as 'out/*.npy'."
+            raise UsageError(f"{pattern!r} is not inside the run's workspace.", hint)
+    return {
+        "tree": run.workspace,
+        "set_aside": run.set_aside.folder if run.set_aside else None,
+        "listing": run.not_pulled.listing if run.not_pulled else None,
+        "patterns": patterns,
+    }
+
+
+def _connect(run: Run, progress: Progress) -> Remote:
+    assert run.host
+    return _to_droplet(run.droplet, progress) if run.droplet else Remote(targets.host(run.host), progress)
+
+
+def _to_droplet(droplet: Rented, progress: Progress) -> Remote:
+    from chisel.cloud import account
+    from chisel.cloud.acquire import Acquirer
+    from chisel.cloud.order import Order
+
+    order = Order(droplet.size, droplet.name)
+    tenancy = None if droplet.destroyed else Acquirer(account.for_droplet(droplet.name), order, progress).existing()
+    if tenancy is None:
+        message = f"{droplet.name} is gone with its files, or was rented from another laptop."
+        raise UsageError(message, "`chisel rerun --pull GLOB` makes the files again and brings them home.")
+    return tenancy.remote
