@@ -165,6 +165,11 @@ class Printer(Progress):
             self._say_where(run)
         if cost := cost_line(run):
             self._say(plain(cost))
+        if run.droplet:
+            from chisel.report import target_files
+
+            if left := target_files.droplet_line(run):
+                self.warn(left)
         if run.error:
             self.say_failure(run.error)
 
