@@ -28,10 +28,8 @@ class Lifecycle:
             from chisel.job import settle
 
             remote.is_gone = functools.partial(settle.has_lost_droplet, run)
-        self._variables: dict[str, str] = {}  # never stored, so `attach` has none
 
     def start(self, submission: Submission) -> Run:
-        self._variables = submission.work.request.env
         with sole_collector(self.run, self._remote.progress):
             self._record_plan(submission)
             return self._supervise(lambda: self._submit(submission))
@@ -82,7 +80,7 @@ class Lifecycle:
             self._follow(already_asked=True)
 
     def _follow(self, *, already_asked: bool = False) -> None:
-        from chisel.job import failures, outcome, preload
+        from chisel.job import outcome, preload
 
         ticket, remote = self._ticket, self._remote
         collector = Collector(self.run, remote, ticket.local_paths())
@@ -90,7 +88,6 @@ class Lifecycle:
         with preload.meanwhile(remote.progress) if ticket.profilers else contextlib.nullcontext():
             result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
         outcome.conclude(self.run, ticket, ticket.machine(remote.lease), result, collector.place(result["artifacts"]))
-        failures.mask_values(self.run, self._variables)
         finished = replace(self.run, job=None)
         finished.timeline = self.run.timeline
         runs.save(finished)
