@@ -1,7 +1,8 @@
 """Notices that a Python environment has lost files, as it does to a scratch cleaner, and has it made again.
 
-The environment's `ready` marker holds the date and the number of entries of each of its folders. Removing a file
-changes its folder's date, so a check costs one stat for each folder.
+An inventory holds the date and the number of entries of each folder below it. Removing a file changes its folder's
+date, so a check costs one stat for each folder. An environment's inventory is its `ready` marker. uv's cache has one
+too, because uv installs from it whatever is left of a package.
 """
 
 from __future__ import annotations
@@ -16,39 +17,52 @@ _ESSENTIAL = ("pyvenv.cfg", "bin/python")
 
 
 def discard_if_damaged(job: Job, marker: str) -> None:
-    home = os.path.dirname(marker)
+    of_cache = _of_uv_cache(job)
     if not os.path.exists(marker):
+        if not _is_whole(of_cache):
+            disk.remove(os.path.dirname(of_cache))
         return
-    folders = disk.read_json(marker) or {}
-    if all(os.path.lexists(f"{home}/{name}") for name in _ESSENTIAL) and all(
-        _is_whole(home + folder, mtime_ns, count) for folder, (mtime_ns, count) in folders.items()
-    ):
-        return
-    job.say("The Python environment has lost files, so it is made again")
-    disk.remove(marker)
-    disk.remove(os.path.join(job.root, "caches", "uv"))  # which would supply packages that lack the same files
+    can_start = all(os.path.lexists(f"{os.path.dirname(marker)}/{name}") for name in _ESSENTIAL)
+    if not (can_start and _is_whole(marker)):
+        job.say("The Python environment has lost files, so it is made again")
+        disk.remove(marker)
+        disk.remove(os.path.dirname(of_cache))
 
 
-def record(marker: str, result: Message) -> None:
+def record(job: Job, marker: str, result: Message) -> None:
     """Take stock of a new environment, or of one that `setup` may have changed on purpose."""
-    home = os.path.dirname(marker)
     was_set_up = any(step["kind"] == "setup" and not step.get("reused") for step in result.get("steps", ()))
     if os.path.exists(marker) and (was_set_up or os.path.getsize(marker) == 0):
-        below = [entry.path for entry in disk.walk(home, _is_bytecode) if entry.is_dir(follow_symlinks=False)]
-        folders = {path[len(home) :]: (os.stat(path).st_mtime_ns, _count(path)) for path in (home, *below)}
-        disk.write_json(marker, folders)
+        _take(marker)
+        if os.path.isdir(os.path.dirname(_of_uv_cache(job))):
+            _take(_of_uv_cache(job))
 
 
-def _is_whole(folder: str, mtime_ns: int, count: int) -> bool:
+def _of_uv_cache(job: Job) -> str:
+    return os.path.join(job.root, "caches", "uv", "chisel-inventory.json")
+
+
+def _take(inventory: str) -> None:
+    top = os.path.dirname(inventory)
+    below = [entry.path for entry in disk.walk(top, _is_temporary) if entry.is_dir(follow_symlinks=False)]
+    disk.write_json(inventory, {path[len(top) :]: (os.stat(path).st_mtime_ns, _count(path)) for path in (top, *below)})
+
+
+def _is_whole(inventory: str) -> bool:
+    """True also if there is no inventory to judge by."""
+    top, folders = os.path.dirname(inventory), disk.read_json(inventory) or {}
     try:
-        return os.stat(folder).st_mtime_ns == mtime_ns or _count(folder) >= count
+        return all(
+            os.stat(top + folder).st_mtime_ns == mtime_ns or _count(top + folder) >= count
+            for folder, (mtime_ns, count) in folders.items()
+        )
     except FileNotFoundError:
         return False
 
 
 def _count(folder: str) -> int:
-    return sum(not _is_bytecode(name) for name in os.listdir(folder))
+    return sum(not _is_temporary(name) for name in os.listdir(folder))
 
 
-def _is_bytecode(name: str) -> bool:
-    return name == "__pycache__"
+def _is_temporary(name: str) -> bool:
+    return name == "__pycache__" or name.startswith(".tmp")

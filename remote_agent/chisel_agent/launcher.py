@@ -52,7 +52,7 @@ def _prepare(job: Job, spec: JobSpec, slot: Slot, *, is_rented: bool) -> list[Ca
 
         with contextlib.suppress(OSError):  # the step will meet the same fault, and report it
             inventory.discard_if_damaged(job, marker)
-        tasks.append(partial(inventory.record, marker))
+        tasks.append(partial(inventory.record, job, marker))
     if slot.displaced.has_unreported():
         from chisel_agent import outputs
 

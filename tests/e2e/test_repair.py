@@ -99,7 +99,8 @@ def test_a_python_environment_that_lost_files_is_made_again(local):
         return "Making a Python environment" in result.stderr
 
     assert (was_made(), was_made()) == (True, False)
-    for pattern in ("**/alpha/__init__.py", "environments/*/bin/python", "**/*"):
-        clean(local, pattern)
+    for patterns in (["**/alpha/*.py"], ["**/alpha/*.py", "*/*/ready"], ["environments/*/bin/python"], ["**/*"]):
+        for pattern in patterns:
+            clean(local, pattern)
         assert was_made()
     assert not was_made()
