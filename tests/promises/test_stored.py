@@ -12,8 +12,11 @@ import yaml
 
 import chisel
 from chisel import config, project, targets
+from chisel.dashboard import pages
+from chisel.dashboard.shelf import Shelf
 from chisel.job.ticket import Ticket
 from chisel.report import html
+from chisel.report.html import timeline
 from chisel.request import Request
 from chisel.store import runs
 from support.desk import Caller, Desk
@@ -51,6 +54,17 @@ def test_each_run_opens_with_every_value(directories):
         assert not run.job or Ticket.from_json(run.job).host == run.host
         assert (runs.packed_timeline(run) is not None) == (run.kind == "profile")
         assert run.run_id in html.render(run, runs.packed_timeline(run))
+
+
+def test_a_timeline_that_is_only_in_the_report_outlasts_it_once_the_run_is_saved_again(directories, laptop):
+    run = chisel.load_run(directories[0])
+    packed, shelf = runs.packed_timeline(run), Shelf(run.directory.parent)
+    assert packed["lanes"] and not (run.directory / runs.TIMELINE).exists()
+    assert timeline.recover(pages.report(shelf, shelf.run(run.run_id))) == packed
+    runs.save(run)
+    (run.directory / runs.REPORT).unlink()
+    assert "transpose" in laptop.chisel("show", run.directory).stdout
+    assert timeline.recover((run.directory / runs.REPORT).read_text("utf-8")) == packed
 
 
 def test_the_commands_read_them(directories, laptop):

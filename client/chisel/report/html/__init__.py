@@ -22,7 +22,7 @@ from chisel.stored import Json
 
 
 def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]] = (), end: Content = None) -> str:
-    """`packed` is the timeline, from timeline.pack or timeline.recover. The dashboard adds `links` and `end`."""
+    """`packed` is the timeline, as timeline.pack made it. The dashboard adds `links` and `end`."""
     files = source.Files(run.directory / "sources")
     sections = [
         ("Verdict", "verdict", bench.verdict(run)),

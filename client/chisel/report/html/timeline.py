@@ -90,13 +90,19 @@ def _note(layout: "lanes.Layout", out_of_labels: bool) -> str:
     return " ".join(notes)
 
 
-def recover(page: str) -> Json | None:
-    """What an earlier page holds. run.json has no timeline, so this is the only copy."""
+def parse(stored: str) -> Json | None:
+    """A packed timeline from its JSON, or None if the text is not one."""
     try:
-        packed = json.loads(found[1]) if (found := _PACKED.search(page)) else None
+        packed = json.loads(stored)
     except (ValueError, RecursionError):
         return None
     return packed if isinstance(packed, dict) and {"stamp", "note", "steady", "exact"} <= packed.keys() else None
+
+
+def recover(page: str) -> Json | None:
+    """The packed timeline that a rendered page holds."""
+    found = _PACKED.search(page)
+    return parse(found[1]) if found else None
 
 
 def view(run: Run, packed: Json | None) -> Markup | None:
