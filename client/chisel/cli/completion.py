@@ -9,6 +9,7 @@ from click.shell_completion import get_completion_class
 
 from chisel import config
 from chisel.errors import UsageError
+from chisel.report.text import one_line
 
 _START_UP_FILES = {"bash": "~/.bashrc", "zsh": "~/.zshrc", "fish": "~/.config/fish/config.fish"}
 
@@ -27,8 +28,8 @@ def install_completion(ctx: click.Context, shell: str | None) -> None:
     for path in (script, start_up):
         path.parent.mkdir(parents=True, exist_ok=True)
     script.write_text(completion(ctx.find_root().command, {}, "chisel", "_CHISEL_COMPLETE").source())
-    line = f"source {shlex.quote(str(script))}".encode()
+    line = os.fsencode(f"source {shlex.quote(str(script))}")
     if not start_up.exists() or line not in start_up.read_bytes():
         with start_up.open("ab") as file:
             file.write(b"\n" + line + b"\n")
-    click.echo(f"{start_up} now loads {script}. Open a new shell to use it.")
+    click.echo(one_line(f"{start_up} now loads {script}. Open a new shell to use it."))

@@ -31,7 +31,7 @@ def dashboard(output_dir: str | None, port: int | None, as_json: bool) -> None:
     with _listen(root, port) as server, contextlib.suppress(KeyboardInterrupt):
         if as_json:
             print_json({"status": "ok", "url": server.url, "root": str(root)})
-        click.echo(text.plain(f"The runs in {root} are at {server.url} until Ctrl-C."), err=as_json)
+        click.echo(text.one_line(f"The runs in {root} are at {server.url} until Ctrl-C."), err=as_json)
         server.serve_forever()
 
 

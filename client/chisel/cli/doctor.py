@@ -34,7 +34,7 @@ def doctor(hosts: tuple[str, ...], gpu_types: tuple[str, ...], sudo: bool, as_js
         print_json({"status": status, **error, **found, "checks": list(map(asdict, checks))})
     for check in () if as_json else checks:
         state = click.style(check.state.ljust(7), fg=_COLOURS[check.state])
-        click.echo(f"{state}  {check.name:<9}  {text.plain(check.detail)}")
+        click.echo(f"{state}  {text.one_line(check.name):<9}  {text.plain(check.detail)}")
         if check.fix:
             click.echo(" " * 20 + text.plain(check.fix))
     sys.exit(EXIT_CODES[status])

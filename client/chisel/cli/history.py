@@ -62,11 +62,11 @@ def history(
         ranked = {"boards": [board.to_json() for board in boards], "written": written}
         print_json({"runs": [run.to_json() for run in listed], **ranked}, is_long=len(listed) > _ON_ONE_SCREEN)
     elif written:
-        click.echo(text.plain(f"Wrote {' and '.join(written)}."))
+        click.echo(text.one_line(f"Wrote {' and '.join(written)}."))
     elif listed:
         _print(listed, boards, limit or _ON_ONE_SCREEN)
     else:
-        click.echo(f"No runs{f' of {candidate}' if candidate else ''} in {root}.")
+        click.echo(text.one_line(f"No runs{f' of {candidate}' if candidate else ''} in {root}."))
 
 
 def _runs(root: Path, candidate: str | None, limit: int | None, printer: Printer) -> list[Run]:

@@ -93,7 +93,7 @@ def logout(as_json: bool) -> None:
     if as_json:
         print_json({"status": "ok", "was_logged_in": bool(saved.token), "destroyed": destroyed, "remaining": left})
     else:
-        click.echo("".join(f"Destroyed {name}.\n" for name in destroyed), nl=False)
+        click.echo("".join(f"Destroyed {text.one_line(name)}.\n" for name in destroyed), nl=False)
         click.echo("Logged out." if saved.token else "No login was saved.")
 
 

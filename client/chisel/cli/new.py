@@ -31,4 +31,4 @@ def new(function: str, path: str | None, shape: str | None, dtype: str | None, a
     if as_json:
         print_json({"status": "ok", "path": os.path.abspath(made), "next": step})
     else:
-        click.echo(text.plain(f"Wrote {shown}. Check make_inputs, put your kernel in run, and then: {step}"))
+        click.echo(text.one_line(f"Wrote {shown}. Check make_inputs, put your kernel in run, and then: {step}"))

@@ -13,6 +13,7 @@ import click
 from chisel import config
 from chisel.errors import UsageError
 from chisel.progress import Progress
+from chisel.report.text import one_line
 from chisel.request import Request
 from chisel.targets import NoTarget, default_host
 
@@ -141,7 +142,7 @@ def asking_for_host(name: str | None, as_json: bool, action: Callable[[str | Non
             raise
     click.echo("To rent a GPU by the second, press Ctrl-C and run `chisel configure` or `chisel login`.", err=True)
     name = click.prompt("Which GPU machine? Give anything that ssh reaches", err=True).strip()
-    if name and click.confirm(f"Make {name} the default in {config.config_path()}?", default=True, err=True):
+    if name and click.confirm(one_line(f"Make {name} the default in {config.config_path()}?"), default=True, err=True):
         config.save("defaults", {"host": name})
     return action(name)
 

@@ -18,7 +18,7 @@ from chisel import disk
 from chisel.ending import EXIT_CODES, Failure, Interrupted
 from chisel.errors import ChiselError
 from chisel.progress import Progress
-from chisel.report.text import cost_line, moment, money, plain, size
+from chisel.report.text import cost_line, moment, money, one_line, plain, size
 from chisel.stored import FORMAT, Json, epoch
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Printer(Progress):
 
     def advance(self, label: str, done: int, total: int) -> None:
         if sys.stderr.isatty():
-            self._draw_bar(done / total, plain(f"{done}/{total} {label}"))
+            self._draw_bar(done / total, one_line(f"{done}/{total} {label}"))
         elif done == total or time.monotonic() - self._last_drawn > 2:
             self.note(f"[{done}/{total}] {label}")
             self._last_drawn = time.monotonic()
@@ -156,15 +156,14 @@ class Printer(Progress):
         if run.status == "running" and run.search:
             self._say("The search has not ended. Ctrl-C in its terminal stops it, and its command goes on with it.")
         elif run.status == "running":
-            self._say(
-                f"Running on {run.host}. `chisel attach {run.reference}` follows it, and `chisel cancel` stops it."
-            )
+            steps = f"`chisel attach {run.reference}` follows it, and `chisel cancel` stops it."
+            self._say(one_line(f"Running on {run.host}. {steps}"))
             if run.droplet and run.droplet.collect_by:
                 self._say(_collect_by(run.droplet))
         else:
             self._say_where(run)
         if cost := cost_line(run):
-            self._say(plain(cost))
+            self._say(one_line(cost))
         if run.droplet:
             from chisel.report import target_files
 
@@ -178,13 +177,14 @@ class Printer(Progress):
 
     def _say_where(self, run: Run) -> None:
         cwd = Path.cwd()
-        self._say(f"Results: {run.directory.relative_to(cwd) if run.directory.is_relative_to(cwd) else run.directory}")
+        shown = run.directory.relative_to(cwd) if run.directory.is_relative_to(cwd) else run.directory
+        self._say(one_line(f"Results: {shown}"))
         if run.best and run.best.low:
-            self._say(plain(f"  The winner is {os.path.relpath(run.best.path, run.directory)}"))
+            self._say(one_line(f"  The winner is {os.path.relpath(run.best.path, run.directory)}"))
         for name in run.artifacts:
             tool, gui = _GUIS.get(Path(name).suffix, ("", ""))
             if run.kernels and (version := run.tools.get(tool)):
-                self._say(plain(f"  {name} opens in {gui} {'.'.join(version.split('.')[:2])} or later"))
+                self._say(one_line(f"  {name} opens in {gui} {'.'.join(version.split('.')[:2])} or later"))
 
     def _say(self, line: str) -> None:
         self._clear_bar()
@@ -224,7 +224,7 @@ def print_plan(plan: Json) -> None:
     lines += [f"  {file['path']}" for file in files[:_MOST_LISTED]]
     lines += [f"  and {len(files) - _MOST_LISTED:,} more; --json lists them all"] * (len(files) > _MOST_LISTED)
     lines += ["Left out:"] * bool(plan["left_out"]) + [f"  {path}" for path in plan["left_out"][:_MOST_LISTED]]
-    lines += ["Commands:", *(f"  {command}" for command in plan["commands"])]
+    lines = [*map(one_line, lines), "Commands:", *(f"  {command}" for command in plan["commands"])]
     click.echo(plain("\n".join(lines + [f"warning: {warning}" for warning in plan["warnings"]])))
 
 

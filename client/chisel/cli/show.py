@@ -30,8 +30,9 @@ def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdo
             raise UsageError(f"Run {run.run_id} has no verdict to print as Markdown.", hint)
         click.echo(markdown.of_verdict(run).encode(), nl=False)
         return
+    runs.restore_report(run)
     if not as_json:
-        click.echo(text.plain(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
+        click.echo(text.one_line(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
         for stream in () if run.kernels or run.bench or run.analyses else ("stdout", "stderr"):
             if lines := runs.log_tail(run, stream).splitlines()[-_LAST_LINES:]:
                 click.echo(text.plain("\n  ".join([f"End of {runs.LOGS[stream]}:", *lines])))

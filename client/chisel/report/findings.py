@@ -21,14 +21,14 @@ def print_leading(console: Console, run: Run) -> None:
     for number, (kernel, finding) in enumerate(found, 1):
         is_healthy = finding.cause in HEALTHY
         title = Text(
-            f"{number}. {finding.cause.replace('_', ' ').capitalize().replace('Gpu', 'GPU')}",
+            text.one_line(f"{number}. {finding.cause.replace('_', ' ').capitalize().replace('Gpu', 'GPU')}"),
             "bold green" if is_healthy else "bold yellow",
         )
-        title.append(text.plain(_subject(run, kernel, finding)), "not bold default")
+        title.append(text.one_line(_subject(run, kernel, finding)), "not bold default")
         console.print()
         console.print(title, soft_wrap=True)
         if source := finding.source:
-            place = Text(text.plain(f"   {source.file}:{source.line}"), "cyan")
+            place = Text(text.one_line(f"   {source.file}:{source.line}"), "cyan")
             console.print(
                 place.append(text.plain(f"  {(source.text or '')[:160]}".rstrip()), "dim default"), soft_wrap=True
             )

@@ -49,7 +49,7 @@ def print_work(peaks: Peaks, work: Json) -> None:
         parts = [f"{name} {text.duration(work[f'{name}_ns'])}" for name in ("compute", "memory")]
         facts["Time floor"] = f"{text.duration(work['floor_ns'])} ({', '.join(parts)})"
     click.secho(text.plain(_headline(peaks)), bold=True)
-    click.echo("\n".join(f"  {title:<12} {value}" for title, value in facts.items() if value))
+    click.echo("\n".join(text.one_line(f"  {title:<12} {value}") for title, value in facts.items() if value))
 
 
 def print_places(gpu_name: str | None, peaks: Peaks | None, places: list[tuple[str, Roofline]]) -> None:

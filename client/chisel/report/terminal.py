@@ -18,7 +18,7 @@ _KERNEL_ROOM = 36
 
 def print_profile(run: Run, top: int) -> None:
     console = _console()
-    console.print(Text(text.plain(text.headline(run)), style="bold"), soft_wrap=True)
+    console.print(Text(text.one_line(text.headline(run)), style="bold"), soft_wrap=True)
     findings.print_leading(console, run)
     if run.is_measured or not run.analyses:
         _print_times(console, run, top)

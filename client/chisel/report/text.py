@@ -31,6 +31,11 @@ def plain(text: str) -> str:
     return _CONTROL.sub("?", text)
 
 
+def one_line(text: str) -> str:
+    """The same for a line that holds a name or a path, whose line break must not start what looks like our own line."""
+    return plain(text).replace("\n", "?").replace("\t", "?")
+
+
 def money(usd: float | None) -> str:
     return MISSING if usd is None else "under $0.01" if usd < 0.005 else f"${usd:,.2f}"
 
