@@ -4,8 +4,10 @@ import functools
 import math
 import os
 import re
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
 
 from chisel import disk
 from chisel.config import Schema, as_tuple, check, check_one_target, read_text
@@ -13,7 +15,12 @@ from chisel.errors import UsageError
 from chisel.request import Request
 from chisel.stored import RESULTS_NAME, Json
 
+if TYPE_CHECKING:
+    import yaml
+
 FILE_NAME = "chisel.yaml"
+_DEEPEST = 20
+_LARGEST_EXPANDED = 1_000_000
 
 _SCHEMA: Schema = {
     **dict.fromkeys(("host", "gpu_type", "command", "cflags", "python", "output_dir"), (str,)),
@@ -53,8 +60,8 @@ class Project:
 
     def results_root(self, cwd: Path, output_dir: str | None) -> Path:
         if output_dir:
-            return (cwd / Path(output_dir).expanduser()).resolve()
-        return (self.root / Path((self.settings or {}).get("output_dir", RESULTS_NAME)).expanduser()).resolve()
+            return _results_folder(cwd, output_dir)
+        return _results_folder(self.root, (self.settings or {}).get("output_dir", RESULTS_NAME))
 
     def complete(self, request: Request) -> Request:
         """The request with this project's defaults filled in, checked."""
@@ -95,22 +102,73 @@ def existing(folder: Path, typed: str, source: str = "the path given with -f") -
     return path
 
 
-def _read(path: Path) -> Json:
-    import yaml
-
-    text = read_text(path)
+def _results_folder(base: Path, typed: str) -> Path:
     try:
-        # Read twice: variables keep their spelling, so that 010, 1.10 and `on` stay what was typed.
-        data, spelled = yaml.safe_load(text), yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}", "Correct that line.") from error
+        return (base / Path(typed).expanduser()).resolve()
+    except RuntimeError as error:  # an unknown user after ~, or a loop of links
+        hint = f"Correct -o, or output_dir in {FILE_NAME}."
+        raise UsageError(f"Results cannot go to {typed!r}: {str(error).rstrip('.')}.", hint) from error
+
+
+def _read(path: Path) -> Json:
+    data, spelled = _parse(path)
     if isinstance(data, dict):
         data = {key: value for key, value in data.items() if value is not None}
     settings = check({} if data is None else data, _SCHEMA, str(path))
     check_one_target(settings, str(path))
+    if abs(settings.get("timeout", 0)) > sys.float_info.max:
+        raise UsageError(f"timeout in {path} is out of range.", "Give a positive number of seconds.")
     if "env" in settings:
+        # Variables keep their spelling, so that 010, 1.10 and `on` stay what was typed.
         settings["env"] = check(spelled["env"], dict.fromkeys(spelled["env"], (str,)), f"env of {path}")
     return settings
+
+
+def _parse(path: Path) -> tuple[Any, Any]:
+    """The document twice: with YAML's types, and with every scalar as the text that was typed."""
+    import yaml
+
+    try:
+        document = yaml.compose(read_text(path), yaml.SafeLoader)
+        if document is None:
+            return None, None
+        _check_nodes(document, path)
+        # In this order, because the first resolves merge keys in the nodes themselves.
+        data = yaml.SafeLoader("").construct_document(document)
+        return data, yaml.BaseLoader("").construct_document(document)
+    except RecursionError as error:
+        raise _too_deep(path) from error
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}", "Correct that line.") from error
+    except (LookupError, AttributeError, TypeError) as error:  # how PyYAML fails on `!!bool maybe`
+        raise UsageError(f"{path} has a value that does not fit its !! tag.", "Remove the tag.") from error
+
+
+def _check_nodes(document: "yaml.Node", path: Path) -> None:
+    """Visits an anchor once for each alias of it, so a few lines that expand without bound are refused."""
+    pending, size = [(document, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        size += len(node.value)
+        if depth > _DEEPEST:
+            raise _too_deep(path)
+        if size > _LARGEST_EXPANDED:
+            message = f"{path} holds more than {_LARGEST_EXPANDED:,} characters, with its aliases written out."
+            raise UsageError(message, "Use fewer aliases, and move long scripts into files of their own.")
+        if isinstance(node.value, list):
+            for item in node.value:
+                children = item if isinstance(item, tuple) else (item,)  # a mapping holds pairs
+                pending += [(child, depth + 1) for child in children]
+        elif found := re.search(r"[\0\ud800-\udfff]", node.value):
+            where = f"Line {node.start_mark.line + 1} of {path}"
+            raise UsageError(f"{where} holds {found[0]!r}, which no command or path can.", "Remove that escape.")
+
+
+def _too_deep(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} is nested more than {_DEEPEST} deep, or has an anchor that contains itself.",
+        "Give each setting a value, a list of values or, for env, names with values.",
+    )
 
 
 def _check_request(request: Request) -> None:

@@ -11,7 +11,7 @@ from chisel import project
 from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
-from chisel.errors import UsageError
+from chisel.errors import InputError, UsageError
 from chisel.records import Run
 from chisel.request import Request
 from chisel.store import runs
@@ -28,8 +28,7 @@ def rerun(reference: str | None, **given: Any) -> None:
     read from your environment again, since their values are never stored.
     """
     root = project.results_root(given["output_dir"])
-    repeatable = (run for run in runs.history(root) if isinstance(run, Run) and run.request)
-    earlier = (None if reference else next(repeatable, None)) or runs.find(root, reference)
+    earlier = runs.find(root, reference) if reference else _latest_with_a_program(root)
     if earlier.search:
         raise UsageError(f"Run {earlier.run_id} is a search.", "Type its `chisel optimize` again.")
     if earlier.request is None:
@@ -62,6 +61,16 @@ def rerun(reference: str | None, **given: Any) -> None:
         },
     )
     start(request, given)
+
+
+def _latest_with_a_program(root: Path) -> Run:
+    """A damaged run is not passed over, since an older program would then run in its place."""
+    for run in runs.history(root):
+        if isinstance(run, InputError):
+            raise InputError(run.message, f"{run.hint} To repeat another run, name it.")
+        if run.request:
+            return run
+    return runs.find(root, None)
 
 
 def _todays_folder(earlier: Run, request: Request) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from chisel.errors import InputError, UsageError
 from chisel.records import Run
 from chisel.store import runs
-from chisel.stored import RUN_ID, epoch
+from chisel.stored import RUN_ID
 
 # Not artifacts/: the vendors' reports may record the environment.
 DOWNLOADS = {
@@ -59,10 +59,5 @@ class Shelf:
 def _load(directory: Path, *version: int) -> Run:
     """`version` only keys the cache."""
     run = runs.load(directory)
-    try:
-        epoch(run.started_at)
-    except (TypeError, ValueError) as error:
-        hint = f"`chisel analyze {directory / 'artifacts'}` reads its reports again."
-        raise InputError(f"{directory / 'run.json'} is damaged: {error}.", hint) from error
     run.run_id = directory.name  # links go by the folder, which may be a renamed copy
     return run

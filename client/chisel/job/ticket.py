@@ -1,15 +1,16 @@
 """What a later chisel needs to find a job on its target and to judge its result."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from chisel import targets
+from chisel.errors import InputError
 from chisel.job.plan import Plan
 from chisel.job.work import Work
 from chisel.machine import Machine
 from chisel.request import Lease
-from chisel.stored import Json
+from chisel.stored import Json, build
 from chisel.sync.local_paths import LocalPaths
 
 _MOST_LEFT_OUT = 200
@@ -51,7 +52,14 @@ class Ticket:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return cls(**{entry.name: data[entry.name] for entry in fields(cls)})
+        from chisel.store import shapes
+
+        try:
+            shapes.check_job(data)
+        except ValueError as error:
+            hint = "Correct the file, or type the run's command again."
+            raise InputError(f"The run's run.json is damaged: {error}.", hint) from error
+        return build(cls, data)
 
     def to_json(self) -> Json:
         return asdict(self)

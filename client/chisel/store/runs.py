@@ -10,7 +10,7 @@ from pathlib import Path
 from chisel import disk
 from chisel.errors import InputError, UsageError
 from chisel.records import Run
-from chisel.stored import FORMAT, RUN_ID, Json
+from chisel.stored import FORMAT, RUN_ID, Json, epoch
 
 REPORT = "report.html"
 TIMELINE = "timeline.json"
@@ -151,10 +151,29 @@ def load(directory: Path) -> Run:
         if data["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer chisel (format {data['format']}).", "Upgrade chisel.")
         schema.check(data)
-        return Run.from_json(data, directory.resolve())
+        run = Run.from_json(data, directory.resolve())
+        _check_untyped_parts(run)
+        return run
     except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        hint = f"`chisel analyze {directory / 'artifacts'}` reads its reports again."
+        hint = "Correct the file, or type the run's command again."
+        if os.path.isdir(directory / "artifacts"):
+            hint = f"Correct the file, or read its reports again with `chisel analyze {directory / 'artifacts'}`."
         raise InputError(f"{path} is damaged: {error}.", hint) from error
+
+
+def _check_untyped_parts(run: Run) -> None:
+    """What the records keep as plain JSON or as text. Raises ValueError."""
+    from chisel.store import shapes
+
+    if run.job is not None:
+        shapes.check_job(run.job)
+    if run.request is not None:
+        shapes.check_request(run.request)
+    epoch(run.started_at)
+    if droplet := run.droplet:
+        for moment in (droplet.charged_from, droplet.deadline, droplet.ends_at, droplet.collect_by):
+            if moment is not None:
+                epoch(moment)
 
 
 def _read(path: Path) -> bytes:

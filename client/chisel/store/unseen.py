@@ -17,7 +17,8 @@ def mark(run: Run) -> None:
 
 
 def replay(run: Run, progress: Progress) -> None:
-    with contextlib.suppress(OSError, ValueError):
+    """With a damaged list of offsets it prints nothing. The run's logs still hold the output."""
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         for stream, offset in json.loads((run.directory / _NAME).read_bytes()).items():
             with (run.directory / LOGS[stream]).open("rb") as log:
                 log.seek(offset)
