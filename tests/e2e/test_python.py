@@ -95,6 +95,30 @@ def test_a_target_that_has_the_packages_needs_no_network(local):
     assert "--python" in run["error"]["hint"]
 
 
+def test_a_conda_freeze_uses_the_targets_packages_and_installs_what_it_lacks(local, index):
+    local.host["path"].append(str(make_python(local.folder / "env", beta="1.5")))
+    freeze = "beta @ file:///build/beta_1700000000/src\nconda @ file:///croot/conda_1689269889729/work\n"
+    local.write({"b.py": "import beta; print(beta.VERSION)", "v.py": VERSIONS, "requirements.txt": freeze})
+    result = local.chisel("run", "-f", "b.py")
+    assert (result.stdout, "environment" in result.stderr) == ("1.5\n", False)
+    wheel = "alpha @ file:///croot/alpha_1708638617955/work/dist/alpha-1.0-py3-none-any.whl#sha256=00\n"
+    local.write({"requirements.txt": freeze + wheel})
+    result = local.chisel("run", "-f", "v.py")
+    assert result.stdout == "2.0 1.5\n"
+    assert "The target lacks alpha, listed by conda's build folder" in result.stderr
+
+
+def test_a_private_wheels_path_is_never_swapped_for_the_indexs_package(local, index):
+    local.host["path"].append(str(make_python(local.folder / "env", alpha="1.5", beta="1.5")))
+    local.write({"v.py": VERSIONS, "requirements.txt": "alpha @ file:///gone/alpha-1.5-py3-none-any.whl"})
+    assert local.out("-f", "v.py") == "1.5 1.5\n"
+    local.write({"requirements.txt": f"alpha @ {make_wheel(local.folder / 'own', 'alpha', '3.0').as_uri()}"})
+    assert local.out("-f", "v.py") == "3.0 1.5\n"
+    local.write({"requirements.txt": "alpha @ file:///gone/alpha-2.0-py3-none-any.whl"})
+    assert "which has to exist there" in local.chisel("run", "-f", "v.py", expect=1).stderr
+    assert index == []
+
+
 def test_packages_are_installed_once(local, index):
     local.write({"v.py": VERSIONS})
     assert "--with" in local.json("run", "-f", "v.py", expect=1)["error"]["hint"]

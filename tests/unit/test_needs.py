@@ -52,3 +52,23 @@ def test_a_git_source_is_never_swapped_for_the_indexs_package(tmp_path):
 def test_a_value_of_the_wrong_type_is_named(tmp_path, line):
     with pytest.raises(UsageError, match=r"pyproject\.toml"):
         read(tmp_path, {"pyproject.toml": f"[project]\n{line}"})
+
+
+@pytest.mark.parametrize(
+    ("line", "wanted", "is_from_conda"),
+    [
+        ("x @ file:///home/conda/feedstock_root/build_artifacts/x_1707225380409/work", "x", True),
+        (
+            "x @ file:///C:/b/abs_1a/croot/x_1708638617955/work/dist/x-1.26.4-cp311-cp311-win_amd64.whl#sha256=0",
+            "x",
+            True,
+        ),
+        ("x[y] @ file:///build/x_1700000000/src ; os_name == 'posix'", 'x[y]; os_name == "posix"', True),
+        ("x @ file:///wheels/x-2.1.0%2Bcu121-py3-none-any.whl", "x==2.1.0", False),
+        ("x @ file:///home/me/x", "x", False),
+    ],
+)
+def test_a_frozen_path_counts_by_its_name(tmp_path, line, wanted, is_from_conda):
+    found = read(tmp_path, {"requirements.txt": f"{line}\n-c pins.txt", "pins.txt": line})
+    assert (found.lines, found.constraints, found.unchecked) == ([wanted], [], False)
+    assert found.frozen[0].is_from_conda == is_from_conda

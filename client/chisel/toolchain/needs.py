@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
     from packaging.specifiers import SpecifierSet
 
+    from chisel.toolchain.frozen import Frozen
+
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _INLINE = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
 _PACKAGES = ".chisel/packages"
@@ -29,6 +31,7 @@ class Needs:
     constraints: list[Requirement] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)  # for uv: the above as written, with options and URLs
     unchecked: bool = False  # some line names a file or a URL, so only installing can satisfy it
+    frozen: list[Frozen] = field(default_factory=list)  # lines with a file:// path, which count by their names
     python: SpecifierSet | None = None
     origins: list[str] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)  # in the workspace
@@ -50,6 +53,9 @@ def read(request: Request, script: Path | None, selection: Selection, project_ro
             raise UsageError(
                 f"The nearest pyproject.toml or lock file has a value of the wrong type: {error}.", hint
             ) from error
+        except (RecursionError, ValueError) as error:
+            hint = "Correct them, or pass --python PATH to use a Python as it is."
+            raise UsageError(f"The project's requirements files cannot be read: {error}.", hint) from error
     for package in request.packages:
         reader.add(package, Path(request.cwd), "--with")
     return reader.needs
@@ -127,7 +133,8 @@ class _Reader:
             if nested := re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", line):
                 self._add_file(path.parent / nested[2], constraint or "c" in nested[1][:3])
             elif line and constraint:
-                self.needs.constraints += filter(None, [_parse(line)])
+                if (pin := _parse(line)) and not (pin.url or "").startswith("file:"):
+                    self.needs.constraints.append(pin)
             elif line:
                 self.add(line, path.parent, path.name)
 
@@ -136,6 +143,12 @@ class _Reader:
             self.needs.origins.append(origin)
         line = re.sub(r"^(-e|--editable)[ =]+", "", line)
         requirement = _parse(line)
+        if requirement and requirement.url and origin != "--with":
+            from chisel.toolchain.frozen import recognise
+
+            if frozen := recognise(line, requirement):
+                self._add_frozen(frozen)
+                return
         if line.endswith(_ARCHIVES) and (folder / line).is_file():
             line, self.needs.unchecked = f"./{self._take_along(folder / line)}", True
         elif (links := re.fullmatch(r"(?:-f|--find-links)[ =]+(.+)", line)) and (folder / links[1]).is_dir():
@@ -156,6 +169,13 @@ class _Reader:
             hint = "Write it as pip takes it, such as numpy or 'torch>=2.4', or name a wheel that exists."
             raise UsageError(f"{line!r} from {origin} is not a requirement.", hint)
         self.needs.lines.append(line)
+
+    def _add_frozen(self, frozen: Frozen) -> None:
+        if frozen.is_conda_tool:
+            return
+        self.needs.requirements.append(frozen.requirement)
+        self.needs.lines.append(str(frozen.requirement))
+        self.needs.frozen.append(frozen)
 
     def _take_along(self, archive: Path) -> str:
         self.needs.archives.append(f"{_PACKAGES}/{archive.name}")
@@ -194,7 +214,7 @@ def _parse(line: str) -> Requirement | None:
 
     try:
         return Requirement(re.sub(r"\s--hash[= ]\S+", "", line))
-    except InvalidRequirement:
+    except (InvalidRequirement, RecursionError):
         return None
 
 
@@ -203,7 +223,9 @@ def _parse_toml(text: str, path: Path) -> Json:
 
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError as error:
+        raise UsageError(f"{path} is nested too deeply.", "Remove the nested lists or tables.") from error
+    except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.", "Correct that line.") from error
 
 

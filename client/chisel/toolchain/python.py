@@ -16,6 +16,8 @@ from chisel_agent.protocol import Manifest, Step
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
+    from chisel.toolchain.frozen import Frozen
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -33,10 +35,17 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
     if not needs.lines and not needs.python:
         return Environment(None)
     borrowed = base if base and _torch_suits(base, machine) else {"active_sites": [], "packages": {}}
+    lines, label = needs.lines, f"Making a Python environment for {' and '.join(needs.origins) or 'the program'} (once)"
+    if lacking := _lacking_frozen(base if borrowed is base else None, needs, machine):
+        from chisel.toolchain import frozen
+
+        # A path that is not conda's may hold a private package, which a stranger's of that name must not replace.
+        as_written = {str(one.requirement): one.line for one in lacking if not one.is_from_conda}
+        lines, label = [as_written.get(line, line) for line in lines], f"{label}. {frozen.remark(lacking)}"
     request = {
         "python": base["path"] if base else str(needs.python or "3"),
         "sites": borrowed["active_sites"],
-        "requirements": needs.lines,
+        "requirements": lines,
         "constraints": list(map(str, needs.constraints)),
     }
     archives = [manifest[path] for path in needs.archives]
@@ -46,7 +55,7 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
     step: Step = {
         "name": "uv",
         "kind": "environment",
-        "label": f"Making a Python environment for {' and '.join(needs.origins) or 'the program'} (once)",
+        "label": label,
         "argv": [machine.facts["agent_python"], "-I", "-S", f"{machine.facts['agent']}/chisel_agent/environments.py"],
         "stdin": json.dumps({**request, **places, "installers": installers}),
         "stream": "build",
@@ -54,6 +63,13 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
         "once": f"{directory}/ready",
     }
     return Environment(f"{directory}/bin/python", step)
+
+
+def _lacking_frozen(python: Json | None, needs: Needs, machine: Machine) -> list[Frozen]:
+    if python is None or not needs.frozen:
+        return needs.frozen
+    unmet = _unmet(python, needs, machine)
+    return [one for one in needs.frozen if canonical(one.requirement.name) in unmet]
 
 
 def _merit(python: Json, needs: Needs, imported: set[str], machine: Machine) -> tuple[int, ...]:
