@@ -114,6 +114,33 @@ def test_a_named_link_goes_as_its_content_and_one_inside_a_folder_as_a_link(fold
     assert "outside its folder" in selection.warnings[0]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege on Windows")
+@pytest.mark.parametrize("is_folder_first", [True, False])
+def test_a_link_named_beside_its_folder_goes_as_its_content_where_it_lies(folder, is_folder_first):
+    write(folder.parent, {"one/x": "", "two/y": "", "file": "", "p/a/k": "", "p/b/k": ""})
+    (folder.parent / "nothing").mkdir()
+    links = {"data": "../one", "a/data": "../../two", "b/data": "../../one", "f": "../file", "empty": "../nothing"}
+    links["inner"] = "a/k"
+    for link, target in links.items():
+        (folder / link).symlink_to(target)
+    selection = chosen(folder, ".", *links) if is_folder_first else chosen(folder, *links, ".")
+    selection.check()
+    kinds = {path: entry[0] for path, entry in manifest.take(selection, "w").manifest.items()}
+    assert kinds == {**dict.fromkeys(["a/k", "b/k", "data/x", "a/data/y", "b/data/x", "f", "inner"], "f"), "empty": "d"}
+    assert selection.warnings == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege on Windows")
+def test_the_advice_for_a_link_suits_a_project_file_and_a_dangling_link(folder):
+    write(folder.parent, {"real/x": ""})
+    (folder / "data").symlink_to("../real")
+    (folder / "theirs").symlink_to("/no/such/path")
+    data, theirs = sorted(select((), (".",), folder, Project(folder)).warnings)
+    assert 'write `files: [".", "data"]` in chisel.yaml' in data and "the target needs its own" in theirs
+    selection = select((), (".", "data"), folder, Project(folder))
+    assert (sorted(selection.entries), selection.warnings) == (["data/x", "theirs"], [theirs])
+
+
 def test_on_windows_modes_come_from_the_content(folder, monkeypatch):
     monkeypatch.setattr(manifest, "WINDOWS", True)
     write(folder, {"script": "#!/bin/sh\r\n", "binary": "\x7fELF", "text.bat": "x\r\n"})

@@ -1,9 +1,11 @@
 """Turns -f paths into a tree: for each path on the target, the local file that lands there."""
 
 import itertools
+import json
 import os
 import posixpath
 import re
+import shlex
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -30,6 +32,7 @@ class Selection:
     named: list[str] = field(default_factory=list)  # remote paths of single files given with -f
     typed: dict[str, str] = field(default_factory=dict)  # each -f path as typed, to where it landed
     left_out: list[str] = field(default_factory=list)
+    outward_links: list[str] = field(default_factory=list)  # remote paths of links that leave the folder they are in
     warnings: list[str] = field(default_factory=list)
 
     def landing(self, path: str) -> str:
@@ -47,11 +50,11 @@ class Selection:
         return sum(self.entries[remote][1].st_size for remote in remotes)
 
     def add(self, remote: str, local: str, info: os.stat_result) -> None:
-        other = self.entries.setdefault(remote, (local, info))[0]
-        if other != local:
-            if os.path.realpath(other) != os.path.realpath(local):
+        other, other_info = self.entries.setdefault(remote, (local, info))
+        if other_info is not info:
+            if other != local and os.path.realpath(other) != os.path.realpath(local):
                 raise _clash(other, local, remote)
-            if stat.S_ISREG(info.st_mode):
+            if not stat.S_ISLNK(info.st_mode):
                 self.entries[remote] = (local, info)  # a link that was also named goes as its content
 
     def add_file(self, remote: str, local: Path) -> None:
@@ -82,15 +85,62 @@ def select(files: tuple[str, ...], project_files: tuple[str, ...], cwd: Path, pr
         inside = local.is_relative_to(project.root)
         remote = "/".join(local.relative_to(project.root).parts) if inside else local.name
         _add_input(selection, remote, local, project)
-    for typed in files:
-        local = existing(cwd, typed)
+    links_of_project = set(selection.outward_links)
+    inputs = {typed: existing(cwd, typed) for typed in files}
+    # Links come last and from the top down, once it is known which folders hold them.
+    links = sorted(
+        (typed for typed in inputs if inputs[typed].is_symlink()), key=lambda typed: len(inputs[typed].parts)
+    )
+    landings = {}
+    for typed in [*(typed for typed in inputs if typed not in links), *links]:
+        local = inputs[typed]
         remote = selection.cwd if local == cwd and Path(typed) == Path() else selection.landing(local.name)
-        selection.typed[typed] = remote
-        _add_input(selection, remote, local, project)
-        if not local.is_dir() and remote not in selection.named:
-            selection.named.append(remote)
+        if typed in links:
+            remote = _add_where_it_lies(selection, remote, local, project)
+        if selection.roots.get(remote) != str(local):
+            _add_input(selection, remote, local, project)
+        landings[typed] = remote
+    selection.typed = {typed: landings[typed] for typed in inputs}
+    selection.named = list(dict.fromkeys(landings[typed] for typed in inputs if not inputs[typed].is_dir()))
     _fill_gaps(selection, project)
+    for remote in selection.roots:
+        if _is_link(selection, remote):  # a folder's content takes the place of the link to it
+            del selection.entries[remote]
+    for remote in dict.fromkeys(selection.outward_links):
+        if _is_link(selection, remote):
+            listed = project_files if remote in links_of_project else None
+            selection.warnings.append(_link_warning(selection, remote, cwd, listed))
     return selection
+
+
+def _is_link(selection: Selection, remote: str) -> bool:
+    return remote in selection.entries and stat.S_ISLNK(selection.entries[remote][1].st_mode)
+
+
+def _add_where_it_lies(selection: Selection, remote: str, link: Path, project: Project) -> str:
+    """`-f . -f sub/data` must put a link's content at sub/data, which is where the program looks.
+
+    Returns where it lands as a named path: at `remote`, unless another input has that name.
+    """
+    itself = link.parent.resolve() / link.name
+    places = [place for place in dict.fromkeys(selection.outward_links) if selection.local(place) == itself]
+    is_taken = remote in selection.roots or any(f"{path}/".startswith(f"{remote}/") for path in selection.entries)
+    for place in places:
+        _add_input(selection, place, link, project)
+    return places[0] if places and is_taken and remote not in places else remote
+
+
+def _link_warning(selection: Selection, remote: str, cwd: Path, project_files: tuple[str, ...] | None) -> str:
+    """`project_files` is given if the link came with them. There, -f would change what else is sent and run."""
+    link = selection.local(remote)
+    warning = f"{remote} goes as a link to {os.readlink(link)}, outside its folder."
+    if not (link.is_file() or link.is_dir()):
+        return f"{warning} This machine has no file or folder there, so the target needs its own."
+    if project_files is not None:
+        files = json.dumps([*project_files, remote], ensure_ascii=False)
+        return f"{warning} To send its content, write `files: {files}` in {FILE_NAME}."
+    typed = link.relative_to(cwd.resolve()) if link.is_relative_to(cwd.resolve()) else link
+    return f"{warning} To send its content, add `-f {shlex.quote(typed.as_posix())}`."
 
 
 def _add_input(selection: Selection, remote: str, local: Path, project: Project) -> None:
@@ -201,9 +251,7 @@ class _Walk:
     def _add_link(self, path: str, local: str, info: os.stat_result) -> None:
         target = os.readlink(local)
         if os.path.isabs(target) or os.path.normpath(os.path.join(path, "..", target)).startswith(".."):
-            self.selection.warnings.append(
-                f"{self._prefix}{path} goes as a link to {target}, outside its folder; name it to send its content."
-            )
+            self.selection.outward_links.append(self._prefix + path)
         self.selection.add(self._prefix + path, local, info)
 
     def _holds_results(self, path: str, name: str) -> bool:
