@@ -24,6 +24,7 @@ class Upload:
         """
         done, total = PIECE_BYTES * sum(held.values()), work.selection.size_of(paths.values())
         address, counts, all_there = {"workspace": work.project.workspace, "job": self._job_id}, {}, True
+        work.snapshot.announce_large(work.selection, paths.values(), self._remote.progress)
         with self._remote.lanes(wide=total - done > WIDE_BYTES) as lanes:
             turns = itertools.cycle(lanes)
             for digest, path in paths.items():

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from chisel import profilers
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
+from chisel.progress import Progress
 from chisel.project import Project
+from chisel.report.text import one_line
 from chisel.request import Request
 from chisel.sync import manifest
 from chisel.sync.selection import Selection, select
@@ -33,10 +35,10 @@ class Work:
             found.append(f"Windows line endings (CRLF) break scripts on Linux. Save with LF: {names}.")
         if self.request.cflags and not (self.program.compiled or self.request.build):
             found.append("--cflags has no effect: this run compiles nothing.")
-        return found
+        return list(map(one_line, found))
 
 
-def prepare(request: Request, project: Project) -> Work:
+def prepare(request: Request, project: Project, progress: Progress | None = None) -> Work:
     cwd = Path(request.cwd)
     for name, text in request.profilers.items():
         profilers.find(name).check(Flags(name, text))
@@ -54,4 +56,4 @@ def prepare(request: Request, project: Project) -> Work:
 
         needs = read(request, program.script, selection, project.root)
     selection.check()
-    return Work(request, project, selection, manifest.take(selection, project.workspace), program, needs)
+    return Work(request, project, selection, manifest.take(selection, project.workspace, progress), program, needs)
