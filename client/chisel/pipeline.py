@@ -48,7 +48,7 @@ def execute(
             remote.connect(home.workspace)
         from chisel.job import lifecycle, work
 
-        submission = _submission(work.prepare(request, home), remote, job_id)
+        submission = _submission(work.prepare(request, home, progress), remote, job_id)
         run = _new_run(replace(typed, host=target.name), submission.work, target.name, batch)
         if request.down or request.max_cost_usd:
             run.warnings.append(f"--down and --max-cost have no effect: {target.name} is not rented by chisel.")
@@ -98,7 +98,7 @@ def _execute_rented(
     from chisel.job import lifecycle, submit, work
     from chisel.job.rental import Rental
 
-    rental = Rental(cloud, work.prepare(request, home), job_id, progress)
+    rental = Rental(cloud, work.prepare(request, home, progress), job_id, progress)
     with rental.begin(home.results_root(Path(request.cwd), request.output_dir)) as tenancy:
         submission = submit.Submission(rental.work, tenancy.remote, job_id, rental.terms)
         # A rerun wants this kind of GPU, not this very droplet.
@@ -173,14 +173,14 @@ def check(typed: Request) -> Request:
     return _complete(typed, project.find(Path(typed.cwd)))
 
 
-def dry_run(typed: Request) -> Json:
+def dry_run(typed: Request, progress: Progress | None = None) -> Json:
     """What a run would send and start, from what is remembered of the target. It contacts no machine."""
     from chisel.job import plan, work
     from chisel.machine import Machine
 
     home = project.find(Path(typed.cwd))
     request = _complete(typed, home)
-    target, prepared = targets.choose(request.host, request.gpu_type), work.prepare(request, home)
+    target, prepared = targets.choose(request.host, request.gpu_type), work.prepare(request, home, progress)
     price, warnings = None, prepared.warnings()
     if isinstance(target, targets.Cloud):
         from chisel.job.rental import Rental
