@@ -67,4 +67,4 @@ def optimize(**given: Any) -> None:
     search = start.check(request, chosen, printer)
     if not given["dry_run"]:
         printer.finish(search)
-    (print_json if printer.as_json else print_plan)(pipeline.dry_run(request))
+    (print_json if printer.as_json else print_plan)(pipeline.dry_run(request, printer))

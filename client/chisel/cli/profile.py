@@ -129,7 +129,7 @@ def start(request: Request, given: Json) -> None:
 
         (several.plan if given["dry_run"] else several.start)([request, *others], printer)
     if given["dry_run"]:
-        (print_json if as_json else print_plan)(pipeline.dry_run(request))
+        (print_json if as_json else print_plan)(pipeline.dry_run(request, printer))
         return
 
     def execute(host: str | None) -> Run:

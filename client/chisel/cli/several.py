@@ -94,7 +94,7 @@ def plan(requests: list[Request], printer: Printer) -> NoReturn:
         if not printer.as_json:
             click.echo("\n" * bool(documents) + text.plain(f"[{shares.label(request)}]"))
         try:
-            documents.append(pipeline.dry_run(shares.for_vendor(request, Progress(), may_contact=False)))
+            documents.append(pipeline.dry_run(shares.for_vendor(request, Progress(), may_contact=False), printer))
         except ChiselError as error:
             say_error(error)
             documents.append(_without_run(error))

@@ -1,0 +1,87 @@
+"""Names that hold terminal escapes or are not UTF-8, links that leave the project, and large files."""
+
+import json
+import os
+import re
+import shlex
+import sys
+
+import pytest
+
+from chisel.dashboard import pages, trends
+from chisel.dashboard.shelf import Shelf
+from chisel.store import comparable, runs
+from support import write
+from support.commands import run_command
+from support.pictured import make_run
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes in a name")
+
+ODD = "a\x1b]0;title\x07\r\x9b\udcffz"
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def test_a_run_with_odd_names_prints_no_escapes_but_the_programs_own(local):
+    folder = local.project / f"{ODD}\nResults: forged"
+    write(folder, {f"{ODD}\n.sh": "#!/bin/sh\r\n"})
+    (folder / ODD).symlink_to(f"/{ODD}")
+    words = ["-f", ".", "-o", ODD + "\n", "--pull", "out*", "--", "sh", "-c", 'echo "$0" > "out$0"; echo "$0"', ODD]
+    ran = local.chisel("run", *words, cwd=folder)
+    assert ran.stdout.startswith("a\x1b]0;title\x07")
+    leads = [line.split()[0] for line in ran.stderr.splitlines() if not line.startswith("chisel: ")]
+    assert leads == ["warning:", "warning:", "Results:"]
+    said = ran.stderr + local.chisel("run", "--dry-run", *words, cwd=folder).text
+    said += local.chisel("run", "--detach", *words, cwd=folder).text
+    said += local.chisel("attach", "-o", ODD + "\n", cwd=folder).stderr
+    for command in (["show"], ["history"], ["history", "absent" + ODD]):
+        said += local.chisel(*command, "-o", folder / (ODD + "\n")).text
+    assert not CONTROL.search(said) and "\nResults: forged" not in said
+    again = local.json("rerun", "-o", ODD + "\n", cwd=folder)
+    assert again["request"]["command"][-1] == ODD and os.path.isdir(again["directory"])
+
+
+def test_every_report_of_a_run_with_odd_names_is_plain_text(tmp_path):
+    root = tmp_path / ODD
+    for launch_ns in (600_000, 200_000):
+        run = make_run(tmp_path / "made", word=ODD[:-2], gpu=ODD, launch_ns=launch_ns)
+        run.kernels[0].name += ODD
+        root.mkdir(exist_ok=True)
+        run.directory = run.directory.rename(root / run.run_id)
+        runs.save(run)
+        comparable.note_difference(run)
+    assert run.since_last and len(run.warnings) == 1
+    stored = (run.directory / "run.json").read_text()
+    (run.directory / "run.json").write_text(stored.replace('"uncoalesced_loads"', json.dumps(ODD)))
+    for words in (["show"], ["history"], ["diff"], ["diff", "--markdown"], ["show", "--json"], ["diff", "--json"]):
+        result = run_command(*words, "-o", root)
+        assert result.returncode == 0 and "title" in result.stdout and not CONTROL.search(result.text), words
+    shelf = Shelf(root)
+    before, after = map(shelf.run, shelf.ids(2)[::-1])
+    shown = [
+        pages.listing(shelf, None),
+        pages.report(shelf, after),
+        pages.difference(before, after),
+        trends.page(shelf),
+    ]
+    for page in [*shown, (run.directory / runs.REPORT).read_text("utf-8")]:
+        assert "a?]0;title" in page and not CONTROL.search(page.encode().decode())
+
+
+@pytest.mark.parametrize("link", ["data", "sub dir/data"])
+def test_the_advice_for_a_link_that_leaves_the_project_sends_its_content_there(local, link):
+    write(local.folder, {"outside/x": "content"})
+    (local.project / link).parent.mkdir(exist_ok=True)
+    (local.project / link).symlink_to(local.folder / "outside")
+    check = f"test ! -L '{link}' && cat '{link}/x' && echo new > '{link}/x'"
+    (advice,) = re.findall(r"To send its content, add `(.*)`", local.chisel("run", "-f", ".", check, expect=1).stderr)
+    result = local.chisel("run", "-f", ".", *shlex.split(advice), check)
+    assert (result.stdout, "warning" in result.stderr) == ("content", False)
+    assert (local.folder / "outside/x").read_text() == "content"
+
+
+def test_the_command_line_names_a_large_file_and_shows_its_hashing(local):
+    with (local.project / "weights.bin").open("wb") as file:
+        file.truncate(101_000_000)
+    said = local.chisel("run", "--dry-run", "-f", ".", "true").stderr
+    assert "weights.bin is 101 MB. To leave it out, list it in .chiselignore." in said
+    assert "Hashing 101 MB of 101 MB" in said
