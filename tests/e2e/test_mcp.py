@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,6 +80,18 @@ def test_the_tools_that_use_a_machine(lab):
         assert listing["line_count"] > 5
 
         assert {check["name"]: check["state"] for check in agent.call("doctor")["checks"]}["nsys"] == "ok"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes in a name")
+def test_names_that_are_not_utf8_reach_the_agent_in_results_and_in_errors(lab):
+    lab.project = lab.project / "caf\udce9"
+    lab.write({"run\udcff.sh": "#!/bin/sh\r\n"})
+    with serving(lab) as agent:
+        run = agent.call("profile", files=["."], command=["sh", "-c", "echo run*"])
+        assert "/caf?/" in run["directory"] and any("run?.sh" in warning for warning in run["warnings"])
+        assert run["logs"]["stdout.log"] == "run\ufffd.sh"
+        assert "/caf?." in agent.refused("profile", files=["absent"])
+        assert [one["run_id"] for one in agent.call("history")["runs"]] == [run["run_id"]]
 
 
 def test_a_cancelled_call_and_a_client_that_leaves_both_stop_the_job(lab, tmp_path):

@@ -91,10 +91,15 @@ def _answering(tool: Tool) -> Callable[..., Awaitable[CallToolResult]]:
     @functools.wraps(tool)
     async def answer(**arguments: Any) -> CallToolResult:
         try:
-            result = (await tool(**arguments)).model_dump(mode="json", exclude_defaults=True)
+            result = (await tool(**arguments)).model_dump(exclude_defaults=True)
         except (ChiselError, OSError) as error:
-            raise ToolError(str(error)) from error
-        text = json.dumps(result, separators=(",", ":"), ensure_ascii=False)
-        return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=result)
+            raise ToolError(_encodable(str(error))) from error
+        text = _encodable(json.dumps(result, separators=(",", ":"), ensure_ascii=False))
+        return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=json.loads(text))
 
     return answer
+
+
+def _encodable(text: str) -> str:
+    """Python holds a byte of a name that is not UTF-8 as a lone surrogate, and the SDK's writer dies of one."""
+    return text.encode(errors="replace").decode()

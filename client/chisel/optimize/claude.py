@@ -38,7 +38,7 @@ class Claude:
         self._client = anthropic.Anthropic(api_key=self._key, base_url=url or None, max_retries=_RETRIES)
 
     def propose(self, brief: Brief) -> Proposal:
-        prompt = brief.prompt()
+        prompt = brief.prompt().encode(errors="replace").decode()  # it may quote a name that is not UTF-8
         answers = [self._ask(brief.instructions, prompt)]
         if answers[0].stop_reason == "max_tokens":
             answers.append(self._ask(brief.instructions, prompt + _BRIEFLY))
