@@ -9,10 +9,12 @@ import subprocess
 from unittest import mock
 
 from chisel import pipeline
+from chisel.ending import EXIT_CODES
 from chisel.errors import ChiselError, LinkDropped
 from chisel.link import bootstrap, remote
 from chisel.progress import Progress
 from chisel.request import Request
+from chisel.store import runs
 from chisel_agent import protocol
 from support import write
 
@@ -59,9 +61,16 @@ class Conversation:
         stream = _garbled(self.answers, random.Random(seed))
         with mock.patch.object(remote, "open_pipe", lambda *_: _Replay(stream)):
             try:
-                return self._run().status
+                run = self._run()
             except ChiselError as error:
-                return error.status
+                status, failure = error.status, error
+            else:
+                status, failure = run.status, run.error
+                assert runs.load(run.directory).status == status
+        assert (EXIT_CODES[status] == 0) == (failure is None), (status, failure)
+        assert status != "running"
+        assert failure is None or (failure.message.strip() and failure.hint.strip())
+        return status
 
     def garble_for_the_agent(self, seed):
         """Returns the kind of its last answer."""
@@ -76,7 +85,10 @@ class Conversation:
         assert (agent.returncode, agent.stderr) == (0, b"")
         answers, kind = io.BytesIO(agent.stdout.removeprefix(_GREETING)), "nothing"
         while answers.tell() < len(answers.getbuffer()):
-            kind = protocol.decode(answers.read)[0]["type"]
+            answer = protocol.decode(answers.read)[0]
+            protocol.check(answer, protocol.ANSWERS)
+            kind = answer["type"]
+            assert kind != "error" or answer["message"].strip()
         return kind
 
 

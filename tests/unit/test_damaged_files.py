@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import random
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -13,10 +14,10 @@ import pytest
 
 import chisel
 from chisel import readers
-from chisel.cli import commands
 from chisel.readers import limits, lines
 from chisel.store import comparable, runs
 from support import FIXTURES, NVIDIA, ROOT, damage
+from support.commands import refusal, run_command
 from support.pictured import make_run
 from support.rocprof import make_rocpd, write_loop
 
@@ -43,15 +44,17 @@ REPORTS = {
 
 
 def survive(*words):
-    """Whether the command gave a result."""
-    try:
-        commands.main([*words, "-o", "results"], standalone_mode=False)
-    except chisel.ChiselError as error:
-        assert error.hint
-        return False
-    except SystemExit:
-        pass
-    return True
+    """A command either prints a result with status 0, or a message and a next step with status 2."""
+    result = run_command(*words, "-o", "results")
+    if result.returncode != 0:
+        refusal(result)
+    elif "--json" in words:
+        assert result.json["format"] == 1
+    else:
+        assert result.stdout.strip()
+    assert "could not be written" not in result.stderr  # a fault in rendering is a warning, which must not hide it
+    assert not re.search(r"[\x00-\x08\x0b-\x1f]", result.text)
+    return result
 
 
 @pytest.mark.parametrize(
@@ -62,8 +65,11 @@ def test_a_damaged_report(tmp_path, kind, number):
     chance, (make, spoil) = random.Random(f"{SEED}{kind}{number}"), REPORTS[kind]
     (tmp_path / "given").mkdir()
     (spoil if number % 4 else damage.in_bytes)(chance.choice(make(tmp_path / "given")), chance)
-    if survive("analyze", "given"):
-        runs.find(tmp_path / "results", None)
+    result = survive("analyze", "given")
+    if result.returncode == 0:
+        assert runs.find(tmp_path / "results", None).status == "ok"
+    else:
+        assert re.search("given|There are no kernels", refusal(result))
 
 
 @pytest.mark.parametrize("number", range(2 * ROUNDS))
@@ -76,7 +82,11 @@ def test_a_damaged_run(tmp_path, number):
         comparable.note_difference(run)
     (damage.in_json if number % 8 else damage.in_bytes)(run.directory / "run.json", chance)
     for words in (["show"], ["show", "--json"], ["history", "a.cu"], ["diff"], ["diff", "--json"]):
-        survive(*words)
+        result = survive(*words)
+        if words[0] == "history":
+            assert result.returncode == 0
+        elif result.returncode != 0:
+            assert re.search(f"{run.run_id}|No earlier run", refusal(result))
 
 
 def test_damage_to_a_run_is_named(tmp_path):

@@ -43,9 +43,12 @@ def test_a_cut_frame_ends_and_a_damaged_one_raises_nothing_else(seed):
         damaged[generator.randrange(min(len(data), 40))] = generator.randrange(256)
         try:
             message, _ = protocol.decode(io.BytesIO(damaged).read)
-        except (EOFError, protocol.ProtocolError):
+        except EOFError:
             continue
-        assert isinstance(message["type"], str)
+        except protocol.ProtocolError as error:
+            assert str(error)
+        else:
+            assert isinstance(message["type"], str)
 
 
 def frame(flags, header, body, body_size=None):

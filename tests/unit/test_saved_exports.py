@@ -193,8 +193,12 @@ def test_random_damage_gives_a_profile_or_a_message(name):
         damaged = bytearray(data)
         for _ in range(generator.choice([1, 5, 50])):
             damaged[generator.randrange(len(data))] = generator.choice(b'",.\n-e9\0\xff')
-        with contextlib.suppress(InputError):
-            assert read(bytes(damaged)).kernels
+        try:
+            kernels = read(bytes(damaged)).kernels
+        except InputError as error:
+            assert error.message.strip() and error.hint.strip()
+        else:
+            assert kernels and all(kernel.launches > 0 for kernel in kernels)
 
 
 def test_rocpd_reads_alone_and_counts_once_beside_its_csv(tmp_path):
