@@ -180,13 +180,12 @@ def test_ten_mebibytes_on_both_streams_do_not_deadlock(server, laptop):
 @pytest.mark.parametrize("link", ["openssh", "paramiko"])
 def test_a_large_artifact_arrives_whole_through_many_rekeys(sshd, laptop, link):
     laptop.use_ssh(sshd.client_config("lab"), link)
-    script = (
-        "import hashlib, os; d = os.urandom(50 << 20); open('big', 'wb').write(d); print(hashlib.sha256(d).hexdigest())"
-    )
+    script = "import hashlib, os; d = os.urandom(200 << 20); open('big', 'wb').write(d)"
+    script += "; print(hashlib.sha256(d).hexdigest())"
     result = laptop.chisel("run", "--pull", "big", "--", "python3", "-c", script)
     (path,) = laptop.project.glob("chisel-results/*/artifacts/big")
     assert hashlib.sha256(path.read_bytes()).hexdigest() == result.stdout.strip()
-    assert "Downloading 52.4 MB" in result.stderr
+    assert "Downloading 210 MB" in result.stderr
     for big in (path, *laptop.remote.glob("workspaces/*/0/big")):
         big.unlink()
 
