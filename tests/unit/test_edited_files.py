@@ -3,11 +3,13 @@
 import copy
 import json
 import tarfile
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from chisel import project
+from chisel.contest import Contest
 from chisel.errors import InputError
 from chisel.job.ticket import Ticket
 from chisel.progress import Progress
@@ -46,6 +48,8 @@ def test_each_key_of_a_job_and_of_a_request_is_checked(detached, is_missing):
     ways = [(part, key) for part in ("job", "request") for key in stored[part] if key != "directory"]
     ways += [("job", "facts", key) for key in ("root", "gpus", "gpu_problem", "tools", "is_root")]
     ways += [("request", "focus", key) for key in stored["request"]["focus"]]
+    stored["request"]["contest"] = json.loads(json.dumps(asdict(Contest("k.py"))))
+    ways += [("request", "contest", key) for key in stored["request"]["contest"]]
     for way in ways:
         changed = damaged(stored, way, is_missing)
         path.write_text(json.dumps(changed))

@@ -49,6 +49,16 @@ _REQUEST = {
     "directory?": _TEXT,
     "batch?": _TEXT_OR_NONE,
 }
+_CONTEST = {
+    **dict.fromkeys(("candidate", "device"), _TEXT),
+    **dict.fromkeys(("reference", "baseline", "variant_of"), _TEXT_OR_NONE),
+    **dict.fromkeys(("timed", "grid", "explain"), bool),
+    **{name: [_TEXT] for name in ("shapes", "dtypes", "skip")},
+    **dict.fromkeys(("atol", "rtol", "fail_if_slower_pct"), _NUMBER_OR_NONE),
+    "constants": {"*": _TEXT},
+    "trials": int,
+    "seed": (int, _NONE),
+}
 
 
 def check_job(job: Json) -> None:
@@ -59,6 +69,8 @@ def check_job(job: Json) -> None:
 def check_request(request: Json) -> None:
     """Raises ValueError, which names the wrong key."""
     _check("request", request, _REQUEST)
+    if request["contest"] is not None:
+        _check("request['contest']", request["contest"], _CONTEST)
 
 
 def _check(name: str, value: Json, shape: object) -> None:
