@@ -1,18 +1,22 @@
-"""Names that hold terminal escapes or are not UTF-8, links that leave the project, and large files."""
+"""Names that hold terminal escapes or are not UTF-8, outward links, large files and unwritable reports."""
 
+import importlib.util
 import json
 import os
 import re
 import shlex
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from chisel.dashboard import pages, trends
 from chisel.dashboard.shelf import Shelf
 from chisel.store import comparable, runs
-from support import write
+from support import NVIDIA, write
 from support.commands import run_command
+from support.laptop import NVIDIA_TOOLS
 from support.pictured import make_run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes in a name")
@@ -67,6 +71,16 @@ def test_every_report_of_a_run_with_odd_names_is_plain_text(tmp_path):
         assert "a?]0;title" in page and not CONTROL.search(page.encode().decode())
 
 
+@pytest.mark.parametrize(
+    "name", ["matmul.sqlite", "matmul.csv", "torch_train.pt.trace.json.gz", "matmul_naive.ncu-rep"]
+)
+def test_a_report_is_read_under_an_odd_name(tmp_path, name):
+    if name.endswith(".ncu-rep") and not importlib.util.find_spec("ncu_report"):
+        pytest.skip("needs the ncu extra")
+    result = run_command("analyze", "--json", shutil.copyfile(NVIDIA / name, tmp_path / (ODD + name)))
+    assert result.returncode == 0 and result.json["kernels"], result.text
+
+
 @pytest.mark.parametrize("link", ["data", "sub dir/data"])
 def test_the_advice_for_a_link_that_leaves_the_project_sends_its_content_there(local, link):
     write(local.folder, {"outside/x": "content"})
@@ -77,6 +91,16 @@ def test_the_advice_for_a_link_that_leaves_the_project_sends_its_content_there(l
     result = local.chisel("run", "-f", ".", *shlex.split(advice), check)
     assert (result.stdout, "warning" in result.stderr) == ("content", False)
     assert (local.folder / "outside/x").read_text() == "content"
+
+
+def test_a_report_that_cannot_be_written_does_not_fail_a_collected_run(local):
+    local.install(*NVIDIA_TOOLS, recording=NVIDIA / "matmul.sqlite")
+    directory = Path(local.json("profile", "--nsys", "--detach", "true")["directory"])
+    (directory / runs.REPORT).mkdir()
+    result = local.chisel("attach")
+    assert "warning: report.html could not be written: Is a directory." in result.stderr
+    run = runs.load(directory)
+    assert (run.status, run.job, len(run.kernels)) == ("ok", None, 2) and runs.packed_timeline(run)["lanes"]
 
 
 def test_the_command_line_names_a_large_file_and_shows_its_hashing(local):

@@ -16,7 +16,7 @@ from chisel.optimize import principles, prompt, selection
 from chisel.optimize.claude import Claude
 from chisel.optimize.command import Command
 from chisel.optimize.fixed import Fixed
-from chisel.optimize.folder import Folder, Frozen
+from chisel.optimize.folder import Folder, Frozen, read_source
 from chisel.optimize.proposer import Brief, from_reply
 from chisel.optimize.tune import Tuner
 from chisel.store import runs
@@ -198,3 +198,10 @@ def test_a_dropped_connection_and_a_cut_off_reply_are_asked_again(monkeypatch):
 
 def test_the_cute_example_is_in_krnls_form():
     assert entrants.find(Contest("cute_swish.py"), EXAMPLES / "bench").sides["candidate"].entry == "swish_launch"
+
+
+@pytest.mark.parametrize("line", [0, 5])
+def test_a_candidate_that_is_not_utf8_is_refused(tmp_path, line):
+    write(tmp_path, {"k.py": b"x = 1\n" * line + b"# caf\xe9\n"})
+    with pytest.raises(UsageError, match=r"k\.py is not UTF-8"):
+        read_source(tmp_path / "k.py")

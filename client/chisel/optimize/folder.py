@@ -10,6 +10,7 @@ from typing import Self
 from chisel import disk
 from chisel.benching import order
 from chisel.benching.source import Source
+from chisel.errors import UsageError
 from chisel.records import Run
 from chisel.store import runs
 from chisel.variants import Variant
@@ -85,8 +86,11 @@ class Folder:
 
 
 def read_source(path: Path) -> str:
-    with tokenize.open(path) as file:
-        return file.read()
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (SyntaxError, UnicodeError) as error:
+        raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:

@@ -30,7 +30,9 @@ def _read_with_package(path: Path) -> Reading:
     limit_s = _LEAST_WAIT_S + _WAIT_FOR_A_BYTE_S * path.stat().st_size
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "reading")
-        command = [sys.executable, "-P", "-m", "chisel.readers.ncu_package", str(path), str(result)]
+        # The package refuses a path that is not UTF-8, and no such path is printable.
+        report = path if str(path).isprintable() else shutil.copyfile(path, Path(folder, "report.ncu-rep"))
+        command = [sys.executable, "-P", "-m", "chisel.readers.ncu_package", str(report), str(result)]
         same_packages = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         try:
             child = subprocess.run(command, capture_output=True, env=same_packages, timeout=limit_s)
@@ -40,7 +42,7 @@ def _read_with_package(path: Path) -> Reading:
             said = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] if child.returncode == 1 else ""
             raise InputError(f"{path} is damaged, or from a newer ncu: {said or 'ncu-report crashed'}.", hint)
         reading: Reading = pickle.loads(result.read_bytes())
-    return reading
+    return replace(reading, path=path)
 
 
 def _read_with_ncu(path: Path) -> list[Reading]:
