@@ -52,7 +52,8 @@ _REQUEST = {
 _CONTEST = {
     **dict.fromkeys(("candidate", "device"), _TEXT),
     **dict.fromkeys(("reference", "baseline", "variant_of"), _TEXT_OR_NONE),
-    **dict.fromkeys(("timed", "grid", "explain"), bool),
+    "timed": bool,
+    **dict.fromkeys(("grid", "explain"), (bool, int, _NONE)),  # the Python API stores these as they were given
     **{name: [_TEXT] for name in ("shapes", "dtypes", "skip")},
     **dict.fromkeys(("atol", "rtol", "fail_if_slower_pct"), _NUMBER_OR_NONE),
     "constants": {"*": _TEXT},
