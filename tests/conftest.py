@@ -21,6 +21,9 @@ OFFLINE.update(DIGITALOCEAN_API_URL="http://127.0.0.1:9", DIGITALOCEAN_END_POINT
 OFFLINE.update(CHISEL_API_URL="http://127.0.0.1:9", ANTHROPIC_BASE_URL="http://127.0.0.1:9")
 OFFLINE.update(CHISEL_METADATA_URL="http://127.0.0.1:9/metadata/v1.json", NO_PROXY="127.0.0.1")
 
+# Fixtures and parameters that make a test slow: a droplet that boots, real PyTorch, a browser, or a cluster.
+SLOW_TO_SET_UP = {"renter", "needs_torch", "browser", "slurm", "postgres", "postgresql"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--schedules", type=int, help="how many schedules the fault campaign plays; one round by default")
@@ -42,8 +45,13 @@ def pytest_xdist_make_scheduler(config, log):
     return WorkStealingScheduling(config, log)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Those that ask for more time start first, so that none is left running alone at the end."""
+    for item in items:
+        uses = {*item.fixturenames, *map(str, item.callspec.params.values() if hasattr(item, "callspec") else ())}
+        if uses & SLOW_TO_SET_UP and not item.get_closest_marker("smoke"):
+            item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     gc.freeze()  # or each full collection searches all that was imported
 

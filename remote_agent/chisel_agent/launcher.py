@@ -8,12 +8,14 @@ import threading
 from functools import partial
 from typing import Callable
 
-from chisel_agent import caches
+from chisel_agent import caches, waiting
 from chisel_agent.droplet import Droplet
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message
 from chisel_agent.supervisor import Supervisor
 from chisel_agent.workspace import Slot
+
+_TASK_S, _TASK_GRACE_S = 120.0, 5.0
 
 
 def launch(job: Job, spec: JobSpec, slot: Slot, facts: Message, droplet: Droplet | None, busy: int | None) -> None:
@@ -29,8 +31,7 @@ def launch(job: Job, spec: JobSpec, slot: Slot, facts: Message, droplet: Droplet
         else:
             result = Supervisor(job, spec, slot.tree, facts).run()
         for task in last_tasks:
-            with contextlib.suppress(OSError):  # a full disk must not cost the job its result
-                task(result)
+            result = _after(task, result, job)
         if droplet:
             result.update(ended_at=droplet.job_ended(job.id), stopped_by=job.stop_reason)
             if busy is not None:
@@ -39,6 +40,16 @@ def launch(job: Job, spec: JobSpec, slot: Slot, facts: Message, droplet: Droplet
         caches.prune_if_due(job.root)
 
     job.supervise(work, with_locks=True)
+
+
+def _after(task: Callable[[Message], None], result: Message, job: Job) -> Message:
+    """The result as the task leaves it. A task that fails or hangs must not cost the job its result."""
+    changed = dict(result)  # a copy, since a task that is left behind may still change it
+    try:
+        waiting.call_within(waiting.Limit(job.cancelled, _TASK_S, _TASK_GRACE_S), lambda: task(changed))
+    except Exception:
+        return result
+    return changed
 
 
 def _prepare(job: Job, spec: JobSpec, slot: Slot, *, is_rented: bool) -> list[Callable[[Message], None]]:

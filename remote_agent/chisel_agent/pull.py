@@ -80,7 +80,7 @@ class Pull:
             elif old:
                 self._warnings.append(
                     f"--pull {pattern} left what this run did not write ({len(old):,} in all), such as "
-                    f"{min(old)}. Add `touch` to the command to fetch them."
+                    f"{min(old)}. `chisel fetch RUN GLOB` brings such files home."
                 )
             if len(named) + len(new) > MOST_FILES:
                 limit = f"the limit of {MOST_FILES:,} files"

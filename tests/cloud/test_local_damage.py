@@ -12,10 +12,11 @@ from support.laptop import finish
 from support.wiretap import Wiretap
 
 
+@pytest.mark.parametrize("verdict", ["cut before", "cut after"])
 @pytest.mark.parametrize("meanwhile", ["the link dies", "the droplet goes"])
-def test_a_link_that_ends_before_the_last_message_is_no_hang(renter, cloud, meanwhile):
+def test_a_link_that_ends_at_the_last_message_is_no_hang(renter, cloud, meanwhile, verdict):
     with Wiretap(renter) as tap:
-        assert sleep(Accident(renter, cloud, tap, "receiving done"), meanwhile) == "unharmed"
+        assert sleep(Accident(renter, cloud, tap, "receiving done"), meanwhile, verdict) == "unharmed"
     assert renter.records() == []
 
 

@@ -192,10 +192,10 @@ def test_down_does_not_wait_for_ever_for_a_suspended_chisel(renter, cloud, tmp_p
     assert renter.json("show")["status"] == "lost"
 
 
-def await_next_try(scheduler):
-    """A try at collecting that counted as work would reset the idle time."""
-    while (line := scheduler.stderr.readline()) and "could not be collected" not in line:
-        pass
+def await_next_try(cloud):
+    """Each sweep lists the droplets, and then tries to collect. A try that counted as work would reset the idle time."""
+    listings = len(cloud.requests("type=gpus"))
+    wait_until(lambda: len(cloud.requests("type=gpus")) > listings + 1 or not cloud.live())
 
 
 def test_a_download_that_keeps_failing_does_not_keep_the_droplet(renter, cloud):
@@ -205,6 +205,6 @@ def test_a_download_that_keeps_failing_does_not_keep_the_droplet(renter, cloud):
     watching = renter.start("cleanup", "--watch")
     resource.prlimit(watching.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
     read_until(watching.stderr, "could not be collected")
-    wait_until(lambda: not cloud.only().machine.survives(minutes=25) or await_next_try(watching), seconds=180)
+    wait_until(lambda: not cloud.only().machine.survives(minutes=25) or await_next_try(cloud), seconds=180)
     finish(watching)
     assert cloud.live() == []

@@ -32,6 +32,7 @@ def test_a_real_droplet_profiles_and_deletes_itself(request, tmp_path):
     profile_and_await_the_end(laptop, gpu_type, source, lambda: time.sleep(15))
 
 
+@pytest.mark.smoke
 def test_the_same_steps_against_the_simulator(renter, cloud):
     renter.write({"kernel.cu": "int main() {}"})
     profile_and_await_the_end(renter, "l40s", "kernel.cu", lambda: cloud.only().await_idle_end())

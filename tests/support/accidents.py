@@ -25,6 +25,7 @@ POINTS = [
     *_LARGE_DOWNLOAD,
     *_CANCEL,
     "sending follow",
+    "sending gather",
     *(f"receiving {name}" for name in ("unknown_base", "closed", "error")),
 ]
 
@@ -114,6 +115,9 @@ class Accident:
         if self._point == "receiving unknown_base":
             self.chisel("run", "-f", ".", "-o", self._marks / "earlier", "true")
             shutil.rmtree(self.cloud.only().machine.root / "root/.cache/chisel/workspaces")
+        elif self._point == "sending gather":
+            self.chisel("run", "-f", ".", program)
+            command = ["fetch", "--json"]
         elif gate != "true":
             self.chisel(*command[:-1], "--detach", program)
             wait_until((marks / "began").exists)
@@ -169,9 +173,9 @@ class Accident:
 
     def results_are_home(self):
         for directory in self.customer.project.glob("chisel-results/*"):
-            if (directory / "artifacts/out").exists():
+            for out in directory.glob("artifacts/**/out"):
                 expected = (self.customer.project / "data").read_bytes().ljust(self._size, b"\0")
-                assert (directory / "artifacts/out").read_bytes() == expected
+                assert out.read_bytes() == expected
                 assert (directory / "stdout.log").read_text() == "one\ntwo\n"
                 return True
         return False
@@ -200,6 +204,8 @@ class Accident:
             assert "could not follow a request" in self.said
         else:
             assert (status, self.results_are_home()) == ("ok", True)
+        if self._point == "sending gather":
+            self.chisel("down")
         self.check_the_bill()
         return "unharmed"
 
@@ -210,10 +216,10 @@ def cut(accident, verdict):
     return accident.check_unharmed()
 
 
-def sleep(accident, meanwhile):
+def sleep(accident, meanwhile, verdict):
     accident.start("--down")
     accident.signal_laptop(signal.SIGSTOP)
-    accident.carry_on(None if meanwhile == "the link survives" else "cut before")
+    accident.carry_on(None if meanwhile == "the link survives" else verdict)
     if meanwhile == "the droplet goes":
         accident.cloud.faults.clock_ahead_s += 8 * 3600
         wait_until(lambda: not accident.cloud.live())
@@ -261,6 +267,7 @@ def play(kind, detail, customer, cloud, rng):
     print(f"{kind}: {detail}, at {point}")
     with Wiretap(customer) as tap:
         accident = Accident(customer, cloud, tap, point)
-        if kind == "cut":
-            return cut(accident, rng.choice(["cut before", "cut after"]))
-        return sleep(accident, detail) if kind == "sleep" else damage(accident, detail, rng)
+        if kind == "damage":
+            return damage(accident, detail, rng)
+        verdict = rng.choice(["cut before", "cut after"])
+        return cut(accident, verdict) if kind == "cut" else sleep(accident, detail, verdict)

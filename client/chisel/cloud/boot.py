@@ -68,10 +68,13 @@ class Boot:
             if stage != said or time.monotonic() - said_at > _REMINDER_S:
                 self._progress.note(f"[{text.span(now - self._began)}] {stage}")
                 said, said_at = stage, time.monotonic()
-            if (stored := ledger.find(self.record.launch)) and stored.doomed:
-                raise SetUpFailed(f"{self.record.name} was given up by another chisel command.")
+            self._check_wanted()
             self._account.pause()
         self._problem, self._hint = "", _AGAIN
+
+    def _check_wanted(self) -> None:
+        if (stored := ledger.find(self.record.launch)) and stored.doomed:
+            raise SetUpFailed(f"{self.record.name} was given up by another chisel command.")
 
     def _placed(self) -> str | None:
         assert self.record.id
@@ -87,6 +90,7 @@ class Boot:
             self._problem = f" {error.message}"
             return waiting
         if failed:
+            self._check_wanted()
             raise NotPlaced(f"DigitalOcean took the order in {self.record.region}, and then found no machine for it.")
         return waiting
 

@@ -68,15 +68,26 @@ class Collector:
         for stream in [stream for stream, rest in self._unfinished_lines.items() if rest]:
             self._show(stream, b"\n")
         sizes = {artifact["sha256"]: artifact["size"] for artifact in result["artifacts"]}
-        if message["wide"]:
-            with self._remote.lanes(wide=True) as lanes:
-                have = download.held(self._incoming)
-                for number, lane in enumerate(lanes):
-                    lane.send("fetch", job=job_id, have=have, lane=number, lanes=len(lanes))
-                self._download(sizes, lanes)
-        else:
-            self._download(sizes, [self._remote])
+        try:
+            if message["wide"]:
+                self._download_in_lanes(job_id, sizes)
+            else:
+                self._download(sizes, [self._remote])
+        except LinkDropped:
+            # With every byte here, the result must not depend on reaching the target again.
+            held = download.held(self._incoming)
+            is_complete = all(held.get(digest) == size for digest, size in sizes.items())
+            if not (is_complete and download.Download(self._incoming, sizes).finish()):
+                raise
+            self._remote.disconnect()
         return result
+
+    def _download_in_lanes(self, job_id: str, sizes: dict[str, int]) -> None:
+        with self._remote.lanes(wide=True) as lanes:
+            have = download.held(self._incoming)
+            for number, lane in enumerate(lanes):
+                lane.send("fetch", job=job_id, have=have, lane=number, lanes=len(lanes))
+            self._download(sizes, lanes)
 
     def _show(self, stream: str, data: bytes) -> None:
         progress = self._remote.progress

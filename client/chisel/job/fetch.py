@@ -1,6 +1,5 @@
 """Brings home files that a finished run left on its target. It rents nothing, and changes nothing in the workspace."""
 
-import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -12,7 +11,7 @@ from chisel.link.remote import Remote
 from chisel.progress import Progress
 from chisel.records import Rented, Run
 from chisel.sync.local_paths import LocalPaths
-from chisel_agent.protocol import FETCH_PREFIX, HEARTBEAT_S, Message
+from chisel_agent.protocol import FETCH_PREFIX, Message
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,12 @@ def fetch(run: Run, patterns: list[str], progress: Progress) -> Fetched:
 
         def conversation() -> Message:
             remote.send("gather", job=job_id, **order)
-            remote.expect(remote.receive(9 * HEARTBEAT_S)[0], "started")
+            remote.expect(remote.receive()[0], "started")
             return collector.follow(job_id)
 
         result = remote.persist(conversation)
         files = collector.place(result["artifacts"])
-        with contextlib.suppress(TargetError):  # then the agent removes its copies a day later
-            remote.send("ack", job=job_id)
+        remote.tell("ack", job=job_id)  # if this is lost, the agent removes its copies a day later
     warnings = result.get("warnings", [])
     if problem := result.get("lost") or result.get("failure"):
         came = f"The other {len(files):,} are in {run.directory / 'artifacts'}. " if files else ""

@@ -107,7 +107,7 @@ class Connection:
             for start in range(0, len(data), _WRITE_BYTES):
                 self._writing = data[start : start + _WRITE_BYTES]
                 self._pipe.write(self._writing)
-        except OSError:
+        except (OSError, ValueError):  # the second means that `_limit_writes` has closed the pipe
             return False
         finally:
             self._writing = None

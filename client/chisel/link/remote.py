@@ -64,9 +64,10 @@ class Remote:
         self.connect().send(kind, body, **fields)
 
     def tell(self, kind: str, **fields: object) -> None:
-        """Send a message that has no answer, and may be lost."""
+        """Send a message that has no answer, and may be lost. It is not worth a new login."""
         try:
-            self.send(kind, b"", **fields)
+            if self._connection:
+                self._connection.send(kind, b"", **fields)
         except TargetError:
             self.disconnect()
 

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from chisel.ending import Failure
 from chisel.mcp.excerpts import clipped, log_tails
 from chisel.measurements import Finding
-from chisel.report import text
+from chisel.records import Run
+from chisel.report import target_files, text
 from chisel.stored import Json
 
 
@@ -80,4 +81,7 @@ class Kernel(BaseModel):
 
 
 def with_logs(document: Json) -> Json:
-    return {**document, "logs": log_tails(Path(document["directory"]), failed=document["status"] != "ok")}
+    directory = Path(document["directory"])
+    if document.get("droplet") and (left := target_files.droplet_line(Run.from_json(document, directory))):
+        document = {**document, "warnings": [left, *document["warnings"]]}
+    return {**document, "logs": log_tails(directory, failed=document["status"] != "ok")}
