@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import math
 import random
 import threading
 import time
@@ -63,11 +62,11 @@ class Crowd:
         self.tally, self._tallying = Counter(), threading.Lock()
         self._owners, self._given_up = {}, set()
 
-    def play(self, rounds, seed=0, most_kills=math.inf):
+    def play(self, rounds, seed=0):
         """Returns what happened, once every lease has ended and the books are checked."""
         done = threading.Event()
         with ThreadPoolExecutor(len(self.tokens) + 1) as pool:
-            killer = pool.submit(self._kill, random.Random(seed), done, most_kills)
+            killer = pool.submit(self._kill, random.Random(seed), done)
             people = [pool.submit(self._use, token, rounds, f"{seed}-{n}") for n, token in enumerate(self.tokens)]
             try:
                 for person in people:
@@ -83,8 +82,8 @@ class Crowd:
         with self._tallying:
             self.tally[what] += amount
 
-    def _kill(self, chance, done, most):
-        while self.tally["replicas killed"] < most and not done.wait(chance.uniform(0.5, 4)):
+    def _kill(self, chance, done):
+        while not done.wait(chance.uniform(0.5, 4)):
             index = chance.randrange(len(self.replicas))
             self.replicas[index].kill()
             self.replicas[index].wait()

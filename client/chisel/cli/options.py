@@ -54,7 +54,7 @@ _RUN_OPTIONS = (
         "timeout_s",
         type=float,
         metavar="SECONDS",
-        help="Limit on each run of the program, and on --build.",
+        help="Limit on each run of the program, and on setup, init and --build.",
     ),
     click.option("--python", metavar="PATH", help="A Python on the target, used as it is."),
     click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="A Python package to provide. Repeats."),
