@@ -22,7 +22,7 @@ OFFLINE.update(CHISEL_API_URL="http://127.0.0.1:9", ANTHROPIC_BASE_URL="http://1
 OFFLINE.update(CHISEL_METADATA_URL="http://127.0.0.1:9/metadata/v1.json", NO_PROXY="127.0.0.1")
 
 # Fixtures and parameters that make a test slow: a droplet that boots, real PyTorch, a browser, or a cluster.
-SLOW_TO_SET_UP = {"renter", "needs_torch", "browser", "slurm", "postgres", "postgresql"}
+SLOW_TO_SET_UP = {"renter", "needs_torch", "browser", "controller", "postgres", "postgresql"}
 
 
 def pytest_addoption(parser):

@@ -5,6 +5,7 @@ Checked by hand, since importing pydantic would add 140 ms to every run.
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ _LOGIN: Schema = {
     **dict.fromkeys(("idle_minutes", "job_minutes", "poll_seconds"), (int, float)),
 }
 _TABLES: Schema = dict.fromkeys(("defaults", "hosts", "digitalocean"), (dict,))
+_HEADER = r"(?P<title>\s*\[[^#]*|\s*[\w.-]+\s*\]*\s*(?=#|$))"  # also one that has lost a bracket
+LOST_URL = "(unreadable)"  # a salvaged api_url whose line is faulty
 _YEAR_S = 365 * 24 * 3600
 _UNIT_S = {"hours": 3600, "minutes": 60, "seconds": 1}
 _TYPE_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list of text"}
@@ -141,12 +144,15 @@ def _sound_lines(title: str, schema: Schema) -> Json:
     settings: Json = {}
     is_inside = False
     with contextlib.suppress(UsageError):
-        for line in read_text(config_path()).splitlines():
-            if line.lstrip().startswith("["):
-                is_inside = line.partition("#")[0].strip("[] \t") == title
+        for line in read_text(config_path(), errors="replace").splitlines():
+            if header := re.match(_HEADER, line):
+                is_inside = header["title"].strip("[] \t") == title
             elif is_inside:
-                with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError, UsageError):
-                    settings |= _check_table(tomllib.loads(line), schema, title)
+                try:
+                    settings = {**_check_table(tomllib.loads(line), schema, title), **settings}
+                except (tomllib.TOMLDecodeError, RecursionError, UsageError):
+                    if "url" in line.lower() or "://" in line:
+                        settings["api_url"] = LOST_URL
     return settings
 
 
@@ -213,11 +219,12 @@ def save(table: str, values: Json) -> None:
     disk.write_atomically(path, tomlkit.dumps(document).encode(), durable=True, private=True)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     """A settings file's text, also as Notepad and PowerShell save it."""
     try:
         data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace("\r\n", "\n")
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        return data.decode(encoding, errors).replace("\r\n", "\n")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
     except UnicodeError as error:

@@ -61,6 +61,7 @@ def try_lock(path: Path, *, strict: bool = False) -> Iterator[bool]:
     filelock would add 80 ms of imports to every run.
     """
     with path.open("ab") as file, contextlib.ExitStack() as holding:
+        file.seek(0)  # Windows locks the byte at this position
         try:
             _lock(file.fileno())
             held = True
@@ -68,11 +69,11 @@ def try_lock(path: Path, *, strict: bool = False) -> Iterator[bool]:
             held = False
         except OSError:
             held = not strict and (path.stat().st_size == 0 or _is_stale(path))
-            if held:
-                file.truncate(1)  # marks it as held, and needs no room on the disk
-                holding.callback(file.truncate, 0)
         if held:
-            _touch(path)
+            with contextlib.suppress(OSError):
+                _touch(path)
+                file.truncate(1)  # says that the date counts, and needs no room on the disk
+                holding.callback(file.truncate, 0)
             released = threading.Event()
             holding.callback(released.set)
             threading.Thread(target=_keep_fresh, args=(path, released), daemon=True).start()
@@ -92,16 +93,18 @@ def _lock(descriptor: int) -> None:
 
 def _keep_fresh(path: Path, released: threading.Event) -> None:
     while not released.wait(_HEARTBEAT_S):
-        _touch(path)
+        with contextlib.suppress(OSError):
+            _touch(path)
 
 
 def _touch(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        os.utime(path, (time.time(), time.time()))  # by our clock, since a file server's may differ
+    os.utime(path, (time.time(), time.time()))  # by our clock, since a file server's may differ
 
 
 def _is_stale(path: Path) -> bool:
-    return abs(time.time() - path.stat().st_mtime) > _STALE_S
+    """Never for a holder that left no mark, such as a chisel of format 1."""
+    info = path.stat()
+    return info.st_size > 0 and abs(time.time() - info.st_mtime) > _STALE_S
 
 
 @contextlib.contextmanager

@@ -142,6 +142,7 @@ class Droplet:
                 is_warned = True
                 with contextlib.suppress(OSError):  # a full disk must not keep the job from being stopped
                     job.say(warning)
+            self._state.stamp("active")
             self._expect_run_after(job.id)
             if ending := self._state.ending():
                 job.stop_reason = ending

@@ -155,10 +155,11 @@ class State:
         caps = {job: self.read("cap-" + job) or 0 for job in self.names("cap-")}
         capped = {job for job, at in caps.items() if self.now() >= at}
         # A capped job that hangs, or whose download goes on and on, must not bill until the deadline.
-        overrun = {job for job in capped if self.now() >= caps[job] + _OVERRUN_S}
+        uncollected = capped & (self.names("waiting-") | self.names("upload-"))
+        overrun = {job for job in uncollected if self.now() >= caps[job] + _OVERRUN_S}
         if overrun and not self._others_need_it(overrun):
             return "cost"
-        if self.is_busy():
+        if self.is_busy() and not overrun:  # beside an overrun job, those that really run stamp for themselves
             self.stamp("active")
             return None
         if self.idle_s() >= self.idle_limit_s():

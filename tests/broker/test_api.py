@@ -118,6 +118,7 @@ def test_odd_bodies_get_an_error_in_the_usual_form(desk):
         assert (answer.status_code in (400, 422), set(answer.json()["error"])) == (True, {"code", "message", "hint"})
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500(open_desk, cloud, tmp_path):
     desk = open_desk(max_droplets=10_000, failed_boots_per_hour=10_000, poll_seconds=0.001)
     ada = desk.user(dollars=1e6)

@@ -172,6 +172,14 @@ def test_down_after_a_run_and_logout_leave_nothing(lender, renter, cloud):
     assert [lease.reason for lease in audit(desk.database, cloud)] == ["down", "down"]
 
 
+def test_down_ends_a_lease_although_the_config_has_lost_the_brokers_address(lender, renter, cloud):
+    desk = lender(renter)
+    renter.chisel("up")
+    renter.config.write_text(renter.config.read_text().replace(f'{desk.url}"', desk.url))
+    assert "not valid TOML" in renter.chisel("down").stderr
+    assert cloud.live() == []
+
+
 def test_a_login_does_not_hide_ones_own_droplets_even_when_its_broker_is_down(lender, renter, cloud):
     renter.chisel("up")
     desk = lender()

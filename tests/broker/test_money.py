@@ -210,6 +210,7 @@ def test_the_database_itself_refuses_to_rewrite_the_ledger_or_to_overdraw(desk, 
         session.execute(sa.text(statement))
 
 
+@pytest.mark.slow
 def test_the_books_hold_whatever_happens(open_desk, cloud):
     chance, desks = random.Random(5), [open_desk(), open_desk()]
     people = {f"u{n}@example.org": desks[0].user(f"u{n}", dollars=0.4 + n / 2) for n in range(3)}

@@ -21,6 +21,8 @@ from support.laptop import finish
 from support.operator import Operator, audit, lease_token
 from support.postgres import Postgres
 
+pytestmark = pytest.mark.slow
+
 ADA = "ada@example.org"
 
 

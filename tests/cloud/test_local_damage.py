@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from chisel.cloud.account import OwnAccount
 from support import wait_for, wait_until
 from support.accidents import DAMAGE, Accident, refuse_locks, sleep
 from support.laptop import finish
@@ -34,6 +35,7 @@ def test_the_scheduler_releases_a_run_whose_droplet_was_never_told(renter, cloud
 def test_a_damaged_record_loses_neither_the_droplet_nor_its_results(renter, cloud, damage):
     with renter.scheduler_held_back():
         run = renter.json("run", "--detach", "--pull", "out", "echo kept > out")
+        wait_until(lambda: any(cloud.only().machine.root.glob("root/.cache/chisel/jobs/*/result.json")))
         renter.shut_lid()
         DAMAGE[damage](renter)
         assert renter.json("run", "true")["host"] == run["host"]
@@ -70,6 +72,46 @@ def test_a_config_whose_token_cannot_be_read_names_the_way_out(customer):
     customer.config.write_text('[digitalocean]\ntoken = "dop_v1_\n')
     error = customer.json("down", expect=2)["error"]
     assert "not valid TOML" in error["message"] and "CHISEL_DO_TOKEN" in error["hint"]
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        'api_url = "{url}\n',
+        'api-url = "{url}"\n',
+        '# caf\xe9\napi_url = "{url}"\n',
+        'api_url = "{url}"\nchisel]\napi_url = "http://127.0.0.1:9"\n',
+    ],
+)
+def test_a_faulty_config_sends_the_token_only_where_it_belongs(cloud, tmp_path, monkeypatch, faulty):
+    monkeypatch.delenv("DIGITALOCEAN_API_URL")
+    monkeypatch.setenv("CHISEL_CONFIG", str(tmp_path / "config.toml"))
+    (tmp_path / "config.toml").write_text(f'[digitalocean]\ntoken = "t"\n{faulty.format(url=cloud.url)}', "latin-1")
+    account = OwnAccount(only_deleting=True)  # it contacts nothing yet
+    is_address_readable = 'api_url = "{url}"' in faulty
+    assert (account.url if account.has_token else None) == (cloud.url if is_address_readable else None)
+
+
+def test_down_needs_no_working_ssh(renter, cloud):
+    renter.chisel("up")
+    renter.env["CHISEL_SSH"] = "telnet"
+    assert "cannot be reached" in renter.json("status")["warnings"][0]
+    renter.chisel("cleanup")
+    renter.chisel("down")
+    assert cloud.live() == []
+
+
+@pytest.mark.parametrize("command", ["attach", "down"])
+def test_results_come_home_without_the_record_or_under_another_address(renter, cloud, command):
+    with renter.scheduler_held_back():
+        run = renter.json("run", "--detach", "--pull", "out", "echo kept > out")
+        wait_until(lambda: any(cloud.only().machine.root.glob("root/.cache/chisel/jobs/*/result.json")))
+        if command == "attach":
+            DAMAGE["record deleted"](renter)
+        else:
+            renter.env["DIGITALOCEAN_API_URL"] = cloud.url.replace("127.0.0.1", "localhost")
+        renter.chisel(command)
+    assert Path(run["directory"], "artifacts/out").read_text() == "kept\n"
 
 
 def test_a_faulty_config_never_puts_the_token_on_a_droplet(renter, cloud):

@@ -125,6 +125,7 @@ def test_what_is_wrong_on_the_laptop_is_found_before_any_request(customer, cloud
     assert cloud.requests() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prepare", "arguments", "said"),
     [

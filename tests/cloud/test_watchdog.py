@@ -168,6 +168,22 @@ def test_max_cost_wins_over_a_job_that_does_not_stop(renter, cloud, tmp_path):
     assert "deleting (cost)" in journal(droplet)
 
 
+def test_a_capped_job_that_hangs_does_not_stop_the_idle_time_of_another_result(renter, cloud, tmp_path):
+    beside = ("run", "--detach", "-e", "CUDA_VISIBLE_DEVICES=")
+    renter.chisel(*beside, "--max-cost", "2", f"touch {tmp_path}/began; {wait_for(tmp_path / 'never')}")
+    wait_until((tmp_path / "began").exists)
+    droplet, machine = cloud.only(), cloud.only().machine
+    (supervisor,) = machine.root.glob("root/.cache/chisel/jobs/*/supervisor.json")
+    os.kill(json.loads(supervisor.read_text())["pid"], signal.SIGSTOP)
+    renter.chisel(*beside, wait_for(tmp_path / "go"))
+    droplet.age_to(3600)
+    wait_until((machine.root / "run/chisel/skew").exists)
+    assert is_in_use(machine)
+    (tmp_path / "go").touch()
+    droplet.await_idle_end()
+    assert "deleting (idle)" in journal(droplet)
+
+
 def test_cloud_jobs_have_a_time_limit(renter, tmp_path):
     renter.set(job_minutes=0.02)
     assert "limit of 1.2 s" in renter.json("run", wait_for(tmp_path / "never"), expect=1)["error"]["message"]

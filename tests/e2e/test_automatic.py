@@ -44,6 +44,7 @@ def test_an_endless_program_is_traced_for_a_while_and_stopped_once_it_is_counted
     assert not is_running(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "arguments", "said"),
     [

@@ -90,6 +90,7 @@ def test_a_missing_compiler_is_named_and_found_once_installed(local):
     assert Path(local.json("run", "-f", "k.cu")["directory"], "sources", "k.cu").read_text() == "int main() {}"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the real nvcc")
 def test_the_real_nvcc_takes_our_flags_and_its_errors_show_local_paths(cuda):
     executable(cuda.bin / "nvcc", f'PATH=/usr/bin:/bin exec {shutil.which("nvcc")} "$@"')
@@ -103,6 +104,7 @@ def test_the_real_nvcc_takes_our_flags_and_its_errors_show_local_paths(cuda):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["macro", "generated", "library", "object", "CPATH"])
 def test_no_input_of_the_compiler_can_change_unnoticed(cuda, way):
     outside = cuda.folder / "outside"

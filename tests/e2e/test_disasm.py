@@ -68,6 +68,7 @@ def test_real_nvcc_finds_headers_outside_the_working_directory(sources):
     assert "failed: bad.cu(2)" in result["error"]["message"]
 
 
+@pytest.mark.slow
 def test_real_nvcc_lists_each_of_several_architectures(sources):
     link(sources, "nvcc")
     flags = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=[sm_90,compute_90]"

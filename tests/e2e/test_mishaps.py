@@ -11,6 +11,8 @@ from support import mishaps
 from support.garbling import Conversation
 from support.proxy import Proxy
 
+pytestmark = pytest.mark.slow
+
 ATTACHED, AGAIN = "completed on attach", "failed clearly, and ran again"
 
 

@@ -60,6 +60,7 @@ def test_raw_flags_pass_through_and_overrule_ours(lab):
     assert "none" not in lab.calls("ncu")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", [("--nsys", "echo x"), ("--nsys=", "echo x"), ("--nsys", "", "echo x"), ("--nsys", "--", "echo", "x")]
 )
@@ -93,6 +94,7 @@ def test_the_documented_calls(lab):
     assert "mean 1.000" in lab.chisel("profile", flags, "-f", "examples", "python examples/simple_gpu_test.py").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--nsys=--bogus", "--nsys=--trace=bogus", "--ncu=--bogus"])
 def test_a_refused_flag_is_the_profilers_failure(lab, flag):
     run = lab.json("profile", flag, "true", expect=3)
@@ -113,6 +115,7 @@ def test_a_crashed_profiler_never_shows_the_previous_runs_numbers(lab):
     assert "nsys itself was killed by SIGSEGV" in run["error"]["message"]
 
 
+@pytest.mark.slow
 def test_a_profile_without_kernels_says_why(lab):
     lab.install("nsys", recording=NVIDIA / "no_kernels.sqlite")
     lab.install("ncu", fault="no_kernels")

@@ -18,6 +18,8 @@ from chisel_probes import standby
 from support import processes, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, finish
 
+pytestmark = pytest.mark.slow
+
 TORCH = """
 import os, sys, types
 try:

@@ -10,13 +10,15 @@ import pytest
 
 from chisel import disk
 from chisel.analysis import peaks
-from chisel.errors import LinkDropped
+from chisel.errors import InputError, LinkDropped
 from chisel.link import connection, remote
 from chisel.link.bootstrap import Hello, agent_hash
 from chisel.link.pipe import Child, ProcessPipe
 from chisel.progress import Progress
+from chisel.readers import vendor_tool
 from chisel.request import Lease
 from chisel_agent import protocol
+from support import wait_until
 
 GREETING = f"\n{agent_hash()} ready\n".encode()
 
@@ -60,6 +62,13 @@ def test_an_agent_that_always_falls_silent_at_the_same_place_is_not_retried_for_
         target.persist(lambda: (target.receive(), target.receive(0.7)))
 
 
+def test_a_vendors_tool_that_hangs_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(vendor_tool, "_LEAST_WAIT_S", 0.1)
+    (tmp_path / "report").touch()
+    with pytest.raises(InputError, match="has not read"):
+        vendor_tool.export([sys.executable, "-c", "import time; time.sleep(600)"], tmp_path / "report", "Export it.")
+
+
 def test_a_lock_is_awaited_only_while_its_holder_shows_life(tmp_path, monkeypatch):
     path = tmp_path / "lock"
     monkeypatch.setattr(disk, "_keep_fresh", lambda *_: None)  # as in a suspended process
@@ -68,6 +77,16 @@ def test_a_lock_is_awaited_only_while_its_holder_shows_life(tmp_path, monkeypatc
         os.utime(path, (0, 0))
         with disk.wait_for_lock(path):
             pass
+
+
+def test_a_living_holder_keeps_its_lock_fresh_and_one_of_format_1_is_never_stale(tmp_path, monkeypatch):
+    path = tmp_path / "lock"
+    monkeypatch.setattr(disk, "_HEARTBEAT_S", 0.01)
+    with disk.wait_for_lock(path):
+        os.utime(path, (0, 0))
+        assert wait_until(lambda: not disk._is_stale(path))
+    os.utime(path, (0, 0))
+    assert not disk._is_stale(path)
 
 
 def test_where_locks_are_refused_one_holder_still_keeps_out_the_next(tmp_path, monkeypatch):

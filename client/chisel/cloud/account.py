@@ -7,8 +7,10 @@ import abc
 import contextlib
 import functools
 import hashlib
+import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +46,10 @@ class Account(abc.ABC):
     @property
     def token(self) -> Token:
         if self._token is None and self.config_fault:
-            hint = f"{self.config_fault.hint} Or set CHISEL_DO_TOKEN, which `chisel down` then uses."
+            hint = (
+                f"{self.config_fault.hint} Or give `chisel down` what it needs in CHISEL_DO_TOKEN and "
+                "DIGITALOCEAN_API_URL, or for a login in CHISEL_TOKEN and CHISEL_API_URL."
+            )
             raise UsageError(self.config_fault.message, hint)
         if self._token is None:
             hint = (
@@ -104,6 +109,12 @@ class OwnAccount(Account):
         settings = settings or config.load_cloud()
         self.cleanup_token = credentials.cleanup_token(settings)
         token = token or credentials.main_token(settings) or (self.cleanup_token if only_deleting else None)
+        if self.config_fault:
+            settings = replace(settings, api_url=_recorded_url(token) or settings.api_url)
+        if settings.api_url == config.LOST_URL:
+            settings = replace(settings, api_url=None)
+            if not os.environ.get("DIGITALOCEAN_API_URL"):
+                token = None  # it is not meant for the default address
         super().__init__(credentials.api_url(settings), token, settings)
 
     @functools.cached_property
@@ -136,7 +147,7 @@ class Login(Account):
     outage_polls = 5
 
     def __init__(self, url: str | None = None, token: Token | None = None, *, only_deleting: bool = False) -> None:
-        saved, self.config_fault = config.salvage_login() if only_deleting else (config.load_login(), None)
+        saved, self.config_fault = _salvaged_login() if only_deleting else (config.load_login(), None)
         self.saved = saved
         is_given = token is not None
         url, token = url or login.named_url(saved), token or login.token(saved)
@@ -173,6 +184,21 @@ class Login(Account):
         return Login() if saved != self.saved and login.is_complete(saved) else None
 
 
+def _recorded_url(token: Token | None) -> str | None:
+    """Where that token has rented from. A faulty config file is less to be trusted."""
+    used = (record.api_url for record in ledger.records() if token and record.token_fingerprint == fingerprint(token))
+    return next(used, None)
+
+
+def _salvaged_login() -> tuple[config.LoginSettings, UsageError | None]:
+    saved, fault = config.salvage_login()
+    if fault:
+        saved = replace(saved, api_url=_recorded_url(login.token(saved)) or saved.api_url)
+    if saved.api_url == config.LOST_URL:
+        saved = replace(saved, token=None, api_url=None)  # it could go to the wrong broker
+    return saved, fault
+
+
 def preferred() -> Account:
     """For a new droplet. A login comes before a token of one's own."""
     saved = config.load_login()
@@ -184,7 +210,7 @@ def preferred() -> Account:
 
 def of(record: Record) -> Account:
     """After a logout, that is one with no token, which can still reach the droplet."""
-    if record.is_lent and login.is_complete(config.salvage_login()[0]):
+    if record.is_lent and login.is_complete(_salvaged_login()[0]):
         return Login(only_deleting=True)
     return OwnAccount(only_deleting=True)
 
@@ -199,7 +225,7 @@ def every() -> list[Account]:
     """All that may have droplets, for looking and deleting. A login must not hide what the user's own token rents."""
     own = OwnAccount(only_deleting=True)
     try:
-        saved, fault = config.salvage_login()
+        saved, fault = _salvaged_login()
         if login.is_complete(saved) or (login.token(saved) and not own.has_token and not fault):
             return [Login(only_deleting=True), own] if own.has_token else [Login(only_deleting=True)]
         if fault and not own.config_fault:

@@ -50,6 +50,11 @@ class Entry:
         return labels is not None and (labels.owner == owner() or ledger.has_trace_of(labels.launch))
 
     @property
+    def has_lost_record(self) -> bool:
+        labels = self.droplet.labels if self.droplet else None
+        return self.record is None and self.is_mine and labels is not None and ledger.find(labels.launch) is None
+
+    @property
     def may_bill(self) -> bool:
         return self.droplet is not None or self.expected
 
@@ -135,6 +140,8 @@ def look_up(account: Account, record: Record) -> Entry | None:
 def _with_record(account: Account, droplet: Droplet) -> Entry:
     assert droplet.labels
     record = ledger.revive(droplet.labels.launch)
+    if record and record.id == droplet.id and record.api_url != account.url:
+        record = ledger.note(record, api_url=account.url)  # the same API under another address
     if record is None or record.api_url != account.url or record.id not in (None, droplet.id):
         return Entry(None, droplet)
     if not (account.holds(record) and account.may_use(record)):  # it sees the droplet, so it is of the same team

@@ -150,7 +150,7 @@ def end(record: Record, now: float) -> None:
 
 
 def revive(launch: str) -> Record | None:
-    """For a droplet that the API shows after all."""
+    """For a droplet that the API shows after all, or that a run still needs."""
     if live := _read_live(launch):
         return live
     record = _read(_path("backups", launch)) or _read(_path("ended", launch))
@@ -209,7 +209,7 @@ def _remove(launch: str) -> None:
 
 
 def _read_live(launch: str) -> Record | None:
-    """The backup stands in for a damaged entry. One that was deleted comes back only if the API shows its droplet."""
+    """The backup stands in for a damaged entry. One that was deleted comes back only through `revive`."""
     path = _path("droplets", launch)
     return _read(path) or (_read(_path("backups", launch)) if os.path.lexists(path) else None)
 

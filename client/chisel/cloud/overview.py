@@ -6,7 +6,7 @@ from chisel.cloud import guard, inventory, sweep
 from chisel.cloud.account import Account, Login
 from chisel.cloud.inventory import Entry
 from chisel.digitalocean import sizes
-from chisel.errors import TargetError
+from chisel.errors import ChiselError
 from chisel.link.remote import Remote
 from chisel.progress import Progress
 from chisel.stored import Json, iso
@@ -42,11 +42,11 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
             with Remote(record.lease(), Progress(), patient=False) as remote:
                 status = guard.ask(remote)
             warnings += filter(None, [status.fault(record)])
-        except TargetError as error:
+        except ChiselError as error:
             warnings.append(f"{entry.name} cannot be reached. {error.message}")
         except OSError as error:
             warnings.append(f"{entry.name} cannot be reached. Check this laptop's state folder: {error}.")
-    elif record is None and entry.is_mine:
+    elif entry.has_lost_record:
         warnings.append(" ".join(inventory.without_record(entry)))
     for job in status.waiting if status else ():
         if record and job in record.runs and not Path(record.runs[job]).is_dir():

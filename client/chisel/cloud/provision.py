@@ -22,7 +22,7 @@ def provision(account: Account, size: Size, entries: list[Entry], order: Order, 
     """Call it with the size's lock held, which shows the scheduler that somebody still wants the droplet."""
     alike = [entry for entry in entries if entry.size == size.slug]
     for entry in entries:
-        if entry.record is None and entry.is_mine and not (entry.droplet and entry.droplet.ending):
+        if entry.has_lost_record and not (entry.droplet and entry.droplet.ending):
             if entry in alike:  # a second one would double the bill
                 raise UsageError(*inventory.without_record(entry))
             progress.warn(" ".join(inventory.without_record(entry)))

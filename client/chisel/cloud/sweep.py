@@ -96,7 +96,7 @@ def visit(
             if (ledger.find(record.launch) or record).doomed:
                 return None  # collecting its last run drained it
             status = guard.release(record, remote, collected, close=may_close)
-    except (TargetError, OSError) as error:
+    except (ChiselError, OSError) as error:
         progress.warn(f"{record.name} cannot be reached; if that lasts, it is destroyed at its deadline. {error}")
         return None
     guard.remember(record, status)

@@ -21,7 +21,10 @@ from chisel.stored import epoch, iso
 
 
 def record_of(run: Run) -> Record | None:
-    return ledger.find(run.droplet.name.rpartition("-")[2]) if run.droplet else None
+    if run.droplet is None:
+        return None
+    launch = run.droplet.name.rpartition("-")[2]
+    return ledger.find(launch) or ledger.revive(launch)
 
 
 def way_back(run: Run) -> Lease | None:

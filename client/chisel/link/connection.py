@@ -35,9 +35,8 @@ class LoginGated(LinkDropped):
 class Silent(LinkDropped):
     """The link is up as far as we can tell, but the agent neither answers nor reads."""
 
-    def __init__(self, host: str, waited_s: float) -> None:
+    def __init__(self, host: str) -> None:
         super().__init__(f"{host} stopped answering.", "Check your network and that machine.")
-        self.waited_s = waited_s
 
 
 class Connection:
@@ -49,7 +48,7 @@ class Connection:
     def __init__(self, lease: Lease, pipe: Pipe, hello: Hello) -> None:
         self._lease, self._pipe = lease, pipe
         self._buffer = b""
-        self._closed = self._greeted = self._has_ended = False
+        self._closed = self._greeted = self._failed = False
         self._ending: TargetError | None = None  # once raised, it answers every later call
         self._writing: bytes | None = None
         # A thread reads, so that neither side ever blocks the other and Ctrl-C always gets through.
@@ -82,7 +81,7 @@ class Connection:
             frame = protocol.encode({"type": kind, **fields}, body)
         except protocol.ProtocolError as error:
             raise UsageError(f"The request is too large: {error}.", "Send fewer files, or shorter paths.") from error
-        if self._has_ended or self._ending or not self._write(frame):
+        if self._failed or self._ending or not self._write(frame):
             while True:
                 self.receive()  # ends by raising the reason
 
@@ -95,7 +94,7 @@ class Connection:
                 waited_s += _TICK_S
                 may_be_typing = not self._greeted and not self._lease.known_hosts  # a password or a second factor
                 if waited_s > patience_s and not (may_be_typing and waited_s <= SILENCE_S):
-                    self._ending = Silent(self._lease.name, waited_s)
+                    self._ending = Silent(self._lease.name)
             else:
                 if isinstance(item, tuple):
                     return item
@@ -121,7 +120,7 @@ class Connection:
             time.sleep(_TICK_S)
             blocked_s = blocked_s + _TICK_S if before is not None and before is self._writing else 0.0
             if blocked_s > SILENCE_S:
-                self._ending = Silent(self._lease.name, blocked_s)
+                self._ending = Silent(self._lease.name)
                 self.close(abort=True)
 
     def _agent_error(self, message: str, cause: str) -> TargetError:
@@ -152,7 +151,7 @@ class Connection:
             self._deliver(error)
 
     def _deliver(self, item: tuple[Message, bytes] | TargetError | None) -> None:
-        self._has_ended = not isinstance(item, tuple)  # so that an upload stops at once
+        self._failed = isinstance(item, TargetError)  # so that an upload stops at once
         while not self._closed:
             with contextlib.suppress(queue.Full):
                 return self._inbox.put(item, timeout=0.5)

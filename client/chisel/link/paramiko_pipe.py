@@ -16,6 +16,7 @@ from chisel.request import Lease
 
 _WINDOW_BYTES = 64 << 20  # the default 2 MB caps a distant host at 25 MB/s
 _MOST_JUMPS = 8
+_START_S = 60
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
 
@@ -35,7 +36,7 @@ class ParamikoPipe:
             settings.update(pinned_in=lease.known_hosts, hostkeyalias=lease.name, stricthostkeychecking="yes")
         try:
             self._channel = self._connect(settings, 0).open_session(window_size=_WINDOW_BYTES, timeout=20)
-            self._channel.exec_command(command)
+            self._start(command)
         except (paramiko.SSHException, Refused, OSError, EOFError) as error:
             self.abort()
             reason = f"Could not resolve hostname: {error}" if isinstance(error, socket.gaierror) else str(error)
@@ -43,6 +44,16 @@ class ParamikoPipe:
         # Unread stderr would use up the window that stdout shares.
         self._drainer = threading.Thread(target=self._drain_stderr, daemon=True)
         self._drainer.start()
+
+    def _start(self, command: str) -> None:
+        """paramiko would wait for ever for the server's answer."""
+        limit = threading.Timer(_START_S, self.abort)
+        limit.daemon = True
+        limit.start()
+        try:
+            self._channel.exec_command(command)
+        finally:
+            limit.cancel()
 
     def _connect(self, settings: dict[str, Any], depth: int) -> paramiko.Transport:
         transport = paramiko.Transport(self._socket(settings, depth))

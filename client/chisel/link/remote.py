@@ -23,6 +23,7 @@ _Result = TypeVar("_Result")
 _MORE_LANES = 3  # each SSH channel has a window of 2 MB, which is 25 MB/s at 80 ms
 _MOST_CROWDED_ATTEMPTS = 6
 _ATTEMPTS_BETWEEN_LOOKS = 3
+_MOST_SILENCES = 5  # in a row; the agent may hang at the same place each time
 
 
 class Remote:
@@ -112,7 +113,7 @@ class Remote:
 
     def persist(self, conversation: Callable[[], _Result]) -> _Result:
         """Repeat a conversation, which must be safe to repeat, until a connection lasts through it."""
-        down_since, attempts = None, 0
+        down_since, attempts, silences = None, 0, 0
         while True:
             try:
                 return conversation()
@@ -123,10 +124,12 @@ class Remote:
                 self._has_agent = False
             except LinkDropped as error:
                 self.disconnect()
+                silences = silences + 1 if isinstance(error, Silent) else 0
+                if silences == _MOST_SILENCES:
+                    raise
                 now = time.monotonic()
                 # A connection that held for a while makes this a new outage. One that flaps does not.
-                held_s = now - (self._up_since or now) - (error.waited_s if isinstance(error, Silent) else 0.0)
-                if down_since is None or held_s > min(5.0, self._patience_s / 2):
+                if down_since is None or now - (self._up_since or now) > min(5.0, self._patience_s / 2):
                     down_since, attempts = now, 0
                 attempts, self._up_since = attempts + 1, None
                 if not self.was_reached:

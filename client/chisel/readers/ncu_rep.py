@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel.errors import InputError
-from chisel.readers import ncu_csv, ncu_source, table
+from chisel.readers import ncu_csv, ncu_source, table, vendor_tool
 from chisel.readers.lines import Lines
 from chisel.readers.reading import Reading
 
@@ -57,14 +57,14 @@ def _read_with_ncu(path: Path) -> list[Reading]:
         page = Path(folder, path.name)
         with page.open("wb") as file:
             command = ["ncu", "--import", str(path.resolve()), *export]
-            if subprocess.run(command, stdout=file, env={**os.environ, "LC_ALL": "C"}).returncode:
+            if not vendor_tool.export(command, path, hint, file):
                 raise InputError(f"This machine's ncu cannot open {path}.", hint)
         found, signature = table.load(page, Lines(page), list(ncu_csv.LAYOUTS))
         readings = ncu_csv.LAYOUTS[signature](found)
         command[command.index("raw")] = "source"
         for view in ("sass", "cuda,sass"):  # the second has only kernels with line information
             with page.open("wb") as file:
-                subprocess.run([*command, "--print-source", view], stdout=file, env={**os.environ, "LC_ALL": "C"})
+                vendor_tool.export([*command, "--print-source", view], path, hint, file)
             readings += [found for found in ncu_source.read(page, Lines(page)) or [] if not found.warnings]
         return [replace(reading, path=path) for reading in readings]
 

@@ -3,7 +3,6 @@
 import functools
 import re
 import shutil
-import subprocess
 import tempfile
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ import numpy as np
 from chisel.analysis import columns
 from chisel.analysis.columns import Column
 from chisel.errors import InputError
-from chisel.readers import database
+from chisel.readers import database, vendor_tool
 from chisel.readers.database import Database
 from chisel.readers.pages import NULL
 from chisel.readers.reading import Reading, Shape
@@ -228,7 +227,7 @@ def read_report(path: Path) -> list[Reading]:
     with tempfile.TemporaryDirectory() as folder:
         export = Path(folder, "export.sqlite")
         command = ["nsys", "export", "--type", "sqlite", "--output", str(export), str(path.resolve())]
-        if subprocess.run(command, capture_output=True).returncode or not export.exists():
+        if not (vendor_tool.export(command, path, hint) and export.exists()):
             raise InputError(f"This machine's nsys cannot open {path}: it is cut off, or from a newer version.", hint)
         with database.opened(export) as source:
             return [replace(reading, path=path) for reading in read(source)]

@@ -74,11 +74,11 @@ def _take_down(account: Account, taken: list[tuple[Account, Entry]], progress: P
     for entry in entries:
         if entry.record and entry.record.ready and not (entry.droplet and entry.droplet.status != "active"):
             _save_runs(account, entry.record, progress)
-        elif entry.record is None and entry.is_mine:
+        elif entry.has_lost_record:
             progress.warn(f"This laptop's record of {entry.name} is lost or damaged, so no results can be collected.")
     destroy(account, [(entry, "down") for entry in entries if entry.may_bill], progress)
     for entry in entries:
-        if entry.record is None and entry.droplet and entry.droplet.labels and entry.is_mine:
+        if entry.has_lost_record and entry.droplet and entry.droplet.labels:
             ledger.discard(entry.droplet.labels.launch)
     return entries
 
@@ -118,14 +118,14 @@ def is_unused(record: Record) -> bool:
 
 
 def _is_busy(record: Record) -> bool:
-    with contextlib.suppress(TargetError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
+    with contextlib.suppress(ChiselError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
         return guard.ask(remote).busy
     return False
 
 
 def _save_runs(account: Account, record: Record, progress: Progress) -> None:
     """New jobs are refused first, so that none starts in between."""
-    with contextlib.suppress(TargetError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
+    with contextlib.suppress(ChiselError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
         waiting = guard.ask(remote, refuse_jobs=True).waiting
         for job_id in waiting:
             remote.send("cancel", job=job_id)
@@ -135,7 +135,9 @@ def _save_runs(account: Account, record: Record, progress: Progress) -> None:
             progress.note(f"Bringing home {directory}")
             while time.monotonic() < give_up_at and _is_under_way(account, guard.ask(remote), job_id, directory):
                 account.pause()
-            if guard.ask(remote).waiting.get(job_id, True) and gather.collect(record, job_id, progress):
+            has_ended = guard.ask(remote).waiting.get(job_id)  # None: the droplet holds nothing of it
+            is_home = has_ended is not False and gather.collect(record, job_id, progress)
+            if is_home or (has_ended is None and job_id not in waiting):
                 ledger.note_run(record, job_id, None)  # the droplet is about to go, so it need not be told
     for directory in _runs_of(record).values():
         progress.warn(f"The results of {directory} could not be collected, and go with {record.name}.")
