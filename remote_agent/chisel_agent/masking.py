@@ -19,25 +19,26 @@ _QUOTED_FILES = ("bench.json", "counters.json")  # the harness and the counters'
 
 
 def report(job: Job, variables: dict[str, str], result: Message) -> None:
-    # A quotation is made of stripped lines.
-    lines = {line.strip(): name for name, value in variables.items() for line in value.splitlines()}
-    names = {line: name for line, name in lines.items() if len(line) >= SHORTEST_SECRET}
-    if names:
-        _mask_file_names(names, result)
+    for key in ("set_aside", "not_pulled"):
+        for file in result.get(key, {}).get("largest", ()):
+            file["path"] = masked(file["path"], variables)
+    names = _names_by_line(variables)
     result["value_places"] = _in_journal(job, names) + _in_artifacts(job, names)
 
 
-def _mask_file_names(names: dict[str, str], result: Message) -> None:
+def masked(file_name: str, variables: dict[str, str]) -> str:
     """A program may name a file after a value, and such a name need not appear in any log."""
-    values = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+    names = _names_by_line(variables)
+    if not names:
+        return file_name
+    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(values, lambda found: "$" + names[found[0]], file_name)
 
-    def masked(text: str) -> str:
-        return values.sub(lambda found: "$" + names[found[0]], text)
 
-    result["warnings"] = [masked(warning) for warning in result.get("warnings", [])]
-    for key in ("set_aside", "not_pulled"):
-        for file in result.get(key, {}).get("largest", ()):
-            file["path"] = masked(file["path"])
+def _names_by_line(variables: dict[str, str]) -> dict[str, str]:
+    # A quotation is made of stripped lines.
+    lines = {line.strip(): name for name, value in variables.items() for line in value.splitlines()}
+    return {line: name for line, name in lines.items() if len(line) >= SHORTEST_SECRET}
 
 
 def _in_journal(job: Job, names: dict[str, str]) -> list[Message]:

@@ -7,7 +7,7 @@ import errno
 import os
 import threading
 
-from chisel_agent import artifacts, disk, waiting
+from chisel_agent import artifacts, disk, masking, waiting
 from chisel_agent.jobs import Job
 from chisel_agent.matching import WILDCARD, Match, Search
 from chisel_agent.protocol import MOST_FILES, Message
@@ -22,7 +22,10 @@ _EXAMPLES = 3
 class Pull:
     """The time limit is on the search, and on each pause in the copying. So it never cuts a large copy short."""
 
-    def __init__(self, job: Job, patterns: list[str], cwd: str, timeout_s: float | None) -> None:
+    def __init__(
+        self, job: Job, patterns: list[str], cwd: str, timeout_s: float | None, variables: dict[str, str] | None = None
+    ) -> None:
+        self._variables = variables or {}  # their values are masked in the names that a warning gives
         self._job, self._patterns, self._cwd = job, list(dict.fromkeys(patterns)), cwd
         self.limit_s = max(timeout_s or waiting.STALL_S, _SHORTEST_LIMIT_S)
         self.stopped: str | None = None  # why it did not finish, as in a step's outcome
@@ -61,11 +64,11 @@ class Pull:
         except Stopped as stop:
             search.is_stopped, self.stopped = True, stop.reason
             self._warnings.append(
-                f"--pull was stopped while it searched {os.path.join(self._cwd, search.current)}. "
+                f"--pull was stopped while it searched {os.path.join(self._cwd, self._masked(search.current))}. "
                 f"Any file that it had not found yet is still in {self._cwd}."
             )
         if passed_over := search.passed_over.copy():
-            self._warnings.append(f"--pull passed over {_some_with_reasons(passed_over)}.")
+            self._warnings.append(f"--pull passed over {self._some_with_reasons(passed_over)}.")
         return search
 
     def _choose(self, search: Search, since_ns: int) -> list[Match]:
@@ -80,7 +83,7 @@ class Pull:
             elif old:
                 self._warnings.append(
                     f"--pull {pattern} left what this run did not write ({len(old):,} in all), such as "
-                    f"{min(old)}. `chisel fetch RUN GLOB` brings such files home."
+                    f"{self._masked(min(old))}. `chisel fetch RUN GLOB` brings such files home."
                 )
             if len(named) + len(new) > MOST_FILES:
                 limit = f"the limit of {MOST_FILES:,} files"
@@ -99,9 +102,9 @@ class Pull:
             if first == match.name or match.name in spelled_out:
                 chosen.append(match)
             else:
-                repeats[match.name] = f"the same file as {first}"
+                repeats[match.name] = f"the same file as {self._masked(first)}"
         if repeats:
-            self._warnings.append(f"--pull takes each file once, so it left out {_some_with_reasons(repeats)}.")
+            self._warnings.append(f"--pull takes each file once, so it left out {self._some_with_reasons(repeats)}.")
         return chosen
 
     def _copy_all(self, wanted: list[Match], limit: Limit) -> None:
@@ -117,8 +120,9 @@ class Pull:
                     self._stop_if_over()
                     self._not_copied[match.name] = str(error.strerror)
                     if disk.is_full(error) and not self._failure:
-                        where = os.path.join(self._cwd, match.name)
-                        self._failure = f"--pull could not copy {match.name} ({error.strerror}). It is still at {where}"
+                        shown = self._masked(match.name)
+                        where = os.path.join(self._cwd, shown)
+                        self._failure = f"--pull could not copy {shown} ({error.strerror}). It is still at {where}"
 
     def _copy(self, match: Match, name: str, limit: Limit) -> None:
         def note_progress() -> None:
@@ -152,18 +156,20 @@ class Pull:
     def _warn_of_left(self, wanted: list[Match]) -> None:
         where = f"Look in {self._cwd} on the target."
         if self._changing:
-            self._warnings.append(f"--pull may have only a part of {_some(self._changing)}, still being written.")
+            self._warnings.append(f"--pull may have only a part of {self._some(self._changing)}, still being written.")
         if self._not_copied:
-            self._warnings.append(f"--pull could not copy {_some_with_reasons(self._not_copied)}. {where}")
+            self._warnings.append(f"--pull could not copy {self._some_with_reasons(self._not_copied)}. {where}")
         done = {*self._copied, *self._not_copied}
         if left := [match.name for match in reversed(wanted) if match.name not in done]:
-            self._warnings.append(f"--pull was stopped before it had copied {_some(left)}. {where}")
+            self._warnings.append(f"--pull was stopped before it had copied {self._some(left)}. {where}")
 
+    def _some(self, names: list[str], reasons: dict[str, str] | None = None) -> str:
+        shown = [self._masked(name) + (f" ({reasons[name]})" if reasons else "") for name in names[:_EXAMPLES]]
+        listed = ", ".join(shown)
+        return f"{listed} and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else listed
 
-def _some(names: list[str]) -> str:
-    listed = ", ".join(names[:_EXAMPLES])
-    return f"{listed} and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else listed
+    def _some_with_reasons(self, reasons: dict[str, str]) -> str:
+        return self._some(sorted(reasons), reasons)
 
-
-def _some_with_reasons(reasons: dict[str, str]) -> str:
-    return _some([f"{name} ({reason})" for name, reason in sorted(reasons.items())])
+    def _masked(self, name: str) -> str:
+        return masking.masked(name, self._variables)

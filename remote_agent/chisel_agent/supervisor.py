@@ -78,7 +78,7 @@ class Supervisor:
             from chisel_agent.pull import Pull
 
             limits_s = (step.get("timeout_s") for step in self.spec["steps"] if step["kind"] == "program")
-            self._pending_pull = Pull(self.job, self.spec["pull"], self.cwd, next(limits_s, None))
+            self._pending_pull = Pull(self.job, self.spec["pull"], self.cwd, next(limits_s, None), self.spec["env"])
 
     def _pull(self) -> None:
         pull, self._pending_pull = self._pending_pull, None

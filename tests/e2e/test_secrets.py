@@ -24,3 +24,12 @@ def test_nor_from_a_detached_set_up(local):
     local.write({"chisel.yaml": "setup: echo refused $TOK; exit 3"})
     local.chisel("run", "--detach", "-e", "TOK=hunter2secret", "true")
     assert local.json("attach", expect=1)["error"]["message"].endswith("code 3. refused $TOK")
+
+
+def test_a_warning_masks_the_name_of_a_file_and_none_of_its_own_words(local):
+    variables = ("-e", "TOK=hunter2secret", "-e", "MODE=pull", "-e", "SOURCE=file")
+    run = local.json("run", *variables, "--pull", "*.pt", "ln -s nowhere $TOK.pt")
+    assert run["warnings"] == [
+        "--pull passed over $TOK.pt (a broken link: No such file or directory).",
+        "--pull *.pt matched no file.",
+    ]

@@ -56,9 +56,9 @@ def test_a_value_that_only_the_harness_quotes_is_masked(tmp_path, job):
 
 
 def test_a_value_in_the_name_of_a_file_is_masked(job):
-    result = {"warnings": ["such as hunter2.pt"], "not_pulled": {"largest": [{"path": "hunter2.pt"}]}}
+    result = {"not_pulled": {"largest": [{"path": "hunter2.pt"}]}}
     agent_masking.report(job, {"TOK": "hunter2"}, result)
-    assert (result["warnings"], result["not_pulled"]["largest"]) == (["such as $TOK.pt"], [{"path": "$TOK.pt"}])
+    assert result["not_pulled"]["largest"] == [{"path": "$TOK.pt"}]
 
 
 def test_the_result_of_an_older_agent_loses_its_quotation(tmp_path):
