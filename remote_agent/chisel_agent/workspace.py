@@ -150,7 +150,7 @@ class Slot:
             self._place(path, wanted[path], blobs, last_use[digest_of(wanted[path])] != path, returning.get(path))
         self._manifest = wanted
         links = [path for path in stale if wanted[path][0] == "l" and path not in returning]
-        if links and before:
+        if links and (before or returning):
             self._touch_behind(links)
 
     def _remove(self, gone: list[str], wanted: Manifest, blobs: Blobs) -> None:

@@ -200,6 +200,22 @@ def test_a_reclaimed_slot_keeps_outputs_in_place_and_its_sources_return_with_the
     assert stored(workspace / "displaced") == {b"head, row"}
 
 
+def test_a_link_that_is_pointed_elsewhere_looks_like_an_edit_in_a_reclaimed_slot(tmp_path):
+    source, workspace = tmp_path / "source", tmp_path / "workspace"
+    write(source, {"a.h": "a", "b.h": "b"})
+    (source / "config.h").symlink_to("a.h")
+    first = Slot.claim(str(workspace))
+    sync(source, workspace)
+    date = (workspace / "1/b.h").stat().st_mtime_ns
+    Slot.reclaim_free(str(workspace))
+    wait_for_clock_tick(tmp_path)
+    (source / "config.h").unlink()
+    (source / "config.h").symlink_to("b.h")
+    sync(source, workspace)
+    first.release()
+    assert (workspace / "1/config.h").stat().st_mtime_ns > date
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_sync_repairs_a_workspace_that_lost_any_of_its_files(tmp_path, seed):
     generator, source, workspace = random.Random(seed), tmp_path / "source", tmp_path / "workspace"
