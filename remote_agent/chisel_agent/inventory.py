@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 
 from chisel_agent import disk
-from chisel_agent.jobs import Job
+from chisel_agent.jobs import Job, has_run_setup
 from chisel_agent.protocol import Message
 
 _ESSENTIAL = ("pyvenv.cfg", "bin/python")
@@ -31,8 +31,7 @@ def discard_if_damaged(job: Job, marker: str) -> None:
 
 def record(job: Job, marker: str, result: Message) -> None:
     """Take stock of a new environment, or of one that `setup` may have changed on purpose."""
-    was_set_up = any(step["kind"] == "setup" and not step.get("reused") for step in result.get("steps", ()))
-    if os.path.exists(marker) and (was_set_up or os.path.getsize(marker) == 0):
+    if os.path.exists(marker) and (has_run_setup(result) or os.path.getsize(marker) == 0):
         _take(marker)
         if os.path.isdir(os.path.dirname(_of_uv_cache(job))):
             _take(_of_uv_cache(job))

@@ -184,6 +184,12 @@ class Job:
             processes.send(signal.SIGKILL, step["pid"], processes.descendants(step["pid"]))
 
 
+def has_run_setup(result: Message) -> bool:
+    """Whether `setup` ran in this job, rather than in an earlier one."""
+    steps = result.get("steps", ())
+    return any(step["kind"] == "setup" and not (step.get("reused") or step.get("was_waiting")) for step in steps)
+
+
 def failure_of(error: Exception) -> str:
     if isinstance(error, OSError):
         return str(error)

@@ -10,7 +10,7 @@ from typing import Callable
 
 from chisel_agent import caches, waiting
 from chisel_agent.droplet import Droplet
-from chisel_agent.jobs import Job
+from chisel_agent.jobs import Job, has_run_setup
 from chisel_agent.protocol import JobSpec, Message
 from chisel_agent.supervisor import Supervisor
 from chisel_agent.workspace import Slot
@@ -52,6 +52,12 @@ def _after(task: Callable[[Message], None], result: Message, job: Job) -> Messag
     return changed
 
 
+def _reclaim(slot: Slot, result: Message) -> None:
+    if has_run_setup(result):
+        slot.pin()  # a server or an editable install may go on using the files of this copy
+    slot.reclaim()
+
+
 def _prepare(job: Job, spec: JobSpec, slot: Slot, *, is_rented: bool) -> list[Callable[[Message], None]]:
     """Check the job's environment, and list what must be done with its result once the steps are over.
 
@@ -73,7 +79,7 @@ def _prepare(job: Job, spec: JobSpec, slot: Slot, *, is_rented: bool) -> list[Ca
 
         tasks.append(partial(outputs.report_not_pulled, job, slot.tree, spec["cwd"] or ".", slot.manifest))
     if slot.is_spare:
-        tasks.append(lambda _: slot.reclaim())
+        tasks.append(partial(_reclaim, slot))
     if spec["env"]:
         from chisel_agent import masking
 

@@ -25,7 +25,7 @@ class Slot:
         self._lock, self._unsaved = lock, False
         self.tree = os.path.join(workspace, str(number))
         self._workspace = workspace
-        self._state_path = self.tree + ".json"
+        self._state_path, self._pin_path = self.tree + ".json", self.tree + ".pinned"
         state = disk.read_json(self._state_path) or {}
         self._id: str | None = state.get("id")
         self._manifest: Manifest = state.get("manifest", {})
@@ -113,6 +113,8 @@ class Slot:
 
         The files go to the blobs, which hold each content once, and they keep their dates for a later build here.
         """
+        if os.path.exists(self._pin_path):
+            return
         disk.unlock_folder(self.tree)
         self._real_folders, self._drifted = {""}, None
         changed = {
@@ -126,6 +128,10 @@ class Slot:
             self._remove(gone, changed, Blobs(os.path.join(self._workspace, "blobs")))
             self._id, self._manifest, self._drifted = None, changed, None
             self._save()
+
+    def pin(self) -> None:
+        """Keep this copy from being reclaimed."""
+        disk.touch(self._pin_path)
 
     def unlock(self, folder: str) -> None:
         """Make a folder usable that the manifest may not name, such as the job's working directory."""

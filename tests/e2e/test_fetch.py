@@ -64,3 +64,14 @@ def test_spare_copies_of_the_project_go_and_their_outputs_stay(local):
     for number, job in enumerate(jobs):
         assert contents(paste_fetch(local, local.chisel("attach", job).stderr)) == {"fetched/result.txt": f"{number}\n"}
     assert list(workspace.glob("*/source.txt")) == [workspace / "0/source.txt"]
+
+
+def test_a_spare_copy_in_which_setup_ran_stays_whole(local):
+    local.write({"source.txt": "the project"})
+    workspace = Path(local.json("run", "-f", ".", "true")["workspace"]).parent
+    local.write({"chisel.yaml": f"setup: ln -s $PWD {local.folder / 'installed'}"})
+    with (workspace / "0.lock").open() as first_slot:
+        fcntl.flock(first_slot, fcntl.LOCK_EX)
+        local.chisel("run", "true")
+        local.chisel("run", "true")
+    assert (local.folder / "installed/source.txt").read_text() == "the project"
