@@ -110,6 +110,11 @@ class Job:
     def cancelled(self) -> bool:
         return self.stop_reason is not None or os.path.exists(self.path("cancel"))
 
+    def note_workspace(self, tree: str) -> None:
+        """So that what the program wrote can be fetched even if the job is lost."""
+        with contextlib.suppress(OSError):
+            disk.write_json(self.path("if-lost.json"), {"workspace": tree})
+
     def finish(self, result: Message) -> None:
         limit = Limit(self.cancelled, None, _HASHING_GRACE_S)
         listed, left = artifacts.listing(self.artifacts, self.described, limit.check)
@@ -143,7 +148,8 @@ class Job:
         owner = disk.read_json(self.path("supervisor.json"))
         rebooted = owner and owner["boot_id"] != processes.boot_id()
         reason = "The target restarted." if rebooted else "Its supervisor was killed, or the disk filled up."
-        return {"lost": reason, "artifacts": artifacts.listing(self.artifacts, {}, lambda: None)[0]}
+        listed, _ = artifacts.listing(self.artifacts, {}, lambda: None)
+        return {**(disk.read_json(self.path("if-lost.json")) or {}), "lost": reason, "artifacts": listed}
 
     def alive(self) -> bool:
         owner = disk.read_json(self.path("supervisor.json"))

@@ -23,6 +23,7 @@ def launch(job: Job, spec: JobSpec, slot: Slot, facts: Message, droplet: Droplet
         threading.Thread(target=job.keep_beating, daemon=True).start()
         if droplet:
             threading.Thread(target=droplet.stop_in_time, args=(job, spec["stop_at"]), daemon=True).start()
+        job.note_workspace(slot.tree)
         last_tasks = _prepare(job, spec, slot, is_rented=droplet is not None)
         if spec["launcher"] or spec["parts"]:
             from chisel_agent.relay import Relay

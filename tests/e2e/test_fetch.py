@@ -1,9 +1,12 @@
 """What programs wrote on a host outlives syncs and spare copies of the workspace, and `fetch` brings it home."""
 
 import fcntl
+import json
+import os
+import signal
 from pathlib import Path
 
-from support import wait_for
+from support import wait_for, wait_until
 from support.laptop import finish
 from support.pasting import paste_fetch
 
@@ -75,3 +78,14 @@ def test_a_spare_copy_in_which_setup_ran_stays_whole(local):
         local.chisel("run", "true")
         local.chisel("run", "true")
     assert (local.folder / "installed/source.txt").read_text() == "the project"
+
+
+def test_what_a_lost_run_wrote_can_be_fetched(local):
+    up = local.folder / "up"
+    local.chisel("run", "--detach", f"echo 1 > model.pt; touch {up}; {wait_for(local.folder / 'go')}")
+    wait_until(up.exists)
+    (supervisor,) = local.remote.glob("jobs/*/supervisor.json")
+    os.kill(json.loads(supervisor.read_text())["pid"], signal.SIGKILL)
+    run = local.json("attach", expect=3)
+    assert run["status"] == "lost"
+    assert contents(local.json("fetch", run["run_id"], "*.pt")) == {"fetched/model.pt": "1\n"}
