@@ -45,7 +45,7 @@ def test_a_fetch_takes_a_glob_while_another_job_has_the_gpu_and_refuses_what_it_
     assert contents(local.json("fetch", first, "out/*.npy")) == {"fetched/out/a.npy": "1\n"}
     for arguments, words in (
         ([], "is not collected yet"),
-        ([first], "lists no files"),
+        ([first], "named no files"),
         ([first, "absent"], "No file matches 'absent'"),
         ([first, "../0.json"], "is not inside"),
     ):
@@ -89,3 +89,12 @@ def test_what_a_lost_run_wrote_can_be_fetched(local):
     run = local.json("attach", expect=3)
     assert run["status"] == "lost"
     assert contents(local.json("fetch", run["run_id"], "*.pt")) == {"fetched/model.pt": "1\n"}
+
+
+def test_a_second_fetch_keeps_the_copy_of_the_first(local):
+    run = local.json("run", "echo first > model.pt")
+    local.chisel("fetch", "*.pt")
+    local.chisel("run", "echo second > model.pt")
+    assert "model.pt.1" in local.json("fetch", run["run_id"], "model.pt")["warnings"][-1]
+    fetched = {path.name: path.read_text() for path in Path(run["directory"], "artifacts/fetched").iterdir()}
+    assert fetched == {"model.pt": "second\n", "model.pt.1": "first\n"}

@@ -121,7 +121,7 @@ def test_jobs_queue_for_a_gpu_and_each_keeps_its_own_files(local):
     assert "Queued" in second.stderr.readline()
     local.write({"v.txt": "third"})
     third = local.chisel("run", *gpu1, "cat v.txt")
-    assert (third.stdout, "copy 3" in third.stderr) == ("third", True)
+    assert (third.stdout, "a spare copy" in third.stderr) == ("third", True)
     local.json("run", "--detach", *gpu0, "echo never")
     assert local.chisel("cancel", expect=130).stdout == ""
     (local.folder / "go").touch()

@@ -1,5 +1,6 @@
 """`chisel fetch`."""
 
+import re
 from pathlib import Path
 
 import click
@@ -24,6 +25,8 @@ def fetch(reference: str | None, patterns: tuple[str, ...], output_dir: str | No
     Without GLOB, these are the files that the run named: what its sync set aside, and what it wrote and did not pull.
     A GLOB is matched from the workspace's root. Nothing is rented, run or changed.
     """
+    if reference and not _is_run(reference):
+        reference, patterns = None, (reference, *patterns)
     printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
     fetched = pipeline.fetch(run, list(patterns), printer)
     for warning in fetched.warnings:
@@ -37,3 +40,8 @@ def fetch(reference: str | None, patterns: tuple[str, ...], output_dir: str | No
         click.echo(text.plain(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)))
     if len(fetched.files) > _MOST_LISTED:
         click.echo(f"and {len(fetched.files) - _MOST_LISTED:,} more")
+
+
+def _is_run(word: str) -> bool:
+    """Whether it has the form of a part of an id, or is a run's directory. Any other first word is a GLOB."""
+    return bool(re.fullmatch(r"latest|[0-9a-f-]+", word)) or (Path(word).expanduser() / "run.json").is_file()

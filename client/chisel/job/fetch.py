@@ -1,5 +1,7 @@
 """Brings home files that a finished run left on its target. It rents nothing, and changes nothing in the workspace."""
 
+import hashlib
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,6 +12,7 @@ from chisel.job.collect import Collector, sole_collector
 from chisel.link.remote import Remote
 from chisel.progress import Progress
 from chisel.records import Rented, Run
+from chisel.store.names import Names
 from chisel.sync.local_paths import LocalPaths
 from chisel_agent.protocol import FETCH_PREFIX, Message
 
@@ -33,9 +36,12 @@ def fetch(run: Run, patterns: list[str], progress: Progress) -> Fetched:
             return collector.follow(job_id)
 
         result = remote.persist(conversation)
+        renamed = _keep_earlier_copies(run, result["artifacts"])
         files = collector.place(result["artifacts"])
         remote.tell("ack", job=job_id)  # if this is lost, the agent removes its copies a day later
     warnings = result.get("warnings", [])
+    if renamed:
+        warnings.append(f"Earlier copies that differ are kept ({len(renamed):,} in all), such as {renamed[0]}.")
     if problem := result.get("lost") or result.get("failure"):
         came = f"The other {len(files):,} are in {run.directory / 'artifacts'}. " if files else ""
         hint = f"{came}Check those files and the free space there, or name fewer with a GLOB."
@@ -46,6 +52,21 @@ def fetch(run: Run, patterns: list[str], progress: Progress) -> Fetched:
     return Fetched(files, warnings)
 
 
+def _keep_earlier_copies(run: Run, artifacts: list[Message]) -> list[Path]:
+    """A later run may have overwritten a file on the target, and then the copy here is the only one."""
+    names, renamed = Names(), []
+    for artifact in artifacts:
+        path = run.directory / "artifacts" / names.local(artifact["name"])
+        if not path.is_file():
+            continue
+        with path.open("rb") as file:
+            differs = hashlib.file_digest(file, "sha256").hexdigest() != artifact["sha256"]
+        if differs:
+            others = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+            renamed.append(path.rename(next(other for other in others if not other.exists())))
+    return renamed
+
+
 def _order(run: Run, patterns: list[str]) -> Message:
     if run.job is not None:
         raise UsageError(f"Run {run.run_id} is not collected yet.", f"`chisel attach {run.reference}` collects it.")
@@ -53,7 +74,7 @@ def _order(run: Run, patterns: list[str]) -> Message:
         raise UsageError(f"Run {run.run_id} has no record of a workspace.", "Name another from `chisel history`.")
     if not (patterns or run.set_aside or run.not_pulled):
         hint = f"Name the files that you want, as in `chisel fetch {run.reference} 'out/*.npy'`."
-        raise UsageError(f"Run {run.run_id} lists no files on its target.", hint)
+        raise UsageError(f"Run {run.run_id} named no files to fetch.", hint)
     patterns = [pattern.replace(os.sep, "/") for pattern in patterns]
     for pattern in patterns:
         if not pattern or pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:

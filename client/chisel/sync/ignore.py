@@ -11,9 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from chisel.errors import UsageError
+
 FILE_NAMES = (".gitignore", ".chiselignore")
 
 _TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.", re.S)
+_GIT_LIMIT_S = 300
 _STAR = "[^/]*"
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -106,9 +109,14 @@ def _repository_rules(repository: Path) -> Rules:
 
 def _git(folder: Path, *arguments: str) -> str:
     try:
-        return os.fsdecode(subprocess.run(["git", *arguments], cwd=folder, capture_output=True).stdout)
+        return os.fsdecode(
+            subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=_GIT_LIMIT_S).stdout
+        )
     except OSError:
         return ""
+    except subprocess.TimeoutExpired as error:
+        hint = f"Check that `git {arguments[0]}` works there."
+        raise UsageError(f"git has not answered in {folder} for {_GIT_LIMIT_S} s.", hint) from error
 
 
 def _read(path: Path, folder: str, fold_case: bool) -> tuple[_RuleSet, ...]:
