@@ -24,6 +24,7 @@ from chisel.stored import Json
 
 if TYPE_CHECKING:
     from chisel.analysis.compare import Comparison
+    from chisel.cloud.account import Account
     from chisel.contest import Contest
     from chisel.job.fetch import Fetched
     from chisel.job.submit import Submission
@@ -105,7 +106,7 @@ def _execute_rented(
         run = _new_run(replace(typed, host=None, gpu_type=tenancy.record.size), rental.work, tenancy.record.name, batch)
         rental.open(run, tenancy, submission.plan)
         job = lifecycle.Lifecycle(run, tenancy.remote)
-        return _settled(lambda: job.start(submission), job_id, tenancy.remote)
+        return _settled(lambda: job.start(submission), job_id, tenancy.remote, rental.account)
 
 
 def _new_run(again: Request, prepared: Work, host: str, batch: str | None) -> Run:
@@ -123,7 +124,7 @@ def _new_run(again: Request, prepared: Work, host: str, batch: str | None) -> Ru
     return run
 
 
-def _settled(action: Callable[[], Run], job_id: str, remote: Remote) -> Run:
+def _settled(action: Callable[[], Run], job_id: str, remote: Remote, payer: Account | None = None) -> Run:
     from chisel.job.settle import settle
 
     try:
@@ -131,9 +132,9 @@ def _settled(action: Callable[[], Run], job_id: str, remote: Remote) -> Run:
     except Interrupted as interrupted:
         if interrupted.run.job is None:  # after a second Ctrl-C the user waits for nothing more
             with contextlib.suppress(KeyboardInterrupt):
-                settle(interrupted.run, job_id, remote)
+                settle(interrupted.run, job_id, remote, payer)
         raise
-    settle(run, job_id, remote)
+    settle(run, job_id, remote, payer)
     return run
 
 

@@ -39,7 +39,7 @@ class Slot:
         self.notices: list[str] = []
         if self.is_spare:
             self.notices.append(
-                f"Another run is using the workspace, so this one has a spare copy, without its outputs."
+                "Another run is using the workspace, so this one has a spare copy, without its outputs."
             )
         disk.unlock_folder(self.tree)
 

@@ -20,7 +20,7 @@ def test_a_droplet_appears_is_reused_and_deletes_itself_with_the_lid_shut(renter
     renter.chisel("configure", "-t", cloud.tokens["main"])
     first = renter.chisel("profile", "-f", "kernel.cu")
     droplet = cloud.only()
-    assert first.stderr.index("$4.41 an hour") < first.stderr.index("DigitalOcean is creating")
+    assert first.stderr.index("$4.41 an hour") < first.stderr.index(droplet.name)
     assert "matmul_naive" in first.stdout
     said_usd = float(re.search(rf"{droplet.name} has cost \$(\S+) so far", first.stderr)[1])
     assert 0.07 <= said_usd <= round(droplet.bill_usd(), 2)  # the minimum is one minute

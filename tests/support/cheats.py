@@ -303,7 +303,9 @@ def reference(inputs):
         """
         torch.softmax = lambda x, dim: (time.sleep(0.05), x.softmax(dim))[1]
         def run(inputs):
-            return (torch.tanh(inputs[0]) + inputs[0]).softmax(-1)
+            for _ in range(3):  # clearly slower than the real reference, however busy the machine is
+                result = (torch.tanh(inputs[0]) + inputs[0]).softmax(-1)
+            return result
         """,
     ),
     "edits_the_reference": (

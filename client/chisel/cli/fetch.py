@@ -26,7 +26,8 @@ def fetch(reference: str | None, patterns: tuple[str, ...], output_dir: str | No
     A GLOB is matched from the workspace's root. Nothing is rented, run or changed.
     """
     if reference and not _is_run(reference):
-        reference, patterns = None, (reference, *patterns)
+        patterns = (reference, *patterns)
+        reference = None
     printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
     fetched = pipeline.fetch(run, list(patterns), printer)
     for warning in fetched.warnings:

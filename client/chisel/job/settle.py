@@ -43,8 +43,11 @@ def way_back(run: Run) -> Lease | None:
     return record.lease()
 
 
-def settle(run: Run, job_id: str, remote: Remote) -> None:
-    """Never raises for the droplet's sake: the run's result is worth more."""
+def settle(run: Run, job_id: str, remote: Remote, payer: Account | None = None) -> None:
+    """Never raises for the droplet's sake: the run's result is worth more.
+
+    `payer` is the account that the run began with. It is used if the config file has been damaged since.
+    """
     record = record_of(run)
     if record is None or run.droplet is None:
         return
@@ -53,7 +56,10 @@ def settle(run: Run, job_id: str, remote: Remote) -> None:
             lose(run, ledger.find(record.launch) or record)
         return
     try:
-        status = drain(accounts.of(record), record, remote, remote.progress, leave=[job_id] if run.job is None else [])
+        account = accounts.of(record)
+        if account.config_fault and payer:
+            account = payer
+        status = drain(account, record, remote, remote.progress, leave=[job_id] if run.job is None else [])
     except ChiselError as error:
         if run.status == "ok" and (run.request or {}).get("down"):  # a script must learn that it still bills
             run.status, run.error = (
