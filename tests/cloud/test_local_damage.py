@@ -21,6 +21,22 @@ def test_a_link_that_ends_at_the_last_message_is_no_hang(renter, cloud, meanwhil
     assert renter.records() == []
 
 
+def test_a_droplet_that_goes_before_the_job_is_sent_is_named_as_gone(renter, cloud):
+    with Wiretap(renter) as tap:
+        accident = Accident(renter, cloud, tap, "receiving droplet on entering")
+        sleep(accident, "the droplet goes", "cut after")
+    assert f"{cloud.only().name} was deleted while chisel could not reach it" in accident.said
+
+
+def test_a_cancel_whose_answer_is_lost_reports_the_run_that_the_scheduler_collected(renter, cloud):
+    with Wiretap(renter) as tap:
+        accident = Accident(renter, cloud, tap, "receiving cancelling")
+        accident.start("--down")
+        wait_until(lambda: not cloud.live())
+        accident.carry_on("cut before")
+        assert accident.check_unharmed() == "unharmed"
+
+
 def test_the_scheduler_releases_a_run_whose_droplet_was_never_told(renter, cloud):
     renter.env["CHISEL_RECONNECT_S"] = "0"
     with renter.scheduler_held_back(), Wiretap(renter) as tap:

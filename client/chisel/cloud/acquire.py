@@ -94,6 +94,7 @@ class Acquirer:
         give_up_at = time.monotonic() + _POLLS_FOR_A_SILENT_DROPLET * account.poll_s
         while True:
             remote = Remote(record.lease(), self._progress, self._python)
+            remote.is_gone = lambda: self._is_gone(record)
             try:
                 status = guard.ask(
                     remote, enter=True, job=order.job_id, cap_in_s=cap and cap.destroy_at, down=order.down

@@ -36,7 +36,12 @@ class Lifecycle:
 
     def resume(self, *, cancel: bool) -> Run:
         if cancel:
-            self._cancel()
+            try:
+                self._cancel()
+            except LinkDropped:
+                # The scheduler may have collected the stopped run, and destroyed its droplet, before we heard back.
+                if runs.load(self.run.directory).job is not None:
+                    raise
         with sole_collector(self.run, self._remote.progress):
             self.run = runs.load(self.run.directory)  # another chisel may have collected it meanwhile
             if self.run.job is None:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Self, TypeVar
 
 from chisel import config, disk
-from chisel.errors import LinkDropped, TargetError
+from chisel.errors import LinkDropped, TargetError, Unreachable
 from chisel.link import bootstrap
 from chisel.link.complaints import Crowded
 from chisel.link.connection import SILENCE_S, AgentMissing, Connection, Silent, open_pipe
@@ -143,7 +143,8 @@ class Remote:
                 if time.monotonic() - down_since >= self._patience_s:
                     raise
                 if attempts % _ATTEMPTS_BETWEEN_LOOKS == 0 and self.is_gone():
-                    raise
+                    message = f"{self.lease.name} was deleted while chisel could not reach it."
+                    raise Unreachable(message, "Run the command again for a new one.") from error
                 if attempts == 1:
                     self.progress.note(f"Lost the connection to {self.lease.name}; reconnecting")
                 time.sleep(min(5.0, 0.1 * 2 ** min(attempts, 6), self._patience_s))
