@@ -17,6 +17,8 @@ from support.desk import DOLLAR, Desk
 from support.laptop import executable, finish
 from support.operator import audit, lease_token
 
+pytestmark = pytest.mark.slow
+
 ADA = "ada@example.org"
 SECOND_USD = 4.41 / 3600
 

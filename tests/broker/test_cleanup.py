@@ -8,6 +8,8 @@ from chisel_broker.cleanup import GRACE_S, Cleanup
 from chisel_broker.settings import Settings
 from support.operator import Operator, audit
 
+pytestmark = pytest.mark.slow
+
 HOUR_S = 3600
 
 

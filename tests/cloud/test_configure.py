@@ -10,6 +10,8 @@ import pytest
 from support import write
 from support.laptop import finish
 
+pytestmark = pytest.mark.slow
+
 needs_terminal = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 
 

@@ -12,6 +12,8 @@ from support.accidents import DAMAGE, Accident, refuse_locks, sleep
 from support.laptop import finish
 from support.wiretap import Wiretap
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("verdict", ["cut before", "cut after"])
 @pytest.mark.parametrize("meanwhile", ["the link dies", "the droplet goes"])

@@ -10,6 +10,8 @@ from support import wait_for, wait_until
 from support.customer import Customer
 from support.laptop import finish, read_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def reaper(cloud, tmp_path):

@@ -10,6 +10,8 @@ import pytest
 from support import EXAMPLES, rocprof, shared_sample
 from support.laptop import AMD_TOOLS
 
+pytestmark = pytest.mark.slow
+
 TRACE, COUNTERS = "amd/mi350x-flash-attn-rocm7", "amd/gfx950-lds-counters-rocm7"
 
 

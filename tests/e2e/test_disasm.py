@@ -9,6 +9,8 @@ import pytest
 from support import EXAMPLES, FIXTURES, write
 from support.laptop import executable
 
+pytestmark = pytest.mark.slow
+
 SOURCES = FIXTURES / "disasm"
 KERNEL = '#include "../twice.h"\n#include <extra.h>\n__global__ void scale(float* x) { *x = twice(*x) + EXTRA; }\n'
 
@@ -68,7 +70,6 @@ def test_real_nvcc_finds_headers_outside_the_working_directory(sources):
     assert "failed: bad.cu(2)" in result["error"]["message"]
 
 
-@pytest.mark.slow
 def test_real_nvcc_lists_each_of_several_architectures(sources):
     link(sources, "nvcc")
     flags = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=[sm_90,compute_90]"

@@ -11,6 +11,8 @@ import pytest
 from support import FIXTURES, is_running, slurm, wait_for, wait_until
 from support.laptop import NVIDIA_TOOLS, executable, finish
 
+pytestmark = pytest.mark.slow
+
 SHOW_GPUS = 'echo "$CUDA_VISIBLE_DEVICES"'
 KERNEL = """
 import os, time

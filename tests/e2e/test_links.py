@@ -17,6 +17,8 @@ from support.proxy import Proxy
 from support.servers import make_key
 from support.sockets import is_listening
 
+pytestmark = pytest.mark.slow
+
 COUNTING = "for i in $(seq 1 30); do echo out $i; echo err $i >&2; if [ $i = 10 ]; then {pause}; fi; done"
 LINES = "".join(f"out {number}\n" for number in range(1, 31))
 
@@ -61,7 +63,6 @@ def test_a_source_file_is_profiled(server, laptop):
     wait_until(lambda: [path.name for path in laptop.remote.glob("jobs/*/*")] == ["collected"])
 
 
-@pytest.mark.slow
 def test_an_unknown_or_changed_host_key_is_refused(server, laptop):
     known_hosts = laptop.folder / "known_hosts"
     known_hosts.touch()
@@ -85,7 +86,6 @@ def test_keys_are_pinned_even_where_the_user_turned_checking_off(server, laptop)
     assert server.host_key in (laptop.folder / "known_hosts").read_text()
 
 
-@pytest.mark.slow
 def test_a_refused_login_and_a_dead_host_name_their_cause(server, laptop):
     make_key(laptop.folder / "wrong")
     laptop.reconfigure(IdentityFile=laptop.folder / "wrong")
@@ -94,7 +94,6 @@ def test_a_refused_login_and_a_dead_host_name_their_cause(server, laptop):
     assert "Cannot reach lab" in laptop.json("run", "true", expect=3)["error"]["message"]
 
 
-@pytest.mark.slow
 def test_a_dropped_connection_reattaches_and_repeats_nothing(proxy, laptop):
     process, before, go = count_to_the_pause(laptop)
     proxy.cut()
@@ -106,7 +105,6 @@ def test_a_dropped_connection_reattaches_and_repeats_nothing(proxy, laptop):
     ).splitlines()
 
 
-@pytest.mark.slow
 def test_transfers_survive_a_cut_in_each_direction(proxy, laptop):
     data = random.Random(1).randbytes(24 << 20)
     laptop.write({"data.bin": data})
@@ -119,7 +117,6 @@ def test_transfers_survive_a_cut_in_each_direction(proxy, laptop):
     assert proxy.bytes["down"] < 40 << 20  # the download went on from where it stopped
 
 
-@pytest.mark.slow
 def test_a_host_that_stays_away_leaves_the_run_attachable(proxy, laptop):
     pause, go = gate(laptop)
     laptop.env["CHISEL_RECONNECT_S"] = "0.3"
@@ -136,7 +133,6 @@ def test_a_host_that_stays_away_leaves_the_run_attachable(proxy, laptop):
     assert Path(lost["directory"], "stdout.log").read_text() == LINES
 
 
-@pytest.mark.slow
 def test_a_silent_job_survives_drops_that_are_far_apart(proxy, laptop):
     pause, go = gate(laptop)
     laptop.env["CHISEL_RECONNECT_S"] = "2"
@@ -162,7 +158,6 @@ def test_ctrl_c_stops_everything_that_the_job_started(server, laptop):
     assert not any(map(is_running, pids))
 
 
-@pytest.mark.slow
 def test_attach_and_cancel_work_after_the_client_was_killed(server, laptop):
     process, before, go = count_to_the_pause(laptop)
     process.kill()
@@ -178,14 +173,12 @@ def test_attach_and_cancel_work_after_the_client_was_killed(server, laptop):
     assert not is_running(pid)
 
 
-@pytest.mark.slow
 def test_ten_mebibytes_on_both_streams_do_not_deadlock(server, laptop):
     result = laptop.chisel("run", "yes a | head -c 10485760 >&2 & yes b | head -c 10485760; wait")
     assert result.stdout == "b\n" * (5 << 20)
     assert result.stderr.count("a\n") >= 5 << 20
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("link", ["openssh", "paramiko"])
 def test_a_large_artifact_arrives_whole_through_many_rekeys(sshd, laptop, link):
     laptop.use_ssh(sshd.client_config("lab"), link)

@@ -14,6 +14,8 @@ from support import FIXTURES, ROOT, is_running, wait_until
 from support.agent import endless, pid_in, serving
 from support.laptop import NVIDIA_TOOLS, executable
 
+pytestmark = pytest.mark.slow
+
 DEMO = ROOT / "client/chisel/data/demo"
 TOOLS = "profile analyze verify bench diff history roofline disasm doctor new gpus status down"
 

@@ -11,6 +11,8 @@ from support import EXAMPLES, FIXTURES, memory
 from support.agent import serving
 from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, executable
 
+pytestmark = pytest.mark.slow
+
 HIP = """
 #include <cstdlib>
 static int device;

@@ -11,6 +11,8 @@ import pytest
 
 from support import write
 
+pytestmark = pytest.mark.slow
+
 VERSIONS = "import alpha, beta; print(alpha.VERSION, beta.VERSION)"
 
 

@@ -11,6 +11,8 @@ import pytest
 from support import wait_until
 from support.laptop import NVIDIA_TOOLS
 
+pytestmark = pytest.mark.slow
+
 # Without these capabilities, permissions bind root as they do any owner of a file.
 AS_ORDINARY_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner", "--inh-caps=-all"]
 

@@ -11,6 +11,8 @@ import pytest
 from support import is_running, wait_for, wait_until
 from support.laptop import NVIDIA_TOOLS, finish
 
+pytestmark = pytest.mark.slow
+
 
 def test_pull_goes_round_no_loop_of_links(local):
     for name in "ab":
