@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from chisel.analyses import Analysis, Curves, Heatmap, Table
-    from chisel.analysis.changes import Moved
-    from chisel.analysis.compare import Comparison, KernelChange, Side, Unpaired
+    from chisel.analysis.compare.counter_changes import Moved
+    from chisel.analysis.compare.runs import Comparison, KernelChange, Side, Unpaired
+    from chisel.analysis.memory.tool import MemoryTool
     from chisel.api import analyze, bench, diff, load_run, profile, run, verify
-    from chisel.contest import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
-    from chisel.ending import Failure
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
-    from chisel.measurements import (
+    from chisel.model.bench import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
+    from chisel.model.memory_trace import Buffer, Recording, Traced, Traffic
+    from chisel.model.profile import (
         Configuration,
         Copies,
         Finding,
@@ -26,13 +26,13 @@ if TYPE_CHECKING:
         Source,
         Steady,
     )
-    from chisel.memory.tool import MemoryTool
+    from chisel.model.run import Gpu, Profile, Rented, Run
+    from chisel.model.search import Best, Search, Variant
+    from chisel.model.sections import Analysis, Curves, Heatmap, Table
+    from chisel.model.status import Failure
+    from chisel.profilers.base import Profiler
     from chisel.profilers.flags import Flags
     from chisel.profilers.launch import Launch
-    from chisel.profilers.profiler import Profiler
-    from chisel.recording import Buffer, Recording, Traced, Traffic
-    from chisel.records import Gpu, Profile, Rented, Run
-    from chisel.variants import Best, Search, Variant
 
 __version__ = "0.1.0"
 
@@ -92,18 +92,18 @@ __all__ = [
     "verify",
 ]
 _HOMES = {
-    **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare"),
-    **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "contest"),
-    **dict.fromkeys(("Best", "Search", "Variant"), "variants"),
-    **dict.fromkeys(("Analysis", "Curves", "Heatmap", "Table"), "analyses"),
-    **dict.fromkeys(("Buffer", "Recording", "Traced", "Traffic"), "recording"),
-    **dict.fromkeys(("Configuration", "Copies", "Finding", "Kernel", "Line"), "measurements"),
-    **dict.fromkeys(("Operator", "Range", "Roofline", "Source", "Steady"), "measurements"),
-    "MemoryTool": "memory.tool",
-    "Profiler": "profilers.profiler",
+    **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare.runs"),
+    **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "model.bench"),
+    **dict.fromkeys(("Best", "Search", "Variant"), "model.search"),
+    **dict.fromkeys(("Analysis", "Curves", "Heatmap", "Table"), "model.sections"),
+    **dict.fromkeys(("Buffer", "Recording", "Traced", "Traffic"), "model.memory_trace"),
+    **dict.fromkeys(("Configuration", "Copies", "Finding", "Kernel", "Line"), "model.profile"),
+    **dict.fromkeys(("Operator", "Range", "Roofline", "Source", "Steady"), "model.profile"),
+    "MemoryTool": "analysis.memory.tool",
+    "Profiler": "profilers.base",
     "Flags": "profilers.flags",
     "Launch": "profilers.launch",
-    "Failure": "ending",
+    "Failure": "model.status",
 }
 
 
@@ -114,5 +114,5 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'chisel' has no attribute {name!r}")
-    module = "errors" if name.endswith("Error") else "records" if name[0].isupper() else "api"
+    module = "errors" if name.endswith("Error") else "model.run" if name[0].isupper() else "api"
     return getattr(import_module(f"chisel.{_HOMES.get(name, module)}"), name)

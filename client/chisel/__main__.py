@@ -6,9 +6,9 @@ from typing import NoReturn
 def main() -> NoReturn:
     # Imports and manifests make many objects and no cycles. Searching them costs a tenth of a run.
     gc.set_threshold(200_000)
-    from chisel.link import early
+    from chisel.remote.link import preconnect
 
-    early.begin(sys.argv[1:])
+    preconnect.begin(sys.argv[1:])
     from chisel import cli
 
     cli.main()

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, cast
 
 from chisel import pipeline, project
-from chisel.contest import Contest
 from chisel.errors import UsageError
-from chisel.progress import Progress
-from chisel.records import Run
-from chisel.request import Focus, Request
+from chisel.model.bench import Contest
+from chisel.model.progress import Progress
+from chisel.model.request import Focus, Request
+from chisel.model.run import Run
 from chisel.store import runs
 
 if TYPE_CHECKING:
-    from chisel.analysis.compare import Comparison
+    from chisel.analysis.compare.runs import Comparison
 
 StrPath = str | os.PathLike[str]
 Tools = str | Iterable[str] | bool | None

@@ -12,7 +12,7 @@ from typing import Any
 
 from chisel import disk
 from chisel.errors import UsageError
-from chisel.stored import Json
+from chisel.model.codec import Json
 
 Schema = dict[str, tuple[type, ...]]
 

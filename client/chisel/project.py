@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from chisel import disk
 from chisel.config import Schema, as_tuple, check, check_one_target, read_text
 from chisel.errors import UsageError
-from chisel.request import Request
-from chisel.stored import RESULTS_NAME, Json
+from chisel.model.codec import RESULTS_NAME, Json
+from chisel.model.request import Request
 
 if TYPE_CHECKING:
     import yaml

@@ -4,9 +4,9 @@ import threading
 import time
 from dataclasses import dataclass, replace
 
-from chisel.digitalocean import sizes
-from chisel.digitalocean.api import Api
-from chisel.digitalocean.sizes import Size
+from chisel.cloud import gpu_types as sizes
+from chisel.cloud.gpu_types import Size
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.errors import ChiselError, UsageError
 from chisel_broker import logs
 from chisel_broker.errors import Refusal

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
+from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.config import CloudSettings
-from chisel.digitalocean import tags
-from chisel.digitalocean.api import Api, Droplet
 from chisel.errors import TargetError
 from chisel_broker import logs
 from chisel_broker.settings import Settings

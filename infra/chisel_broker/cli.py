@@ -9,10 +9,10 @@ import click
 
 import chisel
 from chisel.cli.output import say_error
-from chisel.ending import EXIT_CODES
 from chisel.errors import ChiselError, TargetError, UsageError
-from chisel.report import text
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.model.status import EXIT_CODES
+from chisel.report import format as text
 from chisel_broker import logs, money, settings, tokens, usage, users
 from chisel_broker.database import Database
 

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from chisel.digitalocean import tags
-from chisel.digitalocean.api import Api, Droplet
-from chisel.digitalocean.transport import Refused
+from chisel.cloud.http import Refused
+from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import ChiselError
 from chisel_broker import logs
 from chisel_broker.tables import Lease

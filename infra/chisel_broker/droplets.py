@@ -10,13 +10,14 @@ import shlex
 from collections.abc import Iterator
 from importlib import resources
 
-from chisel.digitalocean import keys, orders, tags, user_data
-from chisel.digitalocean.api import Api, Droplet
-from chisel.digitalocean.sizes import Size, type_of
-from chisel.digitalocean.transport import Refused, Unanswered
+from chisel.cloud import ssh_keys
+from chisel.cloud.gpu_types import Size, type_of
+from chisel.cloud.http import Refused, Unanswered
+from chisel.cloud.providers.digitalocean import create_request, tags, user_data
+from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import ChiselError, TargetError
-from chisel.link import bootstrap
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.remote.link import bootstrap
 from chisel_broker import deadline_tags, leases, logs, tokens, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
@@ -69,7 +70,7 @@ class Droplets:
 
     def _next_order(self, seen: Lease, size: Size, key: int | str) -> tuple[str, Json] | None:
         settings, regions = self._settings, self._catalogue.regions(size)
-        tag, token, host_key = secrets.token_hex(6), tokens.for_lease(), keys.generate()
+        tag, token, host_key = secrets.token_hex(6), tokens.for_lease(), ssh_keys.generate()
         with self._locked(seen) as (found, lease):
             if lease.state != REQUESTED:
                 return None
@@ -81,13 +82,13 @@ class Droplets:
                 return None
             lease.state, lease.asked_at, lease.region, lease.next_step_at = CREATING, found.now, region, None
             lease.tag, lease.token_hash, lease.host_key = tag, tokens.digest(token), host_key[1]
-        name = orders.name_of(size.slug, lease.launch)
+        name = create_request.name_of(size.slug, lease.launch)
         labels = tags.Labels(tags.BROKER, self._database.broker_id, tag, lease.deadline // 1000)
         files: Json = {"settings": self._watchdog_settings(lease, name), "token": token}
         if lease.cap_at:
             files[f"cap-{lease.cap_job}"] = lease.cap_at / 1000
         script = user_data.render(tag, host_key, bootstrap.watchdog_source(), files)
-        return tag, {**orders.body(name, size, settings.image, key, labels, script), "region": region}
+        return tag, {**create_request.body(name, size, settings.image, key, labels, script), "region": region}
 
     def _watchdog_settings(self, lease: Lease, name: str) -> Json:
         settings, check = self._settings, (resources.files("chisel_broker") / "usable.sh").read_text(encoding="ascii")
@@ -97,7 +98,7 @@ class Droplets:
             "lease_url": f"{settings.url}/v1/lease",
             "usable_check": f"host_key={shlex.quote(str(lease.host_key))}\n{check}",
             "deadline": lease.deadline // 1000,
-            "margin_s": orders.margin_s((lease.deadline - lease.requested_at) / 1000),
+            "margin_s": create_request.margin_s((lease.deadline - lease.requested_at) / 1000),
             "idle_s": lease.idle_ms / 1000,
             "collect_s": settings.collect_minutes * 60,
             "boot_s": settings.boot_minutes * 60,
@@ -109,7 +110,7 @@ class Droplets:
         try:
             droplet, action_id = self._api.create(body)
         except Refused as error:
-            if orders.obstacle(error.said) != "stock":
+            if create_request.obstacle(error.said) != "stock":
                 raise
             with self._locked(seen) as (found, lease):
                 if lease.tag == tag:
@@ -123,7 +124,7 @@ class Droplets:
 
     def _not_created(self, seen: Lease, tag: str | None, error: ChiselError) -> None:
         """It is certain that no droplet was made. The cloud's own words are for the operator alone."""
-        obstacle = orders.obstacle(error.said) if isinstance(error, Refused) else None
+        obstacle = create_request.obstacle(error.said) if isinstance(error, Refused) else None
         may_pass = obstacle == "new_key" or (isinstance(error, TargetError) and not isinstance(error, Refused))
         with self._locked(seen) as (found, lease):
             if tag and lease.tag == tag:

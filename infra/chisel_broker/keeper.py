@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from chisel.digitalocean.api import Api
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.errors import ChiselError
 from chisel_broker import leases, logs, metrics, wallet
 from chisel_broker.catalogue import Catalogue

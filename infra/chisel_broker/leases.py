@@ -5,8 +5,8 @@ Everything here changes only the database, under the user's lock. The keeper mak
 
 import sqlalchemy as sa
 
-from chisel.digitalocean.sizes import Size, type_of
-from chisel.report import text
+from chisel.cloud.gpu_types import Size, type_of
+from chisel.report import format as text
 from chisel_broker import money
 from chisel_broker.errors import Refusal
 from chisel_broker.payloads import Order, Report

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from chisel.stored import MICROS
+from chisel.model.codec import MICROS
 from chisel_broker.database import Database
 from chisel_broker.tables import LIVE, Lease
 

@@ -3,9 +3,9 @@
 import re
 from decimal import Decimal
 
-from chisel.digitalocean.sizes import MINIMUM_BILL_USD, MINIMUM_BILLED_S
+from chisel.cloud.gpu_types import MINIMUM_BILL_USD, MINIMUM_BILLED_S
 from chisel.errors import UsageError
-from chisel.stored import MICROS
+from chisel.model.codec import MICROS
 
 HOUR_MS = 3_600_000
 

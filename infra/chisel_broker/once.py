@@ -4,8 +4,8 @@ import time
 
 import sqlalchemy as sa
 
-from chisel.digitalocean import orders
-from chisel.digitalocean.api import Api
+from chisel.cloud.providers.digitalocean import create_request
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel_broker import leases, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
@@ -31,7 +31,7 @@ def reconcile(database: Database, api: Api, settings: Settings, *, end_all: bool
         for lease in keeper.due(ENDING):
             keeper.step(lease)
         keeper.survey.run()
-        left = [orders.name_of(lease.size, lease.launch) for lease in _in(database, (ENDING,))]
+        left = [create_request.name_of(lease.size, lease.launch) for lease in _in(database, (ENDING,))]
         left += [droplet.name for droplet in keeper.survey.orphans]
         if not left:
             break

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import uvicorn
 
+from chisel.cloud.http import TokenRefused
+from chisel.cloud.providers.digitalocean import credentials
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.config import CloudSettings
-from chisel.digitalocean import credentials
-from chisel.digitalocean.api import Api
-from chisel.digitalocean.transport import TokenRefused
 from chisel.errors import TargetError, UsageError
 from chisel_broker import app, logs, users
 from chisel_broker.database import Database

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from chisel.digitalocean.api import Api
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel_broker import leases, tokens, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database

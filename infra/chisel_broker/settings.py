@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from chisel import config
-from chisel.digitalocean import credentials
+from chisel.cloud.providers.digitalocean import credentials
 from chisel.errors import UsageError
 
 _PREFIX = "CHISEL_BROKER_"

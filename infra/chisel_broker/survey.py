@@ -8,8 +8,8 @@ import functools
 
 import sqlalchemy as sa
 
-from chisel.digitalocean import tags
-from chisel.digitalocean.api import Api, Droplet
+from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import TargetError
 from chisel_broker import deadline_tags, droplets, leases, logs, metrics, wallet
 from chisel_broker.database import Database

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from chisel.errors import UsageError
-from chisel.report import text
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.report import format as text
 from chisel_broker import leases, tokens, wallet
 from chisel_broker.database import Database
 from chisel_broker.tables import LIVE, Lease, User

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import chisel
-from chisel.benching import scaffold
+from chisel.benchmark import scaffold
 from chisel.errors import UsageError
 from chisel.store import runs
 from support import wait_until, write

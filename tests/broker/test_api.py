@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from chisel.digitalocean import keys
+from chisel.cloud import ssh_keys
 from chisel_broker.tables import Table
 from support.desk import Caller, order
 from support.operator import audit, lease_token
@@ -65,11 +65,11 @@ def test_no_secret_is_stored_or_handed_out(desk, cloud):
 
 
 def test_only_the_key_itself_reaches_the_droplet_and_only_once_it_is_paid_for(desk):
-    ada, key = desk.user(), keys.generate()[1]
-    _, droplet = ada.booting(public_key=f"{key} me@laptop\n{keys.generate()[1]}")
+    ada, key = desk.user(), ssh_keys.generate()[1]
+    _, droplet = ada.booting(public_key=f"{key} me@laptop\n{ssh_keys.generate()[1]}")
     assert key not in f"{droplet.metadata()}{desk.renew(droplet, 'waiting').text}"
     assert desk.renew(droplet).json()["authorized_key"] == key
-    for text in (f'command="reboot" {key}', keys.generate()[0], "ssh-ed25519 AAAA", "ssh-rsa", "\x00", "é"):
+    for text in (f'command="reboot" {key}', ssh_keys.generate()[0], "ssh-ed25519 AAAA", "ssh-rsa", "\x00", "é"):
         answer = ada.ask(public_key=text)
         assert (answer.status_code, "not an OpenSSH public key" in answer.text) == (422, True)
         assert "PRIVATE" not in answer.text

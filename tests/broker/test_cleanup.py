@@ -2,8 +2,8 @@
 
 import pytest
 
-from chisel.digitalocean.api import Api
-from chisel.digitalocean.credentials import Token
+from chisel.cloud.providers.digitalocean.api import Api
+from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel_broker.cleanup import GRACE_S, Cleanup
 from chisel_broker.settings import Settings
 from support.operator import Operator, audit

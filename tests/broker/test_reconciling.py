@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from chisel.digitalocean.api import Api
+from chisel.cloud.providers.digitalocean.api import Api
 from simulator import LOST_REPLY
 from support.desk import DOLLAR, Caller, order
 from support.operator import audit, lease_token

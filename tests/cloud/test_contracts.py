@@ -12,8 +12,9 @@ import jsonschema
 import pytest
 import yaml
 
-from chisel.digitalocean import keys, user_data
-from chisel.link import bootstrap
+from chisel.cloud import ssh_keys
+from chisel.cloud.providers.digitalocean import user_data
+from chisel.remote.link import bootstrap
 from support import ROOT, shared_sample, wait_until
 
 
@@ -71,7 +72,7 @@ def test_python_digitalocean_can_use_the_simulator(cloud, monkeypatch):
     assert manager.get_account().droplet_limit == 25
     assert {size.slug: size.price_hourly for size in manager.get_all_sizes()} == cloud.prices
     assert "tor1" in [region.slug for region in manager.get_all_regions()]
-    key = digitalocean.SSHKey(token=token, name="key", public_key=keys.generate()[1])
+    key = digitalocean.SSHKey(token=token, name="key", public_key=ssh_keys.generate()[1])
     key.create()
     order = {
         "name": "one",
@@ -101,7 +102,7 @@ def test_python_digitalocean_can_use_the_simulator(cloud, monkeypatch):
 
 def rendered():
     return user_data.render(
-        "0123456789ab", keys.generate(), bootstrap.watchdog_source(), {"settings": {}, "token": "t"}
+        "0123456789ab", ssh_keys.generate(), bootstrap.watchdog_source(), {"settings": {}, "token": "t"}
     )
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from chisel.report import text
-from chisel.stored import epoch
+from chisel.model.codec import epoch
+from chisel.report import format as text
 from support.pasting import paste_fetch
 
 TRAIN = "echo weights > 'my model.pt'; echo 1 > loss.txt"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chisel.stored import epoch
+from chisel.model.codec import epoch
 from support import is_running, wait_until
 from support.agent import answer, endless, pid_in, serving
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chisel.stored import epoch
+from chisel.model.codec import epoch
 from support import wait_for, wait_until
 from support.laptop import finish
 

@@ -8,10 +8,10 @@ import threading
 
 import pytest
 
-from chisel.analysis.compare import compare
-from chisel.dashboard.server import Server
-from chisel.measurements import Finding, Kernel
-from chisel.report import lanes
+from chisel.analysis.compare.runs import compare
+from chisel.model.profile import Finding, Kernel
+from chisel.report import timeline_rows
+from chisel.report.dashboard.server import Server
 from chisel.store import runs
 from support import NVIDIA, wait_until, write
 from support.browser import Browser
@@ -156,7 +156,7 @@ def test_the_timeline_draws_zooms_and_pans(browser, tmp_path):
 
 
 def test_a_thinned_timeline_says_so(browser, tmp_path, monkeypatch):
-    monkeypatch.setattr(lanes, "MOST_SLICES", 1400)
+    monkeypatch.setattr(timeline_rows, "MOST_SLICES", 1400)
     browser.open(saved(make_run(tmp_path, steps=1000)))
     assert "thinned: the trace has 7,000 events" in browser.texts("#timeline .notice")[0]
     pointer_at(browser, 0.8, KERNEL_ROW_Y).perform()

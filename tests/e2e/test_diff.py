@@ -9,10 +9,11 @@ import pytest
 import tomlkit
 
 import chisel
-from chisel.dashboard import pages
+from chisel.model.request import Request
+from chisel.pipeline import baseline
+from chisel.report.dashboard import pages
 from chisel.report.html import comparison
-from chisel.request import Request
-from chisel.store import comparable, runs
+from chisel.store import runs
 from support import NVIDIA
 from support.laptop import NVIDIA_TOOLS
 
@@ -96,7 +97,7 @@ def test_each_target_is_compared_with_its_own_earlier_run(tmp_path):
         run.status, run.host, run.gpu, run.kernels = "ok", host, chisel.Gpu("H100"), kernels
         run.request = {**Request(str(tmp_path)).to_json(), "batch": batch}
         runs.save(run)
-        comparable.note_difference(run)
+        baseline.note_difference(run)
         made.append(run)
     earlier = [run.since_last and run.since_last["before"]["run_id"] for run in made]
     assert earlier == [None, None, made[0].run_id, made[1].run_id]
@@ -164,7 +165,7 @@ def test_finding_the_last_run_opens_no_others(tmp_path, monkeypatch):
         run.status, run.command, run.gpu, run.kernels = "ok", command, chisel.Gpu(gpu), kernels
         run.request = Request(str(tmp_path), profilers=dict.fromkeys(profilers, "")).to_json()
         runs.save(run)
-        comparable.note_difference(run)
+        baseline.note_difference(run)
         return run
 
     first, damaged = profiled(), profiled()

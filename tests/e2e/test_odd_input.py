@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from chisel.dashboard import pages, trends
-from chisel.dashboard.shelf import Shelf
-from chisel.store import comparable, runs
+from chisel.pipeline import baseline
+from chisel.report.dashboard import pages, trends
+from chisel.report.dashboard.run_index import Shelf
+from chisel.store import runs
 from support import NVIDIA, write
 from support.commands import run_command
 from support.laptop import NVIDIA_TOOLS
@@ -52,7 +53,7 @@ def test_every_report_of_a_run_with_odd_names_is_plain_text(tmp_path):
         root.mkdir(exist_ok=True)
         run.directory = run.directory.rename(root / run.run_id)
         runs.save(run)
-        comparable.note_difference(run)
+        baseline.note_difference(run)
     assert run.since_last and len(run.warnings) == 1
     stored = (run.directory / "run.json").read_text()
     (run.directory / "run.json").write_text(stored.replace('"uncoalesced_loads"', json.dumps(ODD)))

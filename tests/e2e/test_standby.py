@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from chisel.job.standby import opening
+from chisel.pipeline.warm.standby import opening
 from chisel_agent import disk, keeper
 from chisel_agent.processes import has_succeeded
 from chisel_probes import standby

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from chisel.link import bootstrap
-from chisel.sync import manifest
+from chisel.remote.link import bootstrap
+from chisel.remote.sync import manifest
 from chisel_agent import disk, protocol
 from support import wait_until
 

@@ -4,7 +4,7 @@ import pytest
 
 import chisel
 from chisel import cli
-from chisel.ending import EXIT_CODES
+from chisel.model.status import EXIT_CODES
 from chisel_broker import cli as broker_cli
 from support import NVIDIA, interface
 from support.agent import serving

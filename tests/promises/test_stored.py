@@ -11,13 +11,14 @@ import pytest
 import yaml
 
 import chisel
-from chisel import config, project, targets
-from chisel.dashboard import pages
-from chisel.dashboard.shelf import Shelf
-from chisel.job.ticket import Ticket
+from chisel import config, project
+from chisel.model.request import Request
+from chisel.pipeline.job_handle import Ticket
+from chisel.remote import targets
 from chisel.report import html
+from chisel.report.dashboard import pages
+from chisel.report.dashboard.run_index import Shelf
 from chisel.report.html import timeline
-from chisel.request import Request
 from chisel.store import runs
 from support.desk import Caller, Desk
 from support.interface import FORMAT_1

@@ -8,7 +8,7 @@ import tomlkit
 
 from chisel import disk
 from chisel.cloud.account import fingerprint
-from chisel.digitalocean.credentials import Token
+from chisel.cloud.providers.digitalocean.credentials import Token
 from support import processes, wait_until, write
 from support.laptop import Laptop, executable
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import httpx
 
-from chisel.digitalocean import keys
-from chisel.digitalocean.api import Api
-from chisel.digitalocean.credentials import Token
+from chisel.cloud import ssh_keys
+from chisel.cloud.providers.digitalocean.api import Api
+from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import TargetError
 from chisel_broker import server, users
 from chisel_broker.database import Database
@@ -24,7 +24,7 @@ DOLLAR = 1_000_000
 
 def order(gpu_type="h100", **more):
     names = {"launch": os.urandom(6).hex(), "laptop": "0" * 12}
-    return {**names, "gpu_type": gpu_type, "public_key": keys.generate()[1], **more}
+    return {**names, "gpu_type": gpu_type, "public_key": ssh_keys.generate()[1], **more}
 
 
 class Desk:

@@ -9,11 +9,11 @@ import subprocess
 from unittest import mock
 
 from chisel import pipeline
-from chisel.ending import EXIT_CODES
 from chisel.errors import ChiselError, LinkDropped
-from chisel.link import bootstrap, remote
-from chisel.progress import Progress
-from chisel.request import Request
+from chisel.model.progress import Progress
+from chisel.model.request import Request
+from chisel.model.status import EXIT_CODES
+from chisel.remote.link import bootstrap, session
 from chisel.store import runs
 from chisel_agent import protocol
 from support import write
@@ -59,7 +59,7 @@ class Conversation:
     def garble_for_the_client(self, seed):
         """Returns the run's status, or the error's."""
         stream = _garbled(self.answers, random.Random(seed))
-        with mock.patch.object(remote, "open_pipe", lambda *_: _Replay(stream)):
+        with mock.patch.object(session, "open_pipe", lambda *_: _Replay(stream)):
             try:
                 run = self._run()
             except ChiselError as error:

@@ -25,10 +25,10 @@ class Harness:
     def bench(self, files, candidate="candidate.py", reference="reference.py", timeout_s=None, **options):
         """In the working directory, which stands for the workspace too."""
         from chisel import pipeline, project
-        from chisel.benching import verdict
-        from chisel.contest import Contest
-        from chisel.job import work
-        from chisel.request import Request
+        from chisel.benchmark import verdict
+        from chisel.model.bench import Contest
+        from chisel.model.request import Request
+        from chisel.pipeline import prepare
         from chisel.store import runs, sources
         from support import write
 
@@ -36,7 +36,7 @@ class Harness:
         usual = {"device": "cpu", "trials": 3, "shapes": ["96,256"]}
         contest = Contest(candidate, reference if reference in files else None, **{**usual, **options})
         request = pipeline.with_contest(Request(str(Path.cwd()), timeout_s=timeout_s), contest)
-        prepared = work.prepare(request, project.find(Path.cwd()))
+        prepared = prepare.prepare(request, project.find(Path.cwd()))
         run = runs.create(Path("chisel-results").absolute(), "bench" if contest.timed else "verify")
         sources.keep(prepared.selection, (), run.directory)
         run.request, run.inputs, run.command = request.to_json(), [candidate], prepared.program.describe()

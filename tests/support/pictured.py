@@ -1,9 +1,9 @@
 """A made-up run that fills every part of a report."""
 
-from chisel.measurements import Configuration, Copies, Finding, Kernel, Line, Operator, Range, Roofline, Source, Steady
-from chisel.records import Gpu, Rented
+from chisel.model.profile import Configuration, Copies, Finding, Kernel, Line, Operator, Range, Roofline, Source, Steady
+from chisel.model.run import Gpu, Rented
+from chisel.model.timeline import Label, Shape, Timeline
 from chisel.store import runs
-from chisel.timeline import Label, Shape, Timeline
 from support import write
 
 EPOCH_NS = 1_790_000_000_000_000_123  # more digits than a browser's numbers hold

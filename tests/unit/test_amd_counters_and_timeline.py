@@ -5,10 +5,11 @@ import sqlite3
 
 import pytest
 
-from chisel import readers
-from chisel.analysis import amd_counters, vocabulary
-from chisel.measurements import Kernel
-from chisel.records import Gpu
+from chisel.analysis.kernel import amd_counters
+from chisel.model import counter_names
+from chisel.model.profile import Kernel
+from chisel.model.run import Gpu
+from chisel.profilers import read as readers
 from support import rocprof, shared_sample
 
 MI300X = Gpu("AMD Instinct MI300X", "amd", "gfx942")
@@ -44,7 +45,7 @@ def test_shares_of_a_thousand_cycles():
     expected = {"occupancy_pct": 50, "tensor_pct": 10, "compute_pct": 30, "active_lanes_pct": 25, "l2_hit_pct": 90}
     expected |= {"bank_conflict_pct": 75, "flops_fp32": 320, "flops_tensor_fp16": 1024}
     assert neutral(counters | DEVICE) == pytest.approx({**expected, "multiprocessors": 304, "duration_ns": 10_000})
-    assert set(expected) <= set(vocabulary.COUNTERS)
+    assert set(expected) <= set(counter_names.COUNTERS)
     assert "occupancy_pct" not in neutral(counters)
     assert "flops_fp32" not in neutral(counters | DEVICE, Gpu("Radeon", "amd", "gfx1100"))
 

@@ -7,8 +7,8 @@ import sqlite3
 import numpy as np
 import pytest
 
-from chisel.analysis import columns
-from chisel.readers import database, pages
+from chisel.model import columns
+from chisel.profilers.formats import sqlite, sqlite_pages
 
 EDGES = [
     None,
@@ -40,18 +40,20 @@ def fill(path, count, before="", after="", first="a"):
 
 
 def check(path, connection):
-    with database.opened(path) as source:
+    with sqlite.opened(path) as source:
         batches = list(source.integers("t", "d", "a", optional=("B", "absent", "c")))
     assert all(column.dtype == np.int64 for batch in batches for column in batch)
     found = [
-        tuple(None if cell == pages.NULL else cell for cell in row) for own in batches for row in columns.rows(*own)
+        tuple(None if cell == sqlite_pages.NULL else cell for cell in row)
+        for own in batches
+        for row in columns.rows(*own)
     ]
     assert found == connection.execute("SELECT d, a, b, NULL, c FROM t").fetchall()
 
 
 @pytest.mark.parametrize(("page_bytes", "count"), [(512, 3000), (4096, 0), (65536, 60_000)])
 def test_pages_give_what_sqlite_does(tmp_path, monkeypatch, page_bytes, count):
-    monkeypatch.delattr(database.Database, "_selection")  # so that SQLite cannot step in
+    monkeypatch.delattr(sqlite.Database, "_selection")  # so that SQLite cannot step in
     after = "DELETE FROM t WHERE a % 7 = 0; UPDATE t SET rowid = -a WHERE a % 100 = 1"
     with fill(tmp_path / "t.db", count, f"PRAGMA page_size = {page_bytes}", after) as connection:
         check(tmp_path / "t.db", connection)
@@ -68,7 +70,7 @@ def test_pages_give_what_sqlite_does(tmp_path, monkeypatch, page_bytes, count):
     ],
 )
 def test_sqlite_takes_over_where_pages_are_not_plain(tmp_path, monkeypatch, oddity):
-    monkeypatch.setattr(pages, "_BATCH_BYTES", 4096)
+    monkeypatch.setattr(sqlite_pages, "_BATCH_BYTES", 4096)
     with fill(tmp_path / "t.db", 1000, **oddity) as connection:
         check(tmp_path / "t.db", connection)
 
@@ -76,7 +78,7 @@ def test_sqlite_takes_over_where_pages_are_not_plain(tmp_path, monkeypatch, oddi
 @pytest.mark.parametrize("seed", range(10))
 def test_rows_are_sorted_and_numbered_as_tuples_are(seed):
     chance = random.Random(seed)
-    choices = [chance.sample([pages.NULL, *EDGES[1:]], chance.randint(1, 4)) for _ in range(5)]
+    choices = [chance.sample([sqlite_pages.NULL, *EDGES[1:]], chance.randint(1, 4)) for _ in range(5)]
     rows = [tuple(map(chance.choice, choices)) for _ in range(200)]
     fields, different = list(np.array(rows).T), list(dict.fromkeys(rows))
     firsts, numbers = columns.distinct(*fields)

@@ -11,12 +11,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from chisel import UsageError
-from chisel.analysis import gate
-from chisel.analysis.compare import compare
-from chisel.analysis.pairing import pair, without_layouts
-from chisel.measurements import Configuration, Finding, Kernel, Roofline, Steady
-from chisel.records import Gpu, Run
-from chisel.report import difference, markdown, several
+from chisel.analysis.compare import regression_gate
+from chisel.analysis.compare.match_kernels import pair, without_layouts
+from chisel.analysis.compare.runs import compare
+from chisel.model.profile import Configuration, Finding, Kernel, Roofline, Steady
+from chisel.model.run import Gpu, Run
+from chisel.report import diff, markdown, multi_target
 from chisel.store import sources
 from support import write
 
@@ -101,16 +101,14 @@ def test_launches_of_two_lengths_are_compared_by_their_means(short, long):
 
 
 def test_one_stray_launch_is_in_the_total_but_no_regression():
-    held = gate.hold(compare(measured(*[100] * 30), measured(*[100] * 29, 9000)), 5)
+    held = regression_gate.hold(compare(measured(*[100] * 30), measured(*[100] * 29, 9000)), 5)
     assert (held.after_ns, held.kernels[0].verdict, held.status) == (11_900_000, "same", "ok")
-    assert "noise of over 100%" in difference.verdict(held.to_json())
+    assert "noise of over 100%" in diff.verdict(held.to_json())
 
 
 def test_totals_are_shown_as_measured():
     few, many = run(kernel(launches=10)), run(kernel(us=200, launches=20_000))
-    assert difference.verdict(compare(few, many).to_json()) == (
-        "2.00x slower for equal launches (1.00 ms -> 4.00 s in all)"
-    )
+    assert diff.verdict(compare(few, many).to_json()) == ("2.00x slower for equal launches (1.00 ms -> 4.00 s in all)")
     assert "later run launches its kernels 2,000 times" in compare(few, many).warnings[0]
     assert "earlier run launches its kernels 2,000 times" in compare(many, few).warnings[0]
 
@@ -127,10 +125,10 @@ def test_other_kernels_tell_more_steps_from_recut_work():
 def test_the_steady_state_has_wider_noise_and_needs_equal_work(idle_ms, launches, verdict):
     before = replace(run(kernel()), steady=Steady(0, 0, 5 * 10**6, 5 * 10**6, 0, 0))
     after = replace(run(kernel(launches=launches)), steady=Steady(0, 0, launches * 10**5, idle_ms * 10**6, 0, 0))
-    held = gate.hold(compare(before, after), 5)
+    held = regression_gate.hold(compare(before, after), 5)
     assert (held.steady_state and held.steady_state.verdict) == verdict
-    assert [change.name for change in held.regressions] == [gate.STEADY_STATE] * (verdict == "slower")
-    lines = difference.since_last_lines(replace(after, since_last=held.to_json()))
+    assert [change.name for change in held.regressions] == [regression_gate.STEADY_STATE] * (verdict == "slower")
+    lines = diff.since_last_lines(replace(after, since_last=held.to_json()))
     assert any("steady state" in line for line in lines) == (verdict in ("faster", "slower"))
 
 
@@ -161,7 +159,7 @@ def test_without_configurations_the_kernels_own_figures_serve():
     untimed = compare(run(traced), run(Kernel("k", 50)))
     assert (untimed.verdict, untimed.kernels[0].after_ns) == ("inconclusive", None)
     with pytest.raises(UsageError, match="no times"):
-        gate.hold(untimed, 5)
+        regression_gate.hold(untimed, 5)
 
 
 def test_a_time_under_ncu_is_not_held_against_a_trace():
@@ -181,14 +179,14 @@ def test_a_failed_run_is_never_a_speedup():
         ("inconclusive", None)
     }
     with pytest.raises(UsageError, match="program_failed"):
-        gate.hold(failed, 5)
+        regression_gate.hold(failed, 5)
 
 
 def test_different_gpus_are_shown_but_decide_nothing():
     comparison = compare(run(kernel()), run(kernel(us=70), gpu="H200"))
     assert comparison.verdict == "faster" and "H100 and H200" in comparison.warnings[0]
     with pytest.raises(UsageError, match="different GPUs"):
-        gate.hold(comparison, 5)
+        regression_gate.hold(comparison, 5)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +210,7 @@ def test_the_cause_leads_the_counters_and_what_was_not_measured_did_not_move():
     slow = kernel(counters=counters, registers=32, findings=[Finding("uncoalesced_loads", "", "")])
     counters = {"dram_pct": 90, "load_efficiency_pct": 100, "l2_hit_pct": 52}
     fast = kernel(us=25, counters=counters, registers=40, findings=[Finding("at_memory_roof", "", "")])
-    assert difference.facts(compare(run(slow), run(fast)).to_json()["kernels"][0]) == [
+    assert diff.facts(compare(run(slow), run(fast)).to_json()["kernels"][0]) == [
         "gone: uncoalesced loads",
         "useful share of loaded sectors 25.0% -> 100.0%",
         "registers a thread 32 -> 40",
@@ -229,20 +227,20 @@ def test_the_cause_leads_the_counters_and_what_was_not_measured_did_not_move():
         ([kernel("a", 1000), kernel("c", 70), kernel("d", 70)], ["c"]),
         ([kernel("a", 1000), kernel("c", 30), kernel("d", 30)], []),
         ([kernel("a", 1000, launches=500), kernel("c", 90, launches=500)], []),
-        ([kernel("a", 1000), kernel("b", 100), kernel("c", 300)], [gate.ALL_KERNELS]),
-        ([kernel("a", 1000), kernel("b", 100, launches=200)], [gate.ALL_KERNELS]),
+        ([kernel("a", 1000), kernel("b", 100), kernel("c", 300)], [regression_gate.ALL_KERNELS]),
+        ([kernel("a", 1000), kernel("b", 100, launches=200)], [regression_gate.ALL_KERNELS]),
         ([kernel("a", 1000)], []),
     ],
 )
 def test_the_gate(after, failing):
-    held = gate.hold(compare(run(kernel("a", 1000), kernel("b", 100)), run(*after)), 10)
+    held = regression_gate.hold(compare(run(kernel("a", 1000), kernel("b", 100)), run(*after)), 10)
     assert [change.name for change in held.regressions] == failing
     assert held.status == ("regressed" if failing else "ok")
     assert ("Regressed" in markdown.render(json.loads(json.dumps(held.to_json())), 10)) == bool(failing)
 
 
 def test_noise_passes_the_gate_with_a_warning():
-    held = gate.hold(compare(run(kernel(spread=0.6)), run(kernel(us=112, spread=0.6))), 5)
+    held = regression_gate.hold(compare(run(kernel(spread=0.6)), run(kernel(us=112, spread=0.6))), 5)
     assert held.status == "ok" and "within the noise" in held.warnings[0]
 
 
@@ -254,8 +252,8 @@ def test_names_and_source_stay_text(name, capsys):
     page = MarkdownIt("commonmark").enable("table").render(markdown.render(document, 10))
     assert not any(tag in page for tag in ("<b>", "<a ", "<img", "<h1", "<script", "<strong>k", "\x1b"))
     assert (page.count("<td"), page.count("</details>")) == (7, 1)
-    difference.print_comparison(document, 10)
-    shown = capsys.readouterr().out + "\n".join(difference.since_last_lines(replace(after, since_last=document)))
+    diff.print_comparison(document, 10)
+    shown = capsys.readouterr().out + "\n".join(diff.since_last_lines(replace(after, since_last=document)))
     assert "2.00x slower" in shown and "\x1b" not in shown and "\n# h" not in shown
 
 
@@ -278,7 +276,7 @@ def test_the_source_diff(tmp_path):
 def test_one_table_pairs_the_kernels_of_two_vendors():
     cuda = run(kernel("void mm<(int)32>(float *)", roofline=Roofline(1, 1, 1, share_of_peak_pct=61.0)))
     hip = run(kernel("void mm<64>(float*) [clone .kd]", 80), gpu="MI300X")
-    header, rows = several.table(["h100", "mi300x", "lab"], [cuda, hip, UsageError("No.", "")], 10)
+    header, rows = multi_target.table(["h100", "mi300x", "lab"], [cuda, hip, UsageError("No.", "")], 10)
     assert header[1:] == ["h100", "mi300x", "lab"] and rows[1] == ["Status", "ok", "ok", "error"]
     assert rows[3:] == [["mm<32>", "100 us", "80.0 us", "n/a"], ["- share of peak", "61.0%", "n/a", "n/a"]]
 

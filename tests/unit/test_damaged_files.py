@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 import chisel
-from chisel import readers
-from chisel.readers import limits, lines
-from chisel.store import comparable, runs
+from chisel.pipeline import baseline
+from chisel.profilers import read as readers
+from chisel.profilers.formats import limits, text_lines
+from chisel.store import runs
 from support import FIXTURES, NVIDIA, ROOT, damage
 from support.commands import refusal, run_command
 from support.pictured import make_run
@@ -79,7 +80,7 @@ def test_a_damaged_run(tmp_path, number):
         run = make_run(tmp_path / "results", launch_ns=launch_ns)
         run.timeline, run.request = None, chisel.request.Request(str(tmp_path), ("a.cu",)).to_json()
         runs.save(run)
-        comparable.note_difference(run)
+        baseline.note_difference(run)
     (damage.in_json if number % 8 else damage.in_bytes)(run.directory / "run.json", chance)
     for words in (["show"], ["show", "--json"], ["history", "a.cu"], ["diff"], ["diff", "--json"]):
         result = survive(*words)
@@ -106,7 +107,7 @@ def test_damage_to_a_run_is_named(tmp_path):
         (lambda: gzip.compress(b'{"traceEvents": [') + gzip.compress(b" " * 2**20) * 3000, "over 200 times its size"),
         (lambda: gzip.compress(b'{"chisel_memory": 1}') + gzip.compress(b"\n" * 2**20) * 3000, "over 200 times"),
         (lambda: b'{"traceEvents": ' + b"[" * 10**6, "nested too deeply"),
-        (lambda: b"x" * (lines.LONGEST_LINE + 1), "a line of over 16 MiB"),
+        (lambda: b"x" * (text_lines.LONGEST_LINE + 1), "a line of over 16 MiB"),
         (lambda: b"NVR\0" + bytes(10**6), "empty block"),
     ],
 )

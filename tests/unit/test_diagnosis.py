@@ -7,7 +7,7 @@ import pytest
 
 import chisel
 from chisel.analysis.ranking import leading
-from chisel.analysis.vocabulary import COUNTERS, HEALTHY
+from chisel.model.counter_names import COUNTERS, HEALTHY
 from support import EXAMPLES, NVIDIA, ROOT, shared_sample
 
 OF_KERNELS = (
@@ -64,8 +64,8 @@ def test_a_program_s_first_finding_is_its_fault_and_its_twin_is_busy(recordings,
 
 @pytest.mark.parametrize("cause", OF_TIMELINES[:-1])
 def test_a_timeline_s_fault_is_found_in_the_source(recordings, cause):
-    from chisel import readers
     from chisel.analysis.explain import explain
+    from chisel.profilers import read as readers
 
     source = EXAMPLES / "gallery" / f"{cause}.cu"
     files = [source, source.with_name("gallery.cuh"), source.with_name("step.cuh")]

@@ -2,10 +2,11 @@
 
 import pytest
 
+from chisel.cloud import gpu_types
+from chisel.cloud.providers.digitalocean import credentials, tags
 from chisel.config import CloudSettings
-from chisel.digitalocean import credentials, sizes, tags
 from chisel.errors import UsageError
-from chisel.report import text
+from chisel.report import format as text
 
 SLUGS = [
     "gpu-4000adax1-20gb",
@@ -40,25 +41,29 @@ SLUGS = [
     ],
 )
 def test_which_size_is_meant(typed, slug):
-    assert [known for known in SLUGS if sizes.matches(typed, known)] == ([slug] if slug else [])
+    assert [known for known in SLUGS if gpu_types.matches(typed, known)] == ([slug] if slug else [])
 
 
 @pytest.mark.parametrize("slug", SLUGS)
 def test_a_size_s_short_name_leads_back_to_it_and_tells_its_vendor(slug):
-    assert sizes.matches(sizes.type_of(slug), slug)
-    assert sizes.vendor_of(sizes.type_of(slug)) == ("amd" if "-mi" in slug else "nvidia")
+    assert gpu_types.matches(gpu_types.type_of(slug), slug)
+    assert gpu_types.vendor_of(gpu_types.type_of(slug)) == ("amd" if "-mi" in slug else "nvidia")
 
 
 def test_amd_developer_cloud_s_slug_is_chosen_where_only_it_has_stock():
     listed = [
-        sizes.Size.from_json({"slug": slug, "price_hourly": 1.99, "regions": regions})
+        gpu_types.Size.from_json({"slug": slug, "price_hourly": 1.99, "regions": regions})
         for slug, regions in (("gpu-mi300x1-192gb", []), ("gpu-mi300x1-192gb-devcloud", ["atl1"]))
     ]
-    assert (sizes.find(listed, "mi300x").slug, listed[1].image) == ("gpu-mi300x1-192gb-devcloud", "gpu-amd-base")
+    assert (gpu_types.find(listed, "mi300x").slug, listed[1].image) == ("gpu-mi300x1-192gb-devcloud", "gpu-amd-base")
 
 
 def test_billing_is_by_the_second_with_a_minimum():
-    assert [sizes.bill_usd(4.41, 5), sizes.bill_usd(4.41, 1800), sizes.bill_usd(0.3, 5)] == [0.0735, 2.205, 0.01]
+    assert [gpu_types.bill_usd(4.41, 5), gpu_types.bill_usd(4.41, 1800), gpu_types.bill_usd(0.3, 5)] == [
+        0.0735,
+        2.205,
+        0.01,
+    ]
 
 
 def test_tags_that_are_ambiguous_or_another_launch_s_do_not_count():

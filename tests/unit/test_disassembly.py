@@ -2,12 +2,12 @@ import struct
 
 import pytest
 
-from chisel.disassembly import bundles, gather
-from chisel.disassembly.listing import Resources
-from chisel.disassembly.local_sources import LocalSources
 from chisel.errors import InputError
-from chisel.measurements import Source
-from chisel.report import assembly
+from chisel.model.profile import Source
+from chisel.pipeline.tasks.disasm import bundles, gather
+from chisel.pipeline.tasks.disasm.listing import Resources
+from chisel.pipeline.tasks.disasm.local_sources import LocalSources
+from chisel.report import disasm
 from support import FIXTURES, write
 
 SOURCES = FIXTURES / "disasm"
@@ -83,7 +83,7 @@ def test_triton_on_amd_gives_a_library_function_to_its_caller():
 def test_of_an_autotuned_kernel_only_the_winner_is_listed(capsys):
     listings = read("triton-3.6-h200")
     assert sorted(str(listing.chosen) for listing in listings) == ["False", "None", "True"]
-    assembly.print_listings(listings)
+    disasm.print_listings(listings)
     output = capsys.readouterr().out
     assert output.count("double  [") == 1
     assert output.count("double BLOCK=") == 2
@@ -93,7 +93,7 @@ def test_of_an_autotuned_kernel_only_the_winner_is_listed(capsys):
 
 def test_names_and_source_cannot_drive_the_terminal(capsys):
     files = {"a.sass": (SOURCES / "cuda-13.0-source" / "source.sass").read_text().replace("crowded", "\x1b]0;x\x07")}
-    assembly.print_listings(gather.listings(files, lambda place: ("a.cu", "\x1b]0;y\x07")))
+    disasm.print_listings(gather.listings(files, lambda place: ("a.cu", "\x1b]0;y\x07")))
     output = capsys.readouterr().out
     assert ("?]0;x?" in output, "?]0;y?" in output, "\x1b" in output) == (True, True, False)
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from chisel import project
-from chisel.contest import Contest
 from chisel.errors import InputError
-from chisel.job.ticket import Ticket
-from chisel.progress import Progress
-from chisel.store import runs, unseen
+from chisel.model.bench import Contest
+from chisel.model.progress import Progress
+from chisel.pipeline.job_handle import Ticket
+from chisel.store import runs, unread_output
 from support import write
 from support.commands import refusal, run_command
 from support.interface import FORMAT_1
@@ -79,7 +79,7 @@ def test_damaged_offsets_of_unread_output_do_not_stop_attach(tmp_path, content):
     write(run.directory, {".unseen": content, "stdout.log": "words"})
     progress = Progress()
     progress.output = lambda stream, data: shown.append(data)
-    unseen.replay(run, progress)
+    unread_output.replay(run, progress)
     assert shown == []
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from chisel.records import Rented, Run, TargetFile, TargetFiles
-from chisel.report import target_files, text
-from chisel.stored import epoch
+from chisel.model.codec import epoch
+from chisel.model.run import Rented, Run, TargetFile, TargetFiles
+from chisel.report import format as text
+from chisel.report import target_files
 from support import wait_until, write
 
 if sys.platform == "win32":

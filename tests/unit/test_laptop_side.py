@@ -15,16 +15,16 @@ import pytest
 import chisel
 from chisel import config
 from chisel.errors import TargetError
-from chisel.job import download
-from chisel.job.collect import Collector, sole_collector
-from chisel.link import bootstrap, sockets, ssh_config
-from chisel.link.remote import Remote
-from chisel.machine import Machine
-from chisel.profilers import ncu
-from chisel.progress import Progress
-from chisel.request import Lease
+from chisel.model.host import Machine
+from chisel.model.progress import Progress
+from chisel.model.request import Lease
+from chisel.pipeline.collect import Collector, sole_collector
+from chisel.profilers.ncu import steps as ncu
+from chisel.remote.link import bootstrap, sockets, ssh_config
+from chisel.remote.link.session import Remote
+from chisel.remote.sync import download
 from chisel.store import runs
-from chisel.store.names import Names
+from chisel.store.safe_paths import Names
 from support import NVIDIA, write
 
 

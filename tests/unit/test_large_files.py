@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from chisel.progress import Progress
+from chisel.model.progress import Progress
 from chisel.project import Project
-from chisel.sync import manifest
-from chisel.sync.selection import select
+from chisel.remote.sync import manifest
+from chisel.remote.sync.selection import select
 from support import write
 
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from chisel.ending import Failure
-from chisel.job import masking
+from chisel.model.status import Failure
+from chisel.pipeline import mask_secrets
 from chisel.store import runs
 from support import write
 
@@ -42,7 +42,7 @@ def test_values_are_found_however_the_output_is_cut_into_records(tmp_path, job, 
     assert "nter2" not in json.dumps(result)
     run = failed_run(tmp_path, said.decode())
     (run.directory / "stderr.log").write_bytes(said)
-    masking.mask(run, result, [])
+    mask_secrets.mask(run, result, [])
     assert run.error.message == f"{OPENING} bad $TOK and $KEY 1"
 
 
@@ -51,7 +51,7 @@ def test_a_value_that_only_the_harness_quotes_is_masked(tmp_path, job):
     write(job.artifacts, {"bench.json": json.dumps({"said": f"bad {value}"})})
     agent_masking.report(job, {"TOK": value}, result)
     run = failed_run(tmp_path, f"bad {value}")
-    masking.mask(run, result, [tmp_path / "root/jobs/job/artifacts/bench.json"])
+    mask_secrets.mask(run, result, [tmp_path / "root/jobs/job/artifacts/bench.json"])
     assert run.error.message == f"{OPENING} bad $TOK"
 
 
@@ -63,5 +63,5 @@ def test_a_value_in_the_name_of_a_file_is_masked(job):
 
 def test_the_result_of_an_older_agent_loses_its_quotation(tmp_path):
     run = failed_run(tmp_path, "bad hunter2")
-    masking.mask(run, {"artifacts": []}, [])
+    mask_secrets.mask(run, {"artifacts": []}, [])
     assert run.error == Failure(OPENING, "A hint.")

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import chisel
-from chisel import memory as tools
+from chisel.analysis import memory as tools
+from chisel.analysis.memory import blame
 from chisel.cli import profile
-from chisel.memory import blame
-from chisel.readers import buffer_names, read
+from chisel.profilers.memory import buffer_names
+from chisel.profilers.read import read
 from chisel_probes.memory import finish, torch_history
 from support import FIXTURES, memory, write
 

@@ -3,15 +3,15 @@
 import pytest
 
 from chisel.errors import UsageError
-from chisel.request import Request
-from chisel.sync.selection import Selection
-from chisel.toolchain import needs
+from chisel.model.request import Request
+from chisel.pipeline.build import requirements
+from chisel.remote.sync.selection import Selection
 from support import write
 
 
 def read(folder, files):
     write(folder, {"a.py": "", **files})
-    return needs.read(Request(cwd=str(folder)), folder / "a.py", Selection(""), folder)
+    return requirements.read(Request(cwd=str(folder)), folder / "a.py", Selection(""), folder)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import pytest
 
-from chisel import readers
-from chisel.measurements import Line, Roofline, Steady
-from chisel.report import html, lanes, perfetto
+from chisel.model.profile import Line, Roofline, Steady
+from chisel.model.timeline import Label, Timeline
+from chisel.profilers import read as readers
+from chisel.report import html, perfetto, timeline_rows
 from chisel.report.html.source import Files
 from chisel.store import runs
-from chisel.timeline import Label, Timeline
 from support import NVIDIA, write
 from support.pictured import EPOCH_NS, HOSTILE, STEP_NS, make_run
 
@@ -99,9 +99,9 @@ def test_a_roofline_without_work_traffic_or_peaks_invents_none(tmp_path, point):
 @pytest.mark.parametrize("seed", range(4))
 def test_thinning_bounds_the_size_and_loses_no_time(monkeypatch, seed):
     timeline, steady = tangled(seed, 6000), Steady(4 * 10**6, 9 * 10**6, 0, 0, 0, 0)
-    whole = lanes.arrange(timeline, steady)
-    monkeypatch.setattr(lanes, "MOST_SLICES", 1000)
-    thin = lanes.arrange(timeline, steady)
+    whole = timeline_rows.arrange(timeline, steady)
+    monkeypatch.setattr(timeline_rows, "MOST_SLICES", 1000)
+    thin = timeline_rows.arrange(timeline, steady)
     before, after = ([event for lane in layout.lanes for row in lane.rows for event in row] for layout in (whole, thin))
     assert whole.exact is None
     assert len(after) <= 1100
@@ -116,7 +116,7 @@ def test_thinning_bounds_the_size_and_loses_no_time(monkeypatch, seed):
 def test_hundreds_of_streams_leave_room_for_the_host():
     timeline = tangled(0, 3000, tracks=300)
     timeline.track("call", "Thread 1").add(0, 1, 0)
-    layout = lanes.arrange(timeline, None)
+    layout = timeline_rows.arrange(timeline, None)
     assert (len(layout.lanes), layout.lanes[-1].kind) == (48, "call")
     assert layout.left_out + sum(len(row) for lane in layout.lanes for row in lane.rows) == 3001
 

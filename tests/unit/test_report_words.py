@@ -9,15 +9,18 @@ from click.testing import CliRunner
 
 import chisel
 from chisel.cli import commands
-from chisel.dashboard import pages
-from chisel.dashboard.shelf import Shelf
-from chisel.ending import Failure
-from chisel.job import failures
-from chisel.measurements import Kernel
-from chisel.profilers import automatic, rocprofv3
-from chisel.records import Profile, Run
-from chisel.report import excerpts, html, markdown, terminal, text
-from chisel.report.html import discreet
+from chisel.model import redact
+from chisel.model.profile import Kernel
+from chisel.model.run import Profile, Run
+from chisel.model.status import Failure
+from chisel.pipeline import failures
+from chisel.profilers import automatic
+from chisel.profilers.rocprofv3 import steps as rocprofv3
+from chisel.report import format as text
+from chisel.report import html, markdown, terminal
+from chisel.report.dashboard import pages
+from chisel.report.dashboard.run_index import Shelf
+from chisel.report.html import redact_command
 from support import NVIDIA
 from support.pictured import make_run
 
@@ -63,7 +66,7 @@ def test_a_page_quotes_no_log(tmp_path, failure):
 )
 def test_a_value_is_masked_in_the_quotation_alone(value, said, shown):
     message = failures.of_program(STEP, 1, said).message
-    assert excerpts.masked(message, {"V": value}) == f"The program exited with code 1. {shown}"
+    assert redact.masked(message, {"V": value}) == f"The program exited with code 1. {shown}"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_a_value_is_masked_in_the_quotation_alone(value, said, shown):
     ],
 )
 def test_a_command_loses_whole_values(command, shown):
-    assert discreet.command(command) == shown
+    assert redact_command.command(command) == shown
 
 
 def test_page_terminal_and_lists_all_leave_out_autotuning(tmp_path, capsys):

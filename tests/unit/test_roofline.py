@@ -3,15 +3,15 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from chisel import ceilings
 from chisel.analysis import peaks
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.roofline import place
-from chisel.analysis.vocabulary import PRECISIONS
 from chisel.cli.roofline import roofline
 from chisel.errors import ChiselError
-from chisel.measurements import Kernel, Roofline
-from chisel.records import Gpu
+from chisel.model.counter_names import PRECISIONS
+from chisel.model.profile import Kernel, Roofline
+from chisel.model.run import Gpu
+from chisel.pipeline.tasks import measure_peaks
 from chisel.store import runs
 from support import FIXTURES
 
@@ -229,13 +229,13 @@ def test_a_run_gains_its_places_once_its_gpu_is_measured(tmp_path):
 
 def test_ceilings_are_read_from_a_recording():
     output = (FIXTURES / "disasm" / "ceilings.txt").read_text()
-    measured = ceilings.read(output, "NVIDIA H200", "a test")
+    measured = measure_peaks.read(output, "NVIDIA H200", "a test")
     assert measured.measured
     assert 0.8 < measured.bytes_per_s / 4.8e12 < 1
     assert list(measured.flops_per_s) == ["fp64", "fp32", "tensor_tf32", "tensor_fp16", "tensor_fp8", "tensor_int8"]
-    assert ceilings.read(output.replace("memory", ""), "NVIDIA H200", "a test") is None
+    assert measure_peaks.read(output.replace("memory", ""), "NVIDIA H200", "a test") is None
 
 
 def test_a_slice_is_not_remembered_as_its_card():
     output = "device NVIDIA A30 MIG 1g.6gb\nceiling memory 2.0000e+11\nceiling fp32 2.0000e+12\n"
-    assert ceilings.read(output, "NVIDIA A30", "a test").name == "NVIDIA A30 MIG 1g.6gb"
+    assert measure_peaks.read(output, "NVIDIA A30", "a test").name == "NVIDIA A30 MIG 1g.6gb"

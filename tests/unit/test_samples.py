@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from chisel import readers
 from chisel.errors import InputError
+from chisel.profilers import read as readers
 from support import NVIDIA, shared_sample
 
 NAIVE, TILED = 35_308_736, 1_844_448

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from chisel import readers
 from chisel.errors import InputError
-from chisel.store import privacy
+from chisel.profilers import read as readers
+from chisel.store import scrub_env
 from support import NVIDIA
 from support.rocprof import make_rocpd
 
@@ -213,6 +213,6 @@ def test_rocpd_reads_alone_and_counts_once_beside_its_csv(tmp_path):
 
 def test_rocpds_environment_is_scrubbed(tmp_path):
     path = make_rocpd(tmp_path / "1_results.db")
-    assert privacy.protect([path], ["KEY"]) == []
+    assert scrub_env.protect([path], ["KEY"]) == []
     assert b"canary-77" not in path.read_bytes()
     assert readers.read_all([path]).kernels

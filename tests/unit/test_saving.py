@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from chisel import disk, readers
+from chisel import disk
 from chisel.errors import InputError
+from chisel.profilers import read as readers
 from chisel.report import html, perfetto
 from chisel.report.html import timeline
 from chisel.store import runs

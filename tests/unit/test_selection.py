@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from chisel.errors import UsageError
+from chisel.model.path_map import LocalPaths
 from chisel.project import Project
-from chisel.sync import manifest
-from chisel.sync.local_paths import LocalPaths
-from chisel.sync.selection import select
+from chisel.remote.sync import manifest
+from chisel.remote.sync.selection import select
 from support import write
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -1,7 +1,7 @@
 """Files that are read together count each launch once, or say why they cannot."""
 
-from chisel import readers
-from chisel.store import privacy
+from chisel.profilers import read as readers
+from chisel.store import scrub_env
 from support import NVIDIA, write
 
 COUNTERS = "Dispatch_Id,Process_Id,Kernel_Name,Counter_Name,Counter_Value\n1,{pid},k,{counter},5\n"
@@ -50,7 +50,7 @@ def test_only_rocprofv3_has_pass_folders(tmp_path):
 
 
 def test_every_export_that_cannot_be_scrubbed_is_named(tmp_path):
-    (warning,) = privacy.protect(
+    (warning,) = scrub_env.protect(
         [tmp_path / name for name in ("nsys.txt", "nsys.h5", "1.pftrace", "ncu.ncu-rep")], ["KEY"]
     )
     assert warning.startswith("nsys.txt, nsys.h5, 1.pftrace may")

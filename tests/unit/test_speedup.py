@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from chisel.analysis import speedup
-from chisel.benching import verdict
+from chisel.benchmark import statistics as speedup
+from chisel.benchmark import verdict
 from chisel.store import runs
 from chisel_probes.bench import activity
 from chisel_probes.bench.findings import Rejected

@@ -12,7 +12,7 @@ import pytest
 if sys.platform == "win32":
     pytest.skip("a target needs Linux or macOS", allow_module_level=True)
 
-from chisel.job import failures, plan
+from chisel.pipeline import failures, plan
 from chisel_agent import server_log
 
 # A supervisor takes over its process's signals and children, so each has a process of its own.

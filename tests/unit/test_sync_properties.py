@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from chisel.project import Project
-from chisel.sync import manifest
-from chisel.sync.selection import select
+from chisel.remote.sync import manifest
+from chisel.remote.sync.selection import select
 from chisel_agent import protocol
 from support import write
 

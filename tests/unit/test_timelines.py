@@ -2,9 +2,9 @@
 
 import pytest
 
-from chisel.analysis.gaps import Gaps
-from chisel.analysis.launches import Launches
-from chisel.timeline import Label, Shape, Timeline
+from chisel.analysis.timeline.gaps import Gaps
+from chisel.analysis.timeline.launches import Launches
+from chisel.model.timeline import Label, Shape, Timeline
 
 US, MS = 1000, 1_000_000
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from chisel import readers
 from chisel.errors import InputError
+from chisel.profilers import read as readers
 from support import NVIDIA
 
 TRACE = NVIDIA / "torch_train.pt.trace.json.gz"

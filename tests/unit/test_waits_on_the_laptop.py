@@ -11,12 +11,12 @@ import pytest
 from chisel import disk
 from chisel.analysis import peaks
 from chisel.errors import InputError, LinkDropped
-from chisel.link import connection, remote
-from chisel.link.bootstrap import Hello, agent_hash
-from chisel.link.pipe import Child, ProcessPipe
-from chisel.progress import Progress
-from chisel.readers import vendor_tool
-from chisel.request import Lease
+from chisel.model.progress import Progress
+from chisel.model.request import Lease
+from chisel.profilers.formats import vendor_tool
+from chisel.remote.link import connection, session
+from chisel.remote.link.bootstrap import Hello, agent_hash
+from chisel.remote.link.pipe import Child, ProcessPipe
 from chisel_agent import protocol
 from support import wait_until
 
@@ -56,8 +56,8 @@ def test_an_agent_that_neither_answers_nor_reads_is_given_up(agent, monkeypatch,
 
 def test_an_agent_that_always_falls_silent_at_the_same_place_is_not_retried_for_ever(agent, monkeypatch):
     monkeypatch.setenv("CHISEL_RECONNECT_S", "1")
-    monkeypatch.setattr(remote, "open_pipe", lambda *_: agent(GREETING + protocol.encode({"type": "pong"})))
-    with remote.Remote(Lease("lab"), Progress()) as target, pytest.raises(LinkDropped, match="stopped answering"):
+    monkeypatch.setattr(session, "open_pipe", lambda *_: agent(GREETING + protocol.encode({"type": "pong"})))
+    with session.Remote(Lease("lab"), Progress()) as target, pytest.raises(LinkDropped, match="stopped answering"):
         target._has_agent = True
         target.persist(lambda: (target.receive(), target.receive(0.7)))
 

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from chisel.analysis import amd_counters, nvidia_counters, peaks, places, roofline
-from chisel.analysis.diagnose import diagnose
-from chisel.analysis.measured import Measured
-from chisel.analysis.vocabulary import COUNTERS, HEALTHY
-from chisel.analysis.words import amount, duration
-from chisel.counted import Counted, Place
-from chisel.measurements import Finding, Kernel, Source
-from chisel.records import Profile
-from chisel.timeline import Shape, Timeline
+from chisel.analysis import peaks, roofline, source_lines
+from chisel.analysis.kernel import amd_counters, nvidia_counters
+from chisel.analysis.kernel.diagnose import diagnose
+from chisel.analysis.kernel.launch_counters import Measured
+from chisel.model.counter_names import COUNTERS, HEALTHY
+from chisel.model.counters import Counted, Place
+from chisel.model.profile import Finding, Kernel, Source
+from chisel.model.run import Profile
+from chisel.model.timeline import Shape, Timeline
+from chisel.model.units import amount, duration
 
 _MOST_CONFIGURATIONS = 12
 
 
-def explain(profile: Profile, sources: places.Sources, localise: Callable[[str], str | None]) -> None:
+def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[[str], str | None]) -> None:
     """`sources` are the user's files under their local paths. `localise` gives that path for one in a report."""
     covered_ns = 0
     if profile.timeline and profile.timeline.of("kernel"):
@@ -36,13 +37,13 @@ def explain(profile: Profile, sources: places.Sources, localise: Callable[[str],
         )
 
 
-def _explain_timeline(profile: Profile, timeline: Timeline, sources: places.Sources) -> None:
+def _explain_timeline(profile: Profile, timeline: Timeline, sources: source_lines.Sources) -> None:
     # They bring numpy, which a run without a trace should not wait for.
-    from chisel.analysis import ranges
-    from chisel.analysis.gaps import Gaps
-    from chisel.analysis.launches import Launches
+    from chisel.analysis.timeline import nvtx_ranges
+    from chisel.analysis.timeline.gaps import Gaps
+    from chisel.analysis.timeline.launches import Launches
 
-    profile.ranges = ranges.summarise(timeline)
+    profile.ranges = nvtx_ranges.summarise(timeline)
     ordered = Launches(timeline)
     configurations = ordered.configurations()
     for kernel in profile.kernels:
@@ -60,12 +61,12 @@ def _explain_timeline(profile: Profile, timeline: Timeline, sources: places.Sour
         return  # whole graphs would look like idle time
     profile.steady, findings = Gaps(ordered).explain()
     profile.findings = [
-        replace(finding, source=_source(places.of_timeline(clue, sources))) for finding, clue in findings
+        replace(finding, source=_source(source_lines.of_timeline(clue, sources))) for finding, clue in findings
     ]
 
 
 def _explain_kernel(
-    profile: Profile, kernel: Kernel, sources: places.Sources, localise: Callable[[str], str | None]
+    profile: Profile, kernel: Kernel, sources: source_lines.Sources, localise: Callable[[str], str | None]
 ) -> int:
     """Returns the steady time that its counters stand for."""
     counted = (profile.counted or {}).get(kernel.name)
@@ -87,12 +88,12 @@ def _explain_kernel(
     for item in code:
         if item.place and (path := local[item.place.file]):
             item.place = item.place._replace(file=path)
-    places.in_users_code(code, sources)
-    kernel.lines = places.heat(code)
+    source_lines.in_users_code(code, sources)
+    kernel.lines = source_lines.heat(code)
     for found in diagnose(measured):
         is_fault = found.cause not in HEALTHY
         saving_ns = round(found.share * time_ns) if is_fault and time_ns else None
-        place = places.of_kernel(found.cause, kernel.name, code, sources) if is_fault else None
+        place = source_lines.of_kernel(found.cause, kernel.name, code, sources) if is_fault else None
         kernel.findings.append(Finding(found.cause, found.evidence, found.advice, saving_ns, _source(place)))
     return covered_ns
 

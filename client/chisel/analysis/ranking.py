@@ -1,8 +1,8 @@
 """Which findings lead a report."""
 
-from chisel.analysis.vocabulary import HEALTHY
-from chisel.measurements import Finding, Kernel
-from chisel.records import Profile
+from chisel.model.counter_names import HEALTHY
+from chisel.model.profile import Finding, Kernel
+from chisel.model.run import Profile
 from chisel_agent.steady import REPEATED
 
 _MOST_LEADING = 3

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from chisel.analysis.peaks import Peaks
-from chisel.analysis.vocabulary import PRECISIONS
-from chisel.measurements import Roofline
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.model.counter_names import PRECISIONS
+from chisel.model.profile import Roofline
 
 
 @dataclass(frozen=True)

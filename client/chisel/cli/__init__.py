@@ -99,9 +99,9 @@ def commands(ctx: click.Context) -> None:
         from chisel import disk
 
         if any((disk.state_dir() / "droplets").glob("*.json")):
-            from chisel.cloud import background
+            from chisel.cloud import start_scheduler
 
-            background.resume()
+            start_scheduler.resume()
 
 
 def main() -> NoReturn:

@@ -34,7 +34,7 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
 @options.json_flag
 def demo(output_dir: str | None, as_json: bool) -> None:
     """Show a slow kernel's diagnosis, its fix and the difference, as recorded on an H200. Needs no GPU."""
-    from chisel.report import difference, terminal
+    from chisel.report import diff, terminal
 
     printer, root = Printer(as_json), project.results_root(output_dir)
     before, after = (
@@ -48,7 +48,7 @@ def demo(output_dir: str | None, as_json: bool) -> None:
     click.secho("A recording from an H200; nothing runs now.\n\n$ chisel profile -f transpose.cu\n", bold=True)
     terminal.print_profile(before, TOP_KERNELS)
     click.secho("\nAfter turning the tile in shared memory, and profiling again:\n\n$ chisel diff", bold=True)
-    difference.print_comparison(comparison, TOP_KERNELS)
+    diff.print_comparison(comparison, TOP_KERNELS)
     click.echo()
     for run in (before, after):
         printer.show_ending(run)

@@ -7,8 +7,8 @@ import click
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import Printer
-from chisel.records import Run
-from chisel.store import runs, unseen
+from chisel.model.run import Run
+from chisel.store import runs, unread_output
 
 _RECENT_RUNS = 200
 
@@ -22,9 +22,9 @@ def attach(reference: str | None, output_dir: str | None, as_json: bool) -> None
     printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
 
     def follow() -> Run:
-        unseen.replay(run, printer)
+        unread_output.replay(run, printer)
         collected = pipeline.attach(run, printer)
-        unseen.replay(collected, printer)  # the scheduler may have got there first
+        unread_output.replay(collected, printer)  # the scheduler may have got there first
         return collected
 
     printer.finish(follow)

@@ -8,10 +8,10 @@ import click
 from chisel import pipeline
 from chisel.cli import options
 from chisel.cli.profile import shared_request, start
-from chisel.contest import Contest
 from chisel.errors import UsageError
-from chisel.request import Request
-from chisel.stored import Json
+from chisel.model.bench import Contest
+from chisel.model.codec import Json
+from chisel.model.request import Request
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OF_THE_GATE = (

@@ -7,10 +7,11 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import account as accounts
-from chisel.cloud import background, inventory, overview
+from chisel.cloud import inventory, start_scheduler
+from chisel.cloud import status as overview
+from chisel.cloud.scheduler import Ended, Scheduler, sweep_once
 from chisel.errors import UsageError
 from chisel.report import cloud
-from chisel.upkeep.scheduler import Ended, Scheduler, sweep_once
 
 
 class _Log(Printer):
@@ -32,7 +33,7 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
     """
     if watch and dry_run:
         raise UsageError("--dry-run looks once, so it cannot --watch.", "Leave one of them out.")
-    printer, watched = Printer(as_json), background.account_to_watch() if watch else None
+    printer, watched = Printer(as_json), start_scheduler.account_to_watch() if watch else None
     ended: dict[accounts.Account, Ended] = {}
 
     def sweep(account: accounts.Account) -> list[inventory.Entry]:

@@ -9,13 +9,13 @@ import click
 from chisel import config
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.cloud import background, enrol
+from chisel.cloud import check_token, start_scheduler
 from chisel.cloud.account import OwnAccount
-from chisel.digitalocean import credentials
-from chisel.digitalocean.credentials import Token
+from chisel.cloud.providers.broker import login
+from chisel.cloud.providers.digitalocean import credentials
+from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import UsageError
-from chisel.managed import login
-from chisel.report import text
+from chisel.report import format as text
 
 _WHERE = "Make a token at https://cloud.digitalocean.com/account/api/tokens"
 _CHOICES = """\
@@ -56,7 +56,7 @@ def configure(
         given = _ask_for_token(settings, printer)
     changes: dict[str, object] = {"token": given.value} if given else {}
     account = OwnAccount(settings, given)
-    team = enrol.check_main_token(account)
+    team = check_token.check_main_token(account)
     if not (only_choice or account.cleanup_token or not settings.self_destruct):
         click.echo(_CHOICES, err=True)
         if printer.can_ask and token is None:
@@ -72,7 +72,7 @@ def configure(
     account = OwnAccount(replace(settings, **changes), given)  # type: ignore[arg-type]
     if cleanup_token:
         account.cleanup_token = Token(cleanup_token, "--cleanup-token")
-    enrol.check_cleanup_token(account, printer)
+    check_token.check_cleanup_token(account, printer)
     if (
         given
         and settings.token not in (None, given.value)
@@ -82,8 +82,8 @@ def configure(
         printer.warn("The cleanup token is kept. If the new token is of another team, replace that one too.")
     config.save("digitalocean", changes)
     _warn_of_overrides(account, printer)
-    enrol.update_droplets(account, printer)
-    background.ensure(account)
+    check_token.update_droplets(account, printer)
+    start_scheduler.ensure(account)
     if as_json:
         saved = {"config": str(config.config_path()), "api_url": account.url}
         print_json({"status": "ok", **saved, "team": team, "watchdog_token": account.protection})

@@ -8,9 +8,9 @@ import click
 from chisel import project
 from chisel.cli import options
 from chisel.cli.output import print_json
-from chisel.dashboard.server import Server
 from chisel.errors import UsageError
-from chisel.report import text
+from chisel.report import format as text
+from chisel.report.dashboard.server import Server
 
 _USUAL_PORT = 8642
 

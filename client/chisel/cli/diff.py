@@ -7,10 +7,12 @@ import click
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer, print_json
-from chisel.ending import EXIT_CODES
 from chisel.errors import UsageError
-from chisel.report import difference, markdown, text
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.model.status import EXIT_CODES
+from chisel.report import diff as difference
+from chisel.report import format as text
+from chisel.report import markdown
 
 
 @click.command()

@@ -10,11 +10,11 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.disassembly import Disassembly, disassemble
-from chisel.ending import EXIT_CODES, Interrupted
-from chisel.report import assembly
-from chisel.request import Request
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.model.request import Request
+from chisel.model.status import EXIT_CODES, Interrupted
+from chisel.pipeline.tasks.disasm import Disassembly, disassemble
+from chisel.report import disasm as assembly
 
 _RUN_KEYS = ("run_id", "directory", "status", "exit_code", "error", "host", "gpu", "droplet", "warnings")
 

@@ -7,10 +7,10 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.doctor import examine
-from chisel.ending import EXIT_CODES
-from chisel.records import Gpu
-from chisel.report import text
+from chisel.model.run import Gpu
+from chisel.model.status import EXIT_CODES
+from chisel.pipeline.tasks.doctor import examine
+from chisel.report import format as text
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 

@@ -6,10 +6,11 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import Printer, error_json, print_json, say_error
-from chisel.cloud import account, overview
-from chisel.ending import EXIT_CODES
+from chisel.cloud import account
+from chisel.cloud import down as taking_down
+from chisel.cloud import status as overview
+from chisel.model.status import EXIT_CODES
 from chisel.report import cloud
-from chisel.upkeep import down as taking_down
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.report import text
+from chisel.report import format as text
 from chisel.store import runs
 
 _MOST_LISTED = 20

@@ -4,8 +4,7 @@ import click
 
 from chisel.cli import options
 from chisel.cli.output import print_json
-from chisel.cloud import account
-from chisel.digitalocean import sizes
+from chisel.cloud import account, gpu_types
 from chisel.report import cloud
 
 
@@ -18,8 +17,8 @@ def gpus(as_json: bool) -> None:
     rows = [
         {
             # A slug, where the short name would choose another size.
-            "gpu_type": sizes.type_of(size.slug)
-            if sizes.find(offered, sizes.type_of(size.slug)) == size
+            "gpu_type": gpu_types.type_of(size.slug)
+            if gpu_types.find(offered, gpu_types.type_of(size.slug)) == size
             else size.slug,
             "size": size.slug,
             "vendor": size.vendor,
@@ -27,7 +26,7 @@ def gpus(as_json: bool) -> None:
             "vram_gb": size.vram_gb,
             "price_per_hour_usd": size.price_per_hour_usd,
             "available": size.available,
-            "regions": sizes.listed_regions(size, regions),
+            "regions": gpu_types.listed_regions(size, regions),
         }
         for size in sorted(offered, key=lambda size: (size.price_per_hour_usd, size.slug))
     ]

@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from chisel import pipeline, project
-from chisel.benching import history as versions
-from chisel.benching import leaderboard as boards_in_words
+from chisel.benchmark import history as versions
+from chisel.benchmark import leaderboard as boards_in_words
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.run import Run
+from chisel.report import format as text
 from chisel.store import runs
 
 _ON_ONE_SCREEN = 20

@@ -8,12 +8,12 @@ import click
 from chisel import config
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.cloud import background, ledger
+from chisel.cloud import ledger, start_scheduler
 from chisel.cloud.account import Login
-from chisel.digitalocean.credentials import Token
+from chisel.cloud.providers.broker import login as logins
+from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import ChiselError, UsageError
-from chisel.managed import login as logins
-from chisel.report import text
+from chisel.report import format as text
 
 
 @click.command()
@@ -31,7 +31,7 @@ def login(token: str | None, url: str | None, as_json: bool) -> None:
     me = account.me
     config.save("chisel", {"token": account.token.value, "api_url": url})
     _warn_of_overrides(account, printer)
-    background.ensure(account)
+    start_scheduler.ensure(account)
     if as_json:
         print_json({"status": "ok", "config": str(config.config_path()), "api_url": url, **me.to_json()})
     else:
@@ -98,7 +98,7 @@ def logout(as_json: bool) -> None:
 
 
 def _end_idle_droplets(printer: Printer) -> list[str]:
-    from chisel.upkeep import down
+    from chisel.cloud import down
 
     idle = tuple(record.name for record in ledger.records() if record.is_lent and down.is_unused(record))
     try:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from chisel.benching import scaffold
+from chisel.benchmark import scaffold
 from chisel.cli import options
 from chisel.cli.output import print_json
-from chisel.report import text
+from chisel.report import format as text
 
 
 @click.command()

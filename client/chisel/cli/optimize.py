@@ -9,7 +9,8 @@ from chisel import pipeline
 from chisel.cli import bench, options
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
-from chisel.optimize import claude, start
+from chisel.optimize import start
+from chisel.optimize.proposers import claude
 
 _COUNT = click.IntRange(min=1, max=10**12)
 

@@ -12,10 +12,10 @@ import click
 
 from chisel import config
 from chisel.errors import UsageError
-from chisel.progress import Progress
-from chisel.report.text import one_line
-from chisel.request import Request
-from chisel.targets import NoTarget, default_host
+from chisel.model.progress import Progress
+from chisel.model.request import Request
+from chisel.remote.targets import NoTarget, default_host
+from chisel.report.format import one_line
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from chisel import disk
-from chisel.ending import EXIT_CODES, Failure, Interrupted
 from chisel.errors import ChiselError
-from chisel.progress import Progress
-from chisel.report.text import cost_line, moment, money, one_line, plain, size
-from chisel.stored import FORMAT, Json, epoch
+from chisel.model.codec import FORMAT, Json, epoch
+from chisel.model.progress import Progress
+from chisel.model.status import EXIT_CODES, Failure, Interrupted
+from chisel.report.format import cost_line, moment, money, one_line, plain, size
 
 if TYPE_CHECKING:
-    from chisel.records import Rented, Run
+    from chisel.model.run import Rented, Run
 
 TOP_KERNELS = 10
 _MOST_LISTED = 40
@@ -142,7 +142,7 @@ class Printer(Progress):
             terminal.print_profile(run, top)
             click.echo()
         if run.since_last and not self.as_json:
-            from chisel.report.difference import since_last_lines
+            from chisel.report.diff import since_last_lines
 
             click.echo("\n".join(since_last_lines(run)) + "\n")
         self.show_ending(run)

@@ -13,11 +13,11 @@ from chisel import pipeline
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
-from chisel.request import Focus, Request
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.model.request import Focus, Request
 
 if TYPE_CHECKING:
-    from chisel.records import Run
+    from chisel.model.run import Run
 
 _NSIGHT_FLAGS = ("--nsys", "--ncu", "--ncompute")
 _PROFILER_FLAGS = (*_NSIGHT_FLAGS, "--rocprofv3")
@@ -125,9 +125,9 @@ def start(request: Request, given: Json) -> None:
     printer = Printer(as_json, yes=given["yes"])
     request, *others = options.on_each_target(request, given["hosts"], given["gpu_types"])
     if others:
-        from chisel.cli import several
+        from chisel.cli import multi_target
 
-        (several.plan if given["dry_run"] else several.start)([request, *others], printer)
+        (multi_target.plan if given["dry_run"] else multi_target.start)([request, *others], printer)
     if given["dry_run"]:
         (print_json if as_json else print_plan)(pipeline.dry_run(request, printer))
         return

@@ -12,8 +12,8 @@ from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import InputError, UsageError
-from chisel.records import Run
-from chisel.request import Request
+from chisel.model.request import Request
+from chisel.model.run import Run
 from chisel.store import runs
 
 

@@ -9,22 +9,23 @@ from typing import Any
 
 import click
 
-from chisel import ceilings, project
+from chisel import project
 from chisel.analysis import peaks as known
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.roofline import estimate, place, ridge
-from chisel.analysis.vocabulary import PRECISIONS
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.digitalocean import sizes
-from chisel.ending import Interrupted
+from chisel.cloud import gpu_types
 from chisel.errors import InputError, UsageError
-from chisel.measurements import Roofline
-from chisel.records import Run
+from chisel.model.codec import Json
+from chisel.model.counter_names import PRECISIONS
+from chisel.model.profile import Roofline
+from chisel.model.request import Request
+from chisel.model.run import Run
+from chisel.model.status import Interrupted
+from chisel.pipeline.tasks import measure_peaks
 from chisel.report import roofline as report
-from chisel.request import Request
 from chisel.store import runs
-from chisel.stored import Json
 
 # Narrow types mean the tensor cores, since that is where their arithmetic is done.
 _DTYPES = {
@@ -155,7 +156,7 @@ def _peaks_json(peaks: Peaks) -> Json:
 
 
 def _show_peaks(peaks: Peaks, precision: str | None, given: Json, as_json: bool, about: Json) -> None:
-    if precision and (error := ceilings.lacking(peaks, precision)):
+    if precision and (error := measure_peaks.lacking(peaks, precision)):
         raise error
     work = estimate(peaks, precision, given["flops"], given["dram_bytes"]) if precision else {}
     if as_json:
@@ -185,10 +186,10 @@ def _measure(given: Json, precision: str | None, as_json: bool) -> tuple[Peaks, 
     printer = _Quiet(as_json, yes=given["yes"])
     try:
         result = options.asking_for_host(
-            request.host, as_json, lambda host: ceilings.measure(replace(request, host=host), printer, precision)
+            request.host, as_json, lambda host: measure_peaks.measure(replace(request, host=host), printer, precision)
         )
     except Interrupted as interrupted:
-        result = ceilings.Measurement(interrupted.run, None)
+        result = measure_peaks.Measurement(interrupted.run, None)
     if result.peaks is None:
         printer.finish(lambda: result.run)
     printer.as_json = False  # the document is ours; the run's warnings and cost go to stderr either way
@@ -204,7 +205,7 @@ def _find_run(reference: str, root: Path) -> Run:
     try:
         return runs.find(root, reference)
     except UsageError as error:
-        if not (sizes.vendor_of(reference) or known.find(reference) or known.resembling(reference)):
+        if not (gpu_types.vendor_of(reference) or known.find(reference) or known.resembling(reference)):
             raise
         hint = f"For a GPU's peaks, use `chisel roofline --gpu {shlex.quote(reference)}`."
         raise UsageError(error.message, hint) from error

@@ -6,7 +6,7 @@ from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer
 from chisel.errors import UsageError
-from chisel.report import text
+from chisel.report import format as text
 from chisel.store import runs
 
 _LAST_LINES = 20

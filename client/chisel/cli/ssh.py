@@ -8,16 +8,16 @@ import sys
 
 import click
 
-from chisel import targets
 from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cloud import account, ledger
+from chisel.cloud import gpu_types as sizes
 from chisel.cloud.acquire import Acquirer
-from chisel.cloud.order import Order
-from chisel.digitalocean import sizes
+from chisel.cloud.cost_cap import Order
 from chisel.errors import UsageError
-from chisel.link import openssh
-from chisel.report import text
+from chisel.remote import targets
+from chisel.remote.link import openssh
+from chisel.report import format as text
 
 _HOLD = 'python3 -I -S -B "${CHISEL_SYSROOT-}/var/lib/chisel/watchdog.py" hold '
 

@@ -5,8 +5,10 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import account as accounts
-from chisel.cloud import background, enrol, inventory, overview
-from chisel.report import cloud, text
+from chisel.cloud import check_token, inventory, start_scheduler
+from chisel.cloud import status as overview
+from chisel.report import cloud
+from chisel.report import format as text
 
 
 @click.command()
@@ -20,7 +22,7 @@ def status(as_json: bool) -> None:
     warnings += accounts.config_warnings(list(taken))
     login = None
     for account, entries in taken.items():
-        scheduler = background.ensure(account)
+        scheduler = start_scheduler.ensure(account)
         for entry in entries:
             described, faults = overview.describe(account, entry, scheduler)
             droplets.append(described)
@@ -28,7 +30,7 @@ def status(as_json: bool) -> None:
         if isinstance(account, accounts.Login):
             login, warnings = account, [*warnings, *account.me.warnings]
         elif isinstance(account, accounts.OwnAccount):
-            warnings += enrol.cleanup_token_faults(account)
+            warnings += check_token.cleanup_token_faults(account)
     names = [record.name for record in elsewhere]
     if as_json:
         known = login and {"api_url": login.url, **login.me.to_json()}

@@ -8,12 +8,12 @@ from chisel import config, project
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import extend, ledger
+from chisel.cloud import gpu_types as sizes
 from chisel.cloud.account import Account, preferred
-from chisel.cloud.order import Order
-from chisel.digitalocean import sizes
+from chisel.cloud.cost_cap import Order
 from chisel.errors import UsageError
-from chisel.report import text
-from chisel.stored import iso
+from chisel.model.codec import iso
+from chisel.report import format as text
 
 
 @click.command()

@@ -17,14 +17,14 @@ from typing import TYPE_CHECKING
 from chisel import config, disk
 from chisel.cloud import ledger
 from chisel.cloud.ledger import Record
-from chisel.digitalocean import credentials
-from chisel.digitalocean.credentials import Token
+from chisel.cloud.providers.broker import login
+from chisel.cloud.providers.digitalocean import credentials
+from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import UsageError
-from chisel.managed import login
 
 if TYPE_CHECKING:
-    from chisel.digitalocean.api import Api, Provider, Team
-    from chisel.managed.broker import Broker, Me
+    from chisel.cloud.providers.broker.api import Broker, Me
+    from chisel.cloud.providers.digitalocean.api import Api, Provider, Team
 
 
 class Account(abc.ABC):
@@ -122,7 +122,7 @@ class OwnAccount(Account):
         return self.api_with(self.token)
 
     def api_with(self, token: Token) -> "Api":
-        from chisel.digitalocean.api import Api
+        from chisel.cloud.providers.digitalocean.api import Api
 
         return Api(self.url, token, self.poll_s / 6)
 
@@ -163,7 +163,7 @@ class Login(Account):
 
     @functools.cached_property
     def api(self) -> "Broker":
-        from chisel.managed.broker import Broker
+        from chisel.cloud.providers.broker.api import Broker
 
         return Broker(self.url, login.checked_token(self.token), self.poll_s / 6)
 

@@ -4,15 +4,14 @@ import time
 from dataclasses import dataclass
 
 from chisel import disk
-from chisel.cloud import guard, ledger
+from chisel.cloud import gpu_types, ledger, watchdog_client
 from chisel.cloud.account import Account
+from chisel.cloud.cost_cap import Cap, Order
 from chisel.cloud.ledger import Record
-from chisel.cloud.order import Cap, Order
-from chisel.digitalocean import sizes
+from chisel.cloud.providers.broker.login import Revoked
 from chisel.errors import ChiselError, TargetError, UsageError
-from chisel.link.remote import Remote
-from chisel.managed.login import Revoked
-from chisel.progress import Progress
+from chisel.model.progress import Progress
+from chisel.remote.link.session import Remote
 
 _POLLS_FOR_A_SILENT_DROPLET = 20
 
@@ -23,7 +22,7 @@ class Tenancy:
 
     record: Record
     remote: Remote
-    status: guard.Status
+    status: watchdog_client.Status
     began_at: float
     cap: Cap | None
     is_new: bool = False
@@ -38,7 +37,7 @@ def warm(account: Account, order: Order) -> list[Record]:
         and (
             record.name == order.name
             if order.name
-            else account.may_use(record) and sizes.matches(order.gpu_type, record.size)
+            else account.may_use(record) and gpu_types.matches(order.gpu_type, record.size)
         )
     ]
 
@@ -60,7 +59,7 @@ class Acquirer:
         from chisel.cloud import inventory, provision
 
         account, order = self._account, self._order
-        size = sizes.find(account.api.gpu_sizes(), order.gpu_type, account.name)
+        size = gpu_types.find(account.api.gpu_sizes(), order.gpu_type, account.name)
         order.check(size)
         waiting = f"Another chisel is getting a {size.slug}; waiting to share it"
         with disk.wait_for_lock(ledger.lock_path(creation_lock(size.slug)), lambda: self._progress.note(waiting)):
@@ -96,7 +95,7 @@ class Acquirer:
             remote = Remote(record.lease(), self._progress, self._python)
             remote.is_gone = lambda: self._is_gone(record)
             try:
-                status = guard.ask(
+                status = watchdog_client.ask(
                     remote, enter=True, job=order.job_id, cap_in_s=cap and cap.destroy_at, down=order.down
                 )
                 break
@@ -117,7 +116,7 @@ class Acquirer:
             return None
         began_at = began_at or status.now
         cap = Cap.of(order, record.price_per_hour_usd, began_at)
-        return Tenancy(guard.remember(record, status), remote, status, began_at, cap)
+        return Tenancy(watchdog_client.remember(record, status), remote, status, began_at, cap)
 
     def _is_gone(self, record: Record) -> bool:
         """False where the API cannot say: SSH may still get through."""

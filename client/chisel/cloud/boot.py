@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable
 
-from chisel.cloud import guard, inventory, ledger
+from chisel.cloud import inventory, ledger, watchdog_client
 from chisel.cloud.account import Account, fingerprint
+from chisel.cloud.cost_cap import Cap, Order
 from chisel.cloud.ledger import Record
-from chisel.cloud.order import Cap, Order
 from chisel.errors import TargetError
-from chisel.link.connection import LoginGated
-from chisel.link.remote import Remote
-from chisel.progress import Progress
-from chisel.report import text
+from chisel.model.progress import Progress
+from chisel.remote.link.connection import LoginGated
+from chisel.remote.link.session import Remote
+from chisel.report import format as text
 
 _REMINDER_S = 60
 SERVICE_START_S = 120.0  # for the watchdog or the driver, on a machine that is up
@@ -103,7 +103,7 @@ class Boot:
             stage = check(remote)
         except SetUpFailed:
             raise
-        except guard.NoWatchdog as error:
+        except watchdog_client.NoWatchdog as error:
             raise SetUpFailed(error.message, error.hint) from error
         except TargetError as error:
             remote.disconnect()
@@ -165,8 +165,8 @@ class Boot:
         self._problem = f" {facts['gpu_problem']}"
         return "Waiting for the GPU's driver"
 
-    def _ask(self, remote: Remote, **order: object) -> guard.Status:
-        status = guard.ask(remote, enter=True, job=self._order.job_id, down=self._order.down, **order)
+    def _ask(self, remote: Remote, **order: object) -> watchdog_client.Status:
+        status = watchdog_client.ask(remote, enter=True, job=self._order.job_id, down=self._order.down, **order)
         if status.closed:
             raise SetUpFailed(f"{self.record.name} began to delete itself before it was ready.")
         return status

@@ -6,9 +6,9 @@ from dataclasses import replace
 from chisel.cloud import inventory, ledger
 from chisel.cloud.account import Account
 from chisel.cloud.inventory import Entry
+from chisel.cloud.providers.broker.login import Revoked
 from chisel.errors import ChiselError, TargetError
-from chisel.managed.login import Revoked
-from chisel.progress import Progress
+from chisel.model.progress import Progress
 
 REASONS = {
     "deadline": "its deadline came",

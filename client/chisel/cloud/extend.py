@@ -2,15 +2,15 @@
 
 import math
 
-from chisel.cloud import guard, inventory, ledger
+from chisel.cloud import inventory, ledger, watchdog_client
 from chisel.cloud.account import Account, Login, OwnAccount
 from chisel.cloud.acquire import Acquirer, Tenancy
+from chisel.cloud.cost_cap import Order
 from chisel.cloud.ledger import Record
-from chisel.cloud.order import Order
-from chisel.digitalocean import tags
+from chisel.cloud.providers.digitalocean import tags
 from chisel.errors import TargetError, UsageError
-from chisel.progress import Progress
-from chisel.report import text
+from chisel.model.progress import Progress
+from chisel.report import format as text
 
 
 def up(account: Account, order: Order, progress: Progress) -> Tenancy:
@@ -23,11 +23,11 @@ def up(account: Account, order: Order, progress: Progress) -> Tenancy:
         if not tenancy.is_new and (order.lifetime_s or not order.idle_s):
             deadline = _later_deadline(account, record, order.lifetime_s, progress)
         idle_s = order.idle_s or record.idle_s
-        status = guard.ask(remote, deadline=deadline, idle_s=idle_s, keep=True, enter=True)
+        status = watchdog_client.ask(remote, deadline=deadline, idle_s=idle_s, keep=True, enter=True)
         if status.closed:
             raise TargetError(f"{record.name} had already begun to delete itself.", "`chisel up` makes another.")
-        tenancy.status = guard.rearm(account, record, remote, status, rotate=True)
-    tenancy.record = guard.remember(ledger.note(record, idle_s=idle_s), tenancy.status)
+        tenancy.status = watchdog_client.rearm(account, record, remote, status, rotate=True)
+    tenancy.record = watchdog_client.remember(ledger.note(record, idle_s=idle_s), tenancy.status)
     return tenancy
 
 

@@ -8,10 +8,10 @@ from chisel import disk
 from chisel.cloud import ledger
 from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
 from chisel.cloud.ledger import Record
-from chisel.digitalocean import tags
-from chisel.digitalocean.api import Droplet
+from chisel.cloud.providers.broker.login import Revoked
+from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud.providers.digitalocean.api import Droplet
 from chisel.errors import ChiselError, UsageError
-from chisel.managed.login import Revoked
 
 
 @dataclass(frozen=True)

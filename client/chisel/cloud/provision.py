@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from chisel.cloud import inventory, ledger
 from chisel.cloud.account import Account, Login, OwnAccount
-from chisel.cloud.awake import signals_as_interrupts, staying_awake
 from chisel.cloud.boot import Boot, NotPlaced, SetUpFailed
-from chisel.cloud.borrow import Borrower, LentBoot
-from chisel.cloud.create import Creator, await_appearance
+from chisel.cloud.cost_cap import Order, check_affordable
 from chisel.cloud.destroy import destroy
+from chisel.cloud.gpu_types import Size, type_of
 from chisel.cloud.inventory import Entry
+from chisel.cloud.keep_awake import signals_as_interrupts, staying_awake
 from chisel.cloud.ledger import Record
-from chisel.cloud.order import Order, check_affordable
-from chisel.digitalocean.sizes import Size, type_of
+from chisel.cloud.providers.broker.create import Borrower, LentBoot
+from chisel.cloud.providers.digitalocean.create import Creator, await_appearance
 from chisel.errors import ChiselError, TargetError, UsageError
-from chisel.progress import Progress
+from chisel.model.progress import Progress
 
 
 def provision(account: Account, size: Size, entries: list[Entry], order: Order, progress: Progress) -> Record:

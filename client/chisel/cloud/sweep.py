@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from chisel import disk
-from chisel.cloud import guard, ledger
+from chisel.cloud import ledger, watchdog_client
 from chisel.cloud.account import Account
 from chisel.cloud.acquire import creation_lock
 from chisel.cloud.destroy import doom
 from chisel.cloud.inventory import Entry
 from chisel.cloud.ledger import Record
+from chisel.cloud.providers.digitalocean.api import Droplet
 from chisel.config import CloudSettings
-from chisel.digitalocean.api import Droplet
 from chisel.errors import ChiselError, TargetError
-from chisel.link.remote import Remote
-from chisel.progress import Progress
+from chisel.model.progress import Progress
+from chisel.remote.link.session import Remote
 
 
 def deadline_of(droplet: Droplet) -> float:
@@ -86,18 +86,18 @@ def visit(
     """Look in over SSH: collect what has finished, and begin the deletion if the droplet finds that it is due."""
     try:
         with Remote(record.lease(), Progress(), patient=False) as remote:
-            status = guard.ask(remote, deadline=record.deadline)
+            status = watchdog_client.ask(remote, deadline=record.deadline)
             with contextlib.suppress(ChiselError):
-                status = guard.rearm(account, record, remote, status)
+                status = watchdog_client.rearm(account, record, remote, status)
             if fault := status.fault(record):
                 progress.warn(fault)
             finished = [job for job, has_ended in status.waiting.items() if has_ended]
             collected = [job for job in finished if collect(record, job)]
             if (ledger.find(record.launch) or record).doomed:
                 return None  # collecting its last run drained it
-            status = guard.release(record, remote, collected, close=may_close)
+            status = watchdog_client.release(record, remote, collected, close=may_close)
     except (ChiselError, OSError) as error:
         progress.warn(f"{record.name} cannot be reached; if that lasts, it is destroyed at its deadline. {error}")
         return None
-    guard.remember(record, status)
+    watchdog_client.remember(record, status)
     return status.closed

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 import anyio
 
 from chisel.cloud import account, ledger
+from chisel.cloud import gpu_types as sizes
 from chisel.cloud.ledger import Record
-from chisel.digitalocean import sizes
 from chisel.errors import UsageError
 from chisel.mcp.command import Notifier, Option
-from chisel.report.text import money
-from chisel.targets import Cloud
+from chisel.remote.targets import Cloud
+from chisel.report.format import money
 
 # A warm droplet bills on while a call starts up and connects, before its --max-cost begins to count.
 _APPROACH_S = 60

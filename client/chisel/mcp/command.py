@@ -17,8 +17,8 @@ import anyio.lowlevel
 from mcp.server.mcpserver import Context
 
 from chisel.errors import ChiselError
-from chisel.mcp.excerpts import clipped, tail
-from chisel.stored import Json
+from chisel.mcp.truncate import clipped, tail
+from chisel.model.codec import Json
 
 Option = str | float | bool | Sequence[str] | Mapping[str, str | float] | None
 

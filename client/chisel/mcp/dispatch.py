@@ -5,13 +5,14 @@ from typing import Any
 
 from mcp.server.mcpserver import Context
 
-from chisel import project, targets
+from chisel import project
 from chisel.cloud import ledger
 from chisel.errors import UsageError
 from chisel.mcp.budget import Budget
 from chisel.mcp.command import Command, Notifier, checked, run
-from chisel.request import Lease, Request
-from chisel.stored import Json
+from chisel.model.codec import Json
+from chisel.model.request import Lease, Request
+from chisel.remote import targets
 
 Call = Context[Budget, Any]
 

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from chisel.ending import Failure
-from chisel.mcp.excerpts import clipped, log_tails
-from chisel.measurements import Finding
-from chisel.records import Run
-from chisel.report import target_files, text
-from chisel.stored import Json
+from chisel.mcp.truncate import clipped, log_tails
+from chisel.model.codec import Json
+from chisel.model.profile import Finding
+from chisel.model.run import Run
+from chisel.model.status import Failure
+from chisel.report import format as text
+from chisel.report import target_files
 
 
 def first(count: int) -> BeforeValidator:

@@ -14,10 +14,10 @@ from pydantic import BaseModel
 
 import chisel
 from chisel.errors import ChiselError
-from chisel.mcp import candidates, hardware, machines, profiling
+from chisel.mcp import bench_tools, cloud_tools, hardware_tools, profile_tools
 from chisel.mcp.budget import Budget
 from chisel.mcp.dispatch import Call
-from chisel.report.text import money
+from chisel.report.format import money
 
 Tool = Callable[..., Awaitable[BaseModel]]
 
@@ -35,19 +35,19 @@ def _hints(*, reads_only: bool = False, destroys: bool = False, reaches_out: boo
 
 _RUNS_ANY_CODE = _hints(destroys=True, reaches_out=True)
 _TOOLS: dict[Tool, ToolAnnotations] = {
-    profiling.profile: _RUNS_ANY_CODE,
-    profiling.analyze: _hints(),
-    candidates.verify: _RUNS_ANY_CODE,
-    candidates.bench: _RUNS_ANY_CODE,
-    profiling.diff: _hints(),
-    candidates.history: _hints(destroys=True),  # `best` overwrites a file
-    hardware.roofline: _hints(reaches_out=True),
-    hardware.disasm: _RUNS_ANY_CODE,
-    machines.doctor: _hints(reaches_out=True),
-    candidates.new: _hints(),
-    machines.gpus: _hints(reads_only=True, reaches_out=True),
-    machines.status: _hints(reads_only=True, reaches_out=True),
-    machines.down: _hints(destroys=True, reaches_out=True),
+    profile_tools.profile: _RUNS_ANY_CODE,
+    profile_tools.analyze: _hints(),
+    bench_tools.verify: _RUNS_ANY_CODE,
+    bench_tools.bench: _RUNS_ANY_CODE,
+    profile_tools.diff: _hints(),
+    bench_tools.history: _hints(destroys=True),  # `best` overwrites a file
+    hardware_tools.roofline: _hints(reaches_out=True),
+    hardware_tools.disasm: _RUNS_ANY_CODE,
+    cloud_tools.doctor: _hints(reaches_out=True),
+    bench_tools.new: _hints(),
+    cloud_tools.gpus: _hints(reads_only=True, reaches_out=True),
+    cloud_tools.status: _hints(reads_only=True, reaches_out=True),
+    cloud_tools.down: _hints(destroys=True, reaches_out=True),
 }
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel import config
-from chisel.analysis import nvidia_counters, vocabulary
+from chisel.analysis.kernel import nvidia_counters
 from chisel.errors import UsageError
-from chisel.measurements import Kernel
+from chisel.model import counter_names
+from chisel.model.profile import Kernel
 
 OURS = Path(__file__).parents[1] / "data" / "optimize" / "PRINCIPLES.md"
 _FIELD = re.compile(r"^[ \t]*(?:[-*+][ \t]+)?(?:\*\*|__)([^*_\n]+?):?(?:\*\*|__):?[ \t]*", re.M)
@@ -82,7 +83,7 @@ def _triggers(text: str) -> tuple[frozenset[str], tuple[tuple[str, str, float], 
     causes, tests, strange = set(), [], []
     for trigger in filter(None, (part.strip(" \t`-*.") for part in re.split(r"[;,\n]", text.replace("`", "")))):
         test = _TEST.fullmatch(trigger)
-        if trigger in vocabulary.KERNEL_CAUSES:
+        if trigger in counter_names.KERNEL_CAUSES:
             causes.add(trigger)
         elif test and (name := _counter(test["metric"])):
             limit = float(test["limit"])
@@ -94,11 +95,11 @@ def _triggers(text: str) -> tuple[frozenset[str], tuple[tuple[str, str, float], 
 
 
 def _counter(metric: str) -> str | None:
-    if metric in vocabulary.COUNTERS or metric in _OF_A_KERNEL:
+    if metric in counter_names.COUNTERS or metric in _OF_A_KERNEL:
         return metric
     direct = nvidia_counters.neutral_name(metric)
     by_words = (name for pattern, name in _SYNONYMS if re.search(pattern, metric.lower()))
-    return direct if direct in vocabulary.COUNTERS else next(by_words, None)
+    return direct if direct in counter_names.COUNTERS else next(by_words, None)
 
 
 def _measured(kernel: Kernel) -> dict[str, float]:

@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
-from chisel.analysis import vocabulary
-from chisel.measurements import Kernel
-from chisel.optimize.folder import Folder
+from chisel.model import counter_names
+from chisel.model.profile import Kernel
+from chisel.model.run import Run
+from chisel.model.search import Variant
 from chisel.optimize.principles import Principle, applying
-from chisel.records import Run
-from chisel.report import bench, text
-from chisel.variants import Variant
+from chisel.optimize.search_dir import Folder
+from chisel.report import bench
+from chisel.report import format as text
 
 _TEXTS = Path(__file__).parents[1] / "data" / "optimize"
 _PRIMERS = {"triton": r"\btriton\b", "cuda": r"__global__|cpp_extension|RawKernel", "cute": r"\bcutlass\b"}
@@ -70,7 +71,7 @@ def _diagnosis(kernel: Kernel) -> str:
         place = f" at line {finding.source.line} (`{finding.source.text}`)" if finding.source else ""
         lines.append(f"- {finding.cause}{place}: {finding.evidence} {finding.advice}")
     shares = {name: value for name, value in kernel.counters.items() if name.endswith("_pct") and value >= 1}
-    if known := [f"{vocabulary.COUNTERS[name].title} {value:.0f}%" for name, value in shares.items()]:
+    if known := [f"{counter_names.COUNTERS[name].title} {value:.0f}%" for name, value in shares.items()]:
         lines.append(f"- Counters: {'; '.join(known)}")
     return "\n".join(lines)
 

@@ -7,20 +7,21 @@ import functools
 import time
 from dataclasses import dataclass, replace
 
-from chisel.benching import history
-from chisel.contest import REJECTED
+from chisel.benchmark import history
 from chisel.errors import UsageError
-from chisel.optimize import fixed, prompt, selection
-from chisel.optimize.fixed import Fixed
-from chisel.optimize.folder import ORIGINAL, Folder
+from chisel.model.bench import REJECTED
+from chisel.model.progress import Progress
+from chisel.model.run import Run
+from chisel.model.search import Best, Variant
+from chisel.optimize import prompt, selection
+from chisel.optimize import protected_code as fixed
 from chisel.optimize.principles import Principle
-from chisel.optimize.proposer import Brief, Proposal, Proposer
+from chisel.optimize.proposers.base import Brief, Proposal, Proposer
+from chisel.optimize.protected_code import Fixed
+from chisel.optimize.search_dir import ORIGINAL, Folder
 from chisel.optimize.trials import Crashed, Trials
-from chisel.progress import Progress
-from chisel.records import Run
 from chisel.report import search as words
 from chisel.store import runs
-from chisel.variants import Best, Variant
 
 _MOST_CONFIRMATIONS = 3
 

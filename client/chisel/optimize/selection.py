@@ -1,6 +1,6 @@
 """Which variants to build on, and when to stop. Pure functions."""
 
-from chisel.variants import Variant
+from chisel.model.search import Variant
 
 _LEAST_GAIN = 1.01
 _NEAR_FLOOR_PCT = (100 / 1.1, 115)  # far above 100, the floor does not describe this kernel

@@ -7,24 +7,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from chisel import disk, pipeline, project, targets
-from chisel.benching import cases, entrants
-from chisel.cloud.awake import signals_as_interrupts, staying_awake
-from chisel.ending import Failure, Interrupted
+from chisel import disk, pipeline, project
+from chisel.benchmark import cases, entry_points
+from chisel.cloud.keep_awake import signals_as_interrupts, staying_awake
 from chisel.errors import ChiselError, UsageError
+from chisel.model.progress import Progress
+from chisel.model.request import Request
+from chisel.model.run import Run
+from chisel.model.search import Search
+from chisel.model.status import Failure, Interrupted
 from chisel.optimize import principles, prompt, trials
-from chisel.optimize.claude import Claude
-from chisel.optimize.command import Command
-from chisel.optimize.fixed import Fixed
-from chisel.optimize.folder import Folder, Frozen, read_source
-from chisel.optimize.proposer import Proposer
+from chisel.optimize.proposers.base import Proposer
+from chisel.optimize.proposers.claude import Claude
+from chisel.optimize.proposers.command import Command
+from chisel.optimize.proposers.tune import Tuner
+from chisel.optimize.protected_code import Fixed
 from chisel.optimize.search import Limits, Loop
-from chisel.optimize.tune import Tuner
-from chisel.progress import Progress
-from chisel.records import Run
-from chisel.request import Request
+from chisel.optimize.search_dir import Folder, Frozen, read_source
+from chisel.remote import targets
 from chisel.store import runs
-from chisel.variants import Search
 
 _USUAL_PROPOSALS, _MOST_TUNED, _USUAL_PATIENCE = 5, 30, 3
 _RECENT_RUNS = 500
@@ -52,7 +53,7 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
     cwd, contest = Path(request.cwd), request.contest
     assert contest
     cases.check(contest)
-    found = entrants.find(contest, cwd)
+    found = entry_points.find(contest, cwd)
     if found.form == "script":
         raise UsageError(
             f"{contest.candidate} times itself, so no gain could be trusted.", "Give it run and reference."

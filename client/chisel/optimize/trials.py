@@ -7,14 +7,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from chisel import pipeline, project, targets
+from chisel import pipeline, project
 from chisel.errors import ChiselError, UsageError
-from chisel.optimize import claude
-from chisel.optimize.folder import ORIGINAL, Folder
-from chisel.progress import Progress
-from chisel.records import Run
-from chisel.request import Lease, Request
-from chisel.stored import epoch
+from chisel.model.codec import epoch
+from chisel.model.progress import Progress
+from chisel.model.request import Lease, Request
+from chisel.model.run import Run
+from chisel.optimize.proposers import claude
+from chisel.optimize.search_dir import ORIGINAL, Folder
+from chisel.remote import targets
 
 _LEAST_MEASUREMENT_S = 30
 

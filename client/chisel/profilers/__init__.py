@@ -2,9 +2,13 @@
 
 from chisel import plugins
 from chisel.errors import TargetError, UsageError
-from chisel.machine import Machine
-from chisel.profilers import memory, ncu, nsys, rocprofv3, torch
-from chisel.profilers.profiler import Profiler
+from chisel.model.host import Machine
+from chisel.profilers.base import Profiler
+from chisel.profilers.memory import steps as memory
+from chisel.profilers.ncu import steps as ncu
+from chisel.profilers.nsys import steps as nsys
+from chisel.profilers.rocprofv3 import steps as rocprofv3
+from chisel.profilers.torch import steps as torch
 
 VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD"}
 # In the order in which they run. Traces go first: counter passes are slower, and likelier to be refused.

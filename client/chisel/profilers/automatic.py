@@ -8,14 +8,15 @@ import json
 import re
 from pathlib import Path
 
-from chisel.analysis.words import amount
 from chisel.errors import UsageError
-from chisel.machine import INSTALL_HINTS, Machine
-from chisel.profilers import ncu, nsys
+from chisel.model.codec import Json
+from chisel.model.host import INSTALL_HINTS, Machine
+from chisel.model.request import Focus
+from chisel.model.run import Profile
+from chisel.model.units import amount
 from chisel.profilers.launch import Launch
-from chisel.records import Profile
-from chisel.request import Focus
-from chisel.stored import Json
+from chisel.profilers.ncu import steps as ncu
+from chisel.profilers.nsys import steps as nsys
 from chisel_agent.choice import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
 

@@ -5,8 +5,8 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 
-from chisel.machine import Machine
-from chisel.request import Focus
+from chisel.model.host import Machine
+from chisel.model.request import Focus
 from chisel_agent.protocol import Step
 
 # Counter passes can hang (collectives, too many counters), so they never run without a limit.

@@ -1,9 +1,9 @@
 """A verdict and its times as sentences and rows, for the terminal and the page alike."""
 
-from chisel.analysis.words import amount
-from chisel.contest import Bench, Case, Launched, Speedup, Timing
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.bench import Bench, Case, Launched, Speedup, Timing
+from chisel.model.run import Run
+from chisel.model.units import amount
+from chisel.report import format as text
 
 Table = tuple[list[str], list[list[str]]]
 _TIMERS = {"device": "device time with a cold L2", "wall": "wall time", "self-reported": "self-reported time"}

@@ -2,8 +2,8 @@
 
 import click
 
-from chisel.report import text
-from chisel.stored import Json, epoch
+from chisel.model.codec import Json, epoch
+from chisel.report import format as text
 
 _WATCHDOG = {
     "armed": "armed, with the {token}",

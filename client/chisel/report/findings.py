@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from chisel.analysis.ranking import leading
-from chisel.analysis.vocabulary import HEALTHY
-from chisel.measurements import Finding, Kernel
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.counter_names import HEALTHY
+from chisel.model.profile import Finding, Kernel
+from chisel.model.run import Run
+from chisel.report import format as text
 
 _LONGEST_NAME = 70
 _MOST_TUNINGS = 3

@@ -2,10 +2,12 @@
 
 import re
 
-from chisel.contest import Bench
-from chisel.records import Run
-from chisel.report import bench, difference, excerpts, text
-from chisel.stored import Json
+from chisel.model import redact
+from chisel.model.bench import Bench
+from chisel.model.codec import Json
+from chisel.model.run import Run
+from chisel.report import bench, diff
+from chisel.report import format as text
 
 # A comment on GitHub holds 65,536 characters.
 _MOST_SOURCE = 30_000
@@ -17,25 +19,25 @@ def render(comparison: Json, top: int) -> str:
         f"{word.title()}: {_code(comparison[word]['run_id'])} on {_code(comparison[word]['gpu'] or 'an unknown GPU')}."
         for word in ("before", "after")
     ]
-    blocks = [f"### Kernel time: {prose(difference.verdict(comparison))}"]
+    blocks = [f"### Kernel time: {prose(diff.verdict(comparison))}"]
     if steady := comparison["steady_state"]:
-        blocks.append(f"### {difference.STEADY_STATE}: {prose(difference.verdict(steady))}")
+        blocks.append(f"### {diff.STEADY_STATE}: {prose(diff.verdict(steady))}")
     blocks.append(" ".join(sides))
     blocks += [f"> **Warning:** {prose(warning)}" for warning in comparison["warnings"]]
-    if gate := difference.gate_line(comparison):
-        failed = [_verdict(difference.names(change), change) for change in comparison["regressions"]]
+    if gate := diff.gate_line(comparison):
+        failed = [_verdict(diff.names(change), change) for change in comparison["regressions"]]
         blocks += [f"**{gate}**", _bullets(failed)]
     blocks += _table(comparison, top)
     for word in ("added", "removed"):
         if kernels := comparison[word]:
-            items = [f"{_code(text.short_name(one['name']))}: {difference.launches(one)}" for one in kernels[:top]]
+            items = [f"{_code(text.short_name(one['name']))}: {diff.launches(one)}" for one in kernels[:top]]
             blocks += [
                 f"**{word.title()}**",
                 _bullets(items + [f"and {len(kernels) - top} more"] * (len(kernels) > top)),
             ]
-    for names, change in difference.explained(comparison, top):
-        blocks += [_verdict(names, change), _bullets(list(map(prose, difference.facts(change))))]
-    if timeline := difference.findings(comparison):
+    for names, change in diff.explained(comparison, top):
+        blocks += [_verdict(names, change), _bullets(list(map(prose, diff.facts(change))))]
+    if timeline := diff.findings(comparison):
         blocks += ["**Timeline**", _bullets(list(map(prose, timeline)))]
     if comparison["source_diff"]:
         blocks += _source(comparison["source_diff"])
@@ -45,8 +47,8 @@ def render(comparison: Json, top: int) -> str:
 def of_verdict(run: Run) -> str:
     found = run.bench
     blocks = [f"### {prose(bench.headline(run, found) if found else f'No verdict: {run.status}')}"]
-    blocks += [f"**{prose(excerpts.left_out(run.error.message))}**"] if run.error else []
-    blocks += [f"> **Warning:** {prose(excerpts.left_out(warning))}" for warning in run.warnings]
+    blocks += [f"**{prose(redact.left_out(run.error.message))}**"] if run.error else []
+    blocks += [f"> **Warning:** {prose(redact.left_out(warning))}" for warning in run.warnings]
     return "\n\n".join(filter(None, blocks + (_measurements(found) if found else []))) + "\n"
 
 
@@ -63,11 +65,11 @@ def _grid(rows: list[list[str]]) -> str:
 
 
 def _table(comparison: Json, top: int) -> list[str]:
-    shown, left_out = difference.listed(comparison, top)
+    shown, left_out = diff.listed(comparison, top)
     if not shown:
         return []
-    rows = [["Kernel", *difference.HEADER], [":--", "--:", "--:", "--:", "--:", ":--", "--:"]]
-    rows += [[_names(difference.names(change)), *map(prose, difference.row(change))] for change in shown]
+    rows = [["Kernel", *diff.HEADER], [":--", "--:", "--:", "--:", "--:", ":--", "--:"]]
+    rows += [[_names(diff.names(change)), *map(prose, diff.row(change))] for change in shown]
     return [_grid(rows), f"{left_out} more are not listed, none of them slower." * bool(left_out)]
 
 
@@ -79,7 +81,7 @@ def _source(source_diff: str) -> list[str]:
 
 
 def _verdict(names: list[str], change: Json) -> str:
-    return f"{_names(names)}: {prose(difference.verdict(change))}"
+    return f"{_names(names)}: {prose(diff.verdict(change))}"
 
 
 def _names(names: list[str]) -> str:

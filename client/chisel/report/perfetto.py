@@ -9,11 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chisel.analysis import columns
-from chisel.analysis.columns import Column, view
-from chisel.measurements import Steady
-from chisel.report import lanes, text
-from chisel.timeline import NO_LINK, Label, Timeline, Track
+from chisel.model import columns
+from chisel.model.columns import Column, view
+from chisel.model.profile import Steady
+from chisel.model.timeline import NO_LINK, Label, Timeline, Track
+from chisel.report import format as text
+from chisel.report import timeline_rows
 
 MOST_EVENTS = 150_000
 _BATCH_EVENTS = 1024
@@ -37,12 +38,12 @@ def export(timeline: Timeline, steady: Steady | None) -> bytes:
 
 
 def _events(timeline: Timeline, steady: Steady | None) -> Iterator[bytes]:
-    named = lanes.titled(timeline)
+    named = timeline_rows.titled(timeline)
     tracks = [track for _, track in named]
     origin_ns = min(
         [int(view(track.starts_ns).min()) for track in tracks] + ([steady.start_ns] if steady else []), default=0
     )
-    kept = lanes.window(tracks, steady, MOST_EVENTS)
+    kept = timeline_rows.window(tracks, steady, MOST_EVENTS)
     for process, name in ((_NOTES, "chisel"), (_GPU, "GPU"), (_HOST, "Host")):
         yield _name("process_name", process, process, name)
     threads = itertools.count(_HOST + 1)
@@ -62,7 +63,7 @@ def _events(timeline: Timeline, steady: Steady | None) -> Iterator[bytes]:
     }
     for title, track in named:
         process = _GPU if track.kind in ("kernel", "copy") else _HOST
-        places, starts, ends = lanes.in_order(track, kept)
+        places, starts, ends = timeline_rows.in_order(track, kept)
         labels, links, stacks = view(track.labels)[places], view(track.links)[places], _stacks(starts, ends)
         if process == _HOST:
             links = _among(links, launched[track.process] if track.kind == "call" else links[:0])
@@ -82,7 +83,7 @@ def _among(links: Column, launched: Column) -> Column:
 
 def _stacks(starts: Column, ends: Column) -> Column:
     """Perfetto drops a slice that overlaps another of its thread without nesting, so those get further threads."""
-    found, tangled = np.zeros(len(starts), np.int64), lanes.overlapping(starts, ends)
+    found, tangled = np.zeros(len(starts), np.int64), timeline_rows.overlapping(starts, ends)
     stacks: list[list[int]] = [[] for _ in range(_NESTING_THREADS)]
     others: list[tuple[int, int]] = []  # a heap of when each is free; searching thousands for a fit would be quadratic
     for place, start_ns, end_ns in columns.rows(tangled, starts[tangled], ends[tangled]):

@@ -4,11 +4,11 @@ import click
 
 from chisel.analysis import roofline
 from chisel.analysis.peaks import Peaks
-from chisel.analysis.vocabulary import PRECISIONS
-from chisel.measurements import Roofline
-from chisel.report import text
+from chisel.model.codec import Json
+from chisel.model.counter_names import PRECISIONS
+from chisel.model.profile import Roofline
+from chisel.report import format as text
 from chisel.report.terminal import print_table
-from chisel.stored import Json
 
 _TABLE_COLUMNS = ("fp64", "fp32", "tensor_tf32", "tensor_fp16", "tensor_fp8")
 

@@ -1,9 +1,9 @@
 """A search as sentences and rows, for the terminal and the page alike."""
 
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.run import Run
+from chisel.model.search import Search, Variant
+from chisel.report import format as text
 from chisel.report.bench import Table, ratio
-from chisel.variants import Search, Variant
 
 _STOPS = {
     "proposals": "its proposals were used up",

@@ -1,8 +1,8 @@
 """The words for files that a run left on its target: which they are, how long they stay and what fetches them."""
 
-from chisel.records import Run, TargetFiles
-from chisel.report import text
-from chisel.stored import epoch
+from chisel.model.codec import epoch
+from chisel.model.run import Run, TargetFiles
+from chisel.report import format as text
 
 _MOST_NAMED = 3
 

@@ -6,11 +6,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from chisel.analyses import Analysis
-from chisel.contest import Bench
-from chisel.records import Run
-from chisel.report import analyses, bench, findings, search, text
-from chisel.variants import Search
+from chisel.model.bench import Bench
+from chisel.model.run import Run
+from chisel.model.search import Search
+from chisel.model.sections import Analysis
+from chisel.report import bench, findings, search, sections
+from chisel.report import format as text
 
 _MOST_METRICS = 12
 _KERNEL_ROOM = 36
@@ -29,14 +30,14 @@ def print_profile(run: Run, top: int) -> None:
 def _print_analysis(console: Console, name: str, analysis: Analysis, top: int) -> None:
     console.print(Text(text.plain(f"\n[{name}]"), style="bold"))
     for table in analysis.tables.values():
-        if shown := analyses.shown(table):
-            rows = [[analyses.cell(key, row.get(key)) for key in shown.keys] for row in table.rows[:top]]
+        if shown := sections.shown(table):
+            rows = [[sections.cell(key, row.get(key)) for key in shown.keys] for row in table.rows[:top]]
             rows = [[_clip(cell, _KERNEL_ROOM) if index else cell for index, cell in enumerate(row)] for row in rows]
             print_table(shown.header, rows, numbers=set(range(len(shown.keys))) - shown.words)
             if (rest := (table.row_count or len(table.rows)) - len(rows)) > 0:
                 where = f" in {table.file}" if table.file else f": `chisel show --top {len(table.rows)}` lists them all"
                 console.print(Text(text.plain(f"and {rest:,} more{where}")), soft_wrap=True)
-    if lines := analyses.remarks(analysis) + ["report.html has its charts."] * bool(
+    if lines := sections.remarks(analysis) + ["report.html has its charts."] * bool(
         analysis.heatmaps or analysis.curves
     ):
         console.print(Text(text.plain("\n".join(["", *lines])), style="dim"), soft_wrap=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from chisel import disk
 from chisel.errors import InputError, UsageError
-from chisel.records import Run
-from chisel.stored import FORMAT, RUN_ID, Json, epoch
+from chisel.model.codec import FORMAT, RUN_ID, Json, epoch
+from chisel.model.run import Run
 
 REPORT = "report.html"
 TIMELINE = "timeline.json"

@@ -13,9 +13,9 @@ from dataclasses import MISSING, dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from chisel import analyses, contest, measurements, variants
-from chisel.records import Run
-from chisel.request import Request
+from chisel.model import bench, profile, search, sections
+from chisel.model.request import Request
+from chisel.model.run import Run
 
 DEEPEST = 64
 _LARGEST_COUNT = 1e30
@@ -41,7 +41,7 @@ class _Tuning:
 # Run keeps these as plain JSON.
 _STORED_AS = {(Run, "request"): _Request | None, (Run, "autotuned"): list[_Tuning]}
 # records.py names these without importing them.
-_NAMES = {**vars(analyses), **vars(contest), **vars(measurements), **vars(variants)}
+_NAMES = {**vars(sections), **vars(bench), **vars(profile), **vars(search)}
 
 
 def check(data: object, kind: type = Run) -> None:

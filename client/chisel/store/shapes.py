@@ -6,7 +6,7 @@ The keys here are those of format 1. One that is added later has to be optional,
 
 import re
 
-from chisel.stored import Json
+from chisel.model.codec import Json
 from chisel_agent import protocol
 
 _NONE = type(None)

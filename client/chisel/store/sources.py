@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from chisel import disk
-from chisel.records import Run
-from chisel.store.names import Names
-from chisel.sync.selection import Selection
+from chisel.model.run import Run
+from chisel.remote.sync.selection import Selection
+from chisel.store.safe_paths import Names
 
 _ENDINGS = (
     ".cu",

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from chisel.records import Run
+from chisel.model.codec import Json
+from chisel.model.run import Run
 from chisel.report.html import (
-    analyses,
     bench,
     comparison,
     findings,
@@ -17,8 +17,8 @@ from chisel.report.html import (
     tables,
     timeline,
 )
+from chisel.report.html import sections as analyses
 from chisel.report.html.markup import Content
-from chisel.stored import Json
 
 
 def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]] = (), end: Content = None) -> str:

@@ -1,6 +1,6 @@
 """The report's section for `verify` and `bench`."""
 
-from chisel.records import Run
+from chisel.model.run import Run
 from chisel.report import bench
 from chisel.report.html import markup
 from chisel.report.html.markup import Markup, section, tag

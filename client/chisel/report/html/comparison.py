@@ -1,10 +1,11 @@
 """The difference between two runs, from a comparison's JSON."""
 
-from chisel.records import Run
-from chisel.report import difference, text
+from chisel.model.codec import Json
+from chisel.model.run import Run
+from chisel.report import diff
+from chisel.report import format as text
 from chisel.report.html import kernels, markup, names
 from chisel.report.html.markup import Content, Markup, tag
-from chisel.stored import Json
 
 _MOODS = {"faster": "good", "slower": "bad"}
 _BASES = {"total": "in all", "mean": "mean"}
@@ -19,7 +20,7 @@ def since_last(run: Run) -> Markup | None:
         return None
     note = [f"Against run {change['before']['run_id']}: ", summary(change)]
     if (steady := change.get("steady_state")) and steady["verdict"] != "same":
-        note.append(tag("div", f"{difference.STEADY_STATE}: {difference.verdict(steady)}"))
+        note.append(tag("div", f"{diff.STEADY_STATE}: {diff.verdict(steady)}"))
     return markup.section("Since the last run", table(change, _SINCE_LAST_KERNELS), anchor="change", note=note)
 
 
@@ -64,7 +65,7 @@ def _row(pair: Json) -> list[Content]:
         [names.short(pair["name"]), was],
         [text.duration(pair["before_ns"]), basis],
         [text.duration(pair["after_ns"]), basis],
-        markup.measured(difference.noise_words(pair)),
+        markup.measured(diff.noise_words(pair)),
         verdict(pair),
         [causes(pair), map(_moved, moved)],
     ]

@@ -1,11 +1,11 @@
 """Findings as cards: the cause, its evidence, the line, and what to do."""
 
 from chisel.analysis import ranking
-from chisel.analysis.vocabulary import HEALTHY
-from chisel.analysis.words import amount
-from chisel.measurements import Finding, Kernel
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.counter_names import HEALTHY
+from chisel.model.profile import Finding, Kernel
+from chisel.model.run import Run
+from chisel.model.units import amount
+from chisel.report import format as text
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, prose, section, tag
 from chisel.report.html.source import Files, anchor

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from chisel.analysis.vocabulary import COUNTERS
-from chisel.measurements import Dimensions, Kernel
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.counter_names import COUNTERS
+from chisel.model.profile import Dimensions, Kernel
+from chisel.model.run import Run
+from chisel.report import format as text
 from chisel.report.html import findings, markup, names
 from chisel.report.html.markup import Cell, Content, Markup, count_cell, duration_cell, measured, tag
 from chisel.report.html.source import Files

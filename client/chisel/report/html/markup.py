@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from html import escape
 from typing import NamedTuple, TypeAlias
 
-from chisel.report import text
+from chisel.report import format as text
 
 _VOID = ("input", "meta", "link")
 

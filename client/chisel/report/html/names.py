@@ -1,6 +1,6 @@
 """How things are named on a page. A kernel has one colour and one anchor, wherever it appears."""
 
-from chisel.report import text
+from chisel.report import format as text
 from chisel.report.html.markup import Markup, tag
 
 COLOURS = 8  # --c0 to --c7 in page.css; the kernels after them share one

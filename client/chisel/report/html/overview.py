@@ -2,10 +2,11 @@
 
 from pathlib import PurePath
 
-from chisel.analysis.words import amount
-from chisel.records import Run
-from chisel.report import excerpts, text
-from chisel.report.html import discreet
+from chisel.model import redact
+from chisel.model.run import Run
+from chisel.model.units import amount
+from chisel.report import format as text
+from chisel.report.html import redact_command
 from chisel.report.html.markup import Markup, figures, prose, tag
 
 
@@ -14,7 +15,7 @@ def program(run: Run) -> str:
         names = [PurePath(path).name for path in text.inputs(run)]
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         return " ".join(names[:3]) + more or run.kind
-    return discreet.command(run.command)
+    return redact_command.command(run.command)
 
 
 def status(run: Run) -> Markup:
@@ -29,10 +30,10 @@ def heading(run: Run) -> Markup:
         tag("h1", program(run), " ", None if run.status == "ok" else status(run)),
         tag("p.note", f"{text.headline(run)} \u00b7 run {run.run_id}"),
         figures(_figures(run)),
-        tag("p.notice.bad", prose(excerpts.left_out(run.error.message)), " ", prose(run.error.hint))
+        tag("p.notice.bad", prose(redact.left_out(run.error.message)), " ", prose(run.error.hint))
         if run.error
         else None,
-        (tag("p.notice", prose(excerpts.left_out(warning))) for warning in run.warnings),
+        (tag("p.notice", prose(redact.left_out(warning))) for warning in run.warnings),
         tag("p.note", cost) if cost else None,
     )
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from chisel.measurements import Roofline
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.profile import Roofline
+from chisel.model.run import Run
+from chisel.report import format as text
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Content, Markup, tag
 

@@ -1,7 +1,8 @@
 """The report's section for `optimize`."""
 
-from chisel.records import Run
-from chisel.report import excerpts, search
+from chisel.model import redact
+from chisel.model.run import Run
+from chisel.report import search
 from chisel.report.html import markup
 from chisel.report.html.markup import Markup, section, tag
 
@@ -12,7 +13,7 @@ def variants(run: Run) -> Markup | None:
     rows = [
         [
             tag("code", branch.replace(" ", "\u00a0")),
-            *search.tree_cells(one, one.problem and excerpts.left_out(one.problem)),
+            *search.tree_cells(one, one.problem and redact.left_out(one.problem)),
         ]
         for branch, one in search.tree(run.variants)
     ]

@@ -6,10 +6,10 @@ import zlib
 from functools import cached_property
 from pathlib import Path
 
-from chisel.analysis.vocabulary import HEALTHY
-from chisel.measurements import Kernel, Line
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.counter_names import HEALTHY
+from chisel.model.profile import Kernel, Line
+from chisel.model.run import Run
+from chisel.report import format as text
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, section, tag
 

@@ -1,8 +1,8 @@
 """The report's smaller sections: ranges, operators, autotuning and copies."""
 
-from chisel.measurements import Operator
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.profile import Operator
+from chisel.model.run import Run
+from chisel.report import format as text
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Cell, Content, Markup, count_cell, duration_cell, section, sortable, tag
 

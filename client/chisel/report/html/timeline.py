@@ -4,16 +4,15 @@ import json
 import re
 from typing import TYPE_CHECKING
 
-from chisel.records import Run
-from chisel.report import text
+from chisel.model.codec import Json
+from chisel.model.run import Run
+from chisel.report import format as text
 from chisel.report.html import names
 from chisel.report.html.kernels import dimensions
 from chisel.report.html.markup import Markup, section, tag
-from chisel.stored import Json
 
 if TYPE_CHECKING:
-    from chisel.report import lanes
-    from chisel.timeline import Label, Timeline
+    from chisel.model.timeline import Label, Timeline
 
 _MOST_LABELS = 10_000
 _PACKED = re.compile(r'<script type="application/json" id="events">([^<]*)</script>')
@@ -28,9 +27,9 @@ def stamp(run: Run, timeline: "Timeline") -> list[int]:
 
 def pack(run: Run, timeline: "Timeline") -> Json | None:
     """Times count from the first event: a browser's numbers cannot hold nanoseconds since 1970."""
-    from chisel.report import lanes  # brings numpy, which showing a stored run should not wait for
+    from chisel.report import timeline_rows  # brings numpy, which showing a stored run should not wait for
 
-    if (layout := lanes.arrange(timeline, run.steady)) is None:
+    if (layout := timeline_rows.arrange(timeline, run.steady)) is None:
         return None
     places: dict[int, int] = {}
     packed = [

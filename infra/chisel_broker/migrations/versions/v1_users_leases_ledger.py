@@ -5,7 +5,7 @@ import secrets
 import sqlalchemy as sa
 from alembic import op
 
-from chisel.digitalocean import keys
+from chisel.cloud import ssh_keys
 
 revision = "1"
 down_revision = None
@@ -33,7 +33,7 @@ def _columns(texts: str = "", numbers: str = "", *, nullable: bool = False) -> l
 
 def upgrade() -> None:
     deployment = op.create_table("deployment", *_columns("id public_key", "surveyed_at"), sa.PrimaryKeyConstraint("id"))
-    op.bulk_insert(deployment, [{"id": secrets.token_hex(6), "public_key": keys.generate()[1], "surveyed_at": 0}])
+    op.bulk_insert(deployment, [{"id": secrets.token_hex(6), "public_key": ssh_keys.generate()[1], "surveyed_at": 0}])
     op.create_table(
         "users",
         sa.Column("id", _KEY, primary_key=True),

@@ -1,0 +1,1 @@
+"""Diagnoses one kernel from its hardware counters."""

@@ -1,0 +1,67 @@
+"""Host calls or copies of one sort, for asking what of them lies in each of many gaps."""
+
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from chisel.model import columns
+from chisel.model.columns import Column, Mask, joined, view
+from chisel.model.timeline import Label, Timeline, Track
+
+
+class Spans:
+    def __init__(self, starts: Column, ends: Column, labels: Column) -> None:
+        order = columns.ordered(ends)
+        self.starts, self.ends, self.labels = starts[order], ends[order], labels[order]
+        self._united_starts, self._united_ends = columns.united(starts, ends)
+
+    @classmethod
+    def of(cls, timeline: Timeline, tracks: list[Track], wanted: Callable[[Label], object]) -> Self:
+        is_wanted = np.array([bool(wanted(label)) for label in timeline.labels], np.bool_)
+        chosen = [(track, np.flatnonzero(is_wanted[view(track.labels)])) for track in tracks]
+        return cls(
+            joined(view(track.starts_ns)[places] for track, places in chosen),
+            joined(view(track.ends_ns)[places] for track, places in chosen),
+            joined(view(track.labels)[places] for track, places in chosen),
+        )
+
+    def where(self, chosen: Mask) -> "Spans":
+        return Spans(self.starts[chosen], self.ends[chosen], self.labels[chosen])
+
+    def __add__(self, other: "Spans") -> "Spans":
+        return Spans(
+            joined((self.starts, other.starts)), joined((self.ends, other.ends)), joined((self.labels, other.labels))
+        )
+
+    def touch(self, starts: Column, ends: Column) -> Mask:
+        return np.searchsorted(self._united_ends, starts, "right") < np.searchsorted(self._united_starts, ends)
+
+    def within_ns(self, starts: Column, ends: Column) -> Column:
+        """How much of each gap they cover."""
+        found, touched = np.zeros(len(starts), np.int64), np.flatnonzero(self.touch(starts, ends))
+        found[touched] = self._before_ns(ends[touched]) - self._before_ns(starts[touched])
+        return found
+
+    def _before_ns(self, moments: Column) -> Column:
+        begun = np.searchsorted(self._united_starts, moments)
+        ahead_ns = np.where(begun, np.maximum(self._united_ends[begun - 1] - moments, 0), 0)
+        return columns.running(self._united_ends - self._united_starts)[begun] - ahead_ns
+
+    def count_ending(self, starts: Column, ends: Column) -> Column:
+        return np.searchsorted(self.ends, ends, "right") - np.searchsorted(self.ends, starts)
+
+    def labels_ending(self, starts: Column, ends: Column) -> Column:
+        """Of all that end in these gaps."""
+        return self.labels[self._ending(starts, ends)[0]]
+
+    def longest_ending(self, starts: Column, ends: Column) -> Column:
+        """The label of the longest that ends in each gap. Each must have one."""
+        places, firsts = self._ending(starts, ends)
+        return self.labels[places[columns.greatest(self.ends[places] - self.starts[places], firsts)]]
+
+    def _ending(self, starts: Column, ends: Column) -> tuple[Column, Column]:
+        """Their places, gap after gap, and where each gap's begin among those."""
+        counts = self.count_ending(starts, ends)
+        before = columns.running(counts)
+        return np.repeat(np.searchsorted(self.ends, starts) - before[:-1], counts) + np.arange(before[-1]), before[:-1]

@@ -1,0 +1,43 @@
+"""Which stretch of a trace stands for the program, and which pauses in it do not recur."""
+
+import numpy as np
+
+from chisel.analysis.timeline.launches import Launches
+from chisel.model import columns
+from chisel.model.columns import Column, Mask
+from chisel_agent.steady import REPEATED, STEADY, TUNING
+
+_FIRST_ROUND_SHARE = 0.36  # of the kernel time; a first round of three, with its extras
+_LEAST_PAUSE_NS = 100_000
+
+
+def of_loop(launches: Launches, own: Column) -> tuple[int, int] | None:
+    """From a loop's second round to its end. By kernel name, since shapes may change in every round."""
+    kept = own[launches.phases[own] == STEADY]
+    kept = kept if len(kept) else own
+    firsts, names = columns.distinct(launches.names(kept))
+    is_repeat = (np.bincount(names) >= REPEATED)[names]
+    if not is_repeat.any():
+        return None
+    is_repeat[firsts] = False
+    # A step repeats its layers' kernels, so its first round lasts until no new kernel comes.
+    spent_ns = np.cumsum(launches.durations_ns[kept])
+    by_time = int(np.searchsorted(spent_ns, int(_FIRST_ROUND_SHARE * spent_ns[-1]), "right"))
+    newest = firsts[firsts < min(by_time, _FIRST_ROUND_SHARE * len(kept))].max(initial=0)
+    return int(launches.starts_ns[kept[max(int(is_repeat.argmax()), newest + 1)]]), int(launches.ends_ns[kept].max())
+
+
+def one_offs(launches: Launches, own: Column, starts: Column, ends: Column, count: int) -> Mask:
+    """Of these gaps, those for loading or compiling a kernel, for tuning, and one or two long pauses."""
+    firsts, _ = columns.distinct(launches.names(own))
+    tuning = launches.starts_ns[own[launches.phases[own] == TUNING]]
+    loading = launches.starts_ns[own[firsts]]
+    found: Mask = np.searchsorted(loading, ends) != np.searchsorted(loading, ends, "right")
+    found |= np.searchsorted(tuning, starts) != np.searchsorted(tuning, ends)
+    lengths = np.where(found, 0, ends - starts)
+    longest = [*np.sort(lengths)[:-4:-1].tolist(), 0, 0, 0]
+    for number in (2, 1):
+        if count > 3 * number + 1 and longest[number - 1] > max(10 * longest[number], _LEAST_PAUSE_NS):
+            found |= lengths > longest[number]
+            break
+    return found

@@ -1,0 +1,124 @@
+"""Checks the options of a contest, and turns its shapes and dtypes into cases."""
+
+import ast
+import itertools
+import math
+import re
+
+from chisel.benchmark.entry_points import Entrants
+from chisel.errors import UsageError
+from chisel.model.bench import STAGES, Contest
+from chisel.model.codec import Json
+
+_DTYPES = {
+    "float32": "fp32 f32 float",
+    "float16": "fp16 f16 half",
+    "bfloat16": "bf16",
+    "float64": "fp64 f64 double",
+    "float8_e4m3fn": "fp8 e4m3",
+    "float8_e5m2": "e5m2",
+    **dict.fromkeys(("int8", "uint8", "int16", "int32", "int64", "complex64"), ""),
+}
+_USUAL_SHAPE = {"cuda": "4096,4096", "cpu": "512,512"}
+_GRID_SHAPES = {
+    "cuda": ("1024,1024", "4096,1024", "2048,4096", "4096,8192"),
+    "cpu": ("64,256", "256,256", "256,1024", "1024,1024"),
+}
+_GRID_DTYPES = ("float32", "float16", "bfloat16")
+_SKIPPABLE = STAGES[1:-1]
+_MOST_TRIALS, _MOST_CASES, _MOST_ELEMENTS = 10_000, 1000, 1 << 40
+
+
+def check(contest: Contest) -> None:
+    if contest.device not in _USUAL_SHAPE:
+        raise UsageError(f"There is no device {contest.device!r}.", "Give cuda, which means AMD's GPUs too, or cpu.")
+    if not 1 <= contest.trials <= _MOST_TRIALS:
+        raise UsageError(f"--trials {contest.trials} cannot be met.", f"Give 1 to {_MOST_TRIALS:,}.")
+    limits = (("--atol", contest.atol), ("--rtol", contest.rtol), ("--fail-if-slower", contest.fail_if_slower_pct))
+    for flag, value in (*limits, ("--seed", contest.seed)):
+        if value is not None and not 0 <= value < 1e30:
+            raise UsageError(f"{flag} is {value}.", "Give a number from 0 up.")
+    for stage in set(contest.skip) - set(_SKIPPABLE):
+        raise UsageError(f"The stage {stage!r} cannot be skipped.", f"Those that can are {', '.join(_SKIPPABLE)}.")
+    if contest.explain and contest.device == "cpu":
+        raise UsageError("--explain reads a GPU's counters.", "Leave out that, or --device cpu.")
+
+
+def of(contest: Contest, entrants: Entrants) -> list[Json]:
+    if entrants.form == "script":
+        given = (contest.shapes, contest.dtypes, contest.constants, contest.explain, contest.grid)
+        if any(given) or contest.atol is not None or contest.rtol is not None:
+            hint = "Leave out the options for inputs and tolerances, or give it run(inputs) and reference(inputs)."
+            raise UsageError(f"{contest.candidate} is taken for a script that times and checks itself.", hint)
+        return []
+    shapes: list[list[int] | None] = [None]
+    dtypes: list[str | None] = [*map(dtype_of, contest.dtypes or _GRID_DTYPES * contest.grid)]
+    if entrants.form == "run":
+        own_shape, own_dtype = (
+            contest.constants.get(name) or _declared(entrants, name, contest.constants)
+            for name in ("DEFAULT_SHAPE", "DEFAULT_DTYPE")
+        )
+        usual = (own_shape or _USUAL_SHAPE[contest.device],)
+        shapes = [*map(shape_of, contest.shapes or (_GRID_SHAPES[contest.device] if contest.grid else usual))]
+        dtypes = dtypes or [dtype_of(own_dtype or "float32")]
+    elif contest.shapes:
+        hint = "Change its size constants with --set NAME=VALUE."
+        raise UsageError(
+            f"--shape cannot apply: {entrants.sides['reference'].source.typed} makes its own inputs.", hint
+        )
+    if len(shapes) * len(dtypes) > _MOST_CASES:
+        raise UsageError(f"That is over {_MOST_CASES:,} cases.", "Give fewer shapes or dtypes.")
+    cases = {
+        " ".join(filter(None, [shape and "x".join(map(str, shape)), dtype])) or "its own inputs": (shape, dtype)  # type: ignore[list-item]
+        for shape, dtype in itertools.product(shapes, dtypes or [None])
+    }
+    return [{"name": name, "shape": shape, "dtype": dtype} for name, (shape, dtype) in cases.items()]
+
+
+def _declared(entrants: Entrants, name: str, given: dict[str, str]) -> str | None:
+    found = (entrants.sides[role].source.literal(name, given) for role in ("reference", entrants.owner))
+    return next((str(value) for value in found if value is not None), None)
+
+
+def shape_of(text: str) -> list[int]:
+    words = re.split(r"[x,\u00d7]", re.sub(r"[\s()\[\]]", "", text.lower()).removesuffix(","))
+    sizes = [int(word) if word.isascii() and word.isdigit() and len(word) < 14 else 0 for word in words]
+    if not 0 < math.prod(sizes) < _MOST_ELEMENTS or len(sizes) > 16 or re.search(r"\d\s+\d", text):
+        raise UsageError(f"{text!r} is not a shape that fits a GPU.", "Give positive sizes, as in --shape 4096,1024.")
+    return sizes
+
+
+def dtype_of(text: str) -> str:
+    word = text.strip().lower().removeprefix("torch.")
+    for name, others in _DTYPES.items():
+        if word in (name, *others.split()):
+            return name
+    raise UsageError(f"There is no dtype {text!r}.", f"Give one of {', '.join(_DTYPES)}; repeat --dtype for several.")
+
+
+def constants(contest: Contest, known: set[str]) -> dict[str, str]:
+    """Each value as Python. A bare word that is no literal stands for itself as text."""
+    found = {}
+    for name, value in contest.constants.items():
+        if name not in known:
+            import difflib
+
+            close = difflib.get_close_matches(name, known, n=1) or [one for one in known if one.lower() == name.lower()]
+            hint = f"Did you mean {close[0]}?" if close else "It changes names that are assigned at the top of a file."
+            raise UsageError(f"--set {name}: no file has that constant.", hint)
+        found[name] = as_python(name, value.strip(), "--set")
+    return found
+
+
+def as_python(name: str, value: str, flag: str) -> str:
+    is_sum = re.fullmatch(r"\d+(\s*(\*\*|\*|\+|<<)\s*\d+)+", value)
+    if is_sum or re.fullmatch(r"torch\.\w+", value, re.ASCII):
+        return value
+    try:
+        return repr(ast.literal_eval(value))
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        if not value.isidentifier():
+            raise UsageError(
+                f"{flag} {name}={value} has no plain value.", "Give a number, a tuple or a word."
+            ) from None
+        return repr(value)

@@ -1,0 +1,114 @@
+"""Which function of which file plays each part."""
+
+import ast
+from dataclasses import dataclass
+from pathlib import Path
+
+from chisel import project
+from chisel.benchmark.inspect_source import Source
+from chisel.errors import UsageError
+from chisel.model.bench import Contest
+
+_SEE = "docs/bench.md shows the forms, and `chisel new` makes a start."
+# Each form's makers of inputs, and whether the first is needed.
+MAKERS = {
+    "run": (("make_inputs",), False),
+    "model": (("get_inputs", "get_init_inputs"), True),
+    "krnl": (("get_test_inputs",), True),
+}
+_REFERENCES = {"run": "reference(inputs)", "model": "class Model", "krnl": "function named *_ref or *_torch"}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    source: Source
+    entry: str | None  # None: a script
+
+
+@dataclass(frozen=True)
+class Entrants:
+    form: str  # run, model, krnl or script
+    sides: dict[str, Entrant]  # by role; the reference is first
+    makers: dict[str, str]  # a function's name, to the role whose file has it
+    owner: str = "candidate"  # the role whose file may hold what the reference's lacks
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the reference's file also holds a kernel."""
+        return self.sides["reference"].source.path.resolve() == self.sides[self.owner].source.path.resolve()
+
+
+def find(contest: Contest, cwd: Path) -> Entrants:
+    candidate, named, baseline = (
+        None if typed is None else Source(project.existing(cwd, typed, f"the path of the {role}"), typed)
+        for role, typed in (
+            ("candidate", contest.candidate),
+            ("reference", contest.reference),
+            ("baseline", contest.baseline),
+        )
+    )
+    assert candidate is not None
+    form, entry = _entry(candidate)
+    if contest.variant_of and baseline and form != _entry(baseline)[0]:
+        raise UsageError(f"{candidate.typed} has lost its entry point.", _SEE)
+    if form == "script":
+        if named and baseline:
+            raise UsageError("A script that times itself has no reference.", "Name just the one to compare it with.")
+        other = baseline or named
+        return Entrants(form, {"candidate": Entrant(candidate, None), **_baseline(form, other)}, {})
+    reference = named or candidate
+    sides = {"reference": Entrant(reference, _reference_entry(form, reference, entry, is_named=bool(named)))}
+    sides |= {"candidate": Entrant(candidate, entry), **_baseline(form, baseline)}
+    names, is_needed = MAKERS[form]
+    owner = "baseline" if contest.variant_of and baseline else "candidate"
+    makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
+    if is_needed and names[0] not in makers:
+        raise UsageError(f"{reference.typed} has no {names[0]}().", f"Add it. {_SEE}")
+    return Entrants(form, sides, makers, owner)
+
+
+def _entry(source: Source) -> tuple[str, str | None]:
+    if "ModelNew" in source.names:
+        return "model", "ModelNew"
+    texts = source.texts()
+    is_script = "ms" in texts or any('"ms"' in text for text in texts) or "dict(ms=" in source.path.read_text("latin-1")
+    if "run" in source.names and not (is_script and "reference" not in source.names and _takes_nothing(source)):
+        return "run", "run"
+    if launchers := source.ending_in("_launch", "_wrapper"):
+        return "krnl", _only(launchers, source)
+    if is_script or ("'__main__'" in repr(texts) and not source.names & {"Model", "reference"}):
+        return "script", None
+    message = f"{source.typed} has no run(inputs), class ModelNew, or function named *_launch or *_wrapper."
+    is_swapped = source.names & {"Model", "reference"}
+    raise UsageError(message, "It looks like a reference. Name the candidate first." if is_swapped else _SEE)
+
+
+def _takes_nothing(source: Source) -> bool:
+    functions = (node for node in source.tree.body if getattr(node, "name", None) == "run")
+    return any(isinstance(one, ast.FunctionDef) and len(one.args.args) == len(one.args.defaults) for one in functions)
+
+
+def _reference_entry(form: str, source: Source, candidates: str | None, *, is_named: bool) -> str:
+    wanted = {"run": ["reference", *["run"] * is_named], "model": ["Model"]}.get(form)
+    found = [name for name in wanted if name in source.names][:1] if wanted else source.ending_in("_ref", "_torch")
+    if not found:
+        hint = _SEE if is_named else f"Add it, or name the file that has it: chisel bench {source.typed} REFERENCE."
+        raise UsageError(f"{source.typed} has no {_REFERENCES[form]}.", hint)
+    stem = (candidates or "").rpartition("_")[0]
+    return _only([name for name in found if name.rpartition("_")[0] == stem] or found, source)
+
+
+def _baseline(form: str, source: Source | None) -> dict[str, Entrant]:
+    if source is None:
+        return {}
+    theirs, entry = _entry(source)
+    if theirs != form:
+        raise UsageError(f"{source.typed} is not written in the same form as the candidate.", _SEE)
+    return {"baseline": Entrant(source, entry)}
+
+
+def _only(names: list[str], source: Source) -> str:
+    if len(names) > 1:
+        hint = "Start the names of the others with _."
+        raise UsageError(f"Any of {', '.join(names)} in {source.typed} could be meant.", hint)
+    return names[0]

@@ -1,0 +1,150 @@
+"""Sends a contest's files, and writes the harness's order and its step."""
+
+import json
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from chisel import disk
+from chisel.benchmark import cases, entry_points
+from chisel.benchmark.inspect_source import Source
+from chisel.errors import UsageError
+from chisel.model.bench import Contest
+from chisel.model.codec import RESULTS_NAME, Json
+from chisel.model.host import Machine
+from chisel.model.request import Request
+from chisel.pipeline.build import imports
+from chisel.pipeline.build.program import Program
+from chisel.remote.sync.selection import Selection
+from chisel_agent.protocol import Step
+
+STEP, RESULT, RANGE = "bench", "bench.json", "chisel-candidate"
+REPLAYS = 20
+DEFAULT_TIMEOUT_S = 180.0
+_COMPILED = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
+
+
+def program(request: Request, contest: Contest, selection: Selection) -> Program:
+    cwd = Path(request.cwd)
+    cases.check(contest)
+    found = entry_points.find(contest, cwd)
+    script = cwd / Path(contest.variant_of).expanduser() if contest.variant_of else found.sides["candidate"].source.path
+    made = Program(_described(contest), uses_python=True, script=script)
+    paths: dict[str, str] = {}
+    protected: list[str] = []
+    known: set[str] = set()
+    for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
+        source = found.sides[role].source
+        parcel = parcel_of(source, cwd)
+        paths[role] = _send(parcel, role, selection)
+        folder = paths[role].removesuffix(parcel.main)
+        protected += [selection.from_cwd(folder + name) for name in parcel.files if role != "candidate"]
+        made.imported |= parcel.packages
+        modules = (path for path in parcel.files.values() if path.suffix == ".py" and contest.constants)
+        known |= source.assigned.union(*map(_assigned, modules))
+    made.imported |= set() if found.form == "script" else {"torch"}
+    runs_here = {role: selection.from_cwd(remote) for role, remote in paths.items()}
+    made.order = {
+        "form": found.form,
+        "sides": {
+            role: {
+                "path": runs_here[role],
+                "entry": side.entry,
+                "shared": role == "reference" and found.is_shared,
+            }
+            for role, side in found.sides.items()
+        },
+        "makers": {name: runs_here[role] for name, role in found.makers.items()},
+        "is_pruned": found.form != "script" and (found.is_shared or found.owner in found.makers.values()),
+        "protected": protected,
+        "cases": cases.of(contest, found),
+        "constants": cases.constants(contest, known),
+        "trials": contest.trials * contest.timed,
+        "timeout_s": request.timeout_s or DEFAULT_TIMEOUT_S,
+        "source": paths["candidate"],
+        **{name: getattr(contest, name) for name in ("device", "atol", "rtol", "skip", "seed")},
+    }
+    return made
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A file and what goes with it, by their paths from its folder, or from that of the package that it is in."""
+
+    main: str
+    files: dict[str, Path]
+    packages: set[str]
+
+
+def parcel_of(source: Source, cwd: Path) -> Parcel:
+    followed, root = imports.follow(source.path, cwd), source.path.parent
+    beside = {**followed.files, **_named_by(source), source.path.name: source.path}
+    packages = followed.foreign | ({"ninja"} if b"cpp_extension" in source.path.read_bytes() else set())
+    top = None
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        top, root = root, root.parent
+    own_name = top and re.search(rf"(?m)^\s*(from\s+\.|(from|import)\s+{top.name}\b)", source.path.read_text("latin-1"))
+    if not (top and own_name):
+        return Parcel(source.path.name, beside, packages)
+    inside = {*top.rglob("*.py"), *(path for path in beside.values() if path.is_relative_to(top))}
+    files = {
+        path.relative_to(root).as_posix(): path for path in inside if RESULTS_NAME not in path.relative_to(root).parts
+    }
+    return Parcel(source.path.relative_to(root).as_posix(), files, packages - {top.name})
+
+
+def _described(contest: Contest) -> str:
+    words = ["bench" if contest.timed else "verify", contest.candidate, *filter(None, [contest.reference])]
+    return shlex.join(["chisel", *words, *(["--baseline", contest.baseline] if contest.baseline else [])])
+
+
+def _named_by(source: Source) -> dict[str, Path]:
+    """Sources for an extension, which a file names in a string."""
+    names = {text.lstrip("/") for text in source.texts() if text.endswith(_COMPILED) and len(text) < 200}
+    plain = (name for name in names if not set(name) & set("\0\n") and ".." not in name.split("/"))
+    found = {posixpath.normpath(name): path for name in plain if (path := source.path.parent / name).is_file()}
+    for name, path in list(found.items()):
+        headers = (other for other in path.parent.iterdir() if other.suffix in (".cuh", ".h", ".hpp"))
+        found |= {posixpath.join(posixpath.dirname(name), other.name): other for other in headers if other.is_file()}
+    return found
+
+
+def _send(parcel: Parcel, role: str, selection: Selection) -> str:
+    """Into the working directory, unless a name is taken there: two versions often have one name."""
+    folder, files = selection.cwd, parcel.files
+    if not all(selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files):
+        folder = f".chisel/{role}-{disk.key_of(str(files[parcel.main].parent))[:8]}"
+        for remote, (local, info) in list(selection.entries.items()):  # it may look beside itself for what -f sent
+            name = selection.from_cwd(remote)
+            is_named = any(f"{remote}/".startswith(f"{root}/") for root in selection.typed.values())
+            if is_named and name not in files and not name.startswith(("..", ".chisel/")):
+                selection.add(posixpath.join(folder, name), local, info)
+    for name, path in files.items():
+        selection.add_file(posixpath.join(folder, name), path)
+    return posixpath.join(folder, parcel.main)
+
+
+def _assigned(path: Path) -> set[str]:
+    try:
+        return Source(path, path.name).assigned
+    except UsageError:
+        return set()  # the import may be one that never runs
+
+
+def step(order: Json, machine: Machine, job: str) -> Step:
+    """It has no limit of its own: the harness bounds each call."""
+    places = {"result": f"{job}/artifacts/{RESULT}", "log": f"{job}/stderr.pipe"}
+    text = json.dumps({**order, **places})
+    return {"name": STEP, "kind": "program", "argv": _harness(machine), "stdin": text, "stream": "progress"}
+
+
+def replay(order: Json, machine: Machine) -> tuple[list[str], float]:
+    """The command for --explain, and its limit. --timeout is for one call, and this also starts a profiler."""
+    text = json.dumps({**order, "cases": order["cases"][:1], "protected": [], "range": RANGE, "replays": REPLAYS})
+    return [*_harness(machine), text], order["timeout_s"] + DEFAULT_TIMEOUT_S
+
+
+def _harness(machine: Machine) -> list[str]:
+    return ["python3", f"{machine.facts['agent']}/chisel_probes/bench/start.py"]

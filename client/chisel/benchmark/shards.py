@@ -1,0 +1,56 @@
+"""A sweep in parts, each with some of the cases and a GPU of its own, and their findings as one."""
+
+from chisel.model.codec import Json
+
+_STATES = ("failed", "passed", "skipped", "not_reached")  # the first that any part has stands for all
+
+
+def split(order: Json, most: int) -> list[Json]:
+    cases = order["cases"]
+    count = max(1, min(most, len(cases)))
+    return [
+        {**order, "cases": cases[len(cases) * part // count : len(cases) * (part + 1) // count]}
+        for part in range(count)
+    ]
+
+
+def joined(parts: list[Json]) -> Json:
+    """One that went wrong speaks for all, and then no case has a time."""
+    if len(parts) == 1:
+        return parts[0]
+    first = min(parts, key=lambda part: (part["verdict"] == "correct", "fault" in part))
+    cases = [case for part in parts for case in part["cases"]]
+    if first["verdict"] != "correct":
+        cases = [{key: value for key, value in case.items() if key != "sides"} for case in cases]
+    whole = {
+        **first,
+        "cases": cases,
+        "warnings": list(dict.fromkeys(warning for part in parts for warning in part["warnings"])),
+        "stages": [_stage(alike) for alike in zip(*(part["stages"] for part in parts), strict=True)],
+        "conditions": _conditions([part["conditions"] for part in parts if part["conditions"]]),
+    }
+    if first["verdict"] == "correct" and len(devices := sorted({part["device"] for part in parts})) > 1:
+        message = f"The sweep's parts ran on different GPUs: {', '.join(devices)}."
+        whole["fault"] = {"status": "target_failed", "message": message, "hint": "Name one type in the host's gpus."}
+    return whole
+
+
+def _stage(alike: tuple[Json, ...]) -> Json:
+    return {
+        "name": alike[0]["name"],
+        "state": min((stage["state"] for stage in alike), key=_STATES.index),
+        "calls": sum(stage["calls"] for stage in alike),
+        "note": next((stage["note"] for stage in alike if stage["note"]), None),
+    }
+
+
+def _conditions(each: list[Json]) -> Json:
+    """The worst of each."""
+    worst: Json = {}
+    for key in each[0] if each else ():
+        values = [one[key] for one in each if one[key] is not None]
+        if key == "throttled_by":
+            worst[key] = sorted({reason for reasons in values for reason in reasons})
+        else:
+            worst[key] = (min if key.startswith("lowest") else max)(values, default=None)
+    return worst

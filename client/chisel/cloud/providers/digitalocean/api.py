@@ -1,0 +1,216 @@
+"""The operations that chisel uses, and their answers as records."""
+
+import abc
+import base64
+import contextlib
+import hashlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from chisel.cloud.gpu_types import Size
+from chisel.cloud.http import Refused, ScopeMissing, Transport, Unanswered
+from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.model.codec import Json
+
+
+@dataclass(frozen=True)
+class Droplet:
+    id: int
+    name: str
+    status: str  # new, active, off or archive
+    size: str
+    region: str | None
+    price_per_hour_usd: float | None
+    created_at: float
+    address: str | None
+    labels: tags.Labels | None  # None unless chisel made it
+    # Only a broker tells these.
+    ending: str | None = None  # why
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True)
+class Team:
+    id: str
+    name: str
+    status: str
+    status_message: str
+
+
+class Provider(abc.ABC):
+    """What looking after droplets needs. A broker offers it too."""
+
+    kind: str  # of the droplets that a laptop gets here
+    _http: Transport
+    _if_unreadable: str
+
+    @property
+    def skew_s(self) -> float:
+        return self._http.skew_s
+
+    def now(self) -> float:
+        """By the API's clock, as of its last answer. A laptop's own may be hours off."""
+        return time.time() + self.skew_s
+
+    @abc.abstractmethod
+    def team(self) -> Team | None: ...
+
+    @abc.abstractmethod
+    def gpu_sizes(self) -> list[Size]: ...
+
+    @abc.abstractmethod
+    def open_regions(self) -> dict[str, list[str]]: ...
+
+    @abc.abstractmethod
+    def droplet(self, droplet_id: int) -> Droplet | None: ...
+
+    @abc.abstractmethod
+    def droplets(self) -> list[Droplet]: ...
+
+    @abc.abstractmethod
+    def delete(self, droplet_id: int) -> bool: ...
+
+    @abc.abstractmethod
+    def check_may_read(self) -> None: ...
+
+    def action_status(self, action_id: int) -> str | None:
+        """None where it is not known."""
+        return None
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            message = f"{self._http.url} gave an answer that chisel cannot read ({type(error).__name__}: {error})."
+            raise Unanswered(message, self._if_unreadable) from error
+
+
+class Api(Provider):
+    kind = tags.DIRECT
+    _if_unreadable = "Check DIGITALOCEAN_API_URL, and upgrade chisel."
+
+    def __init__(self, url: str, token: Token, pause_s: float) -> None:
+        self._http = Transport(url, token.checked(), pause_s)
+
+    def team(self) -> Team | None:
+        """None for a token that may not read the account."""
+        with self._reading(), contextlib.suppress(ScopeMissing):
+            account = self._http.call("GET", "account", "account:read")["account"]
+            team = account.get("team") or {}
+            name = team.get("name") or account.get("email") or "unnamed"
+            identity = team.get("uuid") or account.get("uuid") or name
+            return Team(identity, name, account.get("status", "active"), account.get("status_message") or "")
+        return None
+
+    def gpu_sizes(self) -> list[Size]:
+        with self._reading():
+            listed = self._http.listing("sizes", "sizes:read")
+            return [Size.from_json(size) for size in listed if size.get("gpu_info") or size["slug"].startswith("gpu-")]
+
+    def open_regions(self) -> dict[str, list[str]]:
+        """Each with the sizes that it claims to have."""
+        with self._reading():
+            listed = self._http.listing("regions", "regions:read")
+            return {region["slug"]: region.get("sizes") or [] for region in listed if region.get("available", True)}
+
+    def register_key(self, name: str, public_key: str) -> int | str:
+        """What names the key in a create request. Looked up by fingerprint, since listing keys is rationed."""
+        with self._reading():
+            if known := self._find(f"account/keys/{_fingerprint(public_key)}", "ssh_key:read"):
+                return int(known["ssh_key"]["id"])
+            try:
+                key = {"name": name, "public_key": public_key}
+                return int(self._http.call("POST", "account/keys", "ssh_key:create", key)["ssh_key"]["id"])
+            except Refused as error:
+                if "already in use" not in error.said.lower():
+                    raise
+        return _fingerprint(public_key)
+
+    def create(self, order: Json) -> tuple[Droplet, int | None]:
+        """The droplet and its action. Create has no idempotency key, so Unanswered means: go and look."""
+        with self._reading():
+            data = self._http.call("POST", "droplets", "droplet:create", order, once=True)
+            actions = (data.get("links") or {}).get("actions") or []
+            return _droplet(data["droplet"]), actions[0]["id"] if actions else None
+
+    def action_status(self, action_id: int) -> str | None:
+        with self._reading(), contextlib.suppress(ScopeMissing):
+            found = self._find(f"actions/{action_id}", "actions:read")
+            return str(found["action"]["status"]) if found else None
+        return None
+
+    def droplet(self, droplet_id: int) -> Droplet | None:
+        with self._reading():
+            found = self._find(f"droplets/{droplet_id}", "droplet:read")
+            return _droplet(found["droplet"]) if found else None
+
+    def droplets(self) -> list[Droplet]:
+        """Those that chisel made. The plain listing omits GPUs, and the one by tag is not promised to have them."""
+        with self._reading():
+            listed = self._http.listing("droplets", "droplet:read", "type=gpus")
+            with contextlib.suppress(ScopeMissing):
+                listed += self._http.listing("droplets", "tag:read", f"tag_name={tags.ANY}")
+            ours = {data["id"]: _droplet(data) for data in listed if tags.read(data.get("tags") or [])}
+        return list(ours.values())
+
+    def delete(self, droplet_id: int) -> bool:
+        """Whether it was accepted, which does not yet mean done. A 404 or a pending event is a "not now"."""
+        try:
+            self._http.call("DELETE", f"droplets/{droplet_id}", "droplet:delete")
+        except Refused:
+            return False
+        return True
+
+    def check_may_delete(self) -> None:
+        """No droplet has the id 0, so this can only fail for the token or its scopes."""
+        with contextlib.suppress(Refused):
+            self._http.call("DELETE", "droplets/0", "droplet:delete")
+
+    def check_may_read(self) -> None:
+        self._find("droplets?type=gpus&per_page=1", "droplet:read")
+
+    def check_may_use_keys(self) -> None:
+        """A cleanup token that was given as the main one fails here."""
+        with contextlib.suppress(Refused):
+            self._http.call("GET", "account/keys/0", "ssh_key:read")
+
+    def add_tag(self, droplet_id: int, tag: str) -> None:
+        with contextlib.suppress(Refused):  # if it was not for existing already, the next call says so
+            self._http.call("POST", "tags", "tag:create", {"name": tag})
+        resources = [{"resource_id": str(droplet_id), "resource_type": "droplet"}]
+        self._http.call("POST", f"tags/{tag}/resources", "droplet:update", {"resources": resources})
+
+    def delete_tag(self, tag: str) -> None:
+        self._http.call("DELETE", f"tags/{tag}", "tag:delete", once=True)
+
+    def _find(self, path: str, scope: str) -> Json | None:
+        try:
+            return self._http.call("GET", path, scope)
+        except Refused as error:
+            if error.code != 404:
+                raise
+        return None
+
+
+def _fingerprint(public_key: str) -> str:
+    return hashlib.md5(base64.b64decode(public_key.split()[1]), usedforsecurity=False).digest().hex(":")
+
+
+def _droplet(data: Json) -> Droplet:
+    size = data.get("size") or {}
+    addresses = (data.get("networks") or {}).get("v4") or []
+    return Droplet(
+        id=int(data["id"]),
+        name=str(data["name"]),
+        status=data["status"],
+        size=data.get("size_slug") or size.get("slug", ""),
+        region=(data.get("region") or {}).get("slug"),
+        price_per_hour_usd=size.get("price_hourly"),
+        created_at=datetime.fromisoformat(data["created_at"]).timestamp(),
+        address=next((entry["ip_address"] for entry in addresses if entry.get("type") == "public"), None),
+        labels=tags.read(data.get("tags") or []),
+    )

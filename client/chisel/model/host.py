@@ -1,0 +1,71 @@
+"""What the agent found on a target, as the stages that plan steps need it."""
+
+import posixpath
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from chisel.errors import TargetError
+from chisel.model.codec import Json
+from chisel.model.request import Lease
+from chisel.model.run import Gpu
+
+INSTALL_HINTS = {
+    "nvcc": "Install the CUDA toolkit",
+    "hipcc": "Install ROCm",
+    "nsys": "Install Nsight Systems (it comes with the CUDA toolkit)",
+    "ncu": "Install Nsight Compute (it comes with the CUDA toolkit)",
+    "rocprofv3": "Install rocprofiler-sdk (ROCm 6.2 or later)",
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    lease: Lease
+    facts: Json
+    may_change: bool = False  # a set-up or init step may yet bring tools that the probe did not see
+
+    @classmethod
+    def unseen(cls, lease: Lease, gpu: Gpu | None = None) -> Self:
+        """For planning on a target that was never contacted, or is not rented yet."""
+        root = lease.remote_dir
+        places = {"root": root, "home": "~", "agent": f"{root}/agents/HASH", "agent_python": "python3"}
+        return cls(lease, {**places, "gpus": [asdict(gpu)] if gpu else [], "tools": {}, "pythons": []}, may_change=True)
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu.from_json(next(iter(self.facts["gpus"]), None))
+
+    @property
+    def shell(self) -> str:
+        return self.path_of("bash") or "sh"
+
+    def folder(self, *parts: str) -> str:
+        return posixpath.join(self.facts["root"], *parts)
+
+    def path_of(self, tool: str) -> str | None:
+        path: str | None = self.facts["tools"].get(tool, {}).get("path")
+        return path
+
+    def version_of(self, tool: str) -> str | None:
+        version: str | None = self.facts["tools"].get(tool, {}).get("version")
+        return version
+
+    def supports(self, tool: str, flag: str, *, if_unknown: bool = False) -> bool:
+        flags = self.facts["tools"].get(tool, {}).get("flags")
+        return flag in flags if flags else if_unknown
+
+    def require(self, tool: str) -> str:
+        """What to put first in a step's argument list."""
+        chosen, path = self.lease.tools.get(tool), self.path_of(tool)
+        if self.may_change and not (chosen and path):
+            return chosen or tool
+        if path is None:
+            raise self.missing(tool)
+        return path
+
+    def missing(self, tool: str) -> TargetError:
+        name = self.lease.name
+        if chosen := self.lease.tools.get(tool):
+            return TargetError(f"{name} has no program at {chosen}.", f"Correct {tool} under [hosts.{name}.tools].")
+        hint = f"{INSTALL_HINTS[tool]} there, or add its folder to `path` under [hosts.{name}] in chisel's config."
+        return TargetError(f"{tool} was not found on {name}.", hint)

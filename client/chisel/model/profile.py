@@ -1,0 +1,158 @@
+"""What a profile is made of. Units are in the names, and None means "not measured"."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from chisel.model.codec import Json, build
+
+Dimensions = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    line: int
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    evidence: str
+    advice: str
+    saving_ns: int | None = None
+    source: Source | None = None
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        return build(cls, {**data, "source": data.get("source") and build(Source, data["source"])})
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """The launches of one kernel that have one shape."""
+
+    grid: Dimensions | None
+    block: Dimensions | None
+    registers: int | None
+    shared_bytes: int | None
+    launches: int
+    total_ns: int
+    steady_launches: int
+    steady_total_ns: int
+    # Of the steady launches, or of all if none is.
+    median_ns: int
+    q1_ns: int
+    q3_ns: int
+
+
+@dataclass(frozen=True)
+class Line:
+    """What the instructions of one source line did."""
+
+    file: str
+    line: int
+    text: str
+    samples_pct: float  # of the kernel's warp samples: its share of the time
+    instructions: int
+    stall: str | None = None  # what its warps mostly waited for, in words
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """One launch against the GPU's peaks. Without known peaks, only the first three are set."""
+
+    flops: float
+    dram_bytes: float
+    duration_ns: int
+    precision: str | None = None  # the one that takes the most time at its peak
+    peak_flops_per_s: float | None = None
+    peak_bytes_per_s: float | None = None
+    floor_ns: int | None = None
+    bound: str | None = None  # memory or compute
+    share_of_peak_pct: float | None = None  # floor_ns over duration_ns
+
+
+@dataclass
+class Kernel:
+    """Every launch of one full name. The shape is that of the configuration that took most time."""
+
+    name: str
+    launches: int
+    total_ns: int | None = None
+    median_ns: int | None = None
+    min_ns: int | None = None
+    max_ns: int | None = None
+    grid: Dimensions | None = None  # in blocks, on AMD too
+    block: Dimensions | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    counted_launches: int | None = None  # launches whose counters were read
+    counted_total_ns: int | None = None
+    compute_pct: float | None = None
+    memory_pct: float | None = None
+    occupancy_pct: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # the vendor's names; mean of a launch, base units
+    findings: list[Finding] = field(default_factory=list)
+    steady_launches: int | None = None  # without warm-up and autotuning
+    steady_total_ns: int | None = None
+    configurations: list[Configuration] = field(default_factory=list)  # by steady time; the largest few
+    counters: dict[str, float] = field(default_factory=dict)  # analysis.vocabulary; of the diagnosed launch
+    roofline: Roofline | None = None
+    lines: list[Line] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        shape = ("grid", "block")
+        nested = {
+            "findings": [Finding.from_json(finding) for finding in data.get("findings", [])],
+            "configurations": [build(Configuration, entry, shape) for entry in data.get("configurations", [])],
+            "roofline": data.get("roofline") and build(Roofline, data["roofline"]),
+            "lines": [build(Line, line) for line in data.get("lines", [])],
+        }
+        return build(cls, {**data, **nested}, tuples=shape)
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Every copy in one direction, or every memset."""
+
+    direction: str
+    count: int
+    total_ns: int
+    total_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Steady:
+    """The part of a trace after warm-up and autotuning. start_ns and end_ns are on the trace's clock."""
+
+    start_ns: int
+    end_ns: int
+    busy_ns: int
+    idle_ns: int  # without one-off pauses, such as for loading a kernel
+    tuning_launches: int
+    warm_up_launches: int
+
+
+@dataclass(frozen=True)
+class Range:
+    """Every NVTX or ROCTx range of one name. Nested ranges count the same kernels."""
+
+    name: str
+    count: int
+    host_ns: int
+    gpu_ns: int  # of the kernels and copies that were launched inside
+    launches: int
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Every call of one PyTorch operator with one set of shapes, and the GPU work that it launched itself."""
+
+    name: str
+    shapes: str | None
+    count: int
+    host_ns: int
+    gpu_ns: int
+    kernels: dict[str, int]  # full name to nanoseconds

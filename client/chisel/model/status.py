@@ -1,0 +1,36 @@
+"""The ways in which a run can end."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from chisel.model.run import Run
+
+EXIT_CODES = {
+    "ok": 0,
+    "running": 0,
+    "build_failed": 1,
+    "program_failed": 1,
+    "timed_out": 1,
+    "error": 2,
+    "target_failed": 3,
+    "profiler_failed": 3,
+    "lost": 3,
+    "rejected": 4,
+    "regressed": 5,
+    "cancelled": 130,
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    hint: str
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, once the job has been told to stop and what it recorded is home."""
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__()
+        self.run = run

@@ -1,0 +1,163 @@
+"""A run on a rented droplet: what is checked before spending, and what is settled afterwards."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from chisel import profilers
+from chisel.cloud import account, gpu_types, ledger, watchdog_client
+from chisel.cloud.acquire import Acquirer, Tenancy, warm
+from chisel.cloud.cost_cap import Order, check_affordable
+from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.model.codec import iso
+from chisel.model.host import Machine
+from chisel.model.progress import Progress
+from chisel.model.request import Lease, Terms
+from chisel.model.run import Gpu, Rented, Run
+from chisel.pipeline import cloud_preflight, plan
+from chisel.pipeline.prepare import Work, prepare
+from chisel.remote.link.session import Remote
+from chisel.remote.targets import Cloud
+from chisel.report import format as text
+
+
+class Rental:
+    def __init__(self, cloud: Cloud, work: Work, job_id: str, progress: Progress) -> None:
+        self.work, self._progress, self.account = work, progress, account.for_droplet(cloud.name)
+        gpu_type = (
+            cloud.gpu_type or (cloud.name and cloud.name.split("-")[1]) or gpu_types.DEFAULT_TYPES[_vendor_wanted(work)]
+        )
+        self.order = Order(
+            gpu_type, cloud.name, job_id, work.request.max_cost_usd, work.request.down, check=self._check_size
+        )
+        self.terms = Terms(self.account.settings.job_minutes * 60)
+
+    def unseen(self, vendor: str | None = None) -> Machine:
+        vendor = vendor or gpu_types.vendor_of(self.order.gpu_type)
+        gpu = Gpu(name=vendor and f"an {profilers.VENDOR_NAMES[vendor]} GPU", vendor=vendor)
+        return Machine.unseen(Lease(self.order.name or self.order.gpu_type), gpu)
+
+    def _check_size(self, size: gpu_types.Size) -> None:
+        self._check(size.vendor)
+        cloud_preflight.check_program_is_sent(self.work)
+
+    def _check(self, vendor: str | None = None) -> None:
+        """Planning finds a wrong vendor and bad profiler flags."""
+        try:
+            plan.make(self.work, self.unseen(vendor), "JOB")
+        except UsageError as error:
+            raise UsageError(error.message, error.hint.replace("--host", "--gpu-type")) from error
+
+    def quote(self, warnings: list[str]) -> tuple[Machine, float | None]:
+        """For a dry run: the machine, and its price by the hour."""
+        for record in warm(self.account, self.order):
+            self._check(record.vendor)
+            facts = Remote(record.lease(), Progress(), self.work.request.python).facts
+            machine = Machine(record.lease(), facts, may_change=True) if facts else self.unseen(record.vendor)
+            return machine, record.price_per_hour_usd
+        if self.order.name:
+            raise UsageError(f"There is no droplet {self.order.name} any more.", "Use --gpu-type in place of --host.")
+        self._check()
+        try:
+            size = gpu_types.find(self.account.api.gpu_sizes(), self.order.gpu_type, self.account.name)
+        except TargetError as error:
+            warnings.append(f"The price is not known. {error.message}")
+            return self.unseen(), None
+        self._check(size.vendor)
+        check_affordable(self.order, size)
+        return replace(self.unseen(size.vendor), lease=Lease(size.slug)), size.price_per_hour_usd
+
+    @contextlib.contextmanager
+    def begin(self, results_root: Path) -> Iterator[Tenancy]:
+        """Yields a droplet that has all that the run needs."""
+        self._check(next((record.vendor for record in warm(self.account, self.order)), None))
+        _check_writable(results_root)
+        tenancy = Acquirer(self.account, self.order, self._progress, self.work.request.python).acquire()
+        self.terms = replace(self.terms, stop_at=tenancy.cap.stop_job_at if tenancy.cap else None)
+        with tenancy.remote:
+            equipped = False
+            try:
+                self._check_credit(tenancy.status)
+                self._equip(tenancy)
+                equipped = True
+                yield tenancy
+            except BaseException as error:
+                failed_set_up = not equipped and isinstance(error, TargetError) and tenancy.is_new
+                self._leave(tenancy, down=failed_set_up)
+                raise
+
+    def _check_credit(self, status: watchdog_client.Status) -> None:
+        if status.credit and status.now >= status.credit["jobs_stop_at"]:
+            hint = "Ask your operator for more; the droplet hears of it within a minute. `chisel down` saves the rest."
+            raise UsageError("Your credit is too nearly used up to start a run.", hint)
+        if status.credit_warning:
+            self._progress.warn(status.credit_warning)
+
+    def _equip(self, tenancy: Tenancy) -> None:
+        remote = tenancy.remote
+        machine = Machine(remote.lease, remote.facts or remote.probe())
+        if packages := cloud_preflight.undeclared_packages(self.work, machine):
+            request = self.work.request
+            self.work = prepare(replace(request, packages=(*request.packages, *packages)), self.work.project)
+        if cloud_preflight.lacking_tools(self.work, machine) and not remote.facts_are_fresh:
+            machine = Machine(remote.lease, remote.probe(refresh=True))
+        if needs := cloud_preflight.lacking_tools(self.work, machine):
+            from chisel.cloud.install_tools import install
+
+            install(remote, needs, str(self.order.job_id), self.terms)
+            tenancy.status = watchdog_client.ask(remote, enter=True, job=self.order.job_id)
+
+    def _leave(self, tenancy: Tenancy, *, down: bool) -> None:
+        """For a run that failed before it had a job."""
+        from chisel.pipeline.cloud_release import drain
+
+        with contextlib.suppress(ChiselError):
+            tenancy.remote.disconnect()
+            job_id = str(self.order.job_id)
+            if job_id not in (ledger.find(tenancy.record.launch) or tenancy.record).runs:
+                drain(self.account, tenancy.record, tenancy.remote, self._progress, down=down, leave=[job_id])
+
+    def open(self, run: Run, tenancy: Tenancy, planned: plan.Plan) -> None:
+        """Ties a new run to its droplet."""
+        record, status = tenancy.record, tenancy.status
+        run.droplet = Rented(
+            name=record.name,
+            id=record.id,
+            size=record.size,
+            region=record.region,
+            price_per_hour_usd=record.price_per_hour_usd,
+            charged_from=iso(tenancy.began_at),
+            deadline=iso(status.deadline),
+        )
+        ledger.note_run(record, planned.spec["id"], run.directory)
+        run.warnings += filter(None, [status.fault(record)])
+        limit_s = sum(step.get("timeout_s") or 0 for step in planned.spec["steps"] if step["kind"] == "program")
+        if min(status.now + limit_s, self.terms.stop_at or float("inf")) > status.jobs_stop_at > status.now:
+            stop = f"{text.span(status.jobs_stop_at - status.now)} from now"
+            run.warnings.append(
+                f"This run may take {text.span(limit_s)}, but is stopped {stop}, just before the deadline of "
+                f"{record.name}. `chisel up` moves the deadline, also during the run."
+            )
+
+
+def _vendor_wanted(work: Work) -> str:
+    compiled, request = work.program.compiled, work.request
+    if compiled:
+        return compiled.vendor
+    named = [profilers.VENDORS[name] for name in request.profilers if name in profilers.VENDORS]
+    suffixes = {os.path.splitext(path)[1] for path in work.selection.named}
+    return named[0] if named else "amd" if ".hip" in suffixes and ".cu" not in suffixes else "nvidia"
+
+
+def _check_writable(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=root, buffering=0) as trial:
+            trial.write(b"x")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write results to {root}: {error.strerror}.", "Choose another folder with -o."
+        ) from error

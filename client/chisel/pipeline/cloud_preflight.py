@@ -1,0 +1,77 @@
+"""What a run would miss on a new droplet, which has only its image and the files that are sent."""
+
+import re
+
+from chisel import profilers
+from chisel.errors import UsageError
+from chisel.model.host import Machine
+from chisel.model.request import RUNNABLE_SUFFIXES
+from chisel.pipeline.build.program import words_of
+from chisel.pipeline.prepare import Work
+
+# What a fresh image is given for an import that nothing declares. Each GPU's torch brings its own triton.
+_PACKAGES = {
+    "torch": "torch",
+    "triton": "torch",
+    "torchvision": "torchvision",
+    "torchaudio": "torchaudio",
+    "numpy": "numpy",
+    "ninja": "ninja",
+}
+
+
+def check_program_is_sent(work: Work) -> None:
+    """Only where the command is simple enough to be sure."""
+    command, selection = work.request.command, work.selection
+    if work.request.build or work.project.get("setup") or work.project.get("init") or work.program.compiled:
+        return
+    words = [] if isinstance(command, str) and re.search(r"[;&|<>$`*?(~\n]", command) else words_of(command)
+    if words and re.fullmatch(r"python[\d.]*|bash|sh", words[0]):
+        words = words[1:]
+    path = next(iter(words), "")
+    is_local = not path.startswith(("/", "-", "~")) and (
+        path.startswith("./") or path.endswith((*RUNNABLE_SUFFIXES, ".sh"))
+    )
+    if is_local and path not in selection.typed and selection.landing(path) not in selection.entries:
+        hint = "Check its spelling, and name it or its folder with -f. `--dry-run` lists the files."
+        raise UsageError(f"{path} is not among the files that go to the droplet.", hint)
+
+
+def undeclared_packages(work: Work, machine: Machine) -> list[str]:
+    """Packages that the program imports, that no requirement names and that no Python there has."""
+    if work.needs is None or work.request.python or work.project.get("init") or work.project.get("setup"):
+        return []
+    wanted = {_PACKAGES[module] for module in work.program.imported if module in _PACKAGES}
+    wanted |= {"numpy"} if "torch" in wanted else set()  # torch complains at every start without it
+    for python in machine.facts["pythons"]:
+        if wanted <= python["packages"].keys() and (
+            "torch" not in wanted or python["torch_vendor"] == machine.gpu.vendor
+        ):
+            return []
+    return sorted(wanted - {requirement.name.lower() for requirement in work.needs.requirements})
+
+
+def lacking_tools(work: Work, machine: Machine) -> list[str]:
+    """In the words of chisel_agent.install. A project's own `setup` or `init` is trusted to bring its tools."""
+    request, compiled, facts = work.request, work.program.compiled, machine.facts
+    if work.project.get("init") or work.project.get("setup"):
+        return []
+    compiler = "hipcc" if machine.gpu.vendor == "amd" else "nvcc"
+    tools = [compiler] if machine.gpu.vendor and (compiled or request.build or "memory" in request.profilers) else []
+    if request.profile and machine.gpu.vendor:
+        tools += [name for name in profilers.choose(request.profilers, None, machine) if name in profilers.VENDORS]
+        tools += ["ncu"] * (not request.profilers and machine.gpu.vendor == "nvidia")  # for the automatic counters
+    tools += re.findall(r"\b(cmake|ninja)\b", (request.build or "").lower())
+    needs = [tool for tool in dict.fromkeys(tools) if not machine.path_of(tool)]
+    if "hipcc" in tools and "hipcc" not in needs and not facts["has_hip_headers"]:
+        needs.append("hip-headers")
+    if work.needs and work.needs.lines and not request.python:
+        pythons = facts["pythons"]
+        if not machine.path_of("uv") and not any("pip" in python["packages"] for python in pythons):
+            needs.append("pip")
+        # Triton, also under torch.compile, builds a small C module at first use.
+        if re.search(r"(?im)^(torch|triton)", "\n".join(work.needs.lines)) and not any(
+            p["has_headers"] for p in pythons
+        ):
+            needs.append("python-headers")
+    return needs

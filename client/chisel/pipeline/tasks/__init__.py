@@ -1,0 +1,1 @@
+"""Jobs with a fixed program: doctor, measuring a GPU's peaks, and disassembly."""

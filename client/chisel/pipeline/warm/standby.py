@@ -1,0 +1,112 @@
+"""Decides whether a run's Python may be started ahead of time. In any doubt, it may not."""
+
+import ast
+import re
+import shlex
+import sys
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from chisel import config
+from chisel.pipeline.build.program import words_of
+from chisel.pipeline.prepare import Work
+from chisel.profilers.flags import Flags
+from chisel.profilers.launch import Launch
+from chisel.profilers.nsys import steps as nsys
+from chisel_agent.protocol import Step
+
+_IDLE_S = 600
+# Importing these reads no file of the user's and leaves the GPU alone.
+_HARMLESS = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"antigravity"}
+# With these alone, a script sets no variable, warning filter or search path that a later import would depend on.
+_SELF_CONTAINED = {"__future__", "argparse", "collections", "contextlib", "dataclasses", "functools", "itertools"}
+_SELF_CONTAINED |= {"json", "math", "numpy", "pathlib", "random", "statistics", "time", "torch", "triton", "typing"}
+# The compiler imports parts of the last two, and so would hide a script's forgetting to.
+_DOUBTFUL = {"__import__", "multiprocessing", "fork", "hub", "environ", "putenv", "distributed", "fx"}
+_UNSEEN_CODE = re.compile(r"torch\._|(?<![.\w])(?:exec|eval)\b")  # not a model's .eval()
+_COMPILER = "if hasattr(__import__('torch'), 'compile'): import torch._dynamo"
+_ONLY_WORDS = re.compile(r"""([\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")*""")
+# With any other flag, nsys would record the wait too, or count time from its own start.
+_WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
+_WAITING_FLAGS = ("--cuda-graph-trace", "--cuda-memory-usage", "--stats", "-o", "--output")
+
+
+class Opening(NamedTuple):
+    """What a script would do first in any case."""
+
+    imports: list[str]  # those before all else, if torch is among them
+    loads_driver: bool  # it uses CUDA, and can neither set a variable nor fork before that
+
+
+def offer(steps: list[Step], work: Work, launch: Launch, profilers: dict[str, str]) -> None:
+    """Tell the first step that runs the program how a standby would start in its place."""
+    command, lease = work.program.command, launch.machine.lease
+    words, idle_s = words_of(command), config.seconds_from("CHISEL_STANDBY_S", _IDLE_S)
+    if work.request.cold or not idle_s or lease.is_launched or work.program.order:
+        return
+    if words[:1] not in (["python"], ["python3"]) or not "".join(words[1:2]).endswith(".py"):
+        return
+    script = work.selection.entries.get(work.selection.landing(words[1]))
+    if script is None or (isinstance(command, str) and not _ONLY_WORDS.fullmatch(command)):
+        return
+    step = next(step for step in steps if step["kind"] == "program")
+    waiting = [words[0], f"{launch.machine.facts['agent']}/chisel_probes/standby.py", launch.job]
+    ahead = replace(launch, argv=[*launch.argv[:2], shlex.join(waiting)] if isinstance(command, str) else waiting)
+    if not profilers:
+        argv = ahead.plain_step()["argv"]
+    elif step["name"] == "nsys" and _can_wait(Flags("nsys", profilers["nsys"]), launch):
+        argv = nsys.steps(Flags("nsys", profilers["nsys"]), ahead)[0]["argv"]
+    else:
+        return
+    if (found := opening(Path(script[0]))).imports:
+        step["standby"] = {
+            "argv": argv,
+            "python": words[0],
+            "imports": found.imports,
+            "loads_driver": found.loads_driver and not profilers,  # a trace would begin too soon
+            "command": words[1:],
+            "idle_s": idle_s,
+        }
+
+
+def _can_wait(flags: Flags, launch: Launch) -> bool:
+    traces = (flags.take("-t", "--trace") or "cuda").split(",")
+    flags.take(*_WAITING_FLAGS)
+    return _WAITING_TRACES.issuperset(traces) and not (flags.words or launch.focus.delay_s or launch.focus.duration_s)
+
+
+def opening(script: Path) -> Opening:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _opening(ast.parse(script.read_bytes()))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return Opening([], False)
+
+
+def _opening(tree: ast.Module) -> Opening:
+    statements, packages = [], set()
+    for node in tree.body[ast.get_docstring(tree) is not None :]:
+        if not (named := _packages_of(node)) or not named <= _HARMLESS:
+            break
+        statements.append(ast.unparse(node))
+        packages |= named
+    if "torch" not in packages:
+        return Opening([], False)
+    words = set(re.findall(r"\w+", text := ast.unparse(tree)))
+    every = {package for node in ast.walk(tree) for package in _packages_of(node)}
+    is_plain = every <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and not _UNSEEN_CODE.search(text)
+    # An optimizer or torch.compile imports as much again as torch did.
+    loads_compiler = is_plain and ("optim" in words or "torch.compile" in text)
+    return Opening(
+        statements + [_COMPILER] * loads_compiler, is_plain and "cuda" in words and "DataLoader" not in words
+    )
+
+
+def _packages_of(node: ast.AST) -> set[str]:
+    if isinstance(node, ast.Import):
+        return {alias.name.partition(".")[0] for alias in node.names}
+    if isinstance(node, ast.ImportFrom):
+        return {"." if node.level else (node.module or "").partition(".")[0]}
+    return set()

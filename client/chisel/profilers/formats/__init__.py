@@ -1,0 +1,1 @@
+"""What the readers of several profilers share: CSV tables, numbers, SQLite and size limits."""

@@ -1,0 +1,1 @@
+"""chisel's memory tracer: the steps that run it, and the reader of its recording."""

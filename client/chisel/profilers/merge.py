@@ -1,0 +1,267 @@
+"""Merges readings into one Profile, counting no launch twice."""
+
+import itertools
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from chisel.model import columns
+from chisel.model.columns import joined, view
+from chisel.model.kernel_names import outline, stem
+from chisel.model.profile import Copies, Kernel, Operator
+from chisel.model.run import Gpu, Profile
+from chisel.model.timeline import Timeline
+from chisel.model.units import amount
+from chisel.profilers.ncu import read_source
+from chisel.profilers.reading import Launches, Reading, Shape
+from chisel.profilers.rocprofv3 import common as amd
+from chisel.profilers.torch import operators
+from chisel.profilers.torch import read as torch_trace
+
+# Each neutral figure, under its name on ncu's raw page, on its details page and in rocprofv3.
+_NEUTRAL = {
+    "compute_pct": ("sm__throughput.avg.pct_of_peak_sustained_elapsed", "Compute (SM) Throughput [%]"),
+    "memory_pct": ("gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed", "Memory Throughput [%]"),
+    "occupancy_pct": (
+        "sm__warps_active.avg.pct_of_peak_sustained_active",
+        "Achieved Occupancy [%]",
+        "OccupancyPercent",
+    ),
+}
+_LONGEST_GAP_NS = 3600 * 10**9
+_MOST_METRICS = 64  # a whole section set stays in the vendor's file
+
+
+def assemble(readings: list[Reading]) -> Profile:
+    profile = Profile(gpu=next((item.gpu for item in readings if item.gpu and item.gpu.name), Gpu()))
+    profile.tools = {
+        item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "") if item.tool
+    }
+    first_pass = _first_pass(_without_torchs_times(readings))
+    timeline = _distinct([item for item in first_pass if item.kind in ("kernels", "copies", "graphs")])
+    traces = [item for item in timeline if item.kernels]
+    timed = traces or _distinct([item for item in first_pass if item.kind == "summary"])
+    kernels = {name: _kernel(name, parts) for name, parts in _by_name(timed).items()}
+    counters = sorted((item for item in readings if item.kind == "counters"), key=lambda item: item.rounded)
+    profile.warnings = list(dict.fromkeys(warning for item in readings for warning in item.warnings))
+    is_torchs = any(item.tool == torch_trace.TOOL for item in timed)
+    _add_counters(kernels, counters, stem if is_torchs else outline, profile.warnings)
+    profile.counted = read_source.by_kernel(readings, list(kernels), outline)
+    _add_recording(profile, kernels, readings)
+    profile.kernels = sorted(kernels.values(), key=lambda kernel: (-(kernel.total_ns or 0), kernel.name))
+    profile.copies = _copies(timeline)
+    profile.operators = _operators(readings, kernels, profile.warnings)
+    if traces and _share_a_clock(timeline):
+        profile.timeline = _merged(timeline + [item for item in first_pass if item.kind == "other"], traces[0].tool)
+    if traces:
+        profile.gpu_busy_ns, profile.gpu_span_ns = _busy(timeline)
+    if traces and not _share_a_clock(timeline):
+        profile.gpu_busy_ns = profile.gpu_span_ns = None
+        profile.warnings.append("These files are from separate runs. They are added together, without GPU busy time.")
+    profile.warnings += _mismatches(readings, traces)
+    if not timed and counters and counters[0].rounded:
+        profile.warnings.append("This export rounds its times. ncu's --print-units base keeps every nanosecond.")
+    return profile
+
+
+def _add_recording(profile: Profile, kernels: dict[str, Kernel], readings: list[Reading]) -> None:
+    """The memory tracer slows kernels many times over, so alone it gives them no times."""
+    found = [item for item in readings if item.recording]
+    if not found or (recording := found[0].recording) is None:
+        return
+    profile.recording = recording
+    if len(found) > 1:
+        profile.warnings.append(f"Of {len(found)} memory recordings, only {found[0].path} is read.")
+    if not kernels:
+        for name, launches in recording.by_kernel().items():
+            kernels[name] = Kernel(name, len(launches), grid=launches[0].grid, block=launches[0].block)
+        for name, passed in recording.passed.items():
+            kernels.setdefault(name, Kernel(name, 0)).launches += passed.total()
+
+
+def _without_torchs_times(readings: list[Reading]) -> list[Reading]:
+    """Beside a vendor's trace, PyTorch's is of another run of the same launches, and has more overhead."""
+    others = [item for item in readings if item.tool != torch_trace.TOOL]
+    return others if any(item.kernels and item.kind in ("kernels", "summary") for item in others) else readings
+
+
+def _operators(readings: list[Reading], kernels: dict[str, Kernel], warnings: list[str]) -> list[Operator]:
+    """Their kernels go by the names that the profile has for them."""
+    traces = _distinct([item for item in readings if item.tool == torch_trace.TOOL and item.kernels])
+    theirs = {name for item in traces for name in item.kernels}
+    names = {name: name for name in theirs if name in kernels}
+    if len(names) < len(theirs):
+        alike = defaultdict(list)
+        for name in kernels:
+            alike[stem(name)].append(name)
+        names |= {name: found[0] for name in theirs - set(names) if len(found := alike[stem(name)]) == 1}
+    if theirs and not names:
+        warnings.append("PyTorch's trace shares no kernel with the other trace. Only its operators are kept.")
+    return operators.merged(
+        replace(operator, kernels={names.get(name, name): time_ns for name, time_ns in operator.kernels.items()})
+        for item in traces
+        for operator in item.operators
+    )
+
+
+def _merged(readings: list[Reading], tool: str) -> Timeline | None:
+    readings = sorted(readings, key=lambda item: item.path.suffix != ".db")
+    parts = [item.timeline for item in readings if item.timeline and item.tool == tool]
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    whole, seen = Timeline(), set[object]()
+    for part in parts:
+        # rocprofv3's database and its CSV files hold the same calls.
+        marked = [((track.kind, len(track.starts_ns), view(track.starts_ns).sum()), track) for track in part.tracks]
+        whole.absorb(Timeline(part.labels, [track for mark, track in marked if mark not in seen]))
+        seen.update(mark for mark, _ in marked)
+    return whole
+
+
+def _share_a_clock(timeline: list[Reading]) -> bool:
+    """rocprofv3 writes a file for each process into one folder, on one clock. nsys starts each trace at zero."""
+    timed = [item for item in timeline if item.starts_ns]
+    if len({item.path for item in timed}) == 1:
+        return True
+    if len({item.path if item.tool == "nsys" else item.path.resolve().parent for item in timed}) > 1:
+        return False
+    spans = sorted((int(view(item.starts_ns).min()), int(view(item.ends_ns).max())) for item in timed)
+    ends = itertools.accumulate((end for _, end in spans), max)
+    gaps = (start - end for (start, _), end in zip(spans[1:], ends, strict=False))
+    return all(gap < _LONGEST_GAP_NS for gap in gaps)
+
+
+def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]:
+    if len(names := sorted({item.gpu.name for item in readings if item.gpu and item.gpu.name})) > 1:
+        yield f"These files are from different GPUs: {', '.join(names)}."
+    traced = {name for item in traces for name in item.kernels}
+    for item in readings:
+        if traces and item.kind == "summary" and not traced.issuperset(item.kernels):
+            yield f"{item.path.name} has kernels that the trace lacks, and is left out."
+    if len(traces) > 1:
+        spans = Counter(span for item in traces for span in set(zip(item.starts_ns, item.ends_ns, strict=True)))
+        if shared := sum(count > 1 for count in spans.values()):
+            yield f"These traces have {amount(shared, 'launch')} in common, counted each time."
+
+
+def _pass_of(reading: Reading) -> str:
+    """rocprofv3 runs the whole program again for each pass, into a folder of its own."""
+    folders = reading.path.parts[-4:-1] if reading.tool == "rocprofv3" else ()
+    return "/".join(part for part in folders if re.fullmatch(r"(pass|pmc)_\d+", part))
+
+
+def _first_pass(readings: list[Reading]) -> list[Reading]:
+    first = min((_pass_of(item) for item in readings if item.kind in ("kernels", "summary")), default="")
+    return [item for item in readings if _pass_of(item) == first]
+
+
+def _distinct(readings: list[Reading]) -> list[Reading]:
+    """Of two exports of one recording, keep rocprofv3's database: its CSV lacks the sizes of copies."""
+    readings = sorted(readings, key=lambda item: item.path.suffix != ".db")
+    kept: dict[object, Reading] = {}
+    for item in readings:
+        kept.setdefault((item.kind, len(item.starts_ns), view(item.starts_ns).sum(), item.origin), item)
+    return list(kept.values())
+
+
+def _by_name(readings: Iterable[Reading]) -> dict[str, list[Launches]]:
+    parts = defaultdict(list)
+    for item in readings:
+        for name, launches in item.kernels.items():
+            parts[name].append(launches)
+    return parts
+
+
+def _kernel(name: str, parts: list[Launches]) -> Kernel:
+    shapes = sum((part.time_by_shape for part in parts), Counter[Shape]())
+    shape = shapes.most_common(1)[0][0] if shapes else Shape()
+    kernel = Kernel(name, sum(part.count for part in parts), **shape._asdict())
+    if scratch := [size for part in parts for size in part.metrics.get(amd.SCRATCH, ())]:
+        kernel.metrics[amd.SCRATCH] = max(scratch)
+    durations = joined(part.durations_ns for part in parts)
+    if len(durations) == kernel.launches:  # a sum over only some launches would pass for the whole
+        kernel.total_ns, kernel.min_ns, kernel.max_ns = int(durations.sum()), int(durations.min()), int(durations.max())
+        kernel.median_ns = round(columns.median(durations))
+    elif totals := [part.totals for part in parts if part.totals]:
+        kernel.total_ns = sum(total.total_ns for total in totals)
+        kernel.min_ns = min((total.min_ns for total in totals if total.min_ns is not None), default=None)
+        kernel.max_ns = max((total.max_ns for total in totals if total.max_ns is not None), default=None)
+    return kernel
+
+
+def _add_counters(
+    kernels: dict[str, Kernel], readings: list[Reading], shorten: Callable[[str], str], warnings: list[str]
+) -> None:
+    """A trace keeps its own times: counter runs serialise kernels, and may cover only some launches."""
+    has_times, untraced, uneven = bool(kernels), set(), set()
+    for views in _views(readings):
+        by_outline: dict[str, list[Kernel]] = defaultdict(list)
+        for known in kernels.values():
+            by_outline[shorten(known.name)].append(known)
+        for name, parts in _by_name(views).items():
+            counted = _kernel(name, parts)
+            similar = by_outline[shorten(name)]
+            kernel = kernels.get(name) or (similar[0] if len(similar) == 1 else None)
+            if kernel is None and has_times:
+                untraced.add(name)
+                continue
+            kernel = kernel or kernels.setdefault(name, counted)
+            if kernel.counted_launches is None:
+                kernel.counted_launches, kernel.counted_total_ns = counted.launches, counted.total_ns
+            elif kernel.counted_launches != counted.launches:
+                uneven.add(name)
+            _add_metrics(kernel, parts)
+    if untraced:
+        warnings.append(f"The trace lacks {amount(len(untraced), 'kernel')} whose counters are thus left out.")
+    if uneven:
+        warnings.append(f"{amount(len(uneven), 'kernel')} ran a different number of times in different counter passes.")
+    if len(reports := [item for item in readings if item.tool == "ncu"]) > 1:
+        warnings.append(
+            f"Of {len(reports)} ncu reports, those with the same launches count once, with the times of "
+            f"{reports[0].path.name}; any others are added to them."
+        )
+
+
+def _views(readings: list[Reading]) -> list[list[Reading]]:
+    """Groups that each see every launch once: a pass, or one export of a report."""
+    groups: dict[object, list[Reading]] = defaultdict(list)
+    seen = Counter[object]()
+    for item in readings:
+        # A pass is also told by its counters, since users name its folder as they like.
+        counters = frozenset(name for launches in item.kernels.values() for name in launches.metrics) - amd.FACTS
+        which = (_pass_of(item), counters if item.tool == "rocprofv3" else None)
+        groups[which, seen[which, item.origin]].append(item)
+        seen[which, item.origin] += 1
+    return list(groups.values())
+
+
+def _add_metrics(kernel: Kernel, parts: list[Launches]) -> None:
+    names = dict.fromkeys(name for part in parts for name in part.metrics)
+    means = {name: statistics.fmean(value for part in parts for value in part.metrics.get(name, ())) for name in names}
+    for neutral, sources in _NEUTRAL.items():
+        if getattr(kernel, neutral) is None:
+            setattr(kernel, neutral, next((means[name] for name in sources if name in means), None))
+    if len(means) <= _MOST_METRICS:
+        kernel.metrics = means | kernel.metrics
+
+
+def _copies(readings: list[Reading]) -> list[Copies]:
+    copies = []
+    for direction in {direction for item in readings for direction in item.copies}:
+        parts = [item.copies[direction] for item in readings if direction in item.copies]
+        sizes = [part.total_bytes for part in parts if part.total_bytes is not None]
+        total_bytes = sum(sizes) if len(sizes) == len(parts) else None
+        copies.append(
+            Copies(direction, sum(part.count for part in parts), sum(part.total_ns for part in parts), total_bytes)
+        )
+    return sorted(copies, key=lambda item: (-item.total_ns, item.direction))
+
+
+def _busy(readings: list[Reading]) -> tuple[int, int]:
+    """The length of the union of all spans, and of the whole."""
+    starts, ends = columns.united(
+        joined(item.starts_ns for item in readings), joined(item.ends_ns for item in readings)
+    )
+    return int((ends - starts).sum()), int(ends[-1] - starts[0])

@@ -1,0 +1,1 @@
+"""Nsight Systems: the steps that run it, and the reader of its SQLite export."""

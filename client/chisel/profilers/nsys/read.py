@@ -1,0 +1,233 @@
+"""Nsight Systems' SQLite export."""
+
+import functools
+import re
+import shutil
+import tempfile
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chisel.errors import InputError
+from chisel.model import columns
+from chisel.model.columns import Column
+from chisel.model.run import Gpu
+from chisel.model.timeline import NO_LINK, Kind, Label, Timeline, Track
+from chisel.profilers.formats import sqlite, vendor_tool
+from chisel.profilers.formats.sqlite import Database
+from chisel.profilers.formats.sqlite_pages import NULL
+from chisel.profilers.reading import Reading, Shape
+
+REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+
+_DIRECTIONS = {
+    **dict.fromkeys((1, 3), "host_to_device"),  # 3 to 7 have a CUDA array at one end
+    **dict.fromkeys((2, 4), "device_to_host"),
+    **dict.fromkeys((5, 6, 7, 8), "device_to_device"),
+    9: "host_to_host",
+    10: "peer_to_peer",
+    11: "unified_host_to_device",
+    12: "unified_device_to_host",
+    13: "unified_device_to_device",
+}
+_SHAPE = (
+    "gridX",
+    "gridY",
+    "gridZ",
+    "blockX",
+    "blockY",
+    "blockZ",
+    "registersPerThread",
+    "staticSharedMemory",
+    "dynamicSharedMemory",
+)
+_PLACE = ("deviceId", "streamId", "globalPid")
+_LINK = "correlationId"
+_PUSH_POP, _START_END = 59, 60
+
+_Text = Callable[[int | None], str | None]
+
+
+def recognises(source: Database) -> bool:
+    return "StringIds" in source.tables
+
+
+def read(source: Database) -> list[Reading]:
+    facts = {
+        name: str(value)
+        for table in ("META_DATA_EXPORT", "EXPORT_META_DATA")
+        for name, value in source.rows(table, "name", "value")
+    }
+    kernels = Reading(
+        source.path, "nsys", "kernels", "a trace in which no kernel ran", facts.get("EXPORT_PRODUCT_VERSION")
+    )
+    timeline = Timeline()
+    text = functools.cache(functools.partial(_text, source))
+    _read_kernels(source, kernels, timeline, text)
+    _read_calls(source, timeline, text)
+    _read_ranges(source, timeline, text)
+    kernels.gpu = _gpu(source, {track.device for track in timeline.of("kernel")})
+    kernels.timeline = timeline
+    copies = _read_copies(source, timeline)
+    graphs = Reading(source.path, "nsys", "graphs")
+    for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
+        graphs.add_span(start, end)
+    if graphs.starts_ns:
+        graphs.warnings.append(
+            f"{len(graphs.starts_ns)} graph launches hide their kernels. Record with --cuda-graph-trace=node."
+        )
+    if any("Not all CUDA events" in text for (text,) in source.rows("DIAGNOSTIC_EVENT", "text")):
+        kernels.warnings.append(
+            "nsys may have missed kernels of a process that was stopped, crashed or skipped its exit handlers."
+        )
+    return [kernels, copies, graphs]
+
+
+def _text(source: Database, key: int | None) -> str | None:
+    """One at a time: the table may hold every symbol of every library."""
+    return next((str(value) for (value,) in source.query("SELECT value FROM StringIds WHERE id = ?", key)), None)
+
+
+def _read_kernels(source: Database, reading: Reading, timeline: Timeline, text: _Text) -> None:
+    @functools.cache
+    def label_of(key: int | None, *sizes: Any) -> int:
+        shape = Shape() if None in sizes else Shape(sizes[:3], sizes[3:6], sizes[6], sizes[7] + sizes[8])
+        return timeline.label(Label(text(key) or f"unnamed kernel {key}", shape))
+
+    every = array("q")
+    for starts, ends, name, links, *rest in source.integers(
+        "CUPTI_ACTIVITY_KIND_KERNEL", "start", "end", "demangledName", optional=(_LINK, *_PLACE, *_SHAPE)
+    ):
+        _add_spans(reading, starts, ends)
+        labels = _each(label_of, name, *rest[3:])
+        columns.extend(every, labels)
+        _place(functools.partial(_gpu_track, timeline, "kernel"), rest[:3], starts, ends, labels, links)
+    durations_ns = columns.view(reading.ends_ns) - columns.view(reading.starts_ns)
+    for label, places in columns.members(columns.view(every)):
+        kernel, shape, _ = timeline.labels[label]
+        launches, own = reading.kernels[kernel], durations_ns[places]
+        launches.count += len(own)
+        launches.time_by_shape[shape or Shape()] += int(np.maximum(own, 1).sum())
+        columns.extend(launches.durations_ns, own)
+
+
+def _read_copies(source: Database, timeline: Timeline) -> Reading:
+    def label_of(size: int | None, *kind: int) -> int:
+        return timeline.label(Label(_DIRECTIONS.get(kind[0], "unknown") if kind else "memset", size_bytes=size))
+
+    reading = Reading(source.path, "nsys", "copies")
+    for table, kind in (("MEMCPY", ("copyKind",)), ("MEMSET", ())):
+        for starts, ends, *what, links, device, stream, process in source.integers(
+            f"CUPTI_ACTIVITY_KIND_{table}", "start", "end", "bytes", *kind, optional=(_LINK, *_PLACE)
+        ):
+            _add_spans(reading, starts, ends)
+            labels = _each(label_of, *what)
+            _place(
+                functools.partial(_gpu_track, timeline, "copy"), [device, stream, process], starts, ends, labels, links
+            )
+            for label, places in columns.members(labels):
+                direction, _, size = timeline.labels[label]
+                reading.copies[direction].add(len(places), int((ends[places] - starts[places]).sum()), size)
+    return reading
+
+
+def _read_calls(source: Database, timeline: Timeline, text: _Text) -> None:
+    def label_of(key: int | None) -> int:
+        return timeline.label(Label(re.sub(r"(_v\d+|_pt[sd][zs])+$", "", text(key) or "unnamed call")))
+
+    def track_of(thread: int | None) -> Track:
+        return timeline.track("call", f"Thread {_ids(thread)[1]}", *_ids(thread))
+
+    for batch in source.integers(
+        "CUPTI_ACTIVITY_KIND_RUNTIME", "start", "end", optional=("nameId", "globalTid", _LINK)
+    ):
+        is_whole = (batch[0] != NULL) & (batch[1] != NULL)
+        starts, ends, names, threads, links = (column[is_whole] for column in batch)
+        _place(track_of, [threads], starts, ends, _each(label_of, names), links)
+
+
+def _read_ranges(source: Database, timeline: Timeline, text: _Text) -> None:
+    @functools.cache
+    def found(key: int | None, global_thread: int | None, own: object, kind: int) -> tuple[Track, int]:
+        process, thread = _ids(global_thread)
+        track = timeline.track("range", f"Thread {thread}", process, thread if kind == _PUSH_POP else 0)
+        return track, timeline.label(Label(str(own or text(key) or "unnamed range")))
+
+    for row in source.rows("NVTX_EVENTS", "start", "end", optional=("textId", "globalTid", "text", "eventType")):
+        if row[0] is not None and row[1] is not None and row[-1] in (_PUSH_POP, _START_END):
+            track, label = found(*row[2:])
+            track.add(row[0], row[1], label)
+
+
+def _add_spans(reading: Reading, starts: Column, ends: Column) -> None:
+    if NULL in (starts.min(initial=0), ends.min(initial=0)):
+        raise InputError(f"{reading.path} has work without a start or an end.", "Export it again.")
+    for start, end in columns.rows(starts[ends < starts][:1], ends[ends < starts][:1]):
+        raise reading.backwards(start, end)
+    columns.extend(reading.starts_ns, starts)
+    columns.extend(reading.ends_ns, ends)
+
+
+def _each(number_of: Callable[..., int], *keys: Column) -> Column:
+    """A number for every row, asked for once for each different one."""
+    firsts, numbers = columns.distinct(*keys)
+    return np.array([number_of(*key) for key in _keys(keys, firsts)], np.int64)[numbers]
+
+
+def _place(
+    track_of: Callable[..., Track], keys: list[Column], starts: Column, ends: Column, labels: Column, links: Column
+) -> None:
+    firsts, numbers = columns.distinct(*keys)
+    links = np.where((links == NULL) | (links == 0), NO_LINK, links)
+    for key, (_, places) in zip(_keys(keys, firsts), columns.members(numbers), strict=True):
+        track = track_of(*key)
+        for ours, more in (
+            (track.starts_ns, starts),
+            (track.ends_ns, ends),
+            (track.labels, labels),
+            (track.links, links),
+        ):
+            columns.extend(ours, more[places])
+
+
+def _keys(keys: Sequence[Column], places: Column) -> Iterator[tuple[int | None, ...]]:
+    chosen = (key[places] for key in keys)
+    return columns.rows(*(np.where(key == NULL, np.array(None), key) if NULL in key else key for key in chosen))
+
+
+def _gpu_track(timeline: Timeline, kind: Kind, device: int | None, stream: int | None, process: int | None) -> Track:
+    return timeline.track(kind, f"GPU {device or 0}, stream {stream or 0}", _ids(process)[0], device=device or 0)
+
+
+def _ids(global_id: int | None) -> tuple[int, int]:
+    """The process and the thread, which take 24 bits each."""
+    return (global_id or 0) >> 24 & 0xFFFFFF, (global_id or 0) & 0xFFFFFF
+
+
+def _gpu(source: Database, devices: set[int]) -> Gpu | None:
+    # A kernel's deviceId is CUDA's number, which CUDA_VISIBLE_DEVICES can set apart from nsys's.
+    used = {
+        gpu for cuda, gpu in source.rows("TARGET_INFO_CUDA_DEVICE", "cudaId", "gpuId") if cuda in devices
+    } or devices
+    rows = source.rows("TARGET_INFO_GPU", "id", "name", optional=("totalMemory", "computeMajor", "computeMinor"))
+    for _, name, memory, major, minor in sorted(rows, key=lambda row: row[0] not in used):
+        return Gpu(str(name), "nvidia", f"sm_{major}{minor}" if major else None, memory)
+    return None
+
+
+def read_report(path: Path) -> list[Reading]:
+    """A .nsys-rep is a closed format that only nsys reads."""
+    hint = f"Run `nsys export --type sqlite {path.name}` where it was made, and analyze the .sqlite file."
+    if shutil.which("nsys") is None:
+        raise InputError(f"{path} is an Nsight Systems report, and this machine has no nsys to open it.", hint)
+    with tempfile.TemporaryDirectory() as folder:
+        export = Path(folder, "export.sqlite")
+        command = ["nsys", "export", "--type", "sqlite", "--output", str(export), str(path.resolve())]
+        if not (vendor_tool.export(command, path, hint) and export.exists()):
+            raise InputError(f"This machine's nsys cannot open {path}: it is cut off, or from a newer version.", hint)
+        with sqlite.opened(export) as source:
+            return [replace(reading, path=path) for reading in read(source)]

@@ -1,0 +1,94 @@
+"""What one file contributes to a profile: columns and sums, never an object for each launch."""
+
+from array import array
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from chisel.errors import InputError
+from chisel.model.counters import Counted, Instruction
+from chisel.model.memory_trace import Recording
+from chisel.model.profile import Operator
+from chisel.model.run import Gpu
+from chisel.model.timeline import Shape, Timeline
+
+# kernels and copies have timestamps; summary has only totals; other adds no times at all.
+Kind = Literal["kernels", "copies", "graphs", "summary", "counters", "other"]
+
+
+class UnknownFormat(InputError):
+    """Not a profiler's file, as opposed to a damaged one."""
+
+
+class Totals(NamedTuple):
+    total_ns: int
+    min_ns: int | None
+    max_ns: int | None
+
+
+@dataclass
+class Launches:
+    count: int = 0
+    durations_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    totals: Totals | None = None  # where the file has no single launches
+    time_by_shape: Counter[Shape] = field(default_factory=Counter)
+    metrics: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, duration_ns: int | None, shape: Shape, metrics: dict[str, float] | None = None) -> None:
+        self.count += 1
+        self.time_by_shape[shape] += duration_ns or 1
+        if duration_ns is not None:
+            self.durations_ns.append(duration_ns)
+        for name, value in (metrics or {}).items():
+            self.metrics[name].append(value)
+
+
+@dataclass
+class Moved:
+    count: int = 0
+    total_ns: int = 0
+    total_bytes: int | None = 0
+
+    def add(self, count: int, time_ns: int, each_bytes: int | None) -> None:
+        self.count += count
+        self.total_ns += time_ns
+        self.total_bytes = (
+            None if each_bytes is None or self.total_bytes is None else self.total_bytes + count * each_bytes
+        )
+
+
+@dataclass
+class Reading:
+    path: Path
+    tool: str
+    kind: Kind
+    holds: str = ""  # in words, for the message when no file has kernels
+    version: str | None = None
+    gpu: Gpu | None = None
+    kernels: dict[str, Launches] = field(default_factory=lambda: defaultdict(Launches))
+    copies: dict[str, Moved] = field(default_factory=lambda: defaultdict(Moved))
+    starts_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    ends_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    origin: frozenset[object] = frozenset()  # the same for two exports of one recording
+    rounded: bool = False
+    warnings: list[str] = field(default_factory=list)
+    timeline: Timeline | None = None  # this reading's part of it
+    counted: dict[str, list[Counted]] = field(default_factory=lambda: defaultdict(list))  # ncu's single launches
+    code: list[tuple[str, list[Instruction]]] = field(default_factory=list)  # a kernel's name, and one launch of it
+    operators: list[Operator] = field(default_factory=list)
+    recording: Recording | None = None
+
+    def add_span(self, start_ns: int, end_ns: int) -> int:
+        if end_ns < start_ns:
+            raise self.backwards(start_ns, end_ns)
+        self.starts_ns.append(start_ns)
+        self.ends_ns.append(end_ns)
+        return end_ns - start_ns
+
+    def add_copy(self, direction: str, start_ns: int, end_ns: int, size_bytes: int | None) -> None:
+        self.copies[direction].add(1, self.add_span(start_ns, end_ns), size_bytes)
+
+    def backwards(self, start_ns: int, end_ns: int) -> InputError:
+        message = f"{self.path} has work that ends ({end_ns}) before it starts ({start_ns})."
+        return InputError(message, "The file is damaged or cut off; export it again.")

@@ -1,0 +1,177 @@
+"""rocprofv3: the timeline and counters of an AMD GPU, from ROCm 6.2 on."""
+
+import json
+import math
+import posixpath
+import re
+from pathlib import Path
+
+from chisel.model.host import Machine
+from chisel.model.run import Profile
+from chisel.model.status import Failure
+from chisel.profilers.automatic import SUMMARY
+from chisel.profilers.base import Profiler
+from chisel.profilers.flags import Flags
+from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
+from chisel_agent.choice import DEFAULT_BUDGET_S
+from chisel_agent.protocol import Step
+
+_NO_KERNELS_HINT = (
+    "Check that the program uses the GPU, and that its worker processes end normally: results are written at exit."
+)
+
+_TRACE = ["--kernel-trace", "--memory-copy-trace", "--hip-runtime-trace", "--marker-trace", "--stats"]
+_TRACES_KERNELS = ("--kernel-trace", "-s", "--sys-trace", "-r", "--runtime-trace")
+_FOR_EVER_S = 10**6
+# A pass holds eight SQ counters, four TCC and two GRBM.
+_PASSES = (
+    (
+        *("TCC_EA0_RDREQ_sum", "TCC_EA0_RDREQ_32B_sum", "TCC_BUBBLE_sum", "GRBM_GUI_ACTIVE"),
+        *(f"SQ_INSTS_VALU_MFMA_MOPS_{kind}" for kind in ("F16", "BF16", "F32", "F64", "F8", "I8")),
+        *("SQ_VALU_MFMA_BUSY_CYCLES", "SQ_WAVE_CYCLES"),
+    ),
+    (
+        *("TCC_EA0_WRREQ_sum", "TCC_EA0_WRREQ_64B_sum", "TCC_HIT_sum", "TCC_MISS_sum"),
+        *(f"SQ_INSTS_VALU_{name}_{kind}" for kind in ("F16", "F32") for name in ("ADD", "MUL", "TRANS", "FMA")),
+    ),
+    (
+        *(f"SQ_INSTS_VALU_{name}_F64" for name in ("ADD", "MUL", "TRANS", "FMA")),
+        *("SQ_LDS_BANK_CONFLICT", "SQ_LDS_IDX_ACTIVE", "SQ_ACTIVE_INST_VALU", "SQ_THREAD_CYCLES_VALU"),
+    ),
+)
+_PLAIN_WORDS = re.compile(r"(?!(cd|exit|exec|export|source|time|ulimit|\.)( |$))[\w./+-]+( +[\w./=:,+@%-]+)*")
+
+
+def steps(flags: Flags, launch: Launch) -> list[Step]:
+    passes = _take_passes(flags)
+    counts = bool(passes) or flags.has("-i", "--input")
+    if not counts and not flags.has(*_TRACES_KERNELS):
+        has_trace = any(word.endswith("-trace") for word in flags.words)
+        flags.words += [flag for flag in _TRACE[: 1 if has_trace else None] if flag not in flags.words]
+    _steer_output(flags, launch)
+    _delay(flags, launch)
+    directory = f"{launch.artifacts}/rocprofv3"
+    if not passes:
+        return [_step(flags.words, directory, launch, counts)]
+    # One run for each --pmc: before ROCm 7.13 a repeated flag keeps only its last list.
+    planned: list[Step] = []
+    for number, counters in enumerate(passes, 1):
+        chosen = ["--pmc", *counters]
+        if not launch.machine.supports("rocprofv3", "--pmc", if_unknown=True):
+            chosen = ["-i", f"{launch.job}/pmc_{number}.txt"]
+            line = ["echo", "pmc:", *counters]
+            planned.append({"name": "rocprofv3", "kind": "export", "argv": line, "stdout_file": chosen[1]})
+        planned.append(_step([*chosen, *flags.words], f"{directory}/pass_{number}", launch, counts))
+    return planned
+
+
+def counter_steps(launch: Launch) -> list[Step]:
+    """The automatic profile's second stage, after the steps of a trace."""
+    machine, focus = launch.machine, launch.focus
+    if not (machine.gpu.architecture or "gfx9").startswith("gfx9"):
+        launch.warnings.append(
+            f"Counters are missing: chisel knows those of Instinct GPUs, and this is a {machine.gpu.architecture}. "
+            "Name its own with --rocprofv3='--pmc NAME...'."
+        )
+        return []
+    request = {
+        "tool": machine.require("rocprofv3"),
+        "program": _program(launch),
+        "passes": _PASSES,
+        "has_pmc": machine.supports("rocprofv3", "--pmc", if_unknown=True),
+        "has_filters": machine.supports("rocprofv3", "--kernel-iteration-range", if_unknown=True),
+        "folder": f"{launch.artifacts}/rocprofv3",
+        "summary": f"{launch.artifacts}/{SUMMARY}",
+        "began": f"{launch.job}/began",
+        "budget_s": focus.budget_s or DEFAULT_BUDGET_S,
+        **{name: getattr(focus, name) for name in ("kernel", "top", "range", "delay_s")},
+    }
+    argv = [*_script(launch, "count_amd"), json.dumps(request)]
+    return [{"name": "rocprofv3", "kind": "counters", "argv": argv, "stream": "progress", "grace_s": 20.0}]
+
+
+def _delay(flags: Flags, launch: Launch) -> None:
+    focus = launch.focus
+    if focus.delay_s and launch.machine.supports("rocprofv3", "--collection-period", if_unknown=True):
+        # The program is stopped at the end, so the period needs none.
+        flags.default(["--collection-period", f"{math.ceil(focus.delay_s)}:{_FOR_EVER_S}:1"], "-p", "-P")
+    elif focus.delay_s:
+        launch.warnings.append("This rocprofv3 cannot start late (ROCm 6.4 can), so the trace includes the --delay.")
+
+
+def _script(launch: Launch, name: str) -> list[str]:
+    facts = launch.machine.facts
+    return [facts["agent_python"], "-I", "-S", "-B", f"{facts['agent']}/chisel_agent/{name}.py"]
+
+
+def _program(launch: Launch) -> list[str]:
+    argv = launch.argv
+    if argv[:2] == [launch.machine.shell, "-c"] and len(argv) == 3 and _PLAIN_WORDS.fullmatch(argv[2]):
+        return argv[2].split()  # the profiler loads itself into every process, so spare it a shell
+    return argv
+
+
+def _take_passes(flags: Flags) -> list[list[str]]:
+    passes = []
+    while counters := flags.take_list("--pmc"):
+        passes.append(counters)
+    return passes
+
+
+def _steer_output(flags: Flags, launch: Launch) -> None:
+    formats = flags.take_list("--output-format", "-f") or []
+    flags.words += ["--output-format", *dict.fromkeys([*formats, "csv"])]
+    if flags.take("-d", "--output-directory"):
+        launch.warnings.append("rocprofv3's -d is ignored: its files come home in the run's artifacts.")
+    if prefix := posixpath.basename(flags.take("-o", "--output-file") or ""):
+        # Child processes would overwrite each other's files.
+        flags.words += ["-o", prefix if "%pid%" in prefix else f"{prefix}_%pid%"]
+
+
+def _step(words: list[str], directory: str, launch: Launch, counts: bool) -> Step:
+    argv = launch.line_buffered([launch.machine.require("rocprofv3"), *words, "-d", directory, "--", *_program(launch)])
+    if duration_s := launch.focus.duration_s:
+        argv = [*_script(launch, "bounded"), str(math.ceil(launch.focus.delay_s or 0) + duration_s), *argv]
+    return {
+        "name": "rocprofv3",
+        "kind": "program",
+        "label": "Running under rocprofv3",
+        "argv": argv,
+        "timeout_s": launch.timeout_s or (COUNTER_LIMIT_S if counts else None),
+        "grace_s": 20.0,  # it writes its results after SIGINT
+    }
+
+
+def reports(artifacts: list[Path]) -> list[Path]:
+    traces = (f"{kind}_trace.csv" for kind in ("kernel", "memory_copy", "hip_api", "marker_api"))
+    endings = (*traces, "counter_collection.csv", "agent_info.csv", "results.db")
+    return [path for path in artifacts if path.name.endswith(endings)]
+
+
+def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
+    if "CONFIGURATION_LOCKED" in output or "registered more than once" in output:
+        hint = "Name the rocprofv3 of the wheel's own ROCm under [hosts.NAME.tools] in the config."
+        return Failure("rocprofv3 clashes with the ROCm that the program's PyTorch wheel bundles.", hint)
+    if "exceeds the capabilities of the hardware" in output:
+        return Failure("Those counters do not fit in one pass.", "Split them over several --pmc flags.")
+    # Its output shares a stream with the program's, which may use the same words.
+    refusal = re.search(r"(?m)^(?:\S*rocprofv3\S*: error|(?:\[rocprofv3\] )?Fatal error): *(.*)", output)
+    if refusal and not artifacts:
+        return Failure(
+            f"rocprofv3 refused to start: {refusal[1].rstrip('.')}.", "Check the flags given with --rocprofv3."
+        )
+    return None
+
+
+def remarks(flags: Flags, profile: Profile) -> list[str]:
+    """An unknown counter is only a line in rocprofv3's log."""
+    returned = {name for kernel in profile.kernels for name in kernel.metrics}
+    missing = [name for counters in _take_passes(flags) for name in counters if name not in returned]
+    return (
+        [f"These counters did not come back: {', '.join(missing)}. `rocprofv3 -L` lists the names."] if missing else []
+    )
+
+
+PROFILER = Profiler(
+    steps, vendor="amd", reports=reports, explain=explain, remarks=remarks, no_kernels_hint=_NO_KERNELS_HINT
+)

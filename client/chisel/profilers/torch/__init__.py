@@ -1,0 +1,1 @@
+"""PyTorch's profiler: the step that runs it, and the reader of its traces."""

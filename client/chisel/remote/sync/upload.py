@@ -1,0 +1,75 @@
+"""Sends files' content: small ones whole, and large ones in pieces that survive a dropped connection."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from chisel.pipeline.prepare import Work
+from chisel.remote.link.session import Remote
+from chisel_agent.protocol import PIECE_BYTES, WIDE_BYTES
+
+
+class Upload:
+    def __init__(self, remote: Remote, job_id: str) -> None:
+        self._remote, self._job_id = remote, job_id
+        self.sent_files = self.sent_bytes = 0
+        self._tried: set[str] = set()
+
+    def send(self, work: Work, paths: dict[str, str], held: dict[str, int]) -> bool:
+        """`paths` and `held`, the pieces that the target has, are by hash.
+
+        A file that changed since it was hashed goes as it is now. False if one has gone.
+        """
+        done, total = PIECE_BYTES * sum(held.values()), work.selection.size_of(paths.values())
+        address, counts, all_there = {"workspace": work.project.workspace, "job": self._job_id}, {}, True
+        work.snapshot.announce_large(work.selection, paths.values(), self._remote.progress)
+        with self._remote.lanes(wide=total - done > WIDE_BYTES) as lanes:
+            turns = itertools.cycle(lanes)
+            for digest, path in paths.items():
+                found = hashlib.sha256()
+                try:
+                    file = open(work.selection.entries[path][0], "rb")  # noqa: SIM115
+                except OSError:
+                    all_there = False
+                    break
+                with file:
+                    is_doubted = self._doubts(work, path, file)
+                    for number, piece in enumerate(_pieces(file)):
+                        if is_doubted:
+                            found.update(piece)
+                        if number == 0 and len(piece) < PIECE_BYTES:
+                            next(turns).send("blob", piece, **address)
+                        else:
+                            counts[digest] = number + 1
+                            if number < held.get(digest, 0):
+                                continue
+                            next(turns).send("piece", piece, digest=digest, number=number, **address)
+                        done += len(piece)
+                        self.sent_bytes += len(piece)
+                        if piece:
+                            self._remote.progress.transfer("Uploading", min(done, total), total)
+                self.sent_files += 1
+                if is_doubted:
+                    work.snapshot.correct(path, found.hexdigest())
+        for digest, count in counts.items():
+            self._remote.send("join", workspace=work.project.workspace, digest=digest, count=count)
+        return all_there
+
+    def _doubts(self, work: Work, path: str, file: BinaryIO) -> bool:
+        """Whether to hash it again. A large file that looks the same is spared once: if wrongly, the agent asks."""
+        before, now, is_retry = work.selection.entries[path][1], os.fstat(file.fileno()), path in self._tried
+        self._tried.add(path)
+        return (
+            is_retry
+            or now.st_size < WIDE_BYTES
+            or (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns)
+        )
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    """The last is the first that is not full, even if the file goes on growing."""
+    while len(piece := file.read(PIECE_BYTES)) == PIECE_BYTES:
+        yield piece
+    yield piece

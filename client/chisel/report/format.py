@@ -1,0 +1,211 @@
+"""Quantities and names in words, the same in every kind of report."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from chisel.analysis.compare.match_kernels import without_layouts
+from chisel.model.codec import MICROS, epoch
+from chisel.model.units import MISSING, duration, size
+
+if TYPE_CHECKING:
+    from chisel.model.profile import Copies, Kernel
+    from chisel.model.run import Run
+
+DEMO_SOURCE = "transpose.cu"
+GAUGES = {"Compute": "compute_pct", "Memory": "memory_pct", "Occupancy": "occupancy_pct"}
+_DEVICE_FACTS = ("Cu_Count", "Num_Xcc", "Max_Waves_Per_Cu")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Names come from files and targets, and must not be able to drive a terminal."""
+    return _CONTROL.sub("?", text)
+
+
+def one_line(text: str) -> str:
+    """The same for a line that holds a name or a path, whose line break must not start what looks like our own line."""
+    return plain(text).replace("\n", "?").replace("\t", "?")
+
+
+def money(usd: float | None) -> str:
+    return MISSING if usd is None else "under $0.01" if usd < 0.005 else f"${usd:,.2f}"
+
+
+def credit(micros: int) -> str:
+    """Rounded down to the cent: nobody is shown credit that they do not have."""
+    dollars, cents = divmod(micros * 100 // MICROS, 100)
+    return f"${dollars:,}.{cents:02}"
+
+
+def span(seconds: float | None) -> str:
+    """A stretch of a person's time."""
+    if seconds is None:
+        return MISSING
+    minutes, whole = divmod(round(max(0.0, seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [(hours, "h"), (minutes, "min"), (whole * (hours == 0 and minutes < 10), "s")]
+    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
+
+
+def moment(epoch_s: float) -> str:
+    """In local time, with the day unless that is today."""
+    then = time.localtime(epoch_s)
+    return time.strftime("%H:%M" if then[:3] == time.localtime()[:3] else "%H:%M on %Y-%m-%d", then)
+
+
+def cost_line(run: Run) -> str | None:
+    if (droplet := run.droplet) is None:
+        return None
+    own = "" if droplet.run_cost_usd is None else f"This run cost {money(droplet.run_cost_usd)}. "
+    rate = f"{money(droplet.price_per_hour_usd)} an hour"
+    if droplet.destroyed:
+        total = (
+            "" if droplet.droplet_cost_usd is None else f", after {money(droplet.droplet_cost_usd)} in all at {rate}"
+        )
+        return f"{own}{droplet.name} is destroyed{total}."
+    so_far = "bills" if droplet.droplet_cost_usd is None else f"has cost {money(droplet.droplet_cost_usd)} so far, at"
+    ends = (
+        f"; it ends by {moment(epoch(droplet.ends_at))} unless it is used again"
+        if droplet.ends_at and not run.job
+        else ""
+    )
+    return f"{own}{droplet.name} {so_far} {rate}{ends}."
+
+
+def percent(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.1f}%"
+
+
+def short_name(name: str) -> str:
+    """Without its return type, parameters and PyTorch's namespaces. run.json has the full name."""
+    name = without_layouts(name)
+    name = re.sub(
+        r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
+    )
+    depth = 0
+    for index in reversed(range(len(name))) if name.endswith(")") else ():
+        depth += (name[index] == ")") - (name[index] == "(")
+        if depth == 0:
+            return name[:index] or name
+    return name
+
+
+def headline(run: Run) -> str:
+    tools = ", ".join(f"{tool} {version or ''}".strip() for tool, version in run.tools.items())
+    where = f"{run.gpu.name or 'Unknown GPU'}{f' on {run.host}' if run.host else ''}"
+    return f"{where} ({tools})" if tools else where
+
+
+def inputs(run: Run) -> list[str]:
+    """The demo's own are folders of the installed package."""
+    if run.kind == "demo":
+        return [f"{DEMO_SOURCE} ({PurePath(path).name} the fix)" for path in run.inputs]
+    return run.inputs
+
+
+def is_tuned(run: Run) -> bool:
+    return bool(run.steady and run.steady.tuning_launches)
+
+
+def tabled(run: Run) -> list[Kernel]:
+    """The kernels as tables and totals count them. An autotuner's trials would drown what the program itself does."""
+    if not is_tuned(run):
+        return run.kernels
+    kept = [
+        replace(
+            kernel,
+            launches=kernel.steady_launches,
+            total_ns=kernel.steady_total_ns,
+            median_ns=kernel.configurations[0].median_ns if kernel.configurations else kernel.median_ns,
+        )
+        for kernel in run.kernels
+        if kernel.steady_launches
+    ]
+    return sorted(kept, key=lambda kernel: -(kernel.total_ns or 0))
+
+
+def kernel_title(run: Run) -> str:
+    return "Kernel (steady state)" if is_tuned(run) else "Kernel"
+
+
+def kernel_time_ns(run: Run) -> int | None:
+    return sum(kernel.total_ns or 0 for kernel in tabled(run)) or None
+
+
+def gauge(kernel: Kernel, key: str) -> float | None:
+    """Of the diagnosed launch, which the findings quote, or else the mean of those that were counted."""
+    return kernel.counters.get(key, getattr(kernel, key))
+
+
+def counted_metrics(kernel: Kernel) -> dict[str, float]:
+    """AMD's traces give a kernel some metrics that no counter measured."""
+    metrics = kernel.metrics if kernel.counted_launches else {}
+    return {name: value for name, value in metrics.items() if name not in _DEVICE_FACTS}
+
+
+def busy_line(run: Run) -> str | None:
+    if not run.gpu_span_ns or run.gpu_busy_ns is None:
+        return None
+    if run.steady and (whole_ns := run.steady.busy_ns + run.steady.idle_ns):
+        return f"GPU busy {percent(100 * run.steady.busy_ns / whole_ns)} of the steady state's {duration(whole_ns)}"
+    share = percent(100 * run.gpu_busy_ns / run.gpu_span_ns)
+    return f"GPU busy {share}: {duration(run.gpu_busy_ns)} of the {duration(run.gpu_span_ns)} from first work to last"
+
+
+def kernel_rows(run: Run, kernels: list[Kernel]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows, without the name's column."""
+    whole_ns = kernel_time_ns(run)
+    rows = [
+        [
+            f"{kernel.launches:,}",
+            duration(kernel.total_ns),
+            percent(100 * kernel.total_ns / whole_ns if whole_ns and kernel.total_ns is not None else None),
+            duration(kernel.median_ns),
+        ]
+        for kernel in kernels
+    ]
+    header = ["Launches", "Total", "Share", "Median"]
+    extras: dict[str, Callable[[Kernel], str]] = {
+        "Spread": _spread,
+        **{title: partial(_gauge_cell, key=key) for title, key in GAUGES.items()},
+        "Of roofline": lambda kernel: percent(kernel.roofline.share_of_peak_pct if kernel.roofline else None),
+    }
+    for title, cell in extras.items():
+        if set(cells := list(map(cell, kernels))) - {MISSING}:
+            header.append(title)
+            for row, value in zip(rows, cells, strict=True):
+                row.append(value)
+    return header, rows
+
+
+def _gauge_cell(kernel: Kernel, key: str) -> str:
+    return percent(gauge(kernel, key))
+
+
+def _spread(kernel: Kernel) -> str:
+    """Half the distance between the quartiles of its main shape's launches."""
+    main = next(iter(kernel.configurations), None)
+    is_known = main and main.median_ns and (main.steady_launches or main.launches) >= 4
+    return percent(50 * (main.q3_ns - main.q1_ns) / main.median_ns if main and is_known else None)
+
+
+COPY_HEADER = ["Count", "Total", "Size", "Rate"]
+
+
+def copy_row(copies: Copies) -> list[str]:
+    has_rate = copies.total_bytes is not None and copies.total_ns
+    rate = size(round((copies.total_bytes or 0) / copies.total_ns * 1e9)) + "/s" if has_rate else MISSING
+    return [
+        copies.direction.replace("_", " "),
+        f"{copies.count:,}",
+        duration(copies.total_ns),
+        size(copies.total_bytes),
+        rate,
+    ]
