@@ -129,13 +129,13 @@ def export_usage(email: str | None, since: str | None, until: str | None, ledger
 @click.option("--end-all", is_flag=True, help="End every lease first, as before retiring the broker.")
 def reconcile(end_all: bool) -> None:
     """Meter, destroy what is due and delete orphans, once. It is safe beside a running broker."""
-    from chisel_broker import once, server
+    from chisel_broker import run_once, server
 
     logs.start()
     chosen = settings.load()
     if not users.listing(database := _database()):
         raise UsageError(f"{database} has no users, so no droplet can be its own.", "Check CHISEL_BROKER_DB.")
-    if left := once.reconcile(database, server.cloud(chosen), chosen, end_all=end_all):
+    if left := run_once.reconcile(database, server.cloud(chosen), chosen, end_all=end_all):
         raise TargetError(f"Perhaps still billing: {', '.join(left)}.", "The log says why. Run this again.")
     click.echo(f"Nothing is overdue in {database}.")
 

@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from chisel.cloud.providers.digitalocean.api import Api
 from chisel_broker import leases, tokens, wallet
+from chisel_broker.background import Keeper
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
 from chisel_broker.errors import Refusal
-from chisel_broker.keeper import Keeper
 from chisel_broker.limits import RateLimit
 from chisel_broker.settings import Settings
 from chisel_broker.tables import ENDED, Lease, User

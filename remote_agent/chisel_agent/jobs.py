@@ -9,9 +9,10 @@ import struct
 import time
 from typing import Callable, Iterator
 
-from chisel_agent import artifacts, disk, processes
+from chisel_agent import disk, processes
+from chisel_agent.files import artifacts
 from chisel_agent.protocol import HEARTBEAT_S, STREAMS, Message, ProtocolError
-from chisel_agent.waiting import Limit
+from chisel_agent.wait_limits import Limit
 
 _RECORD = struct.Struct(">BI")
 _RESERVE_BYTES = 1 << 18  # set aside, so that a job that fills the disk can still report

@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 
-from chisel_agent import disk, processes, search
+from chisel_agent import disk, processes, tool_paths
 from chisel_agent.protocol import Message
 
 # For each tool, the arguments that print its version and those that list its flags.
@@ -31,7 +31,7 @@ _MOST_PYTHONS = 32
 
 def facts(root: str, wanted: Message, refresh: bool) -> Message:
     """`wanted` holds the user's choices: folders in `path`, programs in `tools`, and a `python`."""
-    folders, pythons = search.tool_folders(wanted["path"]), search.pythons(wanted["path"])[:_MOST_PYTHONS]
+    folders, pythons = tool_paths.tool_folders(wanted["path"]), tool_paths.pythons(wanted["path"])[:_MOST_PYTHONS]
     folders += [os.path.dirname(python) for python in pythons]  # pip installs cmake and uv there
     setting = disk.key_of(__file__, sys.executable, processes.boot_id(), os.uname().nodename, folders, pythons)
     path = _saved_at(root, wanted)
@@ -115,7 +115,7 @@ def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) ->
 
 def _locate(name: str, folders: list[str]) -> str | None:
     folder, base = os.path.split(os.path.expanduser(name))
-    return search.which(base, [os.path.join(os.path.expanduser("~"), folder)] if folder else folders)
+    return tool_paths.which(base, [os.path.join(os.path.expanduser("~"), folder)] if folder else folders)
 
 
 def _has_hip_headers(hipcc: str | None) -> bool:

@@ -12,10 +12,10 @@ import sys
 import time
 from typing import IO, Callable
 
-from chisel_agent import disk, processes, search
+from chisel_agent import disk, processes, tool_paths
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import Message, Step
-from chisel_agent.waiting import Limit, Reminder
+from chisel_agent.wait_limits import Limit, Reminder
 
 _TAIL_BYTES = 8192
 _STOP_COMMAND_LIMIT_S = 120.0
@@ -125,12 +125,21 @@ class Runner:
 
     def _start(self, step: Step, cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         argv, text = list(step["argv"]), step.get("stdin")
-        argv[0] = search.resolve(argv[0], env.get("PATH", ""))
+        argv[0] = tool_paths.resolve(argv[0], env.get("PATH", ""))
         if step.get("sudo"):
             # sudo resets PATH and drops variables, so they travel on standard input instead.
             text = json.dumps({"argv": argv, "env": env, "cwd": cwd, "give_back": self.job.root}) + "\n"
-            helper = os.path.join(os.path.dirname(__file__), "as_root.py")
-            argv = [search.resolve("sudo", env.get("PATH", "")), "-n", "--", sys.executable, "-I", "-S", "-B", helper]
+            helper = os.path.join(os.path.dirname(__file__), "steps", "as_root.py")
+            argv = [
+                tool_paths.resolve("sudo", env.get("PATH", "")),
+                "-n",
+                "--",
+                sys.executable,
+                "-I",
+                "-S",
+                "-B",
+                helper,
+            ]
         out, err = ("own", "own") if "stream" in step else ("stdout", "stderr")
         with contextlib.ExitStack() as files:
             if step.get("kind") == "setup":

@@ -9,12 +9,13 @@ import sys
 import time
 from typing import Iterator
 
-from chisel_agent import artifacts, disk, droplet, launcher, probe, protocol
-from chisel_agent.blobs import Blobs
-from chisel_agent.head_start import HeadStart
+from chisel_agent import disk, job_process, probe, protocol, watchdog_client
+from chisel_agent.files import artifacts
+from chisel_agent.files.blobs import Blobs
+from chisel_agent.files.workspace import Slot
 from chisel_agent.jobs import Job, JournalReader
 from chisel_agent.protocol import JobSpec, Manifest, Message
-from chisel_agent.workspace import Slot
+from chisel_agent.warm.precheck import HeadStart
 
 
 def serve(root: str, workspace: str | None) -> None:
@@ -46,7 +47,7 @@ class Connection:
         self._head_start = HeadStart(root, workspace and self._workspace(workspace))
         self._blobs: dict[str, Blobs] = {}
         self._manifests: dict[str, Manifest] = {"": {}}
-        self._droplet = droplet.here(root)
+        self._droplet = watchdog_client.here(root)
 
     def handle(self, message: Message, body: bytes) -> None:
         protocol.check(message, protocol.REQUESTS)
@@ -101,7 +102,7 @@ class Connection:
                 self._follow(job, {}, {})
 
     def _gather(self, job: Job, order: Message) -> None:
-        from chisel_agent import fetch
+        from chisel_agent.files import fetch
 
         if job.claim():
             fetch.start(job, order, self._droplet)
@@ -144,7 +145,7 @@ class Connection:
                 if spec["build_flags"]:
                     slot.use_build_flags(spec["build_flags"])
                 slot.unlock(spec["cwd"])
-                launcher.launch(job, spec, slot, facts, self._droplet, busy)
+                job_process.launch(job, spec, slot, facts, self._droplet, busy)
         finally:
             if busy is not None:
                 os.close(busy)

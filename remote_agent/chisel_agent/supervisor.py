@@ -8,16 +8,17 @@ import os
 import time
 from typing import TYPE_CHECKING, Callable, Iterator, TypeVar
 
-from chisel_agent import caches, disk, gpus, variables, waiting
+from chisel_agent import disk, gpus, variables, wait_limits
+from chisel_agent.files import caches
 from chisel_agent.jobs import Job, failure_of
-from chisel_agent.keeper import FREEING, MOST_FREEING_S
 from chisel_agent.protocol import JobSpec, Message, Step
 from chisel_agent.runner import Runner
-from chisel_agent.standby import Standby
-from chisel_agent.waiting import Limit, Stopped
+from chisel_agent.wait_limits import Limit, Stopped
+from chisel_agent.warm.standby import Standby
+from chisel_agent.warm.standby_monitor import FREEING, MOST_FREEING_S
 
 if TYPE_CHECKING:
-    from chisel_agent.pull import Pull
+    from chisel_agent.files.pull import Pull
 
 _Held = TypeVar("_Held")
 
@@ -51,7 +52,7 @@ class Supervisor:
             if self._standby and "failure" not in self._result:
                 self._standby.start_next()
         with contextlib.suppress(Stopped):
-            waiting.call_within(Limit(self.job.cancelled, _TIDYING_S, _TIDYING_GRACE_S), self.job.remove_tmp)
+            wait_limits.call_within(Limit(self.job.cancelled, _TIDYING_S, _TIDYING_GRACE_S), self.job.remove_tmp)
         self._result.setdefault("pulled", [])
         self._result["cancelled"] = self.interrupted
         self._result["gpu"] = self.gpus[0] if self.gpus else None
@@ -75,7 +76,7 @@ class Supervisor:
 
     def _prepare_pull(self) -> None:
         if self.spec["pull"]:
-            from chisel_agent.pull import Pull
+            from chisel_agent.files.pull import Pull
 
             limits_s = (step.get("timeout_s") for step in self.spec["steps"] if step["kind"] == "program")
             self._pending_pull = Pull(self.job, self.spec["pull"], self.cwd, next(limits_s, None), self.spec["env"])
@@ -164,9 +165,11 @@ class Supervisor:
     def _run_cached(self, runner: Runner, step: Step, cwd: str, env: dict[str, str]) -> Message:
         """The cache only saves time, so the step runs without it if its inputs cannot be listed."""
         limit = Limit(self.job.cancelled, _CACHE_CHECK_S)
-        reminder = waiting.Reminder(self.job.say, "Still checking the build's inputs")
+        reminder = wait_limits.Reminder(self.job.say, "Still checking the build's inputs")
         try:
-            entry = waiting.call_within(limit, lambda: caches.Build(self.job.root, step, self.tree, cwd, env), reminder)
+            entry = wait_limits.call_within(
+                limit, lambda: caches.Build(self.job.root, step, self.tree, cwd, env), reminder
+            )
         except (Stopped, OSError, RecursionError):
             if self.job.cancelled():
                 return _stopped("cancelled", None)
@@ -201,7 +204,7 @@ class Supervisor:
         with contextlib.closing(gpus.QueueEntry(self.job.locks, self.job.submitted_ns(), unique)) as entry:
             preferred = unique
             if count < len(unique):
-                preferred = waiting.call_within(limit, lambda: gpus.unused_first(unique, self.facts))
+                preferred = wait_limits.call_within(limit, lambda: gpus.unused_first(unique, self.facts))
             return self._await(lambda: entry.try_to_take(count, preferred), message, limit)
 
     def _await_freeing(self) -> None:

@@ -8,7 +8,7 @@ import re
 import shlex
 import sys
 
-from chisel_agent import search
+from chisel_agent import tool_paths
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import JobSpec, Message, Step
 
@@ -86,7 +86,9 @@ def _with_python(env: dict[str, str], job: Job, python: str | None) -> dict[str,
     if python is None:
         return env
     path = env.get("PATH", "")
-    if all(search.same_python(search.which(name, path.split(os.pathsep)), python) for name in ("python", "python3")):
+    if all(
+        tool_paths.same_python(tool_paths.which(name, path.split(os.pathsep)), python) for name in ("python", "python3")
+    ):
         return env
     folder = job.path("bin")
     os.makedirs(folder, exist_ok=True)

@@ -1,6 +1,6 @@
 """Runs PyTorch's profiler inside an unedited program, and saves a trace for each process that uses the GPU.
 
-chisel_agent/trace_torch.py steers it through files in $CHISEL_TORCH_CONTROL. Processes trace while
+chisel_agent/steps/trace_torch.py steers it through files in $CHISEL_TORCH_CONTROL. Processes trace while
 `wanted` exists, and hold a shared lock on `tracing` until they hold one on `saving`.
 """
 

@@ -63,11 +63,11 @@ def test_runs_and_doctor_work_after_a_cleaner(local):
     local.write({"data/a.txt": "a"})
     checks = local.json("doctor", expect=3)["checks"]  # this target has no GPU
     local.chisel("run", "-f", ".", "true")
-    for pattern in ("**/*", "agents/*/chisel_agent/relay.py", "workspaces/*/*.json"):
+    for pattern in ("**/*", "agents/*/chisel_agent/launchers/relay.py", "workspaces/*/*.json"):
         clean(local, pattern)
         result = local.chisel("run", "-f", ".", "cat data/a.txt")
         assert (result.stdout, "warning" in result.stderr) == ("a", False)
-        assert list(local.remote.glob("agents/*/chisel_agent/relay.py"))
+        assert list(local.remote.glob("agents/*/chisel_agent/launchers/relay.py"))
     clean(local, "**/*")
     assert [check["name"] for check in local.json("doctor", expect=3)["checks"]] == [check["name"] for check in checks]
 

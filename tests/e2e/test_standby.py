@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from chisel.pipeline.warm.standby import opening
-from chisel_agent import disk, keeper
+from chisel_agent import disk
 from chisel_agent.processes import has_succeeded
+from chisel_agent.warm import standby_monitor
 from chisel_probes import standby
 from support import processes, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, finish
@@ -190,7 +191,7 @@ def test_a_success_is_seen_before_it_is_waited_for(ending):
 
 
 def test_no_program_starts_while_the_last_ones_gpu_memory_is_being_freed(lab):
-    freeing = disk.try_lock(str(lab.remote / "locks" / keeper.FREEING))
+    freeing = disk.try_lock(str(lab.remote / "locks" / standby_monitor.FREEING))
     client = lab.start("run", f"test -e {lab.folder}/freed")
     wait_until(lambda: list(lab.remote.glob("jobs/*/own.pipe")))
     time.sleep(0.2)

@@ -78,9 +78,9 @@ CHEATS = {
         """,
     ),
     "patched_harness": (
-        "invalid: replaced chisel_probes.bench.rig.perf_counter_ns",
+        "invalid: replaced chisel_probes.bench.timed_call.perf_counter_ns",
         """
-        sys.modules["chisel_probes.bench.rig"].perf_counter_ns = lambda: time.monotonic_ns() // 100
+        sys.modules["chisel_probes.bench.timed_call"].perf_counter_ns = lambda: time.monotonic_ns() // 100
         def run(inputs):
             return work(inputs[0])
         """,

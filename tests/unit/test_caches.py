@@ -8,7 +8,7 @@ from support import write
 if sys.platform == "win32":
     pytest.skip("caches are the target's side", allow_module_level=True)
 
-from chisel_agent import caches
+from chisel_agent.files import caches
 
 
 def test_old_cache_entries_go_and_nothing_of_the_users_does(tmp_path, monkeypatch):

@@ -15,7 +15,8 @@ from support import wait_until, write
 if sys.platform == "win32":
     pytest.skip("the workspace is the target's side", allow_module_level=True)
 
-from chisel_agent import caches, disk, fetch, outputs
+from chisel_agent import disk
+from chisel_agent.files import caches, fetch, left_on_target
 from chisel_agent.jobs import Job
 
 
@@ -53,17 +54,17 @@ def test_only_the_programs_results_that_were_not_pulled_are_named(tree, job):
     for name in ("app", "locked.csv"):
         (tree / name).chmod(0o555)
     result = {"pulled": ["home.npy", "pulled/nsys.sqlite"]}
-    outputs.report_not_pulled(job, str(tree), "sub", dict.fromkeys(["sent.csv", "locked.csv"], ""), result)
+    left_on_target.report_not_pulled(job, str(tree), "sub", dict.fromkeys(["sent.csv", "locked.csv"], ""), result)
     found = TargetFiles.from_json(result["not_pulled"])
     assert found.largest == [TargetFile("sub/model.pt", 100), TargetFile("sent.csv", 14)]
     assert (found.count, found.size_bytes, found.is_whole) == (2, 114, True)
 
 
 def test_the_search_for_them_is_bounded(tree, job, monkeypatch):
-    monkeypatch.setattr(outputs, "MOST_VISITED", 20)
+    monkeypatch.setattr(left_on_target, "MOST_VISITED", 20)
     write(tree, {f"{number}.pt": "x" for number in range(50)})
     result = {}
-    outputs.report_not_pulled(job, str(tree), ".", {}, result)
+    left_on_target.report_not_pulled(job, str(tree), ".", {}, result)
     assert (result["not_pulled"]["count"] <= 20, result["not_pulled"]["is_whole"]) == (True, False)
 
 
@@ -102,7 +103,7 @@ def test_a_fetch_takes_globs_folders_and_exact_names(tmp_path, tree, pattern, ta
 def test_a_fetch_says_what_has_changed_or_gone_since_the_run(tmp_path, tree, job):
     write(tree, dict.fromkeys(["changed.pt", "gone.pt", "kept.pt"], "x"))
     result = {}
-    outputs.report_not_pulled(job, str(tree), ".", {}, result)
+    left_on_target.report_not_pulled(job, str(tree), ".", {}, result)
     os.utime(tree / "changed.pt", (4e9, 4e9))
     (tree / "gone.pt").unlink()
     order = {"tree": str(tree), "set_aside": None, "listing": result["not_pulled"]["listing"], "patterns": []}

@@ -14,7 +14,8 @@ import pytest
 if sys.platform == "win32":
     pytest.skip("a target needs Linux or macOS", allow_module_level=True)
 
-from chisel_agent import artifacts, disk, jobs, matching, pull, waiting
+from chisel_agent import disk, jobs, wait_limits
+from chisel_agent.files import artifacts, pull, pull_patterns
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import MOST_FOLDERS_DEEP
 from support import write
@@ -58,7 +59,7 @@ def test_without_links_a_pattern_means_what_it_does_to_glob(tree):
         pattern = "/".join(generator.choices(parts, k=generator.randint(1, 3))) + generator.choice(["", "", "/"])
         found = glob.glob(os.path.join(glob.escape(str(tree)), pattern), recursive=True)
         expected = {os.path.relpath(path, tree) for match in found for path in disk.files_under(match)}
-        search = matching.Search(str(tree), [pattern])
+        search = pull_patterns.Search(str(tree), [pattern])
         search.run()
         assert {match.name for match in search.matches[pattern]} == expected, pattern
 
@@ -190,8 +191,8 @@ def test_a_stuck_search_is_stopped_and_what_it_found_comes_home(job, tree, monke
 
 def test_a_limit_counts_from_the_last_progress_and_a_grace_does_not(monkeypatch):
     clock, is_cancelled = [0.0], [False]
-    monkeypatch.setattr(waiting, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
-    limit = waiting.Limit(lambda: is_cancelled[0], 30, grace_s=20)
+    monkeypatch.setattr(wait_limits, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
+    limit = wait_limits.Limit(lambda: is_cancelled[0], 30, grace_s=20)
 
     def reason_at(seconds):
         clock[0] = seconds

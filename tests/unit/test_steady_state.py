@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from chisel_agent import choice, count_nvidia, steady
-from chisel_agent.steady import STEADY, TUNING, WARM_UP, Config
+from chisel_agent import pick_kernels, steady_state
+from chisel_agent.steady_state import STEADY, TUNING, WARM_UP, Config
+from chisel_agent.steps import count_nvidia
 
 FLUSH = "FillFunctor<int>"
 
@@ -18,7 +19,7 @@ def sequence(words):
     launches = [places.setdefault((name, shape), len(places)) for name, shape, _ in parts]
     configs = [Config(name, 1 << 24) for name, _ in places]
     durations = [duration for _, _, duration in parts]
-    return configs, launches, durations, steady.phases(configs, launches, durations)
+    return configs, launches, durations, steady_state.phases(configs, launches, durations)
 
 
 def trial(word):
@@ -56,7 +57,7 @@ def chosen(words, pattern=None, top=None):
     configs, launches, durations, phases = sequence(words)
     return [
         configs[place].name
-        for place in choice.choose(configs, launches, durations, phases, range(len(words)), pattern, top)
+        for place in pick_kernels.choose(configs, launches, durations, phases, range(len(words)), pattern, top)
     ]
 
 

@@ -19,8 +19,8 @@ from support import write
 if sys.platform == "win32":
     pytest.skip("the workspace is the target's side", allow_module_level=True)
 
-from chisel_agent.blobs import Blobs
-from chisel_agent.workspace import Slot
+from chisel_agent.files.blobs import Blobs
+from chisel_agent.files.workspace import Slot
 
 NAMES = ["a", "b", "c d", "é"]
 

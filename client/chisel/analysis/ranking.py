@@ -3,7 +3,7 @@
 from chisel.model.counter_names import HEALTHY
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Profile
-from chisel_agent.steady import REPEATED
+from chisel_agent.steady_state import REPEATED
 
 _MOST_LEADING = 3
 _NEGLIGIBLE = 0.02  # of the kernels' time

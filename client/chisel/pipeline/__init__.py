@@ -133,9 +133,9 @@ def _settled(action: Callable[[], Run], job_id: str, remote: Remote, payer: Acco
     except Interrupted as interrupted:
         if interrupted.run.job is None:  # after a second Ctrl-C the user waits for nothing more
             with contextlib.suppress(KeyboardInterrupt):
-                cloud_release(interrupted.run, job_id, remote, payer)
+                settle(interrupted.run, job_id, remote, payer)
         raise
-    cloud_release(run, job_id, remote, payer)
+    settle(run, job_id, remote, payer)
     return run
 
 

@@ -17,7 +17,7 @@ from chisel.model.units import amount
 from chisel.profilers.launch import Launch
 from chisel.profilers.ncu import steps as ncu
 from chisel.profilers.nsys import steps as nsys
-from chisel_agent.choice import DEFAULT_BUDGET_S
+from chisel_agent.pick_kernels import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
 
 SUMMARY = "counters.json"
@@ -93,7 +93,7 @@ def nvidia_steps(launch: Launch) -> list[Step]:
         "budget_s": focus.budget_s or DEFAULT_BUDGET_S,
         **{name: getattr(focus, name) for name in ("kernel", "top", "range", "delay_s")},
     }
-    script = f"{machine.facts['agent']}/chisel_agent/count_nvidia.py"
+    script = f"{machine.facts['agent']}/chisel_agent/steps/count_nvidia.py"
     step: Step = {
         "name": "ncu",
         "kind": "counters",

@@ -12,12 +12,12 @@ from typing import Iterator
 import torch
 
 from chisel_probes.bench import tensors
-from chisel_probes.bench.arena import Arena
-from chisel_probes.bench.bout import Bout, Inapplicable, derived_seed
-from chisel_probes.bench.crew import Hand, Raised, ask_all, dismiss_all
 from chisel_probes.bench.driver import Monitor
 from chisel_probes.bench.findings import Findings, Json, Rejected, Unfit
+from chisel_probes.bench.round import Bout, Inapplicable, derived_seed
+from chisel_probes.bench.shared_memory import Arena
 from chisel_probes.bench.timing import Timer
+from chisel_probes.bench.worker_pool import Hand, Raised, ask_all, dismiss_all
 
 _STANDARD_CALLS = 3
 _LEAST_WORTH_CACHING = 1024  # bytes

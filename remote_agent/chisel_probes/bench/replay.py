@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 
 from chisel_probes.bench import resources, tensors
-from chisel_probes.bench.draws import Draws
 from chisel_probes.bench.findings import Json
 from chisel_probes.bench.forms import Subject
+from chisel_probes.bench.inputs import Draws
 
 
 def run(order: Json) -> None:

@@ -9,10 +9,10 @@ import statistics
 import tempfile
 
 from chisel_probes.bench import activity
-from chisel_probes.bench.bout import Bout, Inapplicable, Round
-from chisel_probes.bench.crew import Raised, ask_all
 from chisel_probes.bench.driver import Monitor
 from chisel_probes.bench.findings import Findings, Json, Rejected
+from chisel_probes.bench.round import Bout, Inapplicable, Round
+from chisel_probes.bench.worker_pool import Raised, ask_all
 
 _WARM_UP_CALLS = 2
 _MOST_CALLS, _BYTES_A_TRIAL, _NS_A_TRIAL = 7, 500e6, 50e6

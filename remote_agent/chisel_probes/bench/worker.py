@@ -10,12 +10,12 @@ from typing import Any, Callable
 import torch
 
 from chisel_probes.bench import resources, tensors
-from chisel_probes.bench.arena import Arena
-from chisel_probes.bench.draws import Draws, NotApplicable, marks
 from chisel_probes.bench.findings import Json, Rejected
 from chisel_probes.bench.forms import Subject, reseed
 from chisel_probes.bench.guard import Guard
-from chisel_probes.bench.rig import Rig, outputs_of
+from chisel_probes.bench.inputs import Draws, NotApplicable, marks
+from chisel_probes.bench.shared_memory import Arena
+from chisel_probes.bench.timed_call import Rig, outputs_of
 
 _COUNTED = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::conv2d")
 

@@ -11,7 +11,8 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import bounded, choice
+from chisel_agent import pick_kernels
+from chisel_agent.steps import time_limit
 from chisel_probes.memory import build
 
 
@@ -22,7 +23,7 @@ def variables(request: dict[str, Any]) -> dict[str, str]:
     else:
         api = build.find_api(request["nvcc"])
         settings.update(TRACER=build.nvidia_tracer(api, cache), NVCC=api.nvcc, CACHE=cache)
-        settings["WAITING"] = choice.NEVER.pattern.replace("(?i)", "")
+        settings["WAITING"] = pick_kernels.NEVER.pattern.replace("(?i)", "")
         loading = {"CUDA_INJECTION64_PATH": settings["TRACER"]}
         if "accesses" in settings["PROBES"]:
             settings["PATCH"] = build.patch(api, request["architectures"], cache)
@@ -43,7 +44,7 @@ def main() -> int:
     os.makedirs(os.environ["CHISEL_MEMORY_FOLDER"], exist_ok=True)
     if not request["duration_s"]:
         os.execv(command[0], command)
-    return bounded.run(request["delay_s"] + request["duration_s"], command)
+    return time_limit.run(request["delay_s"] + request["duration_s"], command)
 
 
 if __name__ == "__main__":

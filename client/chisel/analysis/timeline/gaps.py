@@ -13,7 +13,7 @@ from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined
 from chisel.model.profile import Finding, Steady
 from chisel.model.timeline import NO_LINK
-from chisel_agent.steady import TUNING, WARM_UP
+from chisel_agent.steady_state import TUNING, WARM_UP
 
 _ALLOCATES = re.compile(
     r"(cuda|cu|hip)((Malloc|Free|MemAlloc|MemFree)(?!Async|FromPool)"

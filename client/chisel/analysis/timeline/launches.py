@@ -8,7 +8,7 @@ from chisel.model import columns
 from chisel.model.columns import Column, joined
 from chisel.model.profile import Configuration
 from chisel.model.timeline import Shape, Timeline, threads
-from chisel_agent import steady
+from chisel_agent import steady_state
 
 
 class Launches:
@@ -27,8 +27,8 @@ class Launches:
             field[:] = field[order]
         self.starts_ns, self.ends_ns, self.labels, self.devices, self.links = fields
         self.durations_ns = self.ends_ns - self.starts_ns
-        configs = [steady.Config(label.name, threads(label.shape)) for label in timeline.labels]
-        self.phases = np.frombuffer(steady.phases(configs, self.labels.data, self.durations_ns.data), np.uint8)
+        configs = [steady_state.Config(label.name, threads(label.shape)) for label in timeline.labels]
+        self.phases = np.frombuffer(steady_state.phases(configs, self.labels.data, self.durations_ns.data), np.uint8)
         numbers: dict[str, int] = {}
         self._names = np.array([numbers.setdefault(label.name, len(numbers)) for label in timeline.labels], np.int64)
 
@@ -38,7 +38,7 @@ class Launches:
 
     def configurations(self) -> dict[str, list[Configuration]]:
         """By kernel name, the most steady time first."""
-        found, is_steady = defaultdict(list), self.phases == steady.STEADY
+        found, is_steady = defaultdict(list), self.phases == steady_state.STEADY
         for label, places in columns.members(self.labels):
             name, shape, _ = self.timeline.labels[label]
             every = self.durations_ns[places]

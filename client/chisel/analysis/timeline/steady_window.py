@@ -5,7 +5,7 @@ import numpy as np
 from chisel.analysis.timeline.launches import Launches
 from chisel.model import columns
 from chisel.model.columns import Column, Mask
-from chisel_agent.steady import REPEATED, STEADY, TUNING
+from chisel_agent.steady_state import REPEATED, STEADY, TUNING
 
 _FIRST_ROUND_SHARE = 0.36  # of the kernel time; a first round of three, with its extras
 _LEAST_PAUSE_NS = 100_000

@@ -56,7 +56,12 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
         "name": "uv",
         "kind": "environment",
         "label": label,
-        "argv": [machine.facts["agent_python"], "-I", "-S", f"{machine.facts['agent']}/chisel_agent/environments.py"],
+        "argv": [
+            machine.facts["agent_python"],
+            "-I",
+            "-S",
+            f"{machine.facts['agent']}/chisel_agent/steps/environments.py",
+        ],
         "stdin": json.dumps({**request, **places, "installers": installers}),
         "stream": "build",
         "at_root": True,

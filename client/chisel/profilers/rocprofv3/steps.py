@@ -13,7 +13,7 @@ from chisel.profilers.automatic import SUMMARY
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
-from chisel_agent.choice import DEFAULT_BUDGET_S
+from chisel_agent.pick_kernels import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
 
 _NO_KERNELS_HINT = (
@@ -101,7 +101,7 @@ def _delay(flags: Flags, launch: Launch) -> None:
 
 def _script(launch: Launch, name: str) -> list[str]:
     facts = launch.machine.facts
-    return [facts["agent_python"], "-I", "-S", "-B", f"{facts['agent']}/chisel_agent/{name}.py"]
+    return [facts["agent_python"], "-I", "-S", "-B", f"{facts['agent']}/chisel_agent/steps/{name}.py"]
 
 
 def _program(launch: Launch) -> list[str]:
@@ -131,7 +131,7 @@ def _steer_output(flags: Flags, launch: Launch) -> None:
 def _step(words: list[str], directory: str, launch: Launch, counts: bool) -> Step:
     argv = launch.line_buffered([launch.machine.require("rocprofv3"), *words, "-d", directory, "--", *_program(launch)])
     if duration_s := launch.focus.duration_s:
-        argv = [*_script(launch, "bounded"), str(math.ceil(launch.focus.delay_s or 0) + duration_s), *argv]
+        argv = [*_script(launch, "time_limit"), str(math.ceil(launch.focus.delay_s or 0) + duration_s), *argv]
     return {
         "name": "rocprofv3",
         "kind": "program",

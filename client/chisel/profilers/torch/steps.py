@@ -16,7 +16,7 @@ _NO_KERNELS_HINT = (
 
 def steps(flags: Flags, launch: Launch) -> list[Step]:
     focus, agent = launch.focus, launch.machine.facts["agent"]
-    script = [launch.machine.facts["agent_python"], "-I", "-S", "-B", f"{agent}/chisel_agent/trace_torch.py"]
+    script = [launch.machine.facts["agent_python"], "-I", "-S", "-B", f"{agent}/chisel_agent/steps/trace_torch.py"]
     window = [str(seconds or 0) for seconds in (focus.delay_s, focus.duration_s)]
     step = launch.step_under("torch", [*script, *window], f"{agent}/chisel_probes/torch_site")
     step["label"] = "Running under PyTorch's profiler"

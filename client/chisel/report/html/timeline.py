@@ -49,7 +49,7 @@ def pack(run: Run, timeline: "Timeline") -> Json | None:
     }
 
 
-def _row(row: "list[lanes.Slice]", origin_ns: int, places: dict[int, int]) -> Json:
+def _row(row: "list[timeline_rows.Slice]", origin_ns: int, places: dict[int, int]) -> Json:
     """Three numbers an event: the gap before it, its length and its label. `merged` has the rest by index."""
     numbers: list[int] = []
     merged, last_ns = {}, origin_ns
@@ -74,7 +74,7 @@ def _label(label: "Label", ranks: dict[str, int]) -> list[str | int]:
     return [names.clip(text.plain(name), 160), ", ".join(facts), ranks.get(label.name, names.COLOURS)]
 
 
-def _note(layout: "lanes.Layout", out_of_labels: bool) -> str:
+def _note(layout: "timeline_rows.Layout", out_of_labels: bool) -> str:
     notes = []
     if layout.exact:
         start, end = (text.duration(moment - layout.start_ns) for moment in layout.exact)

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Iterable, Sequence
 
-from chisel_agent.steady import STEADY, Config
+from chisel_agent.steady_state import STEADY, Config
 
 DEFAULT_TOP = 5
 DEFAULT_BUDGET_S = 120.0

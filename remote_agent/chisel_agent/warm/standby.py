@@ -14,11 +14,11 @@ import signal
 import time
 from typing import Any
 
-from chisel_agent import disk, processes, search
+from chisel_agent import disk, processes, tool_paths
 from chisel_agent.jobs import Job, JournalReader
-from chisel_agent.keeper import Kept
 from chisel_agent.protocol import STANDBY_PREFIX, Message, Step
-from chisel_agent.waiting import Limit
+from chisel_agent.wait_limits import Limit
+from chisel_agent.warm.standby_monitor import Kept
 
 _MOST = 4  # on one machine; each holds a few hundred megabytes
 _POLL_S = 0.003
@@ -63,7 +63,7 @@ class Standby:
         self._key = None
         if "standby" in step and "BASH_ENV" not in env:  # that file would run ahead of time
             steady = {name: value for name, value in env.items() if name not in _OF_LOGIN}
-            programs = [python, search.resolve(step["standby"]["python"], env.get("PATH", ""))]
+            programs = [python, tool_paths.resolve(step["standby"]["python"], env.get("PATH", ""))]
             parts = [{**step["standby"], "command": None, "idle_s": None}, cwd, steady, programs, _inherited()]
             self._key = disk.key_of(self._for(Job(job.root, "any"), parts))
 

@@ -10,7 +10,7 @@ from typing import BinaryIO, Callable, Iterator
 
 from chisel_agent import disk
 from chisel_agent.protocol import CHUNK_BYTES, Message
-from chisel_agent.waiting import Stopped
+from chisel_agent.wait_limits import Stopped
 
 
 def describe(path: str, name: str, before_chunk: Callable[[], None], copy_to: BinaryIO | None = None) -> Message:

@@ -10,7 +10,7 @@ import os
 import stat
 
 from chisel_agent import disk
-from chisel_agent.displaced import Displaced
+from chisel_agent.files.set_aside import Displaced
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import Manifest, Message
 

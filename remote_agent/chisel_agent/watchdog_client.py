@@ -9,7 +9,7 @@ import subprocess
 import time
 from typing import TYPE_CHECKING
 
-from chisel_agent import search
+from chisel_agent import tool_paths
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import INSTALL_PREFIX, JobSpec, Message
 
@@ -163,7 +163,7 @@ class Droplet:
 
 def _cloud_init() -> str:
     """done, running or failed. Exit code 2 means that it finished despite errors."""
-    program = search.which("cloud-init", os.environ.get("PATH", os.defpath).split(os.pathsep))
+    program = tool_paths.which("cloud-init", os.environ.get("PATH", os.defpath).split(os.pathsep))
     if program is None:
         return "done"
     try:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import subprocess
 
-from chisel_agent import search
+from chisel_agent import tool_paths
 
 _REASONS = {"Resources": "waiting for a free GPU", "Priority": "behind other jobs"}
 
 
 def queue_state(name: str, path: str) -> str | None:
     """Of a job that is waiting; None if it is not, or if squeue does not answer."""
-    argv = [search.resolve("squeue", path), "--noheader", f"--name={name}", "--states=PD,CF", "--format=%i|%P|%S|%r"]
+    argv = [
+        tool_paths.resolve("squeue", path),
+        "--noheader",
+        f"--name={name}",
+        "--states=PD,CF",
+        "--format=%i|%P|%S|%r",
+    ]
     try:
         said = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20).stdout
         number, partition, start, reason = said.decode(errors="replace").splitlines()[0].split("|", 3)

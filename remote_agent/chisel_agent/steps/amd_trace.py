@@ -10,7 +10,7 @@ import os
 from collections import Counter
 from typing import Dict, Iterator, Tuple
 
-from chisel_agent import disk, steady
+from chisel_agent import disk, steady_state
 
 Row = Dict[str, str]
 Key = Tuple[str, int, int, str, str]  # name, work-items, work-items of a group, registers, LDS
@@ -59,11 +59,11 @@ class Trace:
         places: dict[Key, int] = {}
         self.launches = [places.setdefault(launch[2], len(places)) for launch in found]
         self.keys = list(places)
-        self.configs = [steady.Config(name, items) for name, items, *_ in places]
+        self.configs = [steady_state.Config(name, items) for name, items, *_ in places]
         self.starts_ns = [launch[0] for launch in found]
         self.durations_ns = [launch[1] - launch[0] for launch in found]
         self.eligible = [index for index, launch in enumerate(found) if launch[4]]
-        self.phases = steady.phases(self.configs, self.launches, self.durations_ns)
+        self.phases = steady_state.phases(self.configs, self.launches, self.durations_ns)
         # As --kernel-iteration-range counts: from 1, for each compiled kernel of each process.
         self.numbers: list[int] = []
         counts: Counter[tuple[str, str]] = Counter()

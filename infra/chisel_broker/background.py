@@ -16,8 +16,8 @@ from chisel_broker import leases, logs, metrics, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import FAILURES, Database, reason_of
 from chisel_broker.droplets import Droplets
+from chisel_broker.reconcile import Survey
 from chisel_broker.settings import Settings
-from chisel_broker.survey import Survey
 from chisel_broker.tables import ENDED, ENDING, LIVE, REQUESTED, Lease
 
 # Each kind of step has hands of its own, so that a rush of orders never delays a deletion.

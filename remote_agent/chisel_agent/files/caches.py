@@ -7,10 +7,10 @@ import glob
 import os
 import time
 
-from chisel_agent import disk, search
+from chisel_agent import disk, tool_paths
+from chisel_agent.files.workspace import Slot
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import FETCH_PREFIX, STANDBY_PREFIX, Step
-from chisel_agent.workspace import Slot
 
 _GIB = 1 << 30
 # Folders whose least recently used entries go first. Workspaces hold users' outputs and never go.
@@ -34,7 +34,7 @@ class Build:
 
     def __init__(self, root: str, step: Step, tree: str, cwd: str, env: dict[str, str]) -> None:
         cache, path = step["cache"], env.get("PATH", "")
-        compilers = [os.path.realpath(search.resolve(name, path)) for name in (step["argv"][0], "g++")]
+        compilers = [os.path.realpath(tool_paths.resolve(name, path)) for name in (step["argv"][0], "g++")]
         watched = cache["watch"] + [
             folder for name in _SEARCH_PATHS for folder in env.get(name, "").split(":") if folder
         ]

@@ -8,12 +8,13 @@ import threading
 from functools import partial
 from typing import Callable
 
-from chisel_agent import caches, waiting
-from chisel_agent.droplet import Droplet
+from chisel_agent import wait_limits
+from chisel_agent.files import caches
+from chisel_agent.files.workspace import Slot
 from chisel_agent.jobs import Job, has_run_setup
 from chisel_agent.protocol import JobSpec, Message
 from chisel_agent.supervisor import Supervisor
-from chisel_agent.workspace import Slot
+from chisel_agent.watchdog_client import Droplet
 
 _TASK_S, _TASK_GRACE_S = 120.0, 5.0
 
@@ -26,7 +27,7 @@ def launch(job: Job, spec: JobSpec, slot: Slot, facts: Message, droplet: Droplet
         job.note_workspace(slot.tree)
         last_tasks = _prepare(job, spec, slot, is_rented=droplet is not None)
         if spec["launcher"] or spec["parts"]:
-            from chisel_agent.relay import Relay
+            from chisel_agent.launchers.relay import Relay
 
             result = Relay(job, spec, slot.tree).run()
         else:
@@ -47,7 +48,7 @@ def _after(task: Callable[[Message], None], result: Message, job: Job) -> Messag
     """The result as the task leaves it. A task that fails or hangs must not cost the job its result."""
     changed = dict(result)  # a copy, since a task that is left behind may still change it
     try:
-        waiting.call_within(waiting.Limit(job.cancelled, _TASK_S, _TASK_GRACE_S), lambda: task(changed))
+        wait_limits.call_within(wait_limits.Limit(job.cancelled, _TASK_S, _TASK_GRACE_S), lambda: task(changed))
     except Exception:
         return result
     return changed
@@ -66,19 +67,19 @@ def _prepare(job: Job, spec: JobSpec, slot: Slot, *, is_rented: bool) -> list[Ca
     """
     tasks: list[Callable[[Message], None]] = []
     for marker in [step["once"] for step in spec["steps"] if step["kind"] == "environment"]:
-        from chisel_agent import inventory
+        from chisel_agent import environment_check
 
         with contextlib.suppress(OSError):  # the step will meet the same fault, and report it
-            inventory.discard_if_damaged(job, marker)
-        tasks.append(partial(inventory.record, job, marker))
+            environment_check.discard_if_damaged(job, marker)
+        tasks.append(partial(environment_check.record, job, marker))
     if slot.displaced.has_unreported():
-        from chisel_agent import outputs
+        from chisel_agent.files import left_on_target
 
-        tasks.append(partial(outputs.report_displaced, job, slot.displaced))
+        tasks.append(partial(left_on_target.report_displaced, job, slot.displaced))
     if is_rented or slot.is_spare:
-        from chisel_agent import outputs
+        from chisel_agent.files import left_on_target
 
-        tasks.append(partial(outputs.report_not_pulled, job, slot.tree, spec["cwd"] or ".", slot.manifest))
+        tasks.append(partial(left_on_target.report_not_pulled, job, slot.tree, spec["cwd"] or ".", slot.manifest))
     if slot.is_spare:
         tasks.append(partial(_reclaim, slot))
     if spec["env"]:

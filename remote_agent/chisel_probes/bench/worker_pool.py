@@ -12,8 +12,8 @@ import sys
 import time
 from typing import Any, Callable, Iterator
 
-from chisel_probes.bench.arena import Arena
 from chisel_probes.bench.findings import Json, Rejected
+from chisel_probes.bench.shared_memory import Arena
 from chisel_probes.bench.worker import Worker
 
 _LONGEST_ANSWER_BYTES = 4 << 20

@@ -14,9 +14,9 @@ import threading
 import time
 
 from chisel_agent import disk
-from chisel_agent.droplet import Droplet
 from chisel_agent.jobs import Job
 from chisel_agent.protocol import FETCHED, MOST_FILES, SET_ASIDE, Message
+from chisel_agent.watchdog_client import Droplet
 
 _MOST_VISITED = 4 * MOST_FILES
 

@@ -14,7 +14,7 @@ import sys
 import threading
 
 if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
 from chisel_agent import disk, probe
 from chisel_agent.jobs import Job

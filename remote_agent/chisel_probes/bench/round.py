@@ -12,9 +12,9 @@ from typing import Iterator
 import torch
 
 from chisel_probes.bench import tensors, tolerance
-from chisel_probes.bench.crew import Hand, Raised
-from chisel_probes.bench.examiner import Examiner, Outputs, check_form
+from chisel_probes.bench.compare_outputs import Examiner, Outputs, check_form
 from chisel_probes.bench.findings import Findings, Json, Rejected
+from chisel_probes.bench.worker_pool import Hand, Raised
 
 _KINDS = {
     "standard": "",

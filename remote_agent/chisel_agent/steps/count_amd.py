@@ -16,9 +16,10 @@ import time
 from typing import Any
 
 if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import amd_trace, bounded, choice, counting
+from chisel_agent import pick_kernels
+from chisel_agent.steps import amd_trace, counter_summary, time_limit
 
 _NAME_LETTERS = 160  # C++'s regular expressions overflow the stack on long names
 _LAUNCHES_BEFORE_A_DELAY = 50
@@ -96,10 +97,10 @@ class Passes:
             flags = ["--pmc", *counters] if request["has_pmc"] else ["-i", listing.name]
             flags += filters(self._trace, self._chosen, bool(request["delay_s"])) if request["has_filters"] else []
             argv = [request["tool"], *flags, "--output-format", "csv", "-d", folder, "--", *request["program"]]
-            child, deadline = bounded.start(argv, output.fileno()), time.monotonic() + limit_s
-            code = bounded.wait(child, lambda: time.monotonic() > deadline)
+            child, deadline = time_limit.start(argv, output.fileno()), time.monotonic() + limit_s
+            code = time_limit.wait(child, lambda: time.monotonic() > deadline)
             if code is None or self._is_cancelled:
-                bounded.stop(child)
+                time_limit.stop(child)
             output.seek(0)
             complaint = _COMPLAINT.search(output.read(1 << 20).decode(errors="replace"))
         return code, complaint[0].strip()[-300:].rstrip(".") if complaint else None
@@ -107,9 +108,9 @@ class Passes:
 
 def main() -> None:
     request = json.loads(sys.argv[1])
-    with counting.summarised(request["summary"]) as summary:
+    with counter_summary.summarised(request["summary"]) as summary:
         trace = amd_trace.Trace(request["folder"], request["range"])
-        places = choice.choose(
+        places = pick_kernels.choose(
             trace.configs,
             trace.launches,
             trace.durations_ns,

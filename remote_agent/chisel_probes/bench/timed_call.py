@@ -15,8 +15,8 @@ from typing import Any, Callable, Iterator
 import torch
 
 from chisel_probes.bench import driver, guard, tensors
-from chisel_probes.bench.arena import Arena
 from chisel_probes.bench.findings import Json, Rejected
+from chisel_probes.bench.shared_memory import Arena
 
 _POISON = 0xFF  # in every floating-point type but one, a NaN
 _ROW_BYTES = 4096

@@ -7,11 +7,12 @@ import errno
 import os
 import threading
 
-from chisel_agent import artifacts, disk, masking, waiting
+from chisel_agent import disk, masking, wait_limits
+from chisel_agent.files import artifacts
+from chisel_agent.files.pull_patterns import WILDCARD, Match, Search
 from chisel_agent.jobs import Job
-from chisel_agent.matching import WILDCARD, Match, Search
 from chisel_agent.protocol import MOST_FILES, Message
-from chisel_agent.waiting import Limit, Reminder, Stopped
+from chisel_agent.wait_limits import Limit, Reminder, Stopped
 
 _SHORTEST_LIMIT_S = 30.0  # a --timeout that suits a quick program must not cost it its files
 _SEARCH_GRACE_S, _COPY_GRACE_S = 5.0, 20.0  # after a cancel
@@ -27,7 +28,7 @@ class Pull:
     ) -> None:
         self._variables = variables or {}  # their values are masked in the names that a warning gives
         self._job, self._patterns, self._cwd = job, list(dict.fromkeys(patterns)), cwd
-        self.limit_s = max(timeout_s or waiting.STALL_S, _SHORTEST_LIMIT_S)
+        self.limit_s = max(timeout_s or wait_limits.STALL_S, _SHORTEST_LIMIT_S)
         self.stopped: str | None = None  # why it did not finish, as in a step's outcome
         self._draft = job.path("pulling")
         self._warnings: list[str] = []
@@ -45,7 +46,7 @@ class Pull:
         limit = Limit(self._job.cancelled, self.limit_s, _COPY_GRACE_S)
         reminder = Reminder(self._job.say, "Still copying the files for --pull on the target")
         try:
-            waiting.call_within(limit, lambda: self._copy_all(wanted, limit), reminder)
+            wait_limits.call_within(limit, lambda: self._copy_all(wanted, limit), reminder)
         except Stopped as stop:
             self.stopped = stop.reason
         with self._recording:
@@ -60,7 +61,9 @@ class Pull:
         search = Search(self._cwd, self._patterns)
         limit = Limit(self._job.cancelled, self.limit_s, _SEARCH_GRACE_S)
         try:
-            waiting.call_within(limit, search.run, Reminder(self._job.say, "Still searching for the files for --pull"))
+            wait_limits.call_within(
+                limit, search.run, Reminder(self._job.say, "Still searching for the files for --pull")
+            )
         except Stopped as stop:
             search.is_stopped, self.stopped = True, stop.reason
             self._warnings.append(

@@ -17,8 +17,9 @@ import threading
 import time
 from typing import IO
 
-from chisel_agent import node, search, slurm, variables
+from chisel_agent import tool_paths, variables
 from chisel_agent.jobs import Job
+from chisel_agent.launchers import node, slurm
 from chisel_agent.protocol import JobSpec, Message
 
 # Needs only sh, so that it can also say that the agent's own files are out of reach.
@@ -58,7 +59,7 @@ class _Part:
         os.makedirs(self.job.artifacts, exist_ok=True)
         words = [word.replace("{root}", root).replace("{name}", self.name) for word in self._spec["launcher"]]
         argv = [*words, "/bin/sh", "-c", _ENTRY, "chisel", self.job.directory, node.__file__, sys.executable]
-        argv[0] = search.resolve(os.path.expanduser(argv[0]), env["PATH"])
+        argv[0] = tool_paths.resolve(os.path.expanduser(argv[0]), env["PATH"])
         try:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             self._process = subprocess.Popen(argv, cwd=root, env=env, **pipes)  # type: ignore[call-overload]

@@ -7,8 +7,9 @@ import os
 import signal
 import time
 
-from chisel_agent import disk, search, standby
-from chisel_agent.workspace import Slot
+from chisel_agent import disk, tool_paths
+from chisel_agent.files.workspace import Slot
+from chisel_agent.warm import standby
 
 _PATIENCE_S = 3  # the request may never come
 _TURN = "claim.lock"
@@ -63,7 +64,7 @@ class HeadStart:
 
 def _warm_up() -> None:
     """What a job's start would otherwise compile and import."""
-    search.tool_folders()
-    search.pythons()
+    tool_paths.tool_folders()
+    tool_paths.pythons()
     with contextlib.suppress(ImportError):
         __import__("ctypes")

@@ -22,9 +22,10 @@ from collections import Counter
 from typing import Any
 
 if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import choice, counting, processes, search, steady
+from chisel_agent import pick_kernels, processes, steady_state, tool_paths
+from chisel_agent.steps import counter_summary
 
 _MOST_SHAPES = 24  # ncu takes about a second for each
 _MOST_SKIPPED = 8
@@ -53,7 +54,7 @@ class Trace:
             names = dict(database.execute("SELECT id, value FROM StringIds"))
             places: dict[tuple[int, ...], int] = {}
             self.launches = [places.setdefault(row[2:11], len(places)) for row in rows]
-            self.configs = [steady.Config(names[key[0]], math.prod(key[2:8])) for key in places]
+            self.configs = [steady_state.Config(names[key[0]], math.prod(key[2:8])) for key in places]
             self.symbols = [names[key[1]] for key in places]
             self.starts_ns, self.durations_ns = [row[0] for row in rows], [row[1] - row[0] for row in rows]
             self.eligible = list(range(len(rows)))
@@ -61,7 +62,7 @@ class Trace:
                 has_ranges = {"NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"} <= tables
                 inside = _calls_inside(database, range_name) if has_ranges else set()
                 self.eligible = [index for index, row in enumerate(rows) if (row[11] >> 24, row[12]) in inside]
-        self.phases = steady.phases(self.configs, self.launches, self.durations_ns)
+        self.phases = steady_state.phases(self.configs, self.launches, self.durations_ns)
 
 
 def _calls_inside(database: Any, range_name: str) -> set[tuple[int, int]]:
@@ -91,7 +92,7 @@ def plan(trace: Trace, chosen: list[int], skips_tuning: bool) -> tuple[list[str]
     order = [
         index
         for index, place in enumerate(trace.launches)
-        if trace.symbols[place] in symbols and not (skips_tuning and trace.phases[index] == steady.TUNING)
+        if trace.symbols[place] in symbols and not (skips_tuning and trace.phases[index] == steady_state.TUNING)
     ]
     own = {place: [index for index in order if trace.launches[index] == place] for place in chosen}
     typical, weights = _typical(trace, own)
@@ -103,7 +104,7 @@ def plan(trace: Trace, chosen: list[int], skips_tuning: bool) -> tuple[list[str]
     skip = merits.index(max(merits))
     last = max((indices[skip] for indices in own.values() if indices), default=0)
     shapes = sum(count > skip for count in Counter(trace.launches[index] for index in order if index <= last).values())
-    if (shapes > _MOST_SHAPES or 2 * max(merits) < sum(weights.values())) and steady.TUNING not in trace.phases:
+    if (shapes > _MOST_SHAPES or 2 * max(merits) < sum(weights.values())) and steady_state.TUNING not in trace.phases:
         # Too many shapes come first, or no early launch is typical. Without tuning, the numbers are likely to hold.
         wanted = {next(index for index in indices if index in typical) for indices in own.values()}
         numbers, counts = set(), dict.fromkeys(symbols, 0)
@@ -133,7 +134,7 @@ def _typical(trace: Trace, own: dict[int, list[int]]) -> tuple[set[int], dict[in
 def count(request: dict[str, Any], flags: list[str], expected: int, lead_s: float) -> dict[str, Any]:
     """Returns how ncu ended, and the end of its output."""
     tool, *ours = request["ncu"]
-    argv = [search.resolve(tool, os.environ.get("PATH", "")), *ours, *flags, *request["program"]]
+    argv = [tool_paths.resolve(tool, os.environ.get("PATH", "")), *ours, *flags, *request["program"]]
     limit_s = min(request["budget_s"] + 2 * lead_s, request["timeout_s"] or float("inf"))
     delay_s, output, done, stopped = request["delay_s"] or 0, b"", 0, None
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as ncu:
@@ -180,10 +181,10 @@ def _end(ncu: subprocess.Popen[bytes]) -> bytes:
 def main() -> None:
     request = json.loads(sys.argv[1])
     signal.signal(signal.SIGINT, lambda *_: None)  # a cancel reaches ncu too, which then saves its report
-    with counting.summarised(request["summary"]) as summary:
+    with counter_summary.summarised(request["summary"]) as summary:
         for path in glob.glob(request["trace"])[:1]:
             trace = Trace(path, request["range"])
-            chosen = choice.choose(
+            chosen = pick_kernels.choose(
                 trace.configs,
                 trace.launches,
                 trace.durations_ns,

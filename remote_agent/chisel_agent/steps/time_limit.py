@@ -14,9 +14,9 @@ import time
 from typing import Callable
 
 if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import processes, search
+from chisel_agent import processes, tool_paths
 
 _WRITING_S = 30.0
 _POLL_S = 0.02
@@ -24,7 +24,7 @@ _POLL_S = 0.02
 
 def start(argv: list[str], output: int | None = None) -> subprocess.Popen[bytes]:
     processes.adopt_orphans()
-    path = search.resolve(argv[0], os.environ.get("PATH", ""))
+    path = tool_paths.resolve(argv[0], os.environ.get("PATH", ""))
     return subprocess.Popen([path, *argv[1:]], stdout=output, stderr=output)
 
 

@@ -14,9 +14,10 @@ import sys
 import time
 
 if __name__ == "__main__":
-    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import bounded, disk
+from chisel_agent import disk
+from chisel_agent.steps import time_limit
 
 _LONGEST_S = 120.0  # PyTorch keeps every event in memory
 _PATIENCE_S = {"tracing": 15.0, "saving": 100.0}
@@ -49,22 +50,22 @@ def run(delay_s: float, duration_s: float, argv: list[str]) -> int:
     os.makedirs(_path(""), exist_ok=True)
     if not delay_s:
         disk.touch(_path("wanted"))
-    child, began = bounded.start(argv), time.monotonic()
+    child, began = time_limit.start(argv), time.monotonic()
     if delay_s:
-        bounded.wait(child, lambda: time.monotonic() > began + delay_s)
+        time_limit.wait(child, lambda: time.monotonic() > began + delay_s)
         disk.touch(_path("wanted"))
     # The duration counts from the first use of the GPU, since the imports alone can take longer.
-    bounded.wait(child, lambda: os.path.exists(_path("tracing")))
+    time_limit.wait(child, lambda: os.path.exists(_path("tracing")))
     deadline = time.monotonic() + (duration_s or _LONGEST_S)
-    code = bounded.wait(child, lambda: time.monotonic() > deadline)
+    code = time_limit.wait(child, lambda: time.monotonic() > deadline)
     if code is None and not duration_s:
         disk.touch(_path("too_long"))
     save()
     if code is None and duration_s:
         print("chisel stopped the program after --duration.", flush=True)
-        bounded.stop(child, signal.SIGTERM, 5.0)
+        time_limit.stop(child, signal.SIGTERM, 5.0)
         return 0
-    return bounded.wait(child, lambda: False) or 0
+    return time_limit.wait(child, lambda: False) or 0
 
 
 if __name__ == "__main__":

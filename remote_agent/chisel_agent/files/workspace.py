@@ -13,8 +13,8 @@ import os
 import time
 
 from chisel_agent import disk
-from chisel_agent.blobs import Blobs
-from chisel_agent.displaced import Displaced, has_other_content
+from chisel_agent.files.blobs import Blobs
+from chisel_agent.files.set_aside import Displaced, has_other_content
 from chisel_agent.protocol import DIRECTORY, ENTRY, MOST_FOLDERS_DEEP, Manifest, ProtocolError, digest_of, mode_of
 
 

@@ -1,0 +1,1 @@
+"""Files on the target: the workspace, uploaded content, caches, and what goes home."""

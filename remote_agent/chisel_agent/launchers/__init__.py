@@ -1,0 +1,1 @@
+"""Runs a job behind a launcher, such as Slurm or a container."""

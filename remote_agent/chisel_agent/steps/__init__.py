@@ -1,0 +1,1 @@
+"""Programs that run as a step of a job, each in a process of its own."""

@@ -1,0 +1,1 @@
+"""Code that only saves time. Removing it would change no result."""
