@@ -10,9 +10,10 @@ import click
 import chisel
 from chisel.cli.output import say_error
 from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.model import units
 from chisel.model.codec import Json
+from chisel.model.safe_text import plain
 from chisel.model.status import EXIT_CODES
-from chisel.report import format as text
 from chisel_broker import logs, money, settings, tokens, usage, users
 from chisel_broker.database import Database
 
@@ -64,7 +65,7 @@ def add_user(email: str, credit: str) -> None:
 def top_up(email: str, dollars: str, note: str | None) -> None:
     """Add credit. A negative amount takes some back."""
     amount = money.from_text(dollars)
-    click.echo(text.plain(f"{email} has {text.credit(users.top_up(_database(), email, amount, note))}."))
+    click.echo(plain(f"{email} has {units.credit(users.top_up(_database(), email, amount, note))}."))
 
 
 @commands.command()
@@ -73,7 +74,7 @@ def revoke(email: str) -> None:
     """Refuse a user's token, and have their droplets destroyed. Their credit is kept."""
     count = users.revoke(_database(), email)
     then = f" Droplets to destroy: {count}. A running broker does that now; `chisel-broker reconcile` does too."
-    click.echo(text.plain(f"{email} is revoked.{then * bool(count)}"))
+    click.echo(plain(f"{email} is revoked.{then * bool(count)}"))
 
 
 @commands.command()
@@ -98,7 +99,7 @@ def list_users(as_json: bool) -> None:
             [
                 user["email"],
                 "revoked" if user["revoked"] else "active",
-                *(text.credit(user[key]) for key in amounts),
+                *(units.credit(user[key]) for key in amounts),
                 str(user["droplets"]),
             ]
             for user in found
@@ -153,11 +154,11 @@ def cleanup(broker_id: str | None, dry_run: bool) -> None:
     sweep = Cleanup(server.cloud(chosen), chosen, broker_id)
     if dry_run:
         lines = [f"Would destroy {droplet.name}." for droplet in sweep.overdue()]
-        click.echo("\n".join(map(text.plain, lines)) or "Nothing is overdue.")
+        click.echo("\n".join(map(plain, lines)) or "Nothing is overdue.")
         return
     swept = sweep.run()
     for droplet in swept.gone:
-        click.echo(text.plain(f"Destroyed {droplet.name}."))
+        click.echo(plain(f"Destroyed {droplet.name}."))
     if swept.unconfirmed:
         names = ", ".join(droplet.name for droplet in swept.unconfirmed)
         hint = "Run this again, or destroy them in DigitalOcean's control panel."

@@ -6,7 +6,7 @@ Everything here changes only the database, under the user's lock. The keeper mak
 import sqlalchemy as sa
 
 from chisel.cloud.gpu_types import Size, type_of
-from chisel.report import format as text
+from chisel.model import units
 from chisel_broker import money
 from chisel_broker.errors import Refusal
 from chisel_broker.payloads import Order, Report
@@ -30,10 +30,10 @@ def begin(wallet: Wallet, settings: Settings, order: Order, size: Size) -> Lease
     price, ahead_ms = money.from_price(size.price_per_hour_usd), minutes_ms(settings.reserve_minutes)
     wallet.meter(ahead_ms)
     if (needed := money.cost(price, ahead_ms)) > wallet.free:
-        held = f", and your other droplets have reserved {text.credit(user.reserved)} of it" * bool(user.reserved)
+        held = f", and your other droplets have reserved {units.credit(user.reserved)} of it" * bool(user.reserved)
         message = (
-            f"Starting {type_of(size.slug)} takes {text.credit(needed + 9_999)} of credit, for its first "
-            f"{text.span(max(60, ahead_ms / 1000))}. You have {text.credit(user.balance)}{held}."
+            f"Starting {type_of(size.slug)} takes {units.credit(needed + 9_999)} of credit, for its first "
+            f"{units.span(max(60, ahead_ms / 1000))}. You have {units.credit(user.balance)}{held}."
         )
         raise Refusal(402, "no_credit", message, "Ask your operator for more credit.")
     latest = now + minutes_ms(settings.longest_hours * 60)
@@ -82,8 +82,8 @@ def _check_limits(wallet: Wallet, settings: Settings) -> None:
         count, first = wallet.session.execute(tally).one()
         if first and count >= settings.failed_boots_per_hour:
             wait_s = (first + period_ms - wallet.now) // 1000 + 1
-            message = f"In the last {text.span(period_ms / 1000)}, {count} of your {what}."
-            raise Refusal(429, "too_many_failed_boots", message, f"Try again in {text.span(wait_s)}.", wait_s)
+            message = f"In the last {units.span(period_ms / 1000)}, {count} of your {what}."
+            raise Refusal(429, "too_many_failed_boots", message, f"Try again in {units.span(wait_s)}.", wait_s)
 
 
 def extend(wallet: Wallet, settings: Settings, lease: Lease, lifetime_s: float | None) -> None:
@@ -163,7 +163,7 @@ def review(wallet: Wallet, settings: Settings, listening_since: int) -> None:
     for lease in wallet.leases:
         if reason := verdict(lease, settings, wallet.now, listening_since):
             stage = f" Its last stage: {lease.detail}." if lease.detail else ""
-            late = f"The droplet did not become usable within {text.span(settings.boot_minutes * 60)}.{stage}"
+            late = f"The droplet did not become usable within {units.span(settings.boot_minutes * 60)}.{stage}"
             end(wallet, lease, reason, late if reason == "failed" else None)
         elif lease.warned_at is None and low_credit(wallet, settings, lease):
             lease.warned_at = wallet.now
@@ -198,5 +198,5 @@ def low_credit(wallet: Wallet, settings: Settings, lease: Lease) -> str | None:
     ends_at = wallet.runs_out_at(lease)
     if lease.state != READY or ends_at - wallet.now > minutes_ms(settings.warn_minutes):
         return None
-    left = f"{text.credit(wallet.balance())}, for about {text.span((ends_at - wallet.now) / 1000)}"
+    left = f"{units.credit(wallet.balance())}, for about {units.span((ends_at - wallet.now) / 1000)}"
     return f"Your credit is low: {left}. Then the droplet is destroyed. Ask your operator for more."

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from chisel.errors import UsageError
+from chisel.model import units
 from chisel.model.codec import Json
-from chisel.report import format as text
 from chisel_broker import leases, tokens, wallet
 from chisel_broker.database import Database
 from chisel_broker.tables import LIVE, Lease, User
@@ -38,7 +38,7 @@ def top_up(database: Database, email: str, amount: int, note: str | None) -> int
         raise UsageError("The note holds a line break or another character that cannot be printed.", "Leave it out.")
     with _wallet_of(database, email) as found:
         if -amount > found.free:
-            message = f"{found.user.email} has only {text.credit(found.free)} that is not reserved."
+            message = f"{found.user.email} has only {units.credit(found.free)} that is not reserved."
             raise UsageError(message, "Take back less, or revoke the user first.")
         found.credit(amount, note)
         return found.balance()

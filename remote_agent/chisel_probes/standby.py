@@ -1,7 +1,8 @@
 """Stands in for `python SCRIPT`: makes the script's first imports ahead of time, waits, and then runs it.
 
 Its argument is a folder of chisel_agent/warm/standby.py. It serves one script and is never forked, so no run sees
-another's state, and each draws its own random seeds. Whatever goes wrong before the answer, the script does not run here.
+another's state, and each draws its own random seeds. Whatever goes wrong before the answer, the script does not run
+here.
 """
 
 from __future__ import annotations

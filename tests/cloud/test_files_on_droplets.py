@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from chisel.model import units
 from chisel.model.codec import epoch
-from chisel.report import format as text
 from support.pasting import paste_fetch
 
 TRAIN = "echo weights > 'my model.pt'; echo 1 > loss.txt"
@@ -14,7 +14,7 @@ def test_files_that_were_not_pulled_are_named_with_their_end_and_the_command_tha
     attached = renter.chisel("attach", "--json")
     run = attached.json
     assert run["not_pulled"]["largest"] == [{"path": "my model.pt", "size_bytes": 8}]
-    assert f"It goes with {run['host']}, at {text.moment(epoch(run['droplet']['ends_at']))} unless" in attached.stderr
+    assert f"It goes with {run['host']}, at {units.moment(epoch(run['droplet']['ends_at']))} unless" in attached.stderr
     (file,) = paste_fetch(renter, attached.stderr)["files"]
     assert Path(file).read_text() == "weights\n"
 

@@ -6,7 +6,7 @@ from chisel.cloud import gpu_types
 from chisel.cloud.providers.digitalocean import credentials, tags
 from chisel.config import CloudSettings
 from chisel.errors import UsageError
-from chisel.report import format as text
+from chisel.model import units
 
 SLUGS = [
     "gpu-4000adax1-20gb",
@@ -81,7 +81,7 @@ def test_an_address_that_would_expose_the_token_is_refused(url, monkeypatch):
 
 
 def test_times_and_money_in_words():
-    assert list(map(text.span, (0, 59.6, 92, 900, 3700, 28800))) == [
+    assert list(map(units.span, (0, 59.6, 92, 900, 3700, 28800))) == [
         "0 s",
         "1 min",
         "1 min 32 s",
@@ -89,4 +89,4 @@ def test_times_and_money_in_words():
         "1 h 1 min",
         "8 h",
     ]
-    assert list(map(text.money, (None, 0.001, 0.0735, 1234.5))) == ["n/a", "under $0.01", "$0.07", "$1,234.50"]
+    assert list(map(units.money, (None, 0.001, 0.0735, 1234.5))) == ["n/a", "under $0.01", "$0.07", "$1,234.50"]

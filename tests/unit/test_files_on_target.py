@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from chisel.model import units
 from chisel.model.codec import epoch
 from chisel.model.run import Rented, Run, TargetFile, TargetFiles
-from chisel.report import format as text
 from chisel.report import target_files
 from support import wait_until, write
 
@@ -119,6 +119,6 @@ def test_a_droplet_that_others_still_use_keeps_them_until_its_deadline_at_most(t
     run = Run(run_id="id", directory=tmp_path / "chisel-results/id", kind="run", started_at="", not_pulled=files)
     run.droplet = Rented("chisel-h100-1", 1, "size", None, 1.0, deadline, deadline)
     line = target_files.droplet_line(run)
-    assert f"and 2 more, {text.size(5000)} in all." in line
-    assert line.endswith(f"by {text.moment(epoch(deadline))} at the latest. `chisel fetch id` brings them home.")
+    assert f"and 2 more, {units.size(5000)} in all." in line
+    assert line.endswith(f"by {units.moment(epoch(deadline))} at the latest. `chisel fetch id` brings them home.")
     assert target_files.droplet_line(replace(run, not_pulled=None)) is None

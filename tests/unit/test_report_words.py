@@ -9,14 +9,13 @@ from click.testing import CliRunner
 
 import chisel
 from chisel.cli import commands
-from chisel.model import redact
+from chisel.model import redact, units
 from chisel.model.profile import Kernel
 from chisel.model.run import Profile, Run
 from chisel.model.status import Failure
 from chisel.pipeline import failures
 from chisel.profilers import automatic
 from chisel.profilers.rocprofv3 import steps as rocprofv3
-from chisel.report import format as text
 from chisel.report import html, markdown, terminal
 from chisel.report.dashboard import pages
 from chisel.report.dashboard.run_index import Shelf
@@ -93,11 +92,11 @@ def test_page_terminal_and_lists_all_leave_out_autotuning(tmp_path, capsys):
     run = chisel.analyze(tmp_path / "t.sqlite", output_dir=tmp_path / "runs")
     product = next(kernel for kernel in run.kernels if kernel.name == "product")
     product.compute_pct, product.counters = 11.1, {"compute_pct": 77.7}
-    total = text.duration(sum(kernel.steady_total_ns or 0 for kernel in run.kernels))
+    total = units.duration(sum(kernel.steady_total_ns or 0 for kernel in run.kernels))
     terminal.print_profile(run, 10)
     terminal.print_history([run])
     printed, page = words(capsys.readouterr().out), words(html.render(run))
-    row = re.search(rf"product 50 {text.duration(product.steady_total_ns)} \S+ \S+ \w+", printed)[0]
+    row = re.search(rf"product 50 {units.duration(product.steady_total_ns)} \S+ \S+ \w+", printed)[0]
     assert product.launches > 2000 and "in 53 launches" in page
     assert row in page and "77.7%" in printed and "11.1%" not in page
     assert f"Steady kernel time {total}" in page and f"analyze {total}" in printed

@@ -5,7 +5,7 @@ from pathlib import Path
 from chisel import disk
 from chisel.benchmark.history import Board, Entry
 from chisel.errors import UsageError
-from chisel.report import format as text
+from chisel.model import units
 from chisel.report.bench import Table, ratio
 from chisel.report.markdown import prose
 
@@ -28,7 +28,7 @@ def versions(board: Board, most: int) -> Table:
             entry.run_id,
             " ".join(name for name, one in roles.items() if one is entry),
             entry.verdict,
-            text.duration(entry.time_ns),
+            units.duration(entry.time_ns),
             *map(ratio, (entry.against_baseline, entry.against_previous)),
             entry.change,
         ]
@@ -51,5 +51,5 @@ def write(boards: list[Board], path: Path) -> None:
 
 
 def _row(rank: int, entry: Entry) -> str:
-    cells = (entry.candidate, text.duration(entry.time_ns), ratio(entry.speedup), entry.verdict, entry.change)
+    cells = (entry.candidate, units.duration(entry.time_ns), ratio(entry.speedup), entry.verdict, entry.change)
     return f"| {rank} | {' | '.join(map(prose, cells))} | {entry.run_id} |"

@@ -10,11 +10,11 @@ from chisel.analysis import peaks, roofline
 from chisel.analysis.peaks import Peaks
 from chisel.benchmark import harness_spec, shards
 from chisel.benchmark import statistics as speedup
+from chisel.model import units
 from chisel.model.bench import REJECTED, Bench, Case, Contest, Launched, Mismatch, Speedup, Stage, Timing
 from chisel.model.codec import Json, build
 from chisel.model.run import Run
 from chisel.model.status import Failure
-from chisel.report import format as text
 
 # The least difference that counts, by timer. docs/performance.md has a kernel against itself.
 _MARGINS = {"device": 0.01, "wall": 0.05, "self-reported": 0.02}
@@ -112,8 +112,8 @@ def _impossible(data: Json, bench: Bench, known: Peaks | None, l2_bytes: int | N
         least_ns = (data["output_bytes"] - l2_bytes) * 1e9 / known.bytes_per_s
         if (time_ns := statistics.median(data["sides"]["candidate"]["trials_ns"])) < 0.9 * least_ns:
             return (
-                f"The candidate took {text.duration(round(time_ns))}, and writing its output takes "
-                f"{text.duration(round(least_ns))} at the peak bandwidth of {bench.device}"
+                f"The candidate took {units.duration(round(time_ns))}, and writing its output takes "
+                f"{units.duration(round(least_ns))} at the peak bandwidth of {bench.device}"
             )
     return None
 
@@ -153,8 +153,8 @@ def _host_doubt(cases: list[Case], bench: Bench) -> str | None:
         if is_ahead and ours.wall_ns > max(_HOST_DOUBT * theirs.wall_ns, theirs.wall_ns + _HOST_DOUBT_NS):
             return (
                 f"No speedup is given. For {case.name} the candidate keeps the GPU busy for "
-                f"{text.duration(ours.median_ns)} against {text.duration(theirs.median_ns)}, but a whole call takes "
-                f"{text.duration(ours.wall_ns)} against {text.duration(theirs.wall_ns)}. It computes, compiles or "
+                f"{units.duration(ours.median_ns)} against {units.duration(theirs.median_ns)}, but a whole call takes "
+                f"{units.duration(ours.wall_ns)} against {units.duration(theirs.wall_ns)}. It computes, compiles or "
                 "waits on the host."
             )
     return None

@@ -9,7 +9,7 @@ from click.shell_completion import get_completion_class
 
 from chisel import config
 from chisel.errors import UsageError
-from chisel.report.format import one_line
+from chisel.model.safe_text import one_line
 
 _START_UP_FILES = {"bash": "~/.bashrc", "zsh": "~/.zshrc", "fish": "~/.config/fish/config.fish"}
 

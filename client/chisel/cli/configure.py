@@ -15,7 +15,7 @@ from chisel.cloud.providers.broker import login
 from chisel.cloud.providers.digitalocean import credentials
 from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import UsageError
-from chisel.report import format as text
+from chisel.model.safe_text import plain
 
 _WHERE = "Make a token at https://cloud.digitalocean.com/account/api/tokens"
 _CHOICES = """\
@@ -89,9 +89,7 @@ def configure(
         print_json({"status": "ok", **saved, "team": team, "watchdog_token": account.protection})
     else:
         where = f"Saved in {config.config_path()}." if changes else f"It stays in {account.token.source}."
-        click.echo(
-            text.plain(f"The token works{f' for {team}' if team else ''}. {where}\n{_CHOSEN[account.protection]}")
-        )
+        click.echo(plain(f"The token works{f' for {team}' if team else ''}. {where}\n{_CHOSEN[account.protection]}"))
         click.echo("Next: `chisel gpus` shows prices, and `chisel profile -f kernel.cu` rents one.")
 
 

@@ -9,7 +9,7 @@ from chisel import project
 from chisel.cli import options
 from chisel.cli.output import print_json
 from chisel.errors import UsageError
-from chisel.report import format as text
+from chisel.model.safe_text import one_line
 from chisel.report.dashboard.server import Server
 
 _USUAL_PORT = 8642
@@ -31,7 +31,7 @@ def dashboard(output_dir: str | None, port: int | None, as_json: bool) -> None:
     with _listen(root, port) as server, contextlib.suppress(KeyboardInterrupt):
         if as_json:
             print_json({"status": "ok", "url": server.url, "root": str(root)})
-        click.echo(text.one_line(f"The runs in {root} are at {server.url} until Ctrl-C."), err=as_json)
+        click.echo(one_line(f"The runs in {root} are at {server.url} until Ctrl-C."), err=as_json)
         server.serve_forever()
 
 

@@ -9,9 +9,9 @@ from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer, print_json
 from chisel.errors import UsageError
 from chisel.model.codec import Json
+from chisel.model.kernel_names import short_name
 from chisel.model.status import EXIT_CODES
 from chisel.report import diff as difference
-from chisel.report import format as text
 from chisel.report import markdown
 
 
@@ -67,5 +67,5 @@ def _error(document: Json) -> Json:
     if not (regressions := document["regressions"]):
         return {}
     first, more = regressions[0], f", and {len(regressions) - 1} more" * (len(regressions) > 1)
-    message = f"{difference.gate_line(document)} {text.short_name(first['name'])}, {difference.verdict(first)}{more}."
+    message = f"{difference.gate_line(document)} {short_name(first['name'])}, {difference.verdict(first)}{more}."
     return {"error": {"message": message, "hint": "`regressions` has the counters that moved, `source_diff` the edit."}}

@@ -8,9 +8,9 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.model.run import Gpu
+from chisel.model.safe_text import one_line, plain
 from chisel.model.status import EXIT_CODES
 from chisel.pipeline.tasks.doctor import examine
-from chisel.report import format as text
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 
@@ -34,7 +34,7 @@ def doctor(hosts: tuple[str, ...], gpu_types: tuple[str, ...], sudo: bool, as_js
         print_json({"status": status, **error, **found, "checks": list(map(asdict, checks))})
     for check in () if as_json else checks:
         state = click.style(check.state.ljust(7), fg=_COLOURS[check.state])
-        click.echo(f"{state}  {text.one_line(check.name):<9}  {text.plain(check.detail)}")
+        click.echo(f"{state}  {one_line(check.name):<9}  {plain(check.detail)}")
         if check.fix:
-            click.echo(" " * 20 + text.plain(check.fix))
+            click.echo(" " * 20 + plain(check.fix))
     sys.exit(EXIT_CODES[status])

@@ -8,7 +8,7 @@ import click
 from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.report import format as text
+from chisel.model.safe_text import plain
 from chisel.store import runs
 
 _MOST_LISTED = 20
@@ -38,7 +38,7 @@ def fetch(reference: str | None, patterns: tuple[str, ...], output_dir: str | No
         return
     cwd = Path.cwd()
     for path in fetched.files[:_MOST_LISTED]:
-        click.echo(text.plain(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)))
+        click.echo(plain(str(path.relative_to(cwd) if path.is_relative_to(cwd) else path)))
     if len(fetched.files) > _MOST_LISTED:
         click.echo(f"and {len(fetched.files) - _MOST_LISTED:,} more")
 

@@ -13,6 +13,7 @@ from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
 from chisel.model.run import Run
+from chisel.model.safe_text import one_line, plain
 from chisel.report import format as text
 from chisel.store import runs
 
@@ -62,11 +63,11 @@ def history(
         ranked = {"boards": [board.to_json() for board in boards], "written": written}
         print_json({"runs": [run.to_json() for run in listed], **ranked}, is_long=len(listed) > _ON_ONE_SCREEN)
     elif written:
-        click.echo(text.one_line(f"Wrote {' and '.join(written)}."))
+        click.echo(one_line(f"Wrote {' and '.join(written)}."))
     elif listed:
         _print(listed, boards, limit or _ON_ONE_SCREEN)
     else:
-        click.echo(text.one_line(f"No runs{f' of {candidate}' if candidate else ''} in {root}."))
+        click.echo(one_line(f"No runs{f' of {candidate}' if candidate else ''} in {root}."))
 
 
 def _runs(root: Path, candidate: str | None, limit: int | None, printer: Printer) -> list[Run]:
@@ -89,7 +90,7 @@ def _print(listed: list[Run], boards: list[versions.Board], limit: int) -> None:
     if others := [run for run in listed if run.run_id not in on_boards]:
         terminal.print_history(others)
     for board in boards:
-        click.echo(text.plain(f"\n{boards_in_words.title(board)}"), nl=False)
+        click.echo(plain(f"\n{boards_in_words.title(board)}"), nl=False)
         terminal.print_table(*boards_in_words.versions(board, limit), words=6, numbers={3, 4, 5})
 
 

@@ -13,7 +13,8 @@ from chisel.cloud.account import Login
 from chisel.cloud.providers.broker import login as logins
 from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import ChiselError, UsageError
-from chisel.report import format as text
+from chisel.model import units
+from chisel.model.safe_text import one_line, plain
 
 
 @click.command()
@@ -35,7 +36,7 @@ def login(token: str | None, url: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"status": "ok", "config": str(config.config_path()), "api_url": url, **me.to_json()})
     else:
-        click.echo(text.plain(f"Logged in to {url} as {me.email}. Balance: {text.credit(me.balance)}"))
+        click.echo(plain(f"Logged in to {url} as {me.email}. Balance: {units.credit(me.balance)}"))
         click.echo("Next: `chisel gpus` shows prices, and `chisel profile -f kernel.cu` borrows one.")
     for warning in me.warnings:
         printer.warn(warning)
@@ -93,7 +94,7 @@ def logout(as_json: bool) -> None:
     if as_json:
         print_json({"status": "ok", "was_logged_in": bool(saved.token), "destroyed": destroyed, "remaining": left})
     else:
-        click.echo("".join(f"Destroyed {text.one_line(name)}.\n" for name in destroyed), nl=False)
+        click.echo("".join(f"Destroyed {one_line(name)}.\n" for name in destroyed), nl=False)
         click.echo("Logged out." if saved.token else "No login was saved.")
 
 

@@ -9,14 +9,15 @@ import click
 from chisel import pipeline
 from chisel.cli.output import TOP_KERNELS, Printer, error_json, print_json, print_plan, say_error, without_chatter
 from chisel.errors import ChiselError
+from chisel.model import units
 from chisel.model.codec import FORMAT, Json
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.run import Run
+from chisel.model.safe_text import plain
 from chisel.model.status import EXIT_CODES, Failure
 from chisel.pipeline import multi_target as parent
 from chisel.pipeline import split_request
-from chisel.report import format as text
 from chisel.report import multi_target
 
 _LINE_END = re.compile(rb"\r*\n|\r+(?=[^\r\n])")  # a progress bar's redraws become lines
@@ -57,7 +58,7 @@ class _Lane(Printer):
 
     def transfer(self, label: str, done_bytes: int, total_bytes: int) -> None:
         if done_bytes == total_bytes > _LARGE_TRANSFER_BYTES:  # several bars cannot share a line
-            self.note(f"{label} {text.size(total_bytes)}")
+            self.note(f"{label} {units.size(total_bytes)}")
 
     def flush(self) -> None:
         for stream in list(self._unfinished):
@@ -72,7 +73,7 @@ def start(requests: list[Request], printer: Printer) -> NoReturn:
     requests = split_request.divide(requests, printer)
     labels, speakers = list(map(split_request.label, requests)), list[str]()
     width = max(map(len, labels)) + len("[] ")
-    lanes = [_Lane(text.plain(f"[{label}]").ljust(width), printer, speakers) for label in labels]
+    lanes = [_Lane(plain(f"[{label}]").ljust(width), printer, speakers) for label in labels]
     results = parent.execute(requests, list(lanes), at_terminal=printer.can_ask)
     for lane in lanes:
         lane.flush()
@@ -94,7 +95,7 @@ def plan(requests: list[Request], printer: Printer) -> NoReturn:
     documents: list[Json] = []
     for request in split_request.divide(requests, printer):
         if not printer.as_json:
-            click.echo("\n" * bool(documents) + text.plain(f"[{split_request.label(request)}]"))
+            click.echo("\n" * bool(documents) + plain(f"[{split_request.label(request)}]"))
         try:
             documents.append(
                 pipeline.dry_run(split_request.for_vendor(request, Progress(), may_contact=False), printer)

@@ -9,7 +9,7 @@ import click
 from chisel.benchmark import scaffold
 from chisel.cli import options
 from chisel.cli.output import print_json
-from chisel.report import format as text
+from chisel.model.safe_text import one_line
 
 
 @click.command()
@@ -31,4 +31,4 @@ def new(function: str, path: str | None, shape: str | None, dtype: str | None, a
     if as_json:
         print_json({"status": "ok", "path": os.path.abspath(made), "next": step})
     else:
-        click.echo(text.one_line(f"Wrote {shown}. Check make_inputs, put your kernel in run, and then: {step}"))
+        click.echo(one_line(f"Wrote {shown}. Check make_inputs, put your kernel in run, and then: {step}"))

@@ -14,8 +14,8 @@ from chisel import config
 from chisel.errors import UsageError
 from chisel.model.progress import Progress
 from chisel.model.request import Request
+from chisel.model.safe_text import one_line
 from chisel.remote.targets import NoTarget, default_host
-from chisel.report.format import one_line
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")

@@ -18,8 +18,10 @@ from chisel import disk
 from chisel.errors import ChiselError
 from chisel.model.codec import FORMAT, Json, epoch
 from chisel.model.progress import Progress
+from chisel.model.safe_text import one_line, plain
 from chisel.model.status import EXIT_CODES, Failure, Interrupted
-from chisel.report.format import cost_line, moment, money, one_line, plain, size
+from chisel.model.units import moment, money, size
+from chisel.report.format import cost_line
 
 if TYPE_CHECKING:
     from chisel.model.run import Rented, Run

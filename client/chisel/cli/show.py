@@ -6,7 +6,7 @@ from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer
 from chisel.errors import UsageError
-from chisel.report import format as text
+from chisel.model.safe_text import one_line, plain
 from chisel.store import runs
 
 _LAST_LINES = 20
@@ -32,8 +32,8 @@ def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdo
         return
     runs.restore_report(run)
     if not as_json:
-        click.echo(text.one_line(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
+        click.echo(one_line(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
         for stream in () if run.kernels or run.bench or run.analyses else ("stdout", "stderr"):
             if lines := runs.log_tail(run, stream).splitlines()[-_LAST_LINES:]:
-                click.echo(text.plain("\n  ".join([f"End of {runs.LOGS[stream]}:", *lines])))
+                click.echo(plain("\n  ".join([f"End of {runs.LOGS[stream]}:", *lines])))
     Printer(as_json).show(run, top)

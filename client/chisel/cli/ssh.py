@@ -15,9 +15,9 @@ from chisel.cloud import gpu_types as sizes
 from chisel.cloud.acquire import Acquirer
 from chisel.cloud.cost_cap import Order
 from chisel.errors import UsageError
+from chisel.model import units
 from chisel.remote import targets
 from chisel.remote.link import openssh
-from chisel.report import format as text
 
 _HOLD = 'python3 -I -S -B "${CHISEL_SYSROOT-}/var/lib/chisel/watchdog.py" hold '
 
@@ -48,7 +48,7 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
     for warning in filter(None, (status.fault(record), status.credit_warning)):
         printer.warn(warning)
     if not command:
-        ends = f"after {text.span(record.idle_s)} without use, and at {text.moment(status.deadline)}"
+        ends = f"after {units.span(record.idle_s)} without use, and at {units.moment(status.deadline)}"
         printer.note(f"{record.name} is destroyed, files and all, {ends}. Projects are in ~/.cache/chisel/workspaces")
     line = _HOLD + shlex.quote(command[0] if len(command) == 1 else shlex.join(command)) if command else None
     terminal = sys.stdin.isatty() and sys.stdout.isatty()

@@ -7,8 +7,9 @@ from chisel.cli.output import Printer, print_json
 from chisel.cloud import account as accounts
 from chisel.cloud import check_token, inventory, start_scheduler
 from chisel.cloud import status as overview
+from chisel.model import units
+from chisel.model.safe_text import plain
 from chisel.report import cloud
-from chisel.report import format as text
 
 
 @click.command()
@@ -37,7 +38,7 @@ def status(as_json: bool) -> None:
         print_json({"status": "ok", "droplets": droplets, "out_of_reach": names, "login": known, "warnings": warnings})
     else:
         if login:
-            click.echo(text.plain(f"{login.me.email} at {login.url}. Balance: {text.credit(login.me.balance)}"))
+            click.echo(plain(f"{login.me.email} at {login.url}. Balance: {units.credit(login.me.balance)}"))
         cloud.print_droplets(droplets, names, is_whole=not failures)
     for warning in warnings:
         printer.warn(warning)

@@ -12,8 +12,8 @@ from chisel.cloud import gpu_types as sizes
 from chisel.cloud.account import Account, preferred
 from chisel.cloud.cost_cap import Order
 from chisel.errors import UsageError
+from chisel.model import units
 from chisel.model.codec import iso
-from chisel.report import format as text
 
 
 @click.command()
@@ -45,8 +45,8 @@ def up(gpu_types: tuple[str, ...], hours: float | None, idle_minutes: float | No
         print_json({"status": "ok", "created": tenancy.is_new, "droplet": {**known, **times}})
     else:
         click.echo(
-            f"{record.name} is up, at {text.money(record.price_per_hour_usd)} an hour. It is destroyed after "
-            f"{text.span(record.idle_s)} idle, and by {text.moment(status.deadline)} at the latest."
+            f"{record.name} is up, at {units.money(record.price_per_hour_usd)} an hour. It is destroyed after "
+            f"{units.span(record.idle_s)} idle, and by {units.moment(status.deadline)} at the latest."
         )
 
 

@@ -8,10 +8,10 @@ from chisel.cloud.account import Account, fingerprint
 from chisel.cloud.cost_cap import Cap, Order
 from chisel.cloud.ledger import Record
 from chisel.errors import TargetError
+from chisel.model import units
 from chisel.model.progress import Progress
 from chisel.remote.link.connection import LoginGated
 from chisel.remote.link.session import Remote
-from chisel.report import format as text
 
 _REMINDER_S = 60
 SERVICE_START_S = 120.0  # for the watchdog or the driver, on a machine that is up
@@ -35,7 +35,7 @@ class Boot:
         self._began = record.created_at or record.asked_at
         self._order, cap = order, Cap.of(order, record.price_per_hour_usd, self._began)
         self._limits = {
-            self._began + limit_s: f"within {text.span(limit_s)}",
+            self._began + limit_s: f"within {units.span(limit_s)}",
             record.deadline: "before its deadline",
             **({cap.stop_job_at: "within --max-cost"} if cap else {}),
         }
@@ -54,7 +54,7 @@ class Boot:
         return self._ready()
 
     def _ready(self) -> Record:
-        self._progress.note(f"{self.record.name} is ready after {text.span(self._account.api.now() - self._began)}")
+        self._progress.note(f"{self.record.name} is ready after {units.span(self._account.api.now() - self._began)}")
         return ledger.update(self.record, ready=True, absence_is_final=True)
 
     def _wait(self, check: Callable[[], str | None], patience_s: float = float("inf")) -> None:
@@ -66,7 +66,7 @@ class Boot:
                 message = f"{self.record.name} did not become usable{late}. Its last stage: {stage}.{self._problem}"
                 raise SetUpFailed(message, self._hint)
             if stage != said or time.monotonic() - said_at > _REMINDER_S:
-                self._progress.note(f"[{text.span(now - self._began)}] {stage}")
+                self._progress.note(f"[{units.span(now - self._began)}] {stage}")
                 said, said_at = stage, time.monotonic()
             self._check_wanted()
             self._account.pause()

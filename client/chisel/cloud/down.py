@@ -10,10 +10,10 @@ from chisel.cloud.destroy import PATIENT_POLLS, destroy
 from chisel.cloud.inventory import Entry
 from chisel.cloud.ledger import Record
 from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.model import units
 from chisel.model.progress import Progress
 from chisel.pipeline import collect_detached
 from chisel.remote.link.session import Remote
-from chisel.report import format as text
 
 _PATIENCE_S = 45
 _FOLLOWER_POLLS = 20
@@ -99,7 +99,7 @@ def _inventory(account: Account, choice: Choice, progress: Progress) -> list[Ent
 def _agreed(account: Account, entry: Entry, progress: Progress, yes: bool) -> bool:
     if not entry.is_mine:
         assert entry.droplet
-        age = text.span(account.api.now() - entry.droplet.created_at)
+        age = units.span(account.api.now() - entry.droplet.created_at)
         progress.warn(
             f"{entry.name} ({entry.size}, id {entry.id}, {age} old) was made from another laptop, and may be in use."
         )

@@ -9,8 +9,8 @@ from chisel.cloud.cost_cap import Order
 from chisel.cloud.ledger import Record
 from chisel.cloud.providers.digitalocean import tags
 from chisel.errors import TargetError, UsageError
+from chisel.model import units
 from chisel.model.progress import Progress
-from chisel.report import format as text
 
 
 def up(account: Account, order: Order, progress: Progress) -> Tenancy:
@@ -44,5 +44,5 @@ def _later_deadline(account: Account, record: Record, lifetime_s: float | None, 
     elif isinstance(account, Login):
         deadline = account.api.extend(record.id, lifetime_s)
         if deadline < wanted - 60:
-            progress.warn(f"The broker lets no droplet live that long. Its deadline is {text.moment(deadline)}.")
+            progress.warn(f"The broker lets no droplet live that long. Its deadline is {units.moment(deadline)}.")
     return deadline

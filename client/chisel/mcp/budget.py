@@ -17,8 +17,8 @@ from chisel.cloud import gpu_types as sizes
 from chisel.cloud.ledger import Record
 from chisel.errors import UsageError
 from chisel.mcp.command import Notifier, Option
+from chisel.model.units import money
 from chisel.remote.targets import Cloud
-from chisel.report.format import money
 
 # A warm droplet bills on while a call starts up and connects, before its --max-cost begins to count.
 _APPROACH_S = 60

@@ -15,6 +15,7 @@ from chisel.mcp.inputs import Text
 from chisel.mcp.results import Figure, Findings, GpuName, Kernel, Name, RunResult, Warnings, first, with_logs, within
 from chisel.mcp.truncate import clipped
 from chisel.model.codec import Json
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Copies
 from chisel.model.run import Run
 from chisel.model.sections import Value
@@ -194,7 +195,7 @@ async def diff(
 def _analysis(found: Json, top: int) -> Json:
     def compact(row: Json, columns: Json) -> Json:
         kept = {key: row[key] for key in columns if row.get(key) is not None}
-        return kept | ({"kernel": clipped(text.short_name(str(kept["kernel"])), 160)} if "kernel" in kept else {})
+        return kept | ({"kernel": clipped(short_name(str(kept["kernel"])), 160)} if "kernel" in kept else {})
 
     tables = {
         name: {

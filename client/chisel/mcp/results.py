@@ -7,10 +7,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from chisel.mcp.truncate import clipped, log_tails
 from chisel.model.codec import Json
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Finding
 from chisel.model.run import Run
 from chisel.model.status import Failure
-from chisel.report import format as text
 from chisel.report import target_files
 
 
@@ -26,7 +26,7 @@ def _gpu_name(gpu: Any) -> Any:
     return gpu["name"] if isinstance(gpu, dict) else gpu
 
 
-Name = Annotated[str, AfterValidator(text.short_name), within(160)]
+Name = Annotated[str, AfterValidator(short_name), within(160)]
 Figure = Annotated[float, AfterValidator(lambda value: float(f"{value:.4g}"))]
 GpuName = Annotated[str | None, BeforeValidator(_gpu_name)]
 Findings = Annotated[list[Finding], first(3)]

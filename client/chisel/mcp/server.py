@@ -17,7 +17,7 @@ from chisel.errors import ChiselError
 from chisel.mcp import bench_tools, cloud_tools, hardware_tools, profile_tools
 from chisel.mcp.budget import Budget
 from chisel.mcp.dispatch import Call
-from chisel.report.format import money
+from chisel.model.units import money
 
 Tool = Callable[..., Awaitable[BaseModel]]
 

@@ -1,6 +1,7 @@
 """Each tool demangles a kernel's name in its own way."""
 
 import re
+import zlib
 
 # In this order. PyTorch writes names as GCC does, and Nsight as cu++filt does.
 _SPELLINGS = (
@@ -11,6 +12,28 @@ _SPELLINGS = (
     (r"\bfalse\b", "0"),
     (r"[\[{](?=lambda)|\b(?:const|void)\b", ""),
 )
+_LAYOUT = r"(?:tensor)?ptr[^\W_]+?mem|tensor\d+o\d|object_at_|Tiled(?:MMA|Copy)_|CopyAtom_"
+_CUTE = re.compile(rf"kernel_cutlass_(\w+?)(?:_(?:{_LAYOUT})\w*)?_\d+")
+
+
+def without_layouts(name: str) -> str:
+    """CuTe DSL spells each argument's layout into a kernel's name. A checksum of them still tells variants apart."""
+    cute = _CUTE.fullmatch(name) if len(name) < 400 else None
+    return f"{cute[1]}<{zlib.crc32(name.encode()) % 0x10000:04x}>" if cute else name
+
+
+def short_name(name: str) -> str:
+    """Without its return type, parameters and PyTorch's namespaces. run.json has the full name."""
+    name = without_layouts(name)
+    name = re.sub(
+        r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
+    )
+    depth = 0
+    for index in reversed(range(len(name))) if name.endswith(")") else ():
+        depth += (name[index] == ")") - (name[index] == "(")
+        if depth == 0:
+            return name[:index] or name
+    return name
 
 
 def outline(name: str) -> str:

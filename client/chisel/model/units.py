@@ -1,5 +1,9 @@
 """Quantities in words, for findings and for every kind of report."""
 
+import time
+
+from chisel.model.codec import MICROS
+
 MISSING = "n/a"
 
 
@@ -18,6 +22,37 @@ def amount(count: int, noun: str) -> str:
 def percent(share: float) -> str:
     """Of a share from 0 to 1, in whole percent."""
     return f"{100 * share:.0f}%"
+
+
+def pct(value: float | None) -> str:
+    """Formats a value that is already in percent, such as a field whose name ends in `_pct`."""
+    return MISSING if value is None else f"{value:.1f}%"
+
+
+def money(usd: float | None) -> str:
+    return MISSING if usd is None else "under $0.01" if usd < 0.005 else f"${usd:,.2f}"
+
+
+def credit(micros: int) -> str:
+    """Rounded down to the cent: nobody is shown credit that they do not have."""
+    dollars, cents = divmod(micros * 100 // MICROS, 100)
+    return f"${dollars:,}.{cents:02}"
+
+
+def span(seconds: float | None) -> str:
+    """A stretch of a person's time."""
+    if seconds is None:
+        return MISSING
+    minutes, whole = divmod(round(max(0.0, seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = [(hours, "h"), (minutes, "min"), (whole * (hours == 0 and minutes < 10), "s")]
+    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
+
+
+def moment(epoch_s: float) -> str:
+    """In local time, with the day unless that is today."""
+    then = time.localtime(epoch_s)
+    return time.strftime("%H:%M" if then[:3] == time.localtime()[:3] else "%H:%M on %Y-%m-%d", then)
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

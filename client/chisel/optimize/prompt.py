@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from chisel.model import counter_names
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Kernel
 from chisel.model.run import Run
 from chisel.model.search import Variant
 from chisel.optimize.principles import Principle, applying
 from chisel.optimize.search_dir import Folder
 from chisel.report import bench
-from chisel.report import format as text
 
 _TEXTS = Path(__file__).parents[1] / "data" / "optimize"
 _PRIMERS = {"triton": r"\btriton\b", "cuda": r"__global__|cpp_extension|RawKernel", "cute": r"\bcutlass\b"}
@@ -66,7 +66,7 @@ def _headroom(run: Run) -> str:
 
 
 def _diagnosis(kernel: Kernel) -> str:
-    lines = [f"{text.short_name(kernel.name)}: grid {kernel.grid}, block {kernel.block}"]
+    lines = [f"{short_name(kernel.name)}: grid {kernel.grid}, block {kernel.block}"]
     for finding in kernel.findings:
         place = f" at line {finding.source.line} (`{finding.source.text}`)" if finding.source else ""
         lines.append(f"- {finding.cause}{place}: {finding.evidence} {finding.advice}")

@@ -12,6 +12,7 @@ from chisel.cloud import account, gpu_types, ledger, watchdog_client
 from chisel.cloud.acquire import Acquirer, Tenancy, warm
 from chisel.cloud.cost_cap import Order, check_affordable
 from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.model import units
 from chisel.model.codec import iso
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
@@ -21,7 +22,6 @@ from chisel.pipeline import cloud_preflight, plan
 from chisel.pipeline.prepare import Work, prepare
 from chisel.remote.link.session import Remote
 from chisel.remote.targets import Cloud
-from chisel.report import format as text
 
 
 class Rental:
@@ -136,9 +136,9 @@ class Rental:
         run.warnings += filter(None, [status.fault(record)])
         limit_s = sum(step.get("timeout_s") or 0 for step in planned.spec["steps"] if step["kind"] == "program")
         if min(status.now + limit_s, self.terms.stop_at or float("inf")) > status.jobs_stop_at > status.now:
-            stop = f"{text.span(status.jobs_stop_at - status.now)} from now"
+            stop = f"{units.span(status.jobs_stop_at - status.now)} from now"
             run.warnings.append(
-                f"This run may take {text.span(limit_s)}, but is stopped {stop}, just before the deadline of "
+                f"This run may take {units.span(limit_s)}, but is stopped {stop}, just before the deadline of "
                 f"{record.name}. `chisel up` moves the deadline, also during the run."
             )
 

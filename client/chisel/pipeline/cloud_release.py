@@ -9,13 +9,13 @@ from chisel.cloud.account import Account
 from chisel.cloud.ledger import Record
 from chisel.cloud.providers.broker.login import Revoked
 from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.model import units
 from chisel.model.codec import epoch, iso
 from chisel.model.progress import Progress
 from chisel.model.request import Lease
 from chisel.model.run import Run
 from chisel.model.status import Failure
 from chisel.remote.link.session import Remote
-from chisel.report import format as text
 from chisel.store import runs
 
 
@@ -130,13 +130,13 @@ def lose(run: Run, record: Record) -> None:
     from chisel.cloud.destroy import REASONS
 
     assert run.droplet
-    deadline = f"Its deadline was {text.moment(record.deadline)}"
+    deadline = f"Its deadline was {units.moment(record.deadline)}"
     if record.doomed in REASONS:
         why = f"was destroyed, because {REASONS[record.doomed]},"
     else:
         why = "was deleted, by its watchdog or by hand,"
     due = run.droplet.collect_by and epoch(run.droplet.collect_by)
-    promise = f", and the results were to be collected by {text.moment(due)}" if due else ""
+    promise = f", and the results were to be collected by {units.moment(due)}" if due else ""
     message = f"The run was lost: {record.name} {why} before it was collected. {deadline}{promise}."
     hint = "`chisel rerun` starts it again. For a long run, first give the droplet time with `chisel up --hours N`."
     if record.doomed in ("credit", "revoked"):

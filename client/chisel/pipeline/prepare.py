@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from chisel import profilers
 from chisel.model.progress import Progress
 from chisel.model.request import Request
+from chisel.model.safe_text import one_line
 from chisel.pipeline.build.program import Program, identify
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.project import Project
 from chisel.remote.sync import manifest
 from chisel.remote.sync.selection import Selection, select
-from chisel.report.format import one_line
 
 if TYPE_CHECKING:
     from chisel.pipeline.build.requirements import Needs

@@ -12,10 +12,10 @@ from chisel.model.columns import joined, view
 from chisel.model.kernel_names import outline, stem
 from chisel.model.profile import Copies, Kernel, Operator
 from chisel.model.run import Gpu, Profile
-from chisel.model.timeline import Timeline
+from chisel.model.timeline import Shape, Timeline
 from chisel.model.units import amount
 from chisel.profilers.ncu import read_source
-from chisel.profilers.reading import Launches, Reading, Shape
+from chisel.profilers.reading import Launches, Reading
 from chisel.profilers.rocprofv3 import common as amd
 from chisel.profilers.torch import operators
 from chisel.profilers.torch import read as torch_trace

@@ -1,9 +1,10 @@
 """A verdict and its times as sentences and rows, for the terminal and the page alike."""
 
+from chisel.model import units
 from chisel.model.bench import Bench, Case, Launched, Speedup, Timing
+from chisel.model.kernel_names import short_name
 from chisel.model.run import Run
 from chisel.model.units import amount
-from chisel.report import format as text
 
 Table = tuple[list[str], list[list[str]]]
 _TIMERS = {"device": "device time with a cold L2", "wall": "wall time", "self-reported": "self-reported time"}
@@ -46,12 +47,12 @@ def _cases(bench: Bench) -> Table | None:
     rows = [
         [
             case.name,
-            text.duration(ours.median_ns),
-            text.percent(ours.spread_pct),
-            *(text.duration(side.median_ns if side else None) for side in (case.baseline, case.reference)),
+            units.duration(ours.median_ns),
+            units.pct(ours.spread_pct),
+            *(units.duration(side.median_ns if side else None) for side in (case.baseline, case.reference)),
             *_speedup_cells(case.speedup),
-            text.duration(case.floor_ns),
-            text.percent(case.share_of_peak_pct),
+            units.duration(case.floor_ns),
+            units.pct(case.share_of_peak_pct),
         ]
         for case, ours in timed
     ]
@@ -68,11 +69,11 @@ def _kernels(case: Case) -> Table | None:
     """Fused beside unfused."""
     rows = [
         [
-            text.short_name(kernel.name),
+            short_name(kernel.name),
             role,
             f"{kernel.launches:g}",
-            text.duration(kernel.time_ns),
-            *(text.MISSING if value is None else f"{value:,}" for value in _resources(kernel)),
+            units.duration(kernel.time_ns),
+            *(units.MISSING if value is None else f"{value:,}" for value in _resources(kernel)),
         ]
         for role in ("candidate", "baseline", "reference")
         for kernel in (getattr(case, role).kernels[:_MOST_KERNELS] if getattr(case, role) else ())
@@ -90,7 +91,7 @@ def basis(bench: Bench) -> list[str]:
     lines = [f"Medians of {_TIMERS[str(bench.timer)]}, over {amount(trials, 'trial')}{each}."]
     if bench.timer == "device" and case.reference:
         ours, theirs = (sum(kernel.launches for kernel in side.kernels) for side in (case.candidate, case.reference))
-        walls = (text.duration(side.wall_ns) for side in (case.candidate, case.reference))
+        walls = (units.duration(side.wall_ns) for side in (case.candidate, case.reference))
         lines.append(
             f"Launches in a call: {ours:g}, and {theirs:g} in the reference. With the host: {' and '.join(walls)}."
         )
@@ -99,7 +100,7 @@ def basis(bench: Bench) -> list[str]:
 
 def ratio(value: float | None) -> str:
     return (
-        text.MISSING
+        units.MISSING
         if value is None
         else f"{value:.3f}x"
         if 0.9 < value < 1.1
@@ -119,19 +120,19 @@ def _time_ns(timing: Timing | None) -> int:
 
 def _speedup_cells(speedup: Speedup | None) -> list[str]:
     if speedup is None:
-        return [text.MISSING] * 4
+        return [units.MISSING] * 4
     return [ratio(speedup.ratio), _interval(speedup), _p(speedup).removeprefix("= "), speedup.verdict]
 
 
 def _interval(speedup: Speedup) -> str:
-    return f"{ratio(speedup.low)[:-1]} to {ratio(speedup.high)[:-1]}" if speedup.low else text.MISSING
+    return f"{ratio(speedup.low)[:-1]} to {ratio(speedup.high)[:-1]}" if speedup.low else units.MISSING
 
 
 def _p(speedup: Speedup) -> str:
     value = speedup.p_value
-    return text.MISSING if value is None else "< 0.001" if value < 0.001 else f"= {value:.3f}"
+    return units.MISSING if value is None else "< 0.001" if value < 0.001 else f"= {value:.3f}"
 
 
 def _without_empty(header: list[str], rows: list[list[str]]) -> Table:
-    kept = [index for index in range(len(header)) if any(row[index] != text.MISSING for row in rows)]
+    kept = [index for index in range(len(header)) if any(row[index] != units.MISSING for row in rows)]
     return [header[index] for index in kept], [[row[index] for index in kept] for row in rows]

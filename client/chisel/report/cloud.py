@@ -2,8 +2,9 @@
 
 import click
 
+from chisel.model import units
 from chisel.model.codec import Json, epoch
-from chisel.report import format as text
+from chisel.model.safe_text import plain
 
 _WATCHDOG = {
     "armed": "armed, with the {token}",
@@ -26,8 +27,8 @@ def print_gpus(gpus: list[Json]) -> None:
         [
             gpu["gpu_type"],
             gpu["size"],
-            f"{gpu['vram_gb']} GB" if gpu["vram_gb"] else text.MISSING,
-            text.money(gpu["price_per_hour_usd"]),
+            f"{gpu['vram_gb']} GB" if gpu["vram_gb"] else units.MISSING,
+            units.money(gpu["price_per_hour_usd"]),
             (" ".join(gpu["regions"]) or "none listed") if gpu["available"] else "not on sale",
         ]
         for gpu in gpus
@@ -38,7 +39,7 @@ def print_gpus(gpus: list[Json]) -> None:
 
 def print_droplets(droplets: list[Json], out_of_reach: list[str], *, is_whole: bool) -> None:
     for name in out_of_reach:
-        click.echo(text.plain(f"{name}: this token cannot see it, and it may be billing"))
+        click.echo(plain(f"{name}: this token cannot see it, and it may be billing"))
     if is_whole and not (droplets or out_of_reach):
         click.echo("No droplets. Nothing of chisel's is billing.")
     for droplet in droplets:
@@ -46,7 +47,7 @@ def print_droplets(droplets: list[Json], out_of_reach: list[str], *, is_whole: b
         whose = "" if droplet["mine"] else ", from another laptop"
         lines = [f"{droplet['name']}: {droplet['state']}, {droplet['size']}{place}{whose}"]
         lines += [f"  {label:<10} {value}" for label, value in _facts(droplet) if value]
-        click.echo(text.plain("\n".join(lines)))
+        click.echo(plain("\n".join(lines)))
 
 
 def _facts(droplet: Json) -> list[tuple[str, str | None]]:
@@ -59,14 +60,14 @@ def _facts(droplet: Json) -> list[tuple[str, str | None]]:
         ends = f"as soon as it is drained; otherwise {ends}"
     elif droplet["state"] == "busy":
         ends = f"once it has been idle, and at the latest {ends}"
-    idle = f", idle for {text.span(droplet['idle_s'])}" if droplet["state"] == "idle" else ""
+    idle = f", idle for {units.span(droplet['idle_s'])}" if droplet["state"] == "idle" else ""
     cost = (
-        f"{text.money(droplet['cost_usd'])} so far" if droplet["cost_usd"] != 0 else "nothing unless it becomes usable"
+        f"{units.money(droplet['cost_usd'])} so far" if droplet["cost_usd"] != 0 else "nothing unless it becomes usable"
     )
     swept = layers["sweep_after"] and _moment(layers["sweep_after"])
     return [
-        ("age", text.span(droplet["age_s"]) + idle),
-        ("cost", f"{cost}, at {text.money(droplet['price_per_hour_usd'])} an hour"),
+        ("age", units.span(droplet["age_s"]) + idle),
+        ("cost", f"{cost}, at {units.money(droplet['price_per_hour_usd'])} an hour"),
         ("ends", ends),
         ("runs", droplet["uncollected_runs"] and f"{droplet['uncollected_runs']} not collected yet"),
         ("watchdog", _WATCHDOG[layers["watchdog"]].format(token=(layers["watchdog_token"] or "").replace("_", " "))),
@@ -78,17 +79,17 @@ def _facts(droplet: Json) -> list[tuple[str, str | None]]:
 
 def print_ended(ended: list[Json], remaining: list[Json], if_none: str | None, verb: str = "Destroyed") -> None:
     for droplet in ended:
-        bill = f" after {text.span(droplet['age_s'])} and {text.money(droplet['cost_usd'])}" * bool(droplet["cost_usd"])
-        click.echo(text.plain(f"{verb} {droplet['name']}{bill}."))
+        bill = f" after {units.span(droplet['age_s'])} and {units.money(droplet['cost_usd'])}" * bool(
+            droplet["cost_usd"]
+        )
+        click.echo(plain(f"{verb} {droplet['name']}{bill}."))
     if if_none and not ended:
         click.echo(if_none)
     for droplet in remaining:
         whose = "" if droplet["mine"] else ", from another laptop"
         state = "Not confirmed" if droplet["age_s"] is None else "Still billing"
-        click.echo(
-            text.plain(f"{state}: {droplet['name']}{whose}, with its deadline at {_moment(droplet['deadline'])}.")
-        )
+        click.echo(plain(f"{state}: {droplet['name']}{whose}, with its deadline at {_moment(droplet['deadline'])}."))
 
 
 def _moment(iso: str) -> str:
-    return text.moment(epoch(iso))
+    return units.moment(epoch(iso))

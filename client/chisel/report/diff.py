@@ -3,9 +3,11 @@
 import click
 
 from chisel.errors import InputError
+from chisel.model import units
 from chisel.model.codec import Json
+from chisel.model.kernel_names import short_name
 from chisel.model.run import Run
-from chisel.report import format as text
+from chisel.model.safe_text import plain
 
 HEADER = ["Before", "After", "Change", "Noise", "Verdict", "Launches"]
 STEADY_STATE = "Steady state, with copies and idle time"
@@ -21,7 +23,7 @@ def verdict(change: Json) -> str:
     """Such as `2.10x faster (1.20 ms -> 571 us)`."""
     if change["change_pct"] is None:
         return f"inconclusive: {change['reason']}"
-    times = f"{text.duration(change['before_ns'])} -> {text.duration(change['after_ns'])}"
+    times = f"{units.duration(change['before_ns'])} -> {units.duration(change['after_ns'])}"
     scope = ""
     if change.get("for_equal_launches"):
         times, scope = f"{times} in all", " for equal launches"
@@ -42,7 +44,7 @@ def _amount(change: Json) -> str:
 
 def noise_words(change: Json) -> str:
     if change["noise_pct"] is None:
-        return text.MISSING
+        return units.MISSING
     return "over 100%" if change["noise_pct"] > 100 else f"{change['noise_pct']:.0f}%"
 
 
@@ -50,9 +52,9 @@ def row(change: Json) -> list[str]:
     """The cells under HEADER."""
     counts = dict.fromkeys(f"{change[side]:,}" for side in ("before_launches", "after_launches"))
     return [
-        text.duration(change["before_ns"]),
-        text.duration(change["after_ns"]),
-        text.MISSING if change["change_pct"] is None else f"{change['change_pct']:+z,.1f}%",
+        units.duration(change["before_ns"]),
+        units.duration(change["after_ns"]),
+        units.MISSING if change["change_pct"] is None else f"{change['change_pct']:+z,.1f}%",
         noise_words(change),
         change["verdict"],
         " -> ".join(counts) + _BASES.get(change["basis"], ""),
@@ -61,7 +63,7 @@ def row(change: Json) -> list[str]:
 
 def names(change: Json) -> list[str]:
     """One name, or the earlier and the later one."""
-    return list(dict.fromkeys(text.short_name(change[key]) for key in ("before_name", "name")))
+    return list(dict.fromkeys(short_name(change[key]) for key in ("before_name", "name")))
 
 
 def listed(comparison: Json, top: int) -> tuple[list[Json], int]:
@@ -90,21 +92,21 @@ def _value(value: float | list[int] | tuple[int, ...], unit: str) -> str:
     if isinstance(value, list | tuple):
         return "x".join(map(str, value)).removesuffix("x1").removesuffix("x1")
     if unit == "%":
-        return text.percent(value)
+        return units.pct(value)
     if unit == "B":
-        return text.size(round(value))
+        return units.size(round(value))
     return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.2f}"
 
 
 def launches(kernel: Json) -> str:
     """Of a kernel that only one run has."""
     count = f"{kernel['launches']:,} launch{'es' * (kernel['launches'] != 1)}"
-    return count if kernel["median_ns"] is None else f"{count} of {text.duration(kernel['median_ns'])}"
+    return count if kernel["median_ns"] is None else f"{count} of {units.duration(kernel['median_ns'])}"
 
 
 def replacement_names(comparison: Json) -> list[str]:
     return [
-        text.short_name(side[0]["name"]) + f" and {len(side) - 1} more" * (len(side) > 1)
+        short_name(side[0]["name"]) + f" and {len(side) - 1} more" * (len(side) > 1)
         for side in (comparison["removed"], comparison["added"])
     ]
 
@@ -150,7 +152,7 @@ def _since_last_lines(run: Run, comparison: Json) -> list[str]:
     for word in () if comparison["replacement"] else ("added", "removed"):
         if kernels := comparison[word]:
             more = " and others" * (len(kernels) > 1)
-            lines.append(f"  {word}: {_clipped(text.short_name(kernels[0]['name']))}{more}")
+            lines.append(f"  {word}: {_clipped(short_name(kernels[0]['name']))}{more}")
     lines += [f"  timeline, {fact}" for fact in findings(comparison)]
     lines += [f"  {warning}" for warning in comparison["warnings"]]
     if len(lines) > 1:
@@ -170,7 +172,7 @@ def _clipped(name: str) -> str:
 
 def _line(line: str) -> str:
     """A name with a line break must not pass for a line of ours."""
-    return text.plain(line).replace("\n", " ")
+    return plain(line).replace("\n", " ")
 
 
 def print_comparison(comparison: Json, top: int) -> None:
@@ -193,7 +195,7 @@ def print_comparison(comparison: Json, top: int) -> None:
         click.echo("\n" + "\n".join(map(_line, block)))
     if source := comparison["source_diff"]:
         click.echo()
-        for line in text.plain(source).removesuffix("\n").split("\n"):
+        for line in plain(source).removesuffix("\n").split("\n"):
             click.secho(line, fg=_DIFF_COLOURS.get(line[:1]))
     if gate := gate_line(comparison):
         click.secho(f"\n{gate}", bold=True, fg="red" if comparison["regressions"] else "green")
@@ -205,7 +207,7 @@ def _blocks(comparison: Json, top: int) -> list[list[str]]:
     blocks = []
     for word in ("added", "removed"):
         if kernels := comparison[word]:
-            lines = [f"  {_clipped(text.short_name(kernel['name']))}: {launches(kernel)}" for kernel in kernels[:top]]
+            lines = [f"  {_clipped(short_name(kernel['name']))}: {launches(kernel)}" for kernel in kernels[:top]]
             blocks.append([word.title(), *lines, *[f"  and {len(kernels) - top} more"] * (len(kernels) > top)])
     for both, change in explained(comparison, top):
         blocks.append([f"{_clipped(' -> '.join(both))}: {verdict(change)}", *(f"  {fact}" for fact in facts(change))])

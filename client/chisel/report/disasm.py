@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from chisel.report import format as text
+from chisel.model import units
+from chisel.model.kernel_names import short_name
+from chisel.model.safe_text import plain
 from chisel.report.terminal import print_table
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ def print_listings(listings: "list[Listing]") -> None:
     shown = [listing for listing in listings if listing.chosen or listing.name not in winners]
     for listing in shown:
         about = ", ".join(filter(None, [listing.architecture, listing.variant]))
-        lines = [click.style(text.plain(f"{listing.name}  [{about}]" if about else listing.name), bold=True)]
+        lines = [click.style(plain(f"{listing.name}  [{about}]" if about else listing.name), bold=True)]
         click.echo("\n".join(["", *lines, *(line for block in listing.blocks for line in _lines(block))]))
     _print_resources(listings)
     if len(shown) < len(listings):
@@ -30,11 +32,11 @@ def print_listings(listings: "list[Listing]") -> None:
 def _lines(block: "Block") -> list[str]:
     file = _INSTALLED.sub("", block.file) if block.file and block.source is None else block.file
     place = f"{file}:{block.line}" if file else "(no source line)"
-    lines = [click.style(text.plain(f"{place}  {block.source or ''}".rstrip()), fg="cyan")]
+    lines = [click.style(plain(f"{place}  {block.source or ''}".rstrip()), fg="cyan")]
     for instruction in block.instructions:
         address = "" if instruction.address is None else f"{instruction.address:04x}"
         lead = "  " if instruction.text.endswith(":") else f"    {click.style(address, dim=True)}{'  ' * bool(address)}"
-        lines.append(lead + text.plain(instruction.text))
+        lines.append(lead + plain(instruction.text))
     return lines
 
 
@@ -42,7 +44,7 @@ def _print_resources(listings: "list[Listing]") -> None:
     rows = [
         {
             "Kernel": _title(listing),
-            "For": listing.architecture or text.MISSING,
+            "For": listing.architecture or units.MISSING,
             "Instructions": f"{listing.instruction_count:,}",
             "Registers": _count(listing.resources.registers),
             **({"Scalar": _count(listing.resources.scalar_registers)} if listings[0].language == "amdgcn" else {}),
@@ -57,7 +59,7 @@ def _print_resources(listings: "list[Listing]") -> None:
 
 def _title(listing: "Listing") -> str:
     kind = None if listing.is_kernel else "(function)"
-    return " ".join(filter(None, ["*" * bool(listing.chosen), text.short_name(listing.name), listing.variant, kind]))
+    return " ".join(filter(None, ["*" * bool(listing.chosen), short_name(listing.name), listing.variant, kind]))
 
 
 def _spills(listing: "Listing") -> str:
@@ -69,8 +71,8 @@ def _spills(listing: "Listing") -> str:
     if resources.spill_store_bytes == 0:
         return "none"
     # A binary does not say whether its stack holds spills or arrays. Spills come only after PTX.
-    return f"{listing.local_stores} STL, {listing.local_loads} LDL" if listing.language == "sass" else text.MISSING
+    return f"{listing.local_stores} STL, {listing.local_loads} LDL" if listing.language == "sass" else units.MISSING
 
 
 def _count(value: int | None, unit: str = "") -> str:
-    return text.MISSING if value is None else f"{value:,}{unit}"
+    return units.MISSING if value is None else f"{value:,}{unit}"

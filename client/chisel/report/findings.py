@@ -7,10 +7,12 @@ from rich.console import Console
 from rich.text import Text
 
 from chisel.analysis.ranking import leading
+from chisel.model import units
 from chisel.model.counter_names import HEALTHY
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Run
-from chisel.report import format as text
+from chisel.model.safe_text import one_line, plain
 
 _LONGEST_NAME = 70
 _MOST_TUNINGS = 3
@@ -21,19 +23,17 @@ def print_leading(console: Console, run: Run) -> None:
     for number, (kernel, finding) in enumerate(found, 1):
         is_healthy = finding.cause in HEALTHY
         title = Text(
-            text.one_line(f"{number}. {finding.cause.replace('_', ' ').capitalize().replace('Gpu', 'GPU')}"),
+            one_line(f"{number}. {finding.cause.replace('_', ' ').capitalize().replace('Gpu', 'GPU')}"),
             "bold green" if is_healthy else "bold yellow",
         )
-        title.append(text.one_line(_subject(run, kernel, finding)), "not bold default")
+        title.append(one_line(_subject(run, kernel, finding)), "not bold default")
         console.print()
         console.print(title, soft_wrap=True)
         if source := finding.source:
-            place = Text(text.one_line(f"   {source.file}:{source.line}"), "cyan")
-            console.print(
-                place.append(text.plain(f"  {(source.text or '')[:160]}".rstrip()), "dim default"), soft_wrap=True
-            )
+            place = Text(one_line(f"   {source.file}:{source.line}"), "cyan")
+            console.print(place.append(plain(f"  {(source.text or '')[:160]}".rstrip()), "dim default"), soft_wrap=True)
         for sentence in (finding.evidence, finding.advice):
-            lines = textwrap.wrap(text.plain(sentence), min(console.width, 116) - 3, break_on_hyphens=False)
+            lines = textwrap.wrap(plain(sentence), min(console.width, 116) - 3, break_on_hyphens=False)
             console.print(Text("\n".join(f"   {line}" for line in lines)), soft_wrap=True)
     every = [*run.findings, *(finding for kernel in run.kernels for finding in kernel.findings)]
     shown = sum(finding.cause not in HEALTHY for _, finding in found)
@@ -42,7 +42,7 @@ def print_leading(console: Console, run: Run) -> None:
 
 
 def _subject(run: Run, kernel: Kernel | None, finding: Finding) -> str:
-    name = text.short_name(kernel.name) if kernel else ""
+    name = short_name(kernel.name) if kernel else ""
     where = f" in {name[: _LONGEST_NAME - 3] + '...' if len(name) > _LONGEST_NAME else name}" if kernel else ""
     if finding.saving_ns is None:
         return where
@@ -52,7 +52,7 @@ def _subject(run: Run, kernel: Kernel | None, finding: Finding) -> str:
         else run.steady and run.steady.busy_ns + run.steady.idle_ns
     )
     share = f", {100 * finding.saving_ns / whole_ns:.0f}% of {'its' if kernel else 'the'} time" if whole_ns else ""
-    return f"{where}: a fix saves at most {text.duration(finding.saving_ns)}{share}"
+    return f"{where}: a fix saves at most {units.duration(finding.saving_ns)}{share}"
 
 
 def basis(run: Run) -> Iterator[str]:
@@ -68,9 +68,9 @@ def basis(run: Run) -> Iterator[str]:
         ):
             yield f"The diagnosis leaves out {left_out}"
     if run.counted_pct is not None:
-        yield f"Counters cover {text.percent(run.counted_pct)} of the steady kernel time"
+        yield f"Counters cover {units.pct(run.counted_pct)} of the steady kernel time"
 
 
 def _trial(config: str, time_ns: int) -> str:
     settings = [part for part in config.split(", ") if not part.endswith(": None") and part != "num_ctas: 1"]
-    return f"{' '.join(part.replace(': ', '=') for part in settings)} ({text.duration(time_ns)})"
+    return f"{' '.join(part.replace(': ', '=') for part in settings)} ({units.duration(time_ns)})"

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from chisel.analysis.compare.match_kernels import without_layouts
-from chisel.model.codec import MICROS, epoch
-from chisel.model.units import MISSING, duration, size
+from chisel.model.codec import epoch
+from chisel.model.units import MISSING, duration, moment, money, pct, size
 
 if TYPE_CHECKING:
     from chisel.model.profile import Copies, Kernel
@@ -21,43 +18,6 @@ if TYPE_CHECKING:
 DEMO_SOURCE = "transpose.cu"
 GAUGES = {"Compute": "compute_pct", "Memory": "memory_pct", "Occupancy": "occupancy_pct"}
 _DEVICE_FACTS = ("Cu_Count", "Num_Xcc", "Max_Waves_Per_Cu")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """Names come from files and targets, and must not be able to drive a terminal."""
-    return _CONTROL.sub("?", text)
-
-
-def one_line(text: str) -> str:
-    """The same for a line that holds a name or a path, whose line break must not start what looks like our own line."""
-    return plain(text).replace("\n", "?").replace("\t", "?")
-
-
-def money(usd: float | None) -> str:
-    return MISSING if usd is None else "under $0.01" if usd < 0.005 else f"${usd:,.2f}"
-
-
-def credit(micros: int) -> str:
-    """Rounded down to the cent: nobody is shown credit that they do not have."""
-    dollars, cents = divmod(micros * 100 // MICROS, 100)
-    return f"${dollars:,}.{cents:02}"
-
-
-def span(seconds: float | None) -> str:
-    """A stretch of a person's time."""
-    if seconds is None:
-        return MISSING
-    minutes, whole = divmod(round(max(0.0, seconds)), 60)
-    hours, minutes = divmod(minutes, 60)
-    parts = [(hours, "h"), (minutes, "min"), (whole * (hours == 0 and minutes < 10), "s")]
-    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
-
-
-def moment(epoch_s: float) -> str:
-    """In local time, with the day unless that is today."""
-    then = time.localtime(epoch_s)
-    return time.strftime("%H:%M" if then[:3] == time.localtime()[:3] else "%H:%M on %Y-%m-%d", then)
 
 
 def cost_line(run: Run) -> str | None:
@@ -77,24 +37,6 @@ def cost_line(run: Run) -> str | None:
         else ""
     )
     return f"{own}{droplet.name} {so_far} {rate}{ends}."
-
-
-def percent(value: float | None) -> str:
-    return MISSING if value is None else f"{value:.1f}%"
-
-
-def short_name(name: str) -> str:
-    """Without its return type, parameters and PyTorch's namespaces. run.json has the full name."""
-    name = without_layouts(name)
-    name = re.sub(
-        r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
-    )
-    depth = 0
-    for index in reversed(range(len(name))) if name.endswith(")") else ():
-        depth += (name[index] == ")") - (name[index] == "(")
-        if depth == 0:
-            return name[:index] or name
-    return name
 
 
 def headline(run: Run) -> str:
@@ -154,8 +96,8 @@ def busy_line(run: Run) -> str | None:
     if not run.gpu_span_ns or run.gpu_busy_ns is None:
         return None
     if run.steady and (whole_ns := run.steady.busy_ns + run.steady.idle_ns):
-        return f"GPU busy {percent(100 * run.steady.busy_ns / whole_ns)} of the steady state's {duration(whole_ns)}"
-    share = percent(100 * run.gpu_busy_ns / run.gpu_span_ns)
+        return f"GPU busy {pct(100 * run.steady.busy_ns / whole_ns)} of the steady state's {duration(whole_ns)}"
+    share = pct(100 * run.gpu_busy_ns / run.gpu_span_ns)
     return f"GPU busy {share}: {duration(run.gpu_busy_ns)} of the {duration(run.gpu_span_ns)} from first work to last"
 
 
@@ -166,7 +108,7 @@ def kernel_rows(run: Run, kernels: list[Kernel]) -> tuple[list[str], list[list[s
         [
             f"{kernel.launches:,}",
             duration(kernel.total_ns),
-            percent(100 * kernel.total_ns / whole_ns if whole_ns and kernel.total_ns is not None else None),
+            pct(100 * kernel.total_ns / whole_ns if whole_ns and kernel.total_ns is not None else None),
             duration(kernel.median_ns),
         ]
         for kernel in kernels
@@ -175,7 +117,7 @@ def kernel_rows(run: Run, kernels: list[Kernel]) -> tuple[list[str], list[list[s
     extras: dict[str, Callable[[Kernel], str]] = {
         "Spread": _spread,
         **{title: partial(_gauge_cell, key=key) for title, key in GAUGES.items()},
-        "Of roofline": lambda kernel: percent(kernel.roofline.share_of_peak_pct if kernel.roofline else None),
+        "Of roofline": lambda kernel: pct(kernel.roofline.share_of_peak_pct if kernel.roofline else None),
     }
     for title, cell in extras.items():
         if set(cells := list(map(cell, kernels))) - {MISSING}:
@@ -186,14 +128,14 @@ def kernel_rows(run: Run, kernels: list[Kernel]) -> tuple[list[str], list[list[s
 
 
 def _gauge_cell(kernel: Kernel, key: str) -> str:
-    return percent(gauge(kernel, key))
+    return pct(gauge(kernel, key))
 
 
 def _spread(kernel: Kernel) -> str:
     """Half the distance between the quartiles of its main shape's launches."""
     main = next(iter(kernel.configurations), None)
     is_known = main and main.median_ns and (main.steady_launches or main.launches) >= 4
-    return percent(50 * (main.q3_ns - main.q1_ns) / main.median_ns if main and is_known else None)
+    return pct(50 * (main.q3_ns - main.q1_ns) / main.median_ns if main and is_known else None)
 
 
 COPY_HEADER = ["Count", "Total", "Size", "Rate"]

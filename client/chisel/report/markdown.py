@@ -5,9 +5,10 @@ import re
 from chisel.model import redact
 from chisel.model.bench import Bench
 from chisel.model.codec import Json
+from chisel.model.kernel_names import short_name
 from chisel.model.run import Run
+from chisel.model.safe_text import plain
 from chisel.report import bench, diff
-from chisel.report import format as text
 
 # A comment on GitHub holds 65,536 characters.
 _MOST_SOURCE = 30_000
@@ -30,7 +31,7 @@ def render(comparison: Json, top: int) -> str:
     blocks += _table(comparison, top)
     for word in ("added", "removed"):
         if kernels := comparison[word]:
-            items = [f"{_code(text.short_name(one['name']))}: {diff.launches(one)}" for one in kernels[:top]]
+            items = [f"{_code(short_name(one['name']))}: {diff.launches(one)}" for one in kernels[:top]]
             blocks += [
                 f"**{word.title()}**",
                 _bullets(items + [f"and {len(kernels) - top} more"] * (len(kernels) > top)),
@@ -74,7 +75,7 @@ def _table(comparison: Json, top: int) -> list[str]:
 
 
 def _source(source_diff: str) -> list[str]:
-    shown = text.plain(source_diff[:_MOST_SOURCE]).removesuffix("\n")
+    shown = plain(source_diff[:_MOST_SOURCE]).removesuffix("\n")
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
     cut = "The diff is cut short here; `chisel diff` prints all of it." * (len(source_diff) > _MOST_SOURCE)
     return ["<details><summary>Source</summary>", f"{fence}diff\n{shown}\n{fence}", cut, "</details>"]
@@ -93,7 +94,7 @@ def _bullets(items: list[str]) -> str:
 
 
 def _code(name: str) -> str:
-    name = " ".join(text.plain(name).split()) or "?"
+    name = " ".join(plain(name).split()) or "?"
     name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
     if re.search(r"[`|\\]", name):  # renderers disagree on these in a code span inside a table
         return f"<code>{_entities(name, '[^A-Za-z0-9 ]')}</code>"
@@ -102,7 +103,7 @@ def _code(name: str) -> str:
 
 def prose(words: str) -> str:
     """Our sentences, which may quote a GPU's name or a status from a file."""
-    words = " ".join(text.plain(words).split()).replace("->", "→")
+    words = " ".join(plain(words).split()).replace("->", "→")
     return _entities(words, r"[\\`*\[\]<>|&~#@!$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=/)|(?<=www)\.")
 
 

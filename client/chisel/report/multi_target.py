@@ -3,9 +3,10 @@
 from chisel.analysis.compare import noise
 from chisel.analysis.compare.match_kernels import pair
 from chisel.errors import ChiselError
+from chisel.model import units
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Kernel
 from chisel.model.run import Run
-from chisel.report import format as text
 
 Result = Run | ChiselError
 
@@ -14,16 +15,16 @@ def table(labels: list[str], results: list[Result], top: int) -> tuple[list[str]
     """A column for each target."""
     runs = [result if isinstance(result, Run) else None for result in results]
     rows = [
-        ["GPU", *((run and run.gpu.name) or text.MISSING for run in runs)],
+        ["GPU", *((run and run.gpu.name) or units.MISSING for run in runs)],
         ["Status", *(result.status for result in results)],
         ["Cost", *map(_cost, runs)],
     ]
     groups = _groups(runs)
     for group in groups[:top]:
         kernels = [group.get(index) for index in range(len(runs))]
-        rows.append([text.short_name(next(iter(group.values())).name), *map(_time, kernels, runs)])
+        rows.append([short_name(next(iter(group.values())).name), *map(_time, kernels, runs)])
         if any(_share_pct(kernel) is not None for kernel in kernels):
-            rows.append(["- share of peak", *(text.percent(_share_pct(kernel)) for kernel in kernels)])
+            rows.append(["- share of peak", *(units.pct(_share_pct(kernel)) for kernel in kernels)])
         if any(_cause(kernel) for kernel in kernels):
             rows.append(["- first finding", *(_cause(kernel) or "" for kernel in kernels)])
     if len(groups) > top:
@@ -47,12 +48,12 @@ def _groups(runs: list[Run | None]) -> list[dict[int, Kernel]]:
 
 
 def _cost(run: Run | None) -> str:
-    return text.MISSING if run is None else text.money(run.droplet.run_cost_usd) if run.droplet else "not rented"
+    return units.MISSING if run is None else units.money(run.droplet.run_cost_usd) if run.droplet else "not rented"
 
 
 def _time(kernel: Kernel | None, run: Run | None) -> str:
     timing = noise.timing(kernel, run) if kernel and run else None
-    return text.duration(round(timing.launch_ns) if timing else None)
+    return units.duration(round(timing.launch_ns) if timing else None)
 
 
 def _share_pct(kernel: Kernel | None) -> float | None:

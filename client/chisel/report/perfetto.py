@@ -11,9 +11,10 @@ import numpy as np
 
 from chisel.model import columns
 from chisel.model.columns import Column, view
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Steady
+from chisel.model.safe_text import plain
 from chisel.model.timeline import NO_LINK, Label, Timeline, Track
-from chisel.report import format as text
 from chisel.report import timeline_rows
 
 MOST_EVENTS = 150_000
@@ -101,12 +102,12 @@ def _stacks(starts: Column, ends: Column) -> Column:
 
 
 def _fields(label: Label, track: Track) -> str:
-    name = text.short_name(label.name) if track.kind == "kernel" else label.name
+    name = short_name(label.name) if track.kind == "kernel" else label.name
     facts = {**(label.shape._asdict() if label.shape else {}), "size_bytes": label.size_bytes}
     arguments = {
         key: str(value) if isinstance(value, tuple) else value for key, value in facts.items() if value is not None
     }
-    fields = {"name": text.plain(name[:_LONGEST_NAME]), "cat": track.kind, **({"args": arguments} if arguments else {})}
+    fields = {"name": plain(name[:_LONGEST_NAME]), "cat": track.kind, **({"args": arguments} if arguments else {})}
     return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 

@@ -4,10 +4,12 @@ import click
 
 from chisel.analysis import roofline
 from chisel.analysis.peaks import Peaks
+from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.counter_names import PRECISIONS
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Roofline
-from chisel.report import format as text
+from chisel.model.safe_text import one_line, plain
 from chisel.report.terminal import print_table
 
 _TABLE_COLUMNS = ("fp64", "fp32", "tensor_tf32", "tensor_fp16", "tensor_fp8")
@@ -25,7 +27,7 @@ def print_vendor_table(table: tuple[Peaks, ...]) -> None:
 
 def print_peaks(peaks: Peaks, vendor: Peaks | None = None) -> None:
     """Measured ceilings are also given as a share of the vendor's figures."""
-    click.secho(text.plain(_headline(peaks)), bold=True)
+    click.secho(plain(_headline(peaks)), bold=True)
     share = _share(peaks.bytes_per_s, vendor.bytes_per_s if vendor else None)
     rows = [["memory", f"{_tera(peaks.bytes_per_s)} TB/s", "", share]]
     for name in filter(peaks.flops_per_s.__contains__, PRECISIONS):
@@ -46,24 +48,24 @@ def print_work(peaks: Peaks, work: Json) -> None:
         "Attainable": work["attainable_flops_per_s"] and f"{_tera(work['attainable_flops_per_s'])} TFLOP/s",
     }
     if work["floor_ns"] is not None:
-        parts = [f"{name} {text.duration(work[f'{name}_ns'])}" for name in ("compute", "memory")]
-        facts["Time floor"] = f"{text.duration(work['floor_ns'])} ({', '.join(parts)})"
-    click.secho(text.plain(_headline(peaks)), bold=True)
-    click.echo("\n".join(text.one_line(f"  {title:<12} {value}") for title, value in facts.items() if value))
+        parts = [f"{name} {units.duration(work[f'{name}_ns'])}" for name in ("compute", "memory")]
+        facts["Time floor"] = f"{units.duration(work['floor_ns'])} ({', '.join(parts)})"
+    click.secho(plain(_headline(peaks)), bold=True)
+    click.echo("\n".join(one_line(f"  {title:<12} {value}") for title, value in facts.items() if value))
 
 
 def print_places(gpu_name: str | None, peaks: Peaks | None, places: list[tuple[str, Roofline]]) -> None:
-    click.secho(text.plain(_headline(peaks) if peaks else gpu_name or "Unknown GPU"), bold=True)
+    click.secho(plain(_headline(peaks) if peaks else gpu_name or "Unknown GPU"), bold=True)
     rows = [
         [
-            text.short_name(name),
-            text.duration(place.duration_ns),
+            short_name(name),
+            units.duration(place.duration_ns),
             _figure(place.flops / place.dram_bytes if place.dram_bytes else None),
             _tera(place.flops * 1e9 / place.duration_ns if place.duration_ns else None),
             _tera(place.dram_bytes * 1e9 / place.duration_ns if place.duration_ns else None),
             _words(place.precision if place.bound == "compute" else place.bound),
-            text.duration(place.floor_ns),
-            text.percent(place.share_of_peak_pct),
+            units.duration(place.floor_ns),
+            units.pct(place.share_of_peak_pct),
         ]
         for name, place in places
     ]
@@ -75,11 +77,11 @@ def _headline(peaks: Peaks) -> str:
 
 
 def _words(name: str | None) -> str:
-    return name.replace("_", " ") if name else text.MISSING
+    return name.replace("_", " ") if name else units.MISSING
 
 
 def _share(rate: float, peak: float | None) -> str:
-    return text.percent(100 * rate / peak if peak else None)
+    return units.pct(100 * rate / peak if peak else None)
 
 
 def _tera(rate: float | None) -> str:
@@ -87,4 +89,4 @@ def _tera(rate: float | None) -> str:
 
 
 def _figure(value: float | None) -> str:
-    return text.MISSING if value is None else f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"
+    return units.MISSING if value is None else f"{value:,.0f}" if value >= 999.5 else f"{value:.3g}"

@@ -1,8 +1,8 @@
 """A search as sentences and rows, for the terminal and the page alike."""
 
+from chisel.model import units
 from chisel.model.run import Run
 from chisel.model.search import Search, Variant
-from chisel.report import format as text
 from chisel.report.bench import Table, ratio
 
 _STOPS = {
@@ -27,7 +27,7 @@ def headline(run: Run, search: Search) -> str:
 
 
 def outcome(variant: Variant) -> str:
-    timed = f", {ratio(variant.speedup)} at {text.duration(variant.time_ns)}" if variant.speedup else ""
+    timed = f", {ratio(variant.speedup)} at {units.duration(variant.time_ns)}" if variant.speedup else ""
     return f"{variant.id}: {variant.verdict}{timed}.{f' {variant.problem}' if variant.problem else ''}"
 
 
@@ -60,9 +60,9 @@ def leaderboard(variants: list[Variant]) -> Table:
             one.id,
             one.verdict or "",
             ratio(one.speedup),
-            text.duration(one.time_ns),
-            text.percent(one.share_of_peak_pct),
-            one.bottleneck or text.MISSING,
+            units.duration(one.time_ns),
+            units.pct(one.share_of_peak_pct),
+            one.bottleneck or units.MISSING,
         ]
         for one in timed[:_MOST_LEADERS]
     ]
@@ -70,8 +70,8 @@ def leaderboard(variants: list[Variant]) -> Table:
 
 
 def basis(run: Run, search: Search) -> list[str]:
-    used = [text.span(search.elapsed_s)]
-    used += [f"{text.money(search.gpu_cost_usd)} of GPU time"] * (search.gpu_cost_usd is not None)
+    used = [units.span(search.elapsed_s)]
+    used += [f"{units.money(search.gpu_cost_usd)} of GPU time"] * (search.gpu_cost_usd is not None)
     used += [f"{search.input_tokens or 0:,} tokens in and {search.output_tokens or 0:,} out"] * (
         search.input_tokens is not None
     )

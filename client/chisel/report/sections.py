@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from chisel.model import units
+from chisel.model.kernel_names import short_name
 from chisel.model.sections import Analysis, Table, Value
-from chisel.report import format as text
 
 
 class Shown(NamedTuple):
@@ -26,8 +27,8 @@ def cell(key: str, value: Value) -> str:
     if value is None or isinstance(value, bool):
         return {None: "", True: "yes", False: "no"}[value]
     if not isinstance(value, int | float):
-        return text.short_name(str(value)) if key == "kernel" else str(value)
-    for ending, words in (("_bytes", text.size), ("_pct", text.percent), ("_ns", text.duration)):
+        return short_name(str(value)) if key == "kernel" else str(value)
+    for ending, words in (("_bytes", units.size), ("_pct", units.pct), ("_ns", units.duration)):
         if key.endswith(ending):
             return words(value)
     return f"{value:,}"

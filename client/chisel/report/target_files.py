@@ -1,8 +1,8 @@
 """The words for files that a run left on its target: which they are, how long they stay and what fetches them."""
 
+from chisel.model import units
 from chisel.model.codec import epoch
 from chisel.model.run import Run, TargetFiles
-from chisel.report import format as text
 
 _MOST_NAMED = 3
 
@@ -33,20 +33,20 @@ def droplet_line(run: Run) -> str | None:
     if droplet.destroyed:
         return " ".join([*parts, f"{subject} went with {droplet.name}; --pull would have kept {them}."])
     if droplet.ends_at:
-        when = f"at {text.moment(epoch(droplet.ends_at))} unless that is used again"
+        when = f"at {units.moment(epoch(droplet.ends_at))} unless that is used again"
     else:
-        when = f"once that is no longer in use, and by {text.moment(epoch(droplet.deadline))} at the latest"
+        when = f"once that is no longer in use, and by {units.moment(epoch(droplet.deadline))} at the latest"
     fetch = f"`chisel fetch {run.reference}` brings {them} home."
     return " ".join([*parts, f"{subject} {goes} with {droplet.name}, {when}.", fetch])
 
 
 def _listed(files: TargetFiles) -> str:
     named = files.largest[:_MOST_NAMED]
-    names = ", ".join(f"{file.path} ({text.size(file.size_bytes)})" for file in named)
+    names = ", ".join(f"{file.path} ({units.size(file.size_bytes)})" for file in named)
     if files.is_whole and files.count == len(named):
         return names
     least = "" if files.is_whole else "at least "
-    return f"{names} and {least}{files.count - len(named):,} more, {least}{text.size(files.size_bytes)} in all"
+    return f"{names} and {least}{files.count - len(named):,} more, {least}{units.size(files.size_bytes)} in all"
 
 
 def _pronoun(run: Run) -> str:

@@ -1,21 +1,14 @@
 """Finds the same kernel in two runs, also after its signature or its template arguments changed."""
 
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+
+from chisel.model.kernel_names import without_layouts
 
 _SPELLING = re.compile(r"^void |\((?:unsigned )?\w+\)(?=-?\d)|\(anonymous namespace\)::|<unnamed>::|\.kd$| \[clone .*")
 _NAMESPACE = re.compile(r"\b\w+::")
 _CONSTANT = re.compile(r"\b(?:\d+[uUlL]*|true|false)\b")
-_LAYOUT = r"(?:tensor)?ptr[^\W_]+?mem|tensor\d+o\d|object_at_|Tiled(?:MMA|Copy)_|CopyAtom_"
-_CUTE = re.compile(rf"kernel_cutlass_(\w+?)(?:_(?:{_LAYOUT})\w*)?_\d+")
-
-
-def without_layouts(name: str) -> str:
-    """CuTe DSL spells each argument's layout into a kernel's name. A checksum of them still tells variants apart."""
-    cute = _CUTE.fullmatch(name) if len(name) < 400 else None
-    return f"{cute[1]}<{zlib.crc32(name.encode()) % 0x10000:04x}>" if cute else name
 
 
 def pair(before: Iterable[str], after: Iterable[str]) -> dict[str, str]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Literal
 
 from chisel import pipeline, project
 from chisel.errors import ChiselError
+from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
 from chisel.model.request import Lease, Request
 from chisel.remote import targets
 from chisel.remote.link.session import Remote
-from chisel.report import format as text
 
 if TYPE_CHECKING:
     from chisel.cloud.account import Login, OwnAccount
@@ -85,7 +85,7 @@ def _login(account: "Login") -> Iterator[Check]:
     yield Check("token", "ok", f"from {account.token.source}, for {me.email} at {account.url}")
     is_low = bool(me.warnings) or me.balance == 0
     fix = "Ask your operator for more." if is_low else None
-    yield Check("credit", "warning" if is_low else "ok", text.credit(me.balance), fix)
+    yield Check("credit", "warning" if is_low else "ok", units.credit(me.balance), fix)
 
 
 def _tokens(account: "OwnAccount", progress: Progress) -> Iterator[Check]:
@@ -109,7 +109,7 @@ def _hardware(machine: Machine) -> Iterator[Check]:
         yield Check("tenants", "warning", "; ".join(now["tenants"]), "Others use this GPU, so times will be noisy.")
     if now["free_bytes"] < _LITTLE_SPACE_BYTES:
         fix = "Free some space, or name a larger disk with CHISEL_REMOTE_DIR."
-        yield Check("disk", "warning", f"{text.size(now['free_bytes'])} free", fix)
+        yield Check("disk", "warning", f"{units.size(now['free_bytes'])} free", fix)
 
 
 def _tools(machine: Machine) -> Iterator[Check]:
@@ -171,7 +171,7 @@ def _trial(name: str, tool: str, request: Request) -> Check:
         return Check(name, "fault", run.error.message, run.error.hint)
     kernel = run.kernels[0]
     if name == "trace":
-        return Check(name, "ok", f"{tool} timed a test kernel at {text.duration(kernel.total_ns)}")
+        return Check(name, "ok", f"{tool} timed a test kernel at {units.duration(kernel.total_ns)}")
     for counter, value in kernel.metrics.items():
         return Check(name, "ok", f"{tool} read {counter} = {value:,.0f}")
     return Check(

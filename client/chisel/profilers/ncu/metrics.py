@@ -6,8 +6,9 @@ from pathlib import Path
 from chisel.model.counters import Counted, Instruction
 from chisel.model.profile import Dimensions
 from chisel.model.run import Gpu
+from chisel.model.timeline import Shape
 from chisel.model.units import amount
-from chisel.profilers.reading import Reading, Shape
+from chisel.profilers.reading import Reading
 
 DURATION = "gpu__time_duration.sum"
 GPU_NAME = "device__attribute_display_name"

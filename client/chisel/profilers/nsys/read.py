@@ -16,11 +16,11 @@ from chisel.errors import InputError
 from chisel.model import columns
 from chisel.model.columns import Column
 from chisel.model.run import Gpu
-from chisel.model.timeline import NO_LINK, Kind, Label, Timeline, Track
+from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline, Track
 from chisel.profilers.formats import sqlite, vendor_tool
 from chisel.profilers.formats.sqlite import Database
 from chisel.profilers.formats.sqlite_pages import NULL
-from chisel.profilers.reading import Reading, Shape
+from chisel.profilers.reading import Reading
 
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chisel.model.run import Gpu
-from chisel.model.timeline import NO_LINK, Kind, Label, Timeline
-from chisel.profilers.reading import Reading, Shape
+from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline
+from chisel.profilers.reading import Reading
 
 TOOL = "rocprofv3"
 # No counters, but they stand among the metrics, since the counters' formulas need them.

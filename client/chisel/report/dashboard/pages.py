@@ -5,6 +5,7 @@ import time
 from chisel.analysis import ranking
 from chisel.analysis.compare.runs import compare
 from chisel.errors import ChiselError
+from chisel.model import units
 from chisel.model.codec import Json, epoch
 from chisel.model.run import Run
 from chisel.report import format as text
@@ -67,8 +68,8 @@ def _row(run: Run, chosen: dict[str, str]) -> list[Content]:
     return [
         [_link(run), tag("div.note", run.run_id)],
         started(run),
-        [run.gpu.name or text.MISSING, tag("div.note", run.host or run.kind)],
-        markup.measured(text.duration(text.kernel_time_ns(run))),
+        [run.gpu.name or units.MISSING, tag("div.note", run.host or run.kind)],
+        markup.measured(units.duration(text.kernel_time_ns(run))),
         first or overview.status(run),
         *(choices if run.kernels else [None, None]),
     ]
@@ -102,12 +103,12 @@ def difference(before: Run, after: Run) -> str:
     change = compare(before, after).to_json()
     patch, table = sources.difference(before, after), comparison.table(change)
     figures = [
-        ("Before", text.duration(change["before_ns"]), f"on {before.gpu.name or 'an unknown GPU'}"),
-        ("After", text.duration(change["after_ns"]), f"on {after.gpu.name or 'an unknown GPU'}"),
+        ("Before", units.duration(change["before_ns"]), f"on {before.gpu.name or 'an unknown GPU'}"),
+        ("After", units.duration(change["after_ns"]), f"on {after.gpu.name or 'an unknown GPU'}"),
         ("Steady kernel time", comparison.verdict_words(change), _grounds(change)),
     ]
     if steady := change["steady_state"]:
-        times = f"{text.duration(steady['before_ns'])} \u2192 {text.duration(steady['after_ns'])}; "
+        times = f"{units.duration(steady['before_ns'])} \u2192 {units.duration(steady['after_ns'])}; "
         figures.append((STEADY_STATE, comparison.verdict_words(steady), times + _grounds(steady)))
     no_patch = tag("p.note", "The sources are alike, or a run kept none.")
     return frame(

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from chisel.analysis.compare import noise
+from chisel.model import units
 from chisel.model.run import Run
-from chisel.report import format as text
 from chisel.report.dashboard import pages
 from chisel.report.dashboard.run_index import PAGE_OF_RUNS, Shelf
 from chisel.report.html import markup, names
@@ -51,7 +51,7 @@ def _card(name: str, points: list[_Point], rank: int) -> Markup:
     subject = names.dotted(name, rank % names.COLOURS)
     method = tag("span.note", " under the counters") if latest.timing.under_counters else None
     last_step = tag("a", "diff", href=f"/diff?before={before.run.run_id}&after={latest.run.run_id}")
-    figure = tag("span.saving", tag("b", text.duration(round(latest.timing.launch_ns))), " ", last_step)
+    figure = tag("span.saving", tag("b", units.duration(round(latest.timing.launch_ns))), " ", last_step)
     title = tag("div.title", tag("span", subject, method), figure)
     return tag(f"div.card.{names.colour(rank % names.COLOURS)}", title, _chart(points))
 
@@ -67,11 +67,11 @@ def _chart(points: list[_Point]) -> Markup:
     for share in (0, 0.5, 1):
         y = _BOTTOM - (_BOTTOM - _TOP) * share
         parts.append(tag("line.grid", x1=_LEFT, x2=_RIGHT, y1=y, y2=y))
-        parts.append(tag("text.end", text.duration(round(top_ns * share)) if share else "0", x=_LEFT - 8, y=y + 4))
+        parts.append(tag("text.end", units.duration(round(top_ns * share)) if share else "0", x=_LEFT - 8, y=y + 4))
     parts.append(tag("text", pages.started(points[0].run), x=_LEFT, y=_BOTTOM + 19))
     parts.append(tag("text.end", pages.started(points[-1].run), x=_RIGHT, y=_BOTTOM + 19))
     parts.append(tag("polyline.trend", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in spots)))
     for (run, timing), (x, y) in zip(points, spots, strict=True):
-        hint = tag("title", f"{run.run_id}: {text.duration(round(timing.launch_ns))}")
+        hint = tag("title", f"{run.run_id}: {units.duration(round(timing.launch_ns))}")
         parts.append(tag("a", tag("circle", hint, cx=x, cy=y, r=4.5 if step > 9 else 2.5), href=f"/runs/{run.run_id}"))
     return tag("svg.chart", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label="Time of a launch, by run")

@@ -1,9 +1,9 @@
 """The difference between two runs, from a comparison's JSON."""
 
+from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.run import Run
 from chisel.report import diff
-from chisel.report import format as text
 from chisel.report.html import kernels, markup, names
 from chisel.report.html.markup import Content, Markup, tag
 
@@ -25,7 +25,9 @@ def since_last(run: Run) -> Markup | None:
 
 
 def summary(change: Json) -> Content:
-    times = f"steady kernel time went from {text.duration(change['before_ns'])} to {text.duration(change['after_ns'])} "
+    times = (
+        f"steady kernel time went from {units.duration(change['before_ns'])} to {units.duration(change['after_ns'])} "
+    )
     scope = " for equal launches" if change.get("for_equal_launches") else None
     return [times if change["before_ns"] else f"{change['reason']} ", verdict(change), scope]
 
@@ -49,7 +51,7 @@ def table(change: Json, most: int = _MOST_KERNELS) -> Markup | None:
     for key in ("added", "removed"):
         is_told = replacement and len(change["added"]) == len(change["removed"]) == 1
         for kernel in [] if is_told else change[key][:most]:
-            times = [None, text.duration(kernel["median_ns"])][:: 1 if key == "added" else -1]
+            times = [None, units.duration(kernel["median_ns"])][:: 1 if key == "added" else -1]
             rows.append([names.short(kernel["name"]), *times, None, tag("span.chip", key), None])
     grid = markup.table(["Kernel", "Before", "After", "Noise", "Verdict", "What changed"], rows, words=(0, 4, 5))
     more = any(len(listed) > most for listed in (pairs, change["added"], change["removed"]))
@@ -63,8 +65,8 @@ def _row(pair: Json) -> list[Content]:
     moved = [*pair["counters"][:_MOST_COUNTERS], *pair["resources"]]
     return [
         [names.short(pair["name"]), was],
-        [text.duration(pair["before_ns"]), basis],
-        [text.duration(pair["after_ns"]), basis],
+        [units.duration(pair["before_ns"]), basis],
+        [units.duration(pair["after_ns"]), basis],
         markup.measured(diff.noise_words(pair)),
         verdict(pair),
         [causes(pair), map(_moved, moved)],

@@ -1,11 +1,11 @@
 """Findings as cards: the cause, its evidence, the line, and what to do."""
 
 from chisel.analysis import ranking
+from chisel.model import units
 from chisel.model.counter_names import HEALTHY
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Run
 from chisel.model.units import amount
-from chisel.report import format as text
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, prose, section, tag
 from chisel.report.html.source import Files, anchor
@@ -43,7 +43,7 @@ def _smaller(run: Run) -> list[tuple[Kernel | None, Finding]]:
 
 
 def card(finding: Finding, files: Files, kernel: Kernel | None, rank: int, subject: Content = None) -> Markup:
-    saving = tag("span.saving", "saves up to ", tag("b", text.duration(finding.saving_ns)))
+    saving = tag("span.saving", "saves up to ", tag("b", units.duration(finding.saving_ns)))
     return tag(
         f"article.card.finding.{_mood(finding)}",
         tag("div.title", tag("h3", names.cause(finding.cause)), subject, saving if finding.saving_ns else None),

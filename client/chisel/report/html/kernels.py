@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from chisel.model import units
 from chisel.model.counter_names import COUNTERS
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Dimensions, Kernel
 from chisel.model.run import Run
 from chisel.report import format as text
@@ -27,7 +29,7 @@ def listing(run: Run, files: Files) -> Markup | None:
     for rank, kernel in shown:
         cells = _cells(kernel, rank, whole_ns)
         for value in (text.gauge(kernel, key) for key in gauges.values()):
-            cells.append(Cell(measured(text.percent(value)), value))
+            cells.append(Cell(measured(units.pct(value)), value))
         if diagnosed:
             first = kernel.findings[:1]
             cells.append(Cell(map(findings.chip, first), first[0].cause if first else None))
@@ -52,10 +54,10 @@ def _cells(kernel: Kernel, rank: int, whole_ns: int | None) -> list[Cell]:
     opener = tag("button.opener", names.dotted(kernel.name, rank), type="button", aria_expanded="false")
     gauge = None if share is None else markup.bar(share, names.colour(rank))
     return [
-        Cell(opener, text.short_name(kernel.name)[:200]),
+        Cell(opener, short_name(kernel.name)[:200]),
         count_cell(kernel.launches),
         duration_cell(kernel.total_ns),
-        Cell([measured(text.percent(share)), gauge], kernel.total_ns),
+        Cell([measured(units.pct(share)), gauge], kernel.total_ns),
         duration_cell(kernel.median_ns),
     ]
 
@@ -63,7 +65,7 @@ def _cells(kernel: Kernel, rank: int, whole_ns: int | None) -> list[Cell]:
 def _details(kernel: Kernel, rank: int, files: Files) -> list[Content]:
     facts = []
     if kernel.min_ns is not None:
-        facts.append(f"Launches took {text.duration(kernel.min_ns)} to {text.duration(kernel.max_ns)}.")
+        facts.append(f"Launches took {units.duration(kernel.min_ns)} to {units.duration(kernel.max_ns)}.")
     if kernel.steady_launches is not None:
         facts.append(f"In the steady state: {kernel.steady_launches:,} of {kernel.launches:,}.")
     if not (kernel.counters or text.counted_metrics(kernel)):
@@ -84,9 +86,9 @@ def _configurations(kernel: Kernel) -> Content:
             *_shape(each.grid, each.block, each.registers, each.shared_bytes),
             f"{each.launches:,}",
             f"{each.steady_launches:,}",
-            text.duration(each.total_ns),
-            text.duration(each.median_ns),
-            f"{text.duration(each.q1_ns)} to {text.duration(each.q3_ns)}",
+            units.duration(each.total_ns),
+            units.duration(each.median_ns),
+            f"{units.duration(each.q1_ns)} to {units.duration(each.q3_ns)}",
         ]
         for each in kernel.configurations
     ]
@@ -101,13 +103,13 @@ def _shape(grid: Dimensions | None, block: Dimensions | None, registers: int | N
     return [
         dimensions(grid),
         dimensions(block),
-        text.MISSING if registers is None else str(registers),
-        text.size(shared),
+        units.MISSING if registers is None else str(registers),
+        units.size(shared),
     ]
 
 
 def dimensions(sizes: Sequence[int] | None) -> str:
-    return "\u00d7".join(map(str, sizes)) if sizes else text.MISSING
+    return "\u00d7".join(map(str, sizes)) if sizes else units.MISSING
 
 
 def _counters(kernel: Kernel) -> Content:
@@ -127,7 +129,7 @@ def _counters(kernel: Kernel) -> Content:
 
 def quantity(value: float, unit: str) -> str:
     if unit == "%":
-        return text.percent(value)
+        return units.pct(value)
     if unit in ("B", "ns"):
-        return (text.size if unit == "B" else text.duration)(round(value))
+        return (units.size if unit == "B" else units.duration)(round(value))
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}".removesuffix(".00")

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from html import escape
 from typing import NamedTuple, TypeAlias
 
-from chisel.report import format as text
+from chisel.model import units
+from chisel.model.safe_text import plain
 
 _VOID = ("input", "meta", "link")
 
@@ -31,7 +32,7 @@ def _html(part: Content) -> str:
     if part is None:
         return ""
     if isinstance(part, str):
-        return part if isinstance(part, Markup) else escape(text.plain(part))
+        return part if isinstance(part, Markup) else escape(plain(part))
     return join(*part)
 
 
@@ -46,7 +47,7 @@ def tag(element: str, /, *children: Content, **attributes: str | float | None) -
 
 
 def _value(value: str | float) -> str:
-    return escape(text.plain(str(round(value, 2) if isinstance(value, float) else value)))
+    return escape(plain(str(round(value, 2) if isinstance(value, float) else value)))
 
 
 def prose(words: str) -> list[Content]:
@@ -103,7 +104,7 @@ def sortable(header: list[str], groups: list[Markup], words: Collection[int] = (
 
 
 def duration_cell(nanoseconds: int | None) -> Cell:
-    return Cell(measured(text.duration(nanoseconds)), nanoseconds)
+    return Cell(measured(units.duration(nanoseconds)), nanoseconds)
 
 
 def count_cell(count: int) -> Cell:
@@ -111,7 +112,7 @@ def count_cell(count: int) -> Cell:
 
 
 def measured(value: str) -> Content:
-    return tag("span.faint", value) if value == text.MISSING else value
+    return tag("span.faint", value) if value == units.MISSING else value
 
 
 def bar(share_pct: float, colour: str = "") -> Markup:

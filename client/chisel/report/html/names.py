@@ -1,6 +1,6 @@
 """How things are named on a page. A kernel has one colour and one anchor, wherever it appears."""
 
-from chisel.report import format as text
+from chisel.model.kernel_names import short_name
 from chisel.report.html.markup import Markup, tag
 
 COLOURS = 8  # --c0 to --c7 in page.css; the kernels after them share one
@@ -27,7 +27,7 @@ def clip(name: str, room: int) -> str:
 
 
 def short(name: str, room: int = 90) -> Markup:
-    return tag("code", clip(text.short_name(name), room), title=clip(name, 1000))
+    return tag("code", clip(short_name(name), room), title=clip(name, 1000))
 
 
 def dotted(name: str, rank: int, room: int = 90) -> list[Markup]:

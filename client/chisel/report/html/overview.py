@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from chisel.model import redact
+from chisel.model import redact, units
 from chisel.model.run import Run
 from chisel.model.units import amount
 from chisel.report import format as text
@@ -43,19 +43,19 @@ def _figures(run: Run) -> list[tuple[str, str, str]]:
     if total_ns := text.kernel_time_ns(run):
         launches = sum(kernel.launches for kernel in text.tabled(run))
         title = "Steady kernel time" if text.is_tuned(run) else "Kernel time"
-        found.append((title, text.duration(total_ns), f"in {launches:,} launch{'es' * (launches != 1)}"))
+        found.append((title, units.duration(total_ns), f"in {launches:,} launch{'es' * (launches != 1)}"))
     if (steady := run.steady) and (whole_ns := steady.busy_ns + steady.idle_ns):
-        busy = text.percent(100 * steady.busy_ns / whole_ns)
-        found.append(("GPU busy", busy, f"of the steady state's {text.duration(whole_ns)}"))
+        busy = units.pct(100 * steady.busy_ns / whole_ns)
+        found.append(("GPU busy", busy, f"of the steady state's {units.duration(whole_ns)}"))
     elif run.gpu_span_ns and run.gpu_busy_ns is not None:
-        busy = text.percent(100 * run.gpu_busy_ns / run.gpu_span_ns)
-        found.append(("GPU busy", busy, f"of {text.duration(run.gpu_span_ns)} from first work to last"))
+        busy = units.pct(100 * run.gpu_busy_ns / run.gpu_span_ns)
+        found.append(("GPU busy", busy, f"of {units.duration(run.gpu_span_ns)} from first work to last"))
     if run.counted_pct is not None:
-        found.append(("Counters cover", text.percent(run.counted_pct), "of steady kernel time"))
+        found.append(("Counters cover", units.pct(run.counted_pct), "of steady kernel time"))
     if run.copies:
         count, copy_ns = sum(copies.count for copies in run.copies), sum(copies.total_ns for copies in run.copies)
-        found.append(("Copies and memsets", text.duration(copy_ns), f"in {amount(count, 'operation')}"))
+        found.append(("Copies and memsets", units.duration(copy_ns), f"in {amount(count, 'operation')}"))
     if run.droplet and run.droplet.run_cost_usd is not None:
-        rate = f"at {text.money(run.droplet.price_per_hour_usd)} an hour"
-        found.append(("Cost", text.money(run.droplet.run_cost_usd), rate))
+        rate = f"at {units.money(run.droplet.price_per_hour_usd)} an hour"
+        found.append(("Cost", units.money(run.droplet.run_cost_usd), rate))
     return found

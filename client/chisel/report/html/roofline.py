@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from chisel.model import units
+from chisel.model.kernel_names import short_name
 from chisel.model.profile import Roofline
 from chisel.model.run import Run
-from chisel.report import format as text
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Content, Markup, tag
 
@@ -59,23 +60,23 @@ def _rate(point: Roofline) -> float | None:
 def _cells(point: Roofline) -> list[Content]:
     intensity, rate = _intensity(point), _rate(point)
     cells = [
-        text.MISSING if intensity is None else f"{intensity:,.0f}" if intensity >= 100 else f"{intensity:.3g}",
-        text.MISSING if rate is None else _flops(rate),
-        _bandwidth(point.dram_bytes / point.duration_ns * 1e9) if point.duration_ns else text.MISSING,
-        point.bound or text.MISSING,
-        text.duration(point.duration_ns),
-        text.duration(point.floor_ns),
-        text.percent(point.share_of_peak_pct),
+        units.MISSING if intensity is None else f"{intensity:,.0f}" if intensity >= 100 else f"{intensity:.3g}",
+        units.MISSING if rate is None else _flops(rate),
+        _bandwidth(point.dram_bytes / point.duration_ns * 1e9) if point.duration_ns else units.MISSING,
+        point.bound or units.MISSING,
+        units.duration(point.duration_ns),
+        units.duration(point.floor_ns),
+        units.pct(point.share_of_peak_pct),
     ]
     return list(map(markup.measured, cells))
 
 
 def _flops(per_s: float) -> str:
-    return text.size(round(per_s)).replace("B", "FLOP/s") if per_s < 1e15 else f"{per_s / 1e15:.3g} PFLOP/s"
+    return units.size(round(per_s)).replace("B", "FLOP/s") if per_s < 1e15 else f"{per_s / 1e15:.3g} PFLOP/s"
 
 
 def _bandwidth(per_s: float) -> str:
-    return f"{text.size(round(per_s))}/s"
+    return f"{units.size(round(per_s))}/s"
 
 
 def _chart(points: list[tuple[int, str, Roofline]]) -> Markup:
@@ -129,7 +130,7 @@ def _roofs(x: _Axis, y: _Axis, peaks: dict[float, str], bandwidth: float) -> lis
 
 def _dot(rank: int, name: str, point: Roofline, x: float, y: float, taken: list[tuple[float, float]]) -> Markup:
     """Where labels would collide, the kernel that took more time keeps its own."""
-    short, label = text.short_name(name), None
+    short, label = short_name(name), None
     for label_y in (y + 4, y + 20):
         if not any(abs(x - other_x) < 220 and abs(label_y - other_y) < 15 for other_x, other_y in taken):
             taken.append((x, label_y))

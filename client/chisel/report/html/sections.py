@@ -2,8 +2,9 @@
 
 import math
 
+from chisel.model import units
+from chisel.model.kernel_names import short_name
 from chisel.model.sections import Analysis, Curves, Heatmap, Table
-from chisel.report import format as text
 from chisel.report import sections
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Cell, Content, Markup, tag
@@ -65,7 +66,7 @@ def _heatmap(heatmap: Heatmap) -> Markup | None:
             if count > 0
         )
     note = f"{heatmap.across}. The strongest colour is {most:,} {heatmap.unit}."
-    return _card(names.clip(text.short_name(heatmap.title), 70), note, len(heatmap.cells) * _ROW + 8, parts)
+    return _card(names.clip(short_name(heatmap.title), 70), note, len(heatmap.cells) * _ROW + 8, parts)
 
 
 def _curves(curves: Curves) -> Markup | None:
@@ -81,10 +82,13 @@ def _curves(curves: Curves) -> Markup | None:
     for quarter in range(5):
         x, y = place(last_ns * quarter / 4, most * quarter / 4)
         parts.append(tag("line.grid", x1=_LEFT, x2=_RIGHT, y1=y, y2=y))
-        parts.append(tag("text.end", text.size(most * quarter / 4), x=_LEFT - 8, y=y + 4))
+        parts.append(tag("text.end", units.size(most * quarter / 4), x=_LEFT - 8, y=y + 4))
         parts.append(
             tag(
-                "text.end" if quarter == 4 else "text.middle", text.duration(last_ns * quarter / 4), x=x, y=_BOTTOM + 18
+                "text.end" if quarter == 4 else "text.middle",
+                units.duration(last_ns * quarter / 4),
+                x=x,
+                y=_BOTTOM + 18,
             )
         )
     for rank, (name, curve) in enumerate((name, curve) for name, curve in curves.points.items() if curve):
@@ -92,6 +96,6 @@ def _curves(curves: Curves) -> Markup | None:
         parts.append(tag(f"path.trend.{names.colour(rank)}", d=f"M{_LEFT} {_BOTTOM}{steps}"))
         parts.append(tag(f"circle.{names.colour(rank)}", cx=_LEFT + 6 + 240 * rank, cy=10, r=6))
         parts.append(
-            tag("text", f"{name}: peak {text.size(max(size for _, size in curve))}", x=_LEFT + 18 + 240 * rank, y=14)
+            tag("text", f"{name}: peak {units.size(max(size for _, size in curve))}", x=_LEFT + 18 + 240 * rank, y=14)
         )
     return _card(curves.title, "", _BOTTOM + 30, parts)

@@ -6,10 +6,10 @@ import zlib
 from functools import cached_property
 from pathlib import Path
 
+from chisel.model import units
 from chisel.model.counter_names import HEALTHY
 from chisel.model.profile import Kernel, Line
 from chisel.model.run import Run
-from chisel.report import format as text
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, section, tag
 
@@ -115,7 +115,7 @@ def _line(number: int, code: str, line: Line | None, hottest_pct: float, cause: 
     chip = tag("span.chip.warn", names.cause(cause)) if cause else None
     return tag(
         f"div.line.h{level}",
-        tag("span.share", text.percent(line.samples_pct)),
+        tag("span.share", units.pct(line.samples_pct)),
         tag("span.number", str(number)),
         words,
         tag("span.why", stall if line.samples_pct >= 5 else None, chip),

@@ -1,5 +1,6 @@
 """The report's smaller sections: ranges, operators, autotuning and copies."""
 
+from chisel.model import units
 from chisel.model.profile import Operator
 from chisel.model.run import Run
 from chisel.report import format as text
@@ -56,7 +57,7 @@ def _launched(operator: Operator, ranks: dict[str, int]) -> list[Content]:
 
 
 def _gpu_time(gpu_ns: int, longest_ns: int) -> Cell:
-    return Cell([text.duration(gpu_ns), markup.bar(100 * gpu_ns / (longest_ns or 1))], gpu_ns)
+    return Cell([units.duration(gpu_ns), markup.bar(100 * gpu_ns / (longest_ns or 1))], gpu_ns)
 
 
 def _section(
@@ -73,10 +74,10 @@ def autotuned(run: Run) -> Markup | None:
         [
             names.short(entry["kernel"]),
             _settings(entry.get("winner")),
-            text.duration(entry.get("winner_ns")),
+            units.duration(entry.get("winner_ns")),
             _settings(entry.get("runner_up")),
-            text.duration(entry.get("runner_up_ns")),
-            str(entry.get("tried", text.MISSING)),
+            units.duration(entry.get("runner_up_ns")),
+            str(entry.get("tried", units.MISSING)),
         ]
         for entry in run.autotuned[:_MOST_ROWS]
     ]
@@ -86,7 +87,7 @@ def autotuned(run: Run) -> Markup | None:
 
 def _settings(configuration: str | None) -> str:
     """Triton also lists the settings that are not set."""
-    return ", ".join(part for part in (configuration or text.MISSING).split(", ") if not part.endswith(": None"))
+    return ", ".join(part for part in (configuration or units.MISSING).split(", ") if not part.endswith(": None"))
 
 
 def copies(run: Run) -> Markup | None:

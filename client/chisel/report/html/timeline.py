@@ -4,15 +4,18 @@ import json
 import re
 from typing import TYPE_CHECKING
 
+from chisel.model import units
 from chisel.model.codec import Json
+from chisel.model.kernel_names import short_name
 from chisel.model.run import Run
-from chisel.report import format as text
+from chisel.model.safe_text import plain
 from chisel.report.html import names
 from chisel.report.html.kernels import dimensions
 from chisel.report.html.markup import Markup, section, tag
 
 if TYPE_CHECKING:
     from chisel.model.timeline import Label, Timeline
+    from chisel.report import timeline_rows
 
 _MOST_LABELS = 10_000
 _PACKED = re.compile(r'<script type="application/json" id="events">([^<]*)</script>')
@@ -66,18 +69,18 @@ def _row(row: "list[timeline_rows.Slice]", origin_ns: int, places: dict[int, int
 def _label(label: "Label", ranks: dict[str, int]) -> list[str | int]:
     name, facts = label.name, []
     if label.shape or name in ranks:
-        name = text.short_name(name)
+        name = short_name(name)
     if label.shape and label.shape.grid:
         facts.append(f"grid {dimensions(label.shape.grid)}, block {dimensions(label.shape.block)}")
     if label.size_bytes is not None:
-        facts.append(text.size(label.size_bytes))
-    return [names.clip(text.plain(name), 160), ", ".join(facts), ranks.get(label.name, names.COLOURS)]
+        facts.append(units.size(label.size_bytes))
+    return [names.clip(plain(name), 160), ", ".join(facts), ranks.get(label.name, names.COLOURS)]
 
 
 def _note(layout: "timeline_rows.Layout", out_of_labels: bool) -> str:
     notes = []
     if layout.exact:
-        start, end = (text.duration(moment - layout.start_ns) for moment in layout.exact)
+        start, end = (units.duration(moment - layout.start_ns) for moment in layout.exact)
         notes.append(
             f"This timeline is thinned: the trace has {layout.events:,} events. Short ones are merged with their "
             f"neighbours, except from {start} to {end}. The tables count them all."

@@ -14,10 +14,10 @@ from chisel.cloud.http import Unanswered
 from chisel.cloud.ledger import Record
 from chisel.cloud.providers.digitalocean import create, create_request
 from chisel.errors import ChiselError, TargetError
+from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
 from chisel.remote.link.session import Remote
-from chisel.report import format as text
 
 
 class Borrower:
@@ -29,11 +29,11 @@ class Borrower:
         self._idle_s, self._lifetime_s = asked_s or account.me.idle_s, order.lifetime_s or account.me.lifetime_s
 
     def prepare(self) -> None:
-        size, credit = self._size, text.credit(self._account.me.balance)
+        size, credit = self._size, units.credit(self._account.me.balance)
         self._progress.note(
-            f"{size.slug} costs {text.money(size.price_per_hour_usd)} an hour, idle time included, of your {credit}. "
-            f"It is destroyed after {text.span(self._idle_s)} idle, and by "
-            f"{text.moment(time.time() + self._lifetime_s)} at the latest"
+            f"{size.slug} costs {units.money(size.price_per_hour_usd)} an hour, idle time included, of your {credit}. "
+            f"It is destroyed after {units.span(self._idle_s)} idle, and by "
+            f"{units.moment(time.time() + self._lifetime_s)} at the latest"
         )
         create.confirm(size, self._progress)
 

@@ -12,10 +12,10 @@ from chisel.cloud.http import Refused, Unanswered
 from chisel.cloud.ledger import Record
 from chisel.cloud.providers.digitalocean import create_request, tags, user_data
 from chisel.errors import ChiselError, TargetError, UsageError
+from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
 from chisel.remote.link import bootstrap
-from chisel.report import format as text
 
 
 class Creator:
@@ -42,12 +42,11 @@ class Creator:
             hint = f"Make `regions` in the config a list of: {', '.join(regions)}."
             raise UsageError(f"DigitalOcean has no open region {unknown[0]!r}.", hint)
         self._regions = list(account.settings.regions) or gpu_types.regions_to_try(size, regions)
-        ends = (
-            f"after {text.span(self._idle_s)} idle, and by {text.moment(time.time() + self._lifetime_s)} at the latest"
-        )
+        deadline = units.moment(time.time() + self._lifetime_s)
+        ends = f"after {units.span(self._idle_s)} idle, and by {deadline} at the latest"
         team = f" to {account.team.name}" if account.team else ""
         self._progress.note(
-            f"{size.slug} costs {text.money(size.price_per_hour_usd)} an hour{team}. It is destroyed {ends}"
+            f"{size.slug} costs {units.money(size.price_per_hour_usd)} an hour{team}. It is destroyed {ends}"
         )
         if account.protection == "off":
             self._progress.warn(

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from chisel import pipeline
 from chisel.errors import InputError, TargetError, UsageError
+from chisel.model.kernel_names import short_name
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.pipeline import failures
 from chisel.pipeline.tasks.disasm import gather, plan
 from chisel.pipeline.tasks.disasm.listing import Listing
-from chisel.report import format as text
 from chisel.store import runs
 
 _MOST_NAMED = 8
@@ -67,9 +67,7 @@ def _read(run: Run, job: plan.Job, pattern: re.Pattern[str], ptx: bool) -> list[
     found = gather.listings(files, job.sources.find)
     if ptx and any(listing.language == "amdgcn" for listing in found):
         run.warnings.append("--ptx has no effect: AMD's GPUs have no PTX.")
-    matching = [
-        listing for listing in found if any(map(pattern.search, [*listing.names, text.short_name(listing.name)]))
-    ]
+    matching = [listing for listing in found if any(map(pattern.search, [*listing.names, short_name(listing.name)]))]
     if not files.keys() - {"source.ptxas", "mangled", "demangled"} and job.kind == "source" and run.status == "ok":
         raise InputError("Those flags make no machine code.", "Add --ptx, or name an architecture such as sm_90.")
     if not matching and run.status == "ok":
@@ -83,7 +81,7 @@ def _read(run: Run, job: plan.Job, pattern: re.Pattern[str], ptx: bool) -> list[
 
 def _nothing_found(subject: str, kind: plan.Kind, kernel: str | None, ptx: bool, found: list[Listing]) -> InputError:
     if found:
-        names = list(dict.fromkeys(text.short_name(listing.name) for listing in found))
+        names = list(dict.fromkeys(short_name(listing.name) for listing in found))
         more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         return InputError(f"No kernel's name matches {kernel!r}.", f"It has {', '.join(names[:_MOST_NAMED])}{more}.")
     if kind == "script":
