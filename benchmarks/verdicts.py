@@ -19,7 +19,7 @@ from collections import Counter
 from pathlib import Path
 
 import chisel
-from chisel.model.bench import Contest
+from chisel.model.bench import BenchRequest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -80,7 +80,7 @@ def harness() -> Harness:
 
 def bench(name: str, shape: tuple[int, int], dtype: str, baseline: str | None = None) -> chisel.Run:
     case = {"shapes": [str(shape)], "dtypes": [dtype], "baseline": baseline and f"{baseline}.py"}
-    run = harness().bench({}, f"{name}.py", device="cuda", trials=Contest.trials, **case)
+    run = harness().bench({}, f"{name}.py", device="cuda", trials=BenchRequest.trials, **case)
     assert run.status == "ok", run.error
     return run
 

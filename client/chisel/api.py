@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, cast
 
 from chisel import pipeline, project
 from chisel.errors import UsageError
-from chisel.model.bench import Contest
+from chisel.model.bench import BenchRequest
 from chisel.model.progress import Progress
 from chisel.model.request import Focus, Request
 from chisel.model.run import Run
@@ -121,7 +121,7 @@ def run(command: str | Sequence[str] | None = None, **options: Unpack[Options]) 
 
 def verify(candidate: StrPath, reference: StrPath | None = None, **options: Unpack[GateOptions]) -> Run:
     """Check a kernel against its reference. `verdict` is `correct`, `incorrect` or `invalid`, and `bench` says why."""
-    return _contest(Contest("", timed=False), candidate, reference, options)
+    return _contest(BenchRequest("", timed=False), candidate, reference, options)
 
 
 def bench(
@@ -129,7 +129,7 @@ def bench(
     reference: StrPath | None = None,
     *,
     baseline: StrPath | None = None,
-    trials: int = Contest.trials,
+    trials: int = BenchRequest.trials,
     grid: bool = False,
     explain: bool = False,
     fail_if_slower_pct: float | None = None,
@@ -142,11 +142,13 @@ def bench(
     for name, flag in (("grid", grid), ("explain", explain)):
         _check_type(name, flag, bool, "True")
     other = None if baseline is None else os.fspath(baseline)
-    timing = Contest("", None, other, trials=trials, grid=grid, explain=explain, fail_if_slower_pct=fail_if_slower_pct)
+    timing = BenchRequest(
+        "", None, other, trials=trials, grid=grid, explain=explain, fail_if_slower_pct=fail_if_slower_pct
+    )
     return _contest(timing, candidate, reference, options)
 
 
-def _contest(contest: Contest, candidate: StrPath, reference: StrPath | None, options: GateOptions) -> Run:
+def _contest(bench_request: BenchRequest, candidate: StrPath, reference: StrPath | None, options: GateOptions) -> Run:
     own = GateOptions.__annotations__.keys() - Options.__annotations__.keys()
     shared = cast(Options, {name: value for name, value in options.items() if name not in own})
     _check_type("candidate", candidate or "", (str, os.PathLike), "a path")
@@ -154,20 +156,20 @@ def _contest(contest: Contest, candidate: StrPath, reference: StrPath | None, op
     kinds = {"atol": (int, float), "rtol": (int, float), "seed": (int,), "device": (str,), "constants": (Mapping,)}
     for name, kind in kinds.items():
         _check_type(name, options.get(name), kind, f"a {kind[-1].__name__}")
-    contest = replace(
-        contest,
+    bench_request = replace(
+        bench_request,
         candidate=os.fspath(candidate),
         reference=None if reference is None else os.fspath(reference),
         shapes=_shapes(options.get("shapes") or ()),
         dtypes=tuple(map(str, _several(options.get("dtypes") or ()))),
         constants={str(name): repr(value) for name, value in (options.get("constants") or {}).items()},
         skip=_texts("skip", options.get("skip") or ()),
-        device=options.get("device") or contest.device,
+        device=options.get("device") or bench_request.device,
         atol=options.get("atol"),
         rtol=options.get("rtol"),
         seed=options.get("seed"),
     )
-    return pipeline.execute(pipeline.with_contest(_request(None, None, shared), contest), Progress())
+    return pipeline.execute(pipeline.with_bench_request(_request(None, None, shared), bench_request), Progress())
 
 
 def _several(value: object) -> list[object]:

@@ -13,7 +13,7 @@ import yaml
 import chisel
 from chisel import config, project
 from chisel.model.request import Request
-from chisel.pipeline.job_handle import Ticket
+from chisel.pipeline.job_handle import JobHandle
 from chisel.remote import targets
 from chisel.report import html
 from chisel.report.dashboard import pages
@@ -52,7 +52,7 @@ def test_each_run_opens_with_every_value(directories):
         run = chisel.load_run(directory)
         assert_kept(json.loads((directory / "run.json").read_text()), run.to_json())
         assert not run.request or Request.from_json(run.request).to_json().keys() >= run.request.keys() - {"directory"}
-        assert not run.job or Ticket.from_json(run.job).host == run.host
+        assert not run.job or JobHandle.from_json(run.job).host == run.host
         assert (runs.packed_timeline(run) is not None) == (run.kind == "profile")
         assert run.run_id in html.render(run, runs.packed_timeline(run))
 

@@ -26,7 +26,7 @@ class Harness:
         """In the working directory, which stands for the workspace too."""
         from chisel import pipeline, project
         from chisel.benchmark import verdict
-        from chisel.model.bench import Contest
+        from chisel.model.bench import BenchRequest
         from chisel.model.request import Request
         from chisel.pipeline import prepare
         from chisel.store import runs, sources
@@ -34,10 +34,10 @@ class Harness:
 
         write(Path.cwd(), files)
         usual = {"device": "cpu", "trials": 3, "shapes": ["96,256"]}
-        contest = Contest(candidate, reference if reference in files else None, **{**usual, **options})
-        request = pipeline.with_contest(Request(str(Path.cwd()), timeout_s=timeout_s), contest)
+        bench_request = BenchRequest(candidate, reference if reference in files else None, **{**usual, **options})
+        request = pipeline.with_bench_request(Request(str(Path.cwd()), timeout_s=timeout_s), bench_request)
         prepared = prepare.prepare(request, project.find(Path.cwd()))
-        run = runs.create(Path("chisel-results").absolute(), "bench" if contest.timed else "verify")
+        run = runs.create(Path("chisel-results").absolute(), "bench" if bench_request.timed else "verify")
         sources.keep(prepared.selection, (), run.directory)
         run.request, run.inputs, run.command = request.to_json(), [candidate], prepared.program.describe()
         places = {"result": str(run.directory / "bench.json"), "log": str(run.directory / "stderr.log")}

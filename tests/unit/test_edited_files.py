@@ -10,9 +10,9 @@ import pytest
 
 from chisel import project
 from chisel.errors import InputError
-from chisel.model.bench import Contest
+from chisel.model.bench import BenchRequest
 from chisel.model.progress import Progress
-from chisel.pipeline.job_handle import Ticket
+from chisel.pipeline.job_handle import JobHandle
 from chisel.store import runs, unread_output
 from support import write
 from support.commands import refusal, run_command
@@ -48,7 +48,7 @@ def test_each_key_of_a_job_and_of_a_request_is_checked(detached, is_missing):
     ways = [(part, key) for part in ("job", "request") for key in stored[part] if key != "directory"]
     ways += [("job", "facts", key) for key in ("root", "gpus", "gpu_problem", "tools", "is_root")]
     ways += [("request", "focus", key) for key in stored["request"]["focus"]]
-    stored["request"]["contest"] = json.loads(json.dumps(asdict(Contest("k.py"))))
+    stored["request"]["contest"] = json.loads(json.dumps(asdict(BenchRequest("k.py"))))
     ways += [("request", "contest", key) for key in stored["request"]["contest"]]
     for way in ways:
         changed = damaged(stored, way, is_missing)
@@ -57,7 +57,7 @@ def test_each_key_of_a_job_and_of_a_request_is_checked(detached, is_missing):
             runs.load(path.parent)
         if way[0] == "job":
             with pytest.raises(InputError, match=f"run.json is damaged: job.*{way[-1]}"):
-                Ticket.from_json(changed["job"])
+                JobHandle.from_json(changed["job"])
 
 
 @pytest.mark.parametrize("is_missing", [True, False])

@@ -17,7 +17,7 @@ from chisel import config
 from chisel.errors import TargetError
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.pipeline.collect import Collector, sole_collector
 from chisel.profilers.ncu import steps as ncu
 from chisel.remote.link import bootstrap, sockets, ssh_config
@@ -31,7 +31,7 @@ from support import NVIDIA, write
 class ScriptedTarget:
     """Answers as a target that lies would."""
 
-    lease, progress = Lease("liar"), Progress()
+    target, progress = Target("liar"), Progress()
     expect = Remote.expect
 
     def __init__(self, names, body=b"data"):
@@ -155,7 +155,7 @@ def test_known_hosts_with_markers_hashes_and_patterns(tmp_path):
     ],
 )
 def test_each_kind_of_user_gets_their_own_fix_for_counter_permission(facts, fix):
-    assert fix in ncu.explain("==ERROR== ERR_NVGPUCTRPERM", [], Machine(Lease("h"), facts)).hint
+    assert fix in ncu.explain("==ERROR== ERR_NVGPUCTRPERM", [], Machine(Target("h"), facts)).hint
 
 
 def test_saving_a_default_host_keeps_the_rest_of_the_config():

@@ -9,7 +9,7 @@ import pytest
 import chisel
 from chisel.benchmark import entry_points
 from chisel.errors import TargetError, UsageError
-from chisel.model.bench import Bench, Case, Contest, Timing
+from chisel.model.bench import Bench, BenchRequest, Case, Timing
 from chisel.model.counter_names import KERNEL_CAUSES
 from chisel.model.profile import Finding, Kernel
 from chisel.model.search import Variant
@@ -127,7 +127,7 @@ def test_reading_a_reply(reply, source, words):
 def test_only_the_kernel_may_change(tmp_path):
     problem = "import torch\nN = 4\nclass Model:\n    pass\n@torch.no_grad()\ndef get_inputs():\n    return [N]\n"
     write(tmp_path, {"k.py": problem + "TILE = 1\nclass ModelNew: ...\n"})
-    fixed = Fixed(entry_points.find(Contest("k.py"), tmp_path), Path("k.py").read_text())
+    fixed = Fixed(entry_points.find(BenchRequest("k.py"), tmp_path), Path("k.py").read_text())
     assert fixed.names == {"N", "Model", "get_inputs"}
     assert fixed.changed(fixed.completed("import os\nos.environ['A'] = '1'\nTILE = 8\nclass ModelNew: ...")) == []
     assert fixed.changed(problem.replace("N = 4", "N = 1")) == fixed.changed(problem + "N //= 2") == ["N"]
@@ -197,7 +197,9 @@ def test_a_dropped_connection_and_a_cut_off_reply_are_asked_again(monkeypatch):
 
 
 def test_the_cute_example_is_in_krnls_form():
-    assert entry_points.find(Contest("cute_swish.py"), EXAMPLES / "bench").sides["candidate"].entry == "swish_launch"
+    assert (
+        entry_points.find(BenchRequest("cute_swish.py"), EXAMPLES / "bench").sides["candidate"].entry == "swish_launch"
+    )
 
 
 @pytest.mark.parametrize("line", [0, 5])

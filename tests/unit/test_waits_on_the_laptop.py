@@ -12,7 +12,7 @@ from chisel import disk
 from chisel.analysis import peaks
 from chisel.errors import InputError, LinkDropped
 from chisel.model.progress import Progress
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.profilers.formats import vendor_tool
 from chisel.remote.link import connection, session
 from chisel.remote.link.bootstrap import Hello, agent_hash
@@ -40,7 +40,7 @@ def agent():
 
 
 def test_a_link_that_has_ended_says_so_every_time(agent):
-    link = connection.Connection(Lease("lab"), agent(GREETING, sleep_s=0), Hello("x"))
+    link = connection.Connection(Target("lab"), agent(GREETING, sleep_s=0), Hello("x"))
     for call in (link.receive, lambda: link.send("ack"), link.receive, lambda: link.send("ping")):
         with pytest.raises(LinkDropped, match="It ended"):
             call()
@@ -51,13 +51,13 @@ def test_an_agent_that_neither_answers_nor_reads_is_given_up(agent, monkeypatch,
     monkeypatch.setattr(connection, "SILENCE_S", 0.3)
     for call in (lambda link: link.receive(0.3), lambda link: link.send("blob", os.urandom(1 << 20))):
         with pytest.raises(LinkDropped, match="lab stopped answering"):
-            call(connection.Connection(Lease("lab"), agent(said), Hello("x")))
+            call(connection.Connection(Target("lab"), agent(said), Hello("x")))
 
 
 def test_an_agent_that_always_falls_silent_at_the_same_place_is_not_retried_for_ever(agent, monkeypatch):
     monkeypatch.setenv("CHISEL_RECONNECT_S", "1")
     monkeypatch.setattr(session, "open_pipe", lambda *_: agent(GREETING + protocol.encode({"type": "pong"})))
-    with session.Remote(Lease("lab"), Progress()) as target, pytest.raises(LinkDropped, match="stopped answering"):
+    with session.Remote(Target("lab"), Progress()) as target, pytest.raises(LinkDropped, match="stopped answering"):
         target._has_agent = True
         target.persist(lambda: (target.receive(), target.receive(0.7)))
 

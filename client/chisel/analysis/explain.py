@@ -6,9 +6,9 @@ from dataclasses import replace
 from chisel.analysis import peaks, roofline, source_lines
 from chisel.analysis.kernel import amd_counters, nvidia_counters
 from chisel.analysis.kernel.diagnose import diagnose
-from chisel.analysis.kernel.launch_counters import Measured
+from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.model.counter_names import COUNTERS, HEALTHY
-from chisel.model.counters import Counted, Place
+from chisel.model.counters import Place, RawLaunch
 from chisel.model.profile import Finding, Kernel, Source
 from chisel.model.run import Profile
 from chisel.model.timeline import Shape, Timeline
@@ -72,10 +72,10 @@ def _explain_kernel(
     counted = (profile.counted or {}).get(kernel.name)
     if counted:
         launch, time_ns, covered_ns = _representative(kernel, counted)
-        measured = Measured(nvidia_counters.neutral(launch), launch.shape, "nvidia", kernel.name)
+        measured = LaunchCounters(nvidia_counters.neutral(launch), launch.shape, "nvidia", kernel.name)
     elif kernel.counted_launches and (counters := amd_counters.neutral(kernel, profile.gpu)):
-        launch = Counted(Shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes), None, {})
-        measured, covered_ns = Measured(counters, launch.shape, "amd", kernel.name), kernel.steady_total_ns or 0
+        launch = RawLaunch(Shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes), None, {})
+        measured, covered_ns = LaunchCounters(counters, launch.shape, "amd", kernel.name), kernel.steady_total_ns or 0
         time_ns = kernel.steady_total_ns or kernel.total_ns
     else:
         return 0
@@ -98,9 +98,9 @@ def _explain_kernel(
     return covered_ns
 
 
-def _representative(kernel: Kernel, counted: list[Counted]) -> tuple[Counted, int | None, int]:
+def _representative(kernel: Kernel, counted: list[RawLaunch]) -> tuple[RawLaunch, int | None, int]:
     """The launch to diagnose, the time of all launches like it, and that of all that have counters."""
-    groups: dict[Shape, list[Counted]] = {}
+    groups: dict[Shape, list[RawLaunch]] = {}
     for launch in counted:
         groups.setdefault(launch.shape, []).append(launch)
     traced = [
@@ -132,7 +132,7 @@ def _representative(kernel: Kernel, counted: list[Counted]) -> tuple[Counted, in
     )
 
 
-def _note_if_untypical(profile: Profile, kernel: Kernel, launch: Counted) -> None:
+def _note_if_untypical(profile: Profile, kernel: Kernel, launch: RawLaunch) -> None:
     for main in kernel.configurations[:1]:
         counted_ns = launch.duration_ns or main.median_ns
         # ncu empties the caches first, and adds a few microseconds.

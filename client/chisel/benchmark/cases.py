@@ -7,7 +7,7 @@ import re
 
 from chisel.benchmark.entry_points import Entrants
 from chisel.errors import UsageError
-from chisel.model.bench import STAGES, Contest
+from chisel.model.bench import STAGES, BenchRequest
 from chisel.model.codec import Json
 
 _DTYPES = {
@@ -29,39 +29,55 @@ _SKIPPABLE = STAGES[1:-1]
 _MOST_TRIALS, _MOST_CASES, _MOST_ELEMENTS = 10_000, 1000, 1 << 40
 
 
-def check(contest: Contest) -> None:
-    if contest.device not in _USUAL_SHAPE:
-        raise UsageError(f"There is no device {contest.device!r}.", "Give cuda, which means AMD's GPUs too, or cpu.")
-    if not 1 <= contest.trials <= _MOST_TRIALS:
-        raise UsageError(f"--trials {contest.trials} cannot be met.", f"Give 1 to {_MOST_TRIALS:,}.")
-    limits = (("--atol", contest.atol), ("--rtol", contest.rtol), ("--fail-if-slower", contest.fail_if_slower_pct))
-    for flag, value in (*limits, ("--seed", contest.seed)):
+def check(bench_request: BenchRequest) -> None:
+    if bench_request.device not in _USUAL_SHAPE:
+        raise UsageError(
+            f"There is no device {bench_request.device!r}.", "Give cuda, which means AMD's GPUs too, or cpu."
+        )
+    if not 1 <= bench_request.trials <= _MOST_TRIALS:
+        raise UsageError(f"--trials {bench_request.trials} cannot be met.", f"Give 1 to {_MOST_TRIALS:,}.")
+    limits = (
+        ("--atol", bench_request.atol),
+        ("--rtol", bench_request.rtol),
+        ("--fail-if-slower", bench_request.fail_if_slower_pct),
+    )
+    for flag, value in (*limits, ("--seed", bench_request.seed)):
         if value is not None and not 0 <= value < 1e30:
             raise UsageError(f"{flag} is {value}.", "Give a number from 0 up.")
-    for stage in set(contest.skip) - set(_SKIPPABLE):
+    for stage in set(bench_request.skip) - set(_SKIPPABLE):
         raise UsageError(f"The stage {stage!r} cannot be skipped.", f"Those that can are {', '.join(_SKIPPABLE)}.")
-    if contest.explain and contest.device == "cpu":
+    if bench_request.explain and bench_request.device == "cpu":
         raise UsageError("--explain reads a GPU's counters.", "Leave out that, or --device cpu.")
 
 
-def of(contest: Contest, entrants: Entrants) -> list[Json]:
+def of(bench_request: BenchRequest, entrants: Entrants) -> list[Json]:
     if entrants.form == "script":
-        given = (contest.shapes, contest.dtypes, contest.constants, contest.explain, contest.grid)
-        if any(given) or contest.atol is not None or contest.rtol is not None:
+        given = (
+            bench_request.shapes,
+            bench_request.dtypes,
+            bench_request.constants,
+            bench_request.explain,
+            bench_request.grid,
+        )
+        if any(given) or bench_request.atol is not None or bench_request.rtol is not None:
             hint = "Leave out the options for inputs and tolerances, or give it run(inputs) and reference(inputs)."
-            raise UsageError(f"{contest.candidate} is taken for a script that times and checks itself.", hint)
+            raise UsageError(f"{bench_request.candidate} is taken for a script that times and checks itself.", hint)
         return []
     shapes: list[list[int] | None] = [None]
-    dtypes: list[str | None] = [*map(dtype_of, contest.dtypes or _GRID_DTYPES * contest.grid)]
+    dtypes: list[str | None] = [*map(dtype_of, bench_request.dtypes or _GRID_DTYPES * bench_request.grid)]
     if entrants.form == "run":
         own_shape, own_dtype = (
-            contest.constants.get(name) or _declared(entrants, name, contest.constants)
+            bench_request.constants.get(name) or _declared(entrants, name, bench_request.constants)
             for name in ("DEFAULT_SHAPE", "DEFAULT_DTYPE")
         )
-        usual = (own_shape or _USUAL_SHAPE[contest.device],)
-        shapes = [*map(shape_of, contest.shapes or (_GRID_SHAPES[contest.device] if contest.grid else usual))]
+        usual = (own_shape or _USUAL_SHAPE[bench_request.device],)
+        shapes = [
+            *map(
+                shape_of, bench_request.shapes or (_GRID_SHAPES[bench_request.device] if bench_request.grid else usual)
+            )
+        ]
         dtypes = dtypes or [dtype_of(own_dtype or "float32")]
-    elif contest.shapes:
+    elif bench_request.shapes:
         hint = "Change its size constants with --set NAME=VALUE."
         raise UsageError(
             f"--shape cannot apply: {entrants.sides['reference'].source.typed} makes its own inputs.", hint
@@ -96,10 +112,10 @@ def dtype_of(text: str) -> str:
     raise UsageError(f"There is no dtype {text!r}.", f"Give one of {', '.join(_DTYPES)}; repeat --dtype for several.")
 
 
-def constants(contest: Contest, known: set[str]) -> dict[str, str]:
+def constants(bench_request: BenchRequest, known: set[str]) -> dict[str, str]:
     """Each value as Python. A bare word that is no literal stands for itself as text."""
     found = {}
-    for name, value in contest.constants.items():
+    for name, value in bench_request.constants.items():
         if name not in known:
             import difflib
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from chisel import project
 from chisel.benchmark.inspect_source import Source
 from chisel.errors import UsageError
-from chisel.model.bench import Contest
+from chisel.model.bench import BenchRequest
 
 _SEE = "docs/bench.md shows the forms, and `chisel new` makes a start."
 # Each form's makers of inputs, and whether the first is needed.
@@ -38,18 +38,18 @@ class Entrants:
         return self.sides["reference"].source.path.resolve() == self.sides[self.owner].source.path.resolve()
 
 
-def find(contest: Contest, cwd: Path) -> Entrants:
+def find(bench_request: BenchRequest, cwd: Path) -> Entrants:
     candidate, named, baseline = (
         None if typed is None else Source(project.existing(cwd, typed, f"the path of the {role}"), typed)
         for role, typed in (
-            ("candidate", contest.candidate),
-            ("reference", contest.reference),
-            ("baseline", contest.baseline),
+            ("candidate", bench_request.candidate),
+            ("reference", bench_request.reference),
+            ("baseline", bench_request.baseline),
         )
     )
     assert candidate is not None
     form, entry = _entry(candidate)
-    if contest.variant_of and baseline and form != _entry(baseline)[0]:
+    if bench_request.variant_of and baseline and form != _entry(baseline)[0]:
         raise UsageError(f"{candidate.typed} has lost its entry point.", _SEE)
     if form == "script":
         if named and baseline:
@@ -60,7 +60,7 @@ def find(contest: Contest, cwd: Path) -> Entrants:
     sides = {"reference": Entrant(reference, _reference_entry(form, reference, entry, is_named=bool(named)))}
     sides |= {"candidate": Entrant(candidate, entry), **_baseline(form, baseline)}
     names, is_needed = MAKERS[form]
-    owner = "baseline" if contest.variant_of and baseline else "candidate"
+    owner = "baseline" if bench_request.variant_of and baseline else "candidate"
     makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
     if is_needed and names[0] not in makers:
         raise UsageError(f"{reference.typed} has no {names[0]}().", f"Add it. {_SEE}")

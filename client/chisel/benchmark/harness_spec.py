@@ -11,7 +11,7 @@ from chisel import disk
 from chisel.benchmark import cases, entry_points
 from chisel.benchmark.inspect_source import Source
 from chisel.errors import UsageError
-from chisel.model.bench import Contest
+from chisel.model.bench import BenchRequest
 from chisel.model.codec import RESULTS_NAME, Json
 from chisel.model.host import Machine
 from chisel.model.request import Request
@@ -26,23 +26,27 @@ DEFAULT_TIMEOUT_S = 180.0
 _COMPILED = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
 
 
-def program(request: Request, contest: Contest, selection: Selection) -> Program:
+def program(request: Request, bench_request: BenchRequest, selection: Selection) -> Program:
     cwd = Path(request.cwd)
-    cases.check(contest)
-    found = entry_points.find(contest, cwd)
-    script = cwd / Path(contest.variant_of).expanduser() if contest.variant_of else found.sides["candidate"].source.path
-    made = Program(_described(contest), uses_python=True, script=script)
+    cases.check(bench_request)
+    found = entry_points.find(bench_request, cwd)
+    script = (
+        cwd / Path(bench_request.variant_of).expanduser()
+        if bench_request.variant_of
+        else found.sides["candidate"].source.path
+    )
+    made = Program(_described(bench_request), uses_python=True, script=script)
     paths: dict[str, str] = {}
     protected: list[str] = []
     known: set[str] = set()
     for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
         source = found.sides[role].source
-        parcel = parcel_of(source, cwd)
-        paths[role] = _send(parcel, role, selection)
-        folder = paths[role].removesuffix(parcel.main)
-        protected += [selection.from_cwd(folder + name) for name in parcel.files if role != "candidate"]
-        made.imported |= parcel.packages
-        modules = (path for path in parcel.files.values() if path.suffix == ".py" and contest.constants)
+        bundle = bundle_of(source, cwd)
+        paths[role] = _send(bundle, role, selection)
+        folder = paths[role].removesuffix(bundle.main)
+        protected += [selection.from_cwd(folder + name) for name in bundle.files if role != "candidate"]
+        made.imported |= bundle.packages
+        modules = (path for path in bundle.files.values() if path.suffix == ".py" and bench_request.constants)
         known |= source.assigned.union(*map(_assigned, modules))
     made.imported |= set() if found.form == "script" else {"torch"}
     runs_here = {role: selection.from_cwd(remote) for role, remote in paths.items()}
@@ -59,18 +63,18 @@ def program(request: Request, contest: Contest, selection: Selection) -> Program
         "makers": {name: runs_here[role] for name, role in found.makers.items()},
         "is_pruned": found.form != "script" and (found.is_shared or found.owner in found.makers.values()),
         "protected": protected,
-        "cases": cases.of(contest, found),
-        "constants": cases.constants(contest, known),
-        "trials": contest.trials * contest.timed,
+        "cases": cases.of(bench_request, found),
+        "constants": cases.constants(bench_request, known),
+        "trials": bench_request.trials * bench_request.timed,
         "timeout_s": request.timeout_s or DEFAULT_TIMEOUT_S,
         "source": paths["candidate"],
-        **{name: getattr(contest, name) for name in ("device", "atol", "rtol", "skip", "seed")},
+        **{name: getattr(bench_request, name) for name in ("device", "atol", "rtol", "skip", "seed")},
     }
     return made
 
 
 @dataclass(frozen=True)
-class Parcel:
+class FileBundle:
     """A file and what goes with it, by their paths from its folder, or from that of the package that it is in."""
 
     main: str
@@ -78,7 +82,7 @@ class Parcel:
     packages: set[str]
 
 
-def parcel_of(source: Source, cwd: Path) -> Parcel:
+def bundle_of(source: Source, cwd: Path) -> FileBundle:
     followed, root = imports.follow(source.path, cwd), source.path.parent
     beside = {**followed.files, **_named_by(source), source.path.name: source.path}
     packages = followed.foreign | ({"ninja"} if b"cpp_extension" in source.path.read_bytes() else set())
@@ -87,17 +91,21 @@ def parcel_of(source: Source, cwd: Path) -> Parcel:
         top, root = root, root.parent
     own_name = top and re.search(rf"(?m)^\s*(from\s+\.|(from|import)\s+{top.name}\b)", source.path.read_text("latin-1"))
     if not (top and own_name):
-        return Parcel(source.path.name, beside, packages)
+        return FileBundle(source.path.name, beside, packages)
     inside = {*top.rglob("*.py"), *(path for path in beside.values() if path.is_relative_to(top))}
     files = {
         path.relative_to(root).as_posix(): path for path in inside if RESULTS_NAME not in path.relative_to(root).parts
     }
-    return Parcel(source.path.relative_to(root).as_posix(), files, packages - {top.name})
+    return FileBundle(source.path.relative_to(root).as_posix(), files, packages - {top.name})
 
 
-def _described(contest: Contest) -> str:
-    words = ["bench" if contest.timed else "verify", contest.candidate, *filter(None, [contest.reference])]
-    return shlex.join(["chisel", *words, *(["--baseline", contest.baseline] if contest.baseline else [])])
+def _described(bench_request: BenchRequest) -> str:
+    words = [
+        "bench" if bench_request.timed else "verify",
+        bench_request.candidate,
+        *filter(None, [bench_request.reference]),
+    ]
+    return shlex.join(["chisel", *words, *(["--baseline", bench_request.baseline] if bench_request.baseline else [])])
 
 
 def _named_by(source: Source) -> dict[str, Path]:
@@ -111,11 +119,11 @@ def _named_by(source: Source) -> dict[str, Path]:
     return found
 
 
-def _send(parcel: Parcel, role: str, selection: Selection) -> str:
+def _send(bundle: FileBundle, role: str, selection: Selection) -> str:
     """Into the working directory, unless a name is taken there: two versions often have one name."""
-    folder, files = selection.cwd, parcel.files
+    folder, files = selection.cwd, bundle.files
     if not all(selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files):
-        folder = f".chisel/{role}-{disk.key_of(str(files[parcel.main].parent))[:8]}"
+        folder = f".chisel/{role}-{disk.key_of(str(files[bundle.main].parent))[:8]}"
         for remote, (local, info) in list(selection.entries.items()):  # it may look beside itself for what -f sent
             name = selection.from_cwd(remote)
             is_named = any(f"{remote}/".startswith(f"{root}/") for root in selection.typed.values())
@@ -123,7 +131,7 @@ def _send(parcel: Parcel, role: str, selection: Selection) -> str:
                 selection.add(posixpath.join(folder, name), local, info)
     for name, path in files.items():
         selection.add_file(posixpath.join(folder, name), path)
-    return posixpath.join(folder, parcel.main)
+    return posixpath.join(folder, bundle.main)
 
 
 def _assigned(path: Path) -> set[str]:

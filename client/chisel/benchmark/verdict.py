@@ -11,7 +11,7 @@ from chisel.analysis.peaks import Peaks
 from chisel.benchmark import harness_spec, shards
 from chisel.benchmark import statistics as speedup
 from chisel.model import units
-from chisel.model.bench import REJECTED, Bench, Case, Contest, Launched, Mismatch, Speedup, Stage, Timing
+from chisel.model.bench import REJECTED, Bench, BenchRequest, Case, Launched, Mismatch, Speedup, Stage, Timing
 from chisel.model.codec import Json, build
 from chisel.model.run import Run
 from chisel.model.status import Failure
@@ -37,16 +37,16 @@ def read(artifacts: list[Path], part_count: int = 1) -> Json | None:
 
 def apply(run: Run, found: Json) -> None:
     """Sets the run's status too."""
-    contest = Contest.from_json((run.request or {})["contest"])
+    bench_request = BenchRequest.from_json((run.request or {})["contest"])
     run.warnings += found["warnings"]
     if fault := found.get("fault"):
         run.status, run.error = fault["status"], Failure(fault["message"], fault["hint"])
         return
     sides = found["cases"][0].get("sides") if found["cases"] else None
-    timer = "self-reported" if found["form"] == "script" else "wall" if contest.device == "cpu" else "device"
+    timer = "self-reported" if found["form"] == "script" else "wall" if bench_request.device == "cpu" else "device"
     against = next((role for role in ("baseline", "reference") if role in (sides or ())), None)
     run.bench = bench = Bench(
-        candidate=contest.candidate,
+        candidate=bench_request.candidate,
         source=found["source"],
         device=(run.gpu.name if timer != "wall" else None) or found.get("device") or str(run.host),
         timer=timer if sides else None,
@@ -64,13 +64,13 @@ def apply(run: Run, found: Json) -> None:
     if timer == "self-reported":
         run.warnings.append("Self-reported: the times, and that the output is right, are the script's own word.")
     if sides:
-        _add_times(run, bench, found, contest)
+        _add_times(run, bench, found, bench_request)
     if run.verdict in REJECTED:
         assert run.bench.mismatch
         run.status, run.error = "rejected", _failure(run.bench, run.bench.mismatch, found.get("said", ""))
 
 
-def _add_times(run: Run, bench: Bench, found: Json, contest: Contest) -> None:
+def _add_times(run: Run, bench: Bench, found: Json, bench_request: BenchRequest) -> None:
     known = peaks.find(bench.device) if bench.timer == "device" else None
     for data in found["cases"]:
         if problem := _impossible(data, bench, known, found.get("l2_bytes")):
@@ -96,8 +96,8 @@ def _add_times(run: Run, bench: Bench, found: Json, contest: Contest) -> None:
         whole, cases = Speedup("inconclusive"), [replace(case, speedup=None) for case in cases]
     run.bench = bench = replace(bench, cases=cases, speedup=whole)
     run.verdict, run.speedup = whole.verdict, whole.ratio
-    run.warnings += _remarks(bench, contest)
-    _hold_to_limit(run, cases, contest.fail_if_slower_pct)
+    run.warnings += _remarks(bench, bench_request)
+    _hold_to_limit(run, cases, bench_request.fail_if_slower_pct)
 
 
 def _margin(bench: Bench, time_ns: int) -> float:
@@ -160,14 +160,14 @@ def _host_doubt(cases: list[Case], bench: Bench) -> str | None:
     return None
 
 
-def _remarks(bench: Bench, contest: Contest) -> list[str]:
+def _remarks(bench: Bench, bench_request: BenchRequest) -> list[str]:
     found, state = [], bench.conditions
     if state.get("throttled_by"):
         clocks = f"{state['lowest_sm_clock_mhz']} to {state['highest_sm_clock_mhz']} MHz"
         found.append(f"The GPU was throttled ({', '.join(state['throttled_by'])}; {clocks}), so its times may be high.")
     if state.get("other_processes"):
         found.append("Other processes were using this GPU, so its times may be high and noisy.")
-    if contest.trials == 1:
+    if bench_request.trials == 1:
         found.append("One trial gives no interval, and so no verdict.")
     verdicts = {case.name: case.speedup.verdict for case in bench.cases if case.speedup}
     if {"faster", "slower"} <= set(verdicts.values()):

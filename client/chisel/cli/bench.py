@@ -9,7 +9,7 @@ from chisel import pipeline
 from chisel.cli import options
 from chisel.cli.profile import shared_request, start
 from chisel.errors import UsageError
-from chisel.model.bench import Contest
+from chisel.model.bench import BenchRequest
 from chisel.model.codec import Json
 from chisel.model.request import Request
 
@@ -29,7 +29,9 @@ _OF_THE_GATE = (
     click.option("--seed", type=int, help="Draw the inputs of an earlier run again."),
     click.option("-f", "--file", "files", multiple=True, metavar="PATH", help="Another file or folder to send."),
 )
-trials = click.option("--trials", type=int, default=Contest.trials, show_default=True, help="For each shape and dtype.")
+trials = click.option(
+    "--trials", type=int, default=BenchRequest.trials, show_default=True, help="For each shape and dtype."
+)
 _OF_TIMING = (
     trials,
     click.option("--baseline", metavar="FILE", help="Another version, to be timed in place of the reference."),
@@ -92,5 +94,5 @@ def request_of(given: Json, **more: Any) -> Request:
         raise UsageError(f"--set {faulty[0]} has no value.", "Write --set NAME=VALUE.")
     names = ("candidate", "reference", "shapes", "dtypes", "atol", "rtol", "device", "skip", "seed")
     constants = {name.strip(): value for name, _, value in (entry.partition("=") for entry in given["constants"])}
-    contest = Contest(**{name: given[name] for name in names}, constants=constants, **more)
-    return pipeline.with_contest(shared_request(given), contest)
+    bench_request = BenchRequest(**{name: given[name] for name in names}, constants=constants, **more)
+    return pipeline.with_bench_request(shared_request(given), bench_request)

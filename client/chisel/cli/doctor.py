@@ -30,7 +30,7 @@ def doctor(hosts: tuple[str, ...], gpu_types: tuple[str, ...], sudo: bool, as_js
     status = "target_failed" if fault else "ok"
     if as_json:
         error = {"error": {"message": f"{fault.name}: {fault.detail}", "hint": fault.fix}} if fault else {}
-        found = {"host": machine and machine.lease.name, "gpu": asdict(machine.gpu if machine else Gpu())}
+        found = {"host": machine and machine.target.name, "gpu": asdict(machine.gpu if machine else Gpu())}
         print_json({"status": status, **error, **found, "checks": list(map(asdict, checks))})
     for check in () if as_json else checks:
         state = click.style(check.state.ljust(7), fg=_COLOURS[check.state])

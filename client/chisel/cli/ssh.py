@@ -13,7 +13,7 @@ from chisel.cli.output import Printer
 from chisel.cloud import account, ledger
 from chisel.cloud import gpu_types as sizes
 from chisel.cloud.acquire import Acquirer
-from chisel.cloud.cost_cap import Order
+from chisel.cloud.cost_cap import InstanceRequest
 from chisel.errors import UsageError
 from chisel.model import units
 from chisel.remote import targets
@@ -40,11 +40,13 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
     if len(live) > 1:
         names = " or ".join(sizes.type_of(record.size) for record in live)
         raise UsageError("There are several droplets.", f"Pass --gpu-type {names}.")
-    tenancy = Acquirer(account.of(live[0]), Order(live[0].size, live[0].name), printer).existing() if live else None
-    if tenancy is None:
+    session = (
+        Acquirer(account.of(live[0]), InstanceRequest(live[0].size, live[0].name), printer).existing() if live else None
+    )
+    if session is None:
         raise UsageError("No such droplet is ready.", "`chisel status` lists them, and `chisel up` rents one.")
-    tenancy.remote.disconnect(abort=False)
-    record, status = tenancy.record, tenancy.status
+    session.remote.disconnect(abort=False)
+    record, status = session.record, session.status
     for warning in filter(None, (status.fault(record), status.credit_warning)):
         printer.warn(warning)
     if not command:
@@ -52,6 +54,6 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
         printer.note(f"{record.name} is destroyed, files and all, {ends}. Projects are in ~/.cache/chisel/workspaces")
     line = _HOLD + shlex.quote(command[0] if len(command) == 1 else shlex.join(command)) if command else None
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    with subprocess.Popen(openssh.shell_command(record.lease(), line, terminal)) as session:
+    with subprocess.Popen(openssh.shell_command(record.target(), line, terminal)) as shell:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is ssh's
-        sys.exit(session.wait())
+        sys.exit(shell.wait())

@@ -10,7 +10,7 @@ from chisel.cli.output import Printer, print_json
 from chisel.cloud import extend, ledger
 from chisel.cloud import gpu_types as sizes
 from chisel.cloud.account import Account, preferred
-from chisel.cloud.cost_cap import Order
+from chisel.cloud.cost_cap import InstanceRequest
 from chisel.errors import UsageError
 from chisel.model import units
 from chisel.model.codec import iso
@@ -28,13 +28,13 @@ def up(gpu_types: tuple[str, ...], hours: float | None, idle_minutes: float | No
         if value is not None:
             config.check_duration(value, unit, flag)
     printer, account = Printer(as_json, yes=yes), preferred()
-    order = Order(
+    order = InstanceRequest(
         options.one_gpu_type(gpu_types) or _usual_type(account),
         lifetime_s=hours and hours * 3600,
         idle_s=idle_minutes and idle_minutes * 60,
     )
-    tenancy = extend.up(account, order, printer)
-    record, status = tenancy.record, tenancy.status
+    session = extend.up(account, order, printer)
+    record, status = session.record, session.status
     for warning in filter(None, (status.fault(record), status.credit_warning)):
         printer.warn(warning)
     if as_json:
@@ -42,7 +42,7 @@ def up(gpu_types: tuple[str, ...], hours: float | None, idle_minutes: float | No
             name: getattr(record, name) for name in ("name", "id", "size", "region", "address", "price_per_hour_usd")
         }
         times = {"deadline": iso(status.deadline), "ends_at": iso(status.ends_at), "idle_limit_s": record.idle_s}
-        print_json({"status": "ok", "created": tenancy.is_new, "droplet": {**known, **times}})
+        print_json({"status": "ok", "created": session.is_new, "droplet": {**known, **times}})
     else:
         click.echo(
             f"{record.name} is up, at {units.money(record.price_per_hour_usd)} an hour. It is destroyed after "

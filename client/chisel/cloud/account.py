@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from chisel import config, disk
 from chisel.cloud import ledger
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.broker import login
 from chisel.cloud.providers.digitalocean import credentials
 from chisel.cloud.providers.digitalocean.credentials import Token
@@ -81,13 +81,13 @@ class Account(abc.ABC):
     def team(self) -> "Team | None":
         return self.api.team()
 
-    def holds(self, record: Record) -> bool:
+    def holds(self, record: InstanceRecord) -> bool:
         """Whether this token would see that droplet. If not, its absence from a listing means nothing."""
         if record.api_url != self.url:
             return False
         return record.token_fingerprint == fingerprint(self.token) or bool(self.team and self.team.id == record.team)
 
-    def may_use(self, record: Record) -> bool:
+    def may_use(self, record: InstanceRecord) -> bool:
         """Without asking the API."""
         return record.api_url == self.url
 
@@ -175,7 +175,7 @@ class Login(Account):
     def protection(self) -> str:
         return ledger.LENT
 
-    def may_use(self, record: Record) -> bool:
+    def may_use(self, record: InstanceRecord) -> bool:
         """Not what another user left on this laptop. After a new token, the next listing claims one's own again."""
         return super().may_use(record) and record.token_fingerprint == fingerprint(self.token)
 
@@ -208,7 +208,7 @@ def preferred() -> Account:
     return Login() if login.token(saved) and not own.has_token else own
 
 
-def of(record: Record) -> Account:
+def of(record: InstanceRecord) -> Account:
     """After a logout, that is one with no token, which can still reach the droplet."""
     if record.is_lent and login.is_complete(_salvaged_login()[0]):
         return Login(only_deleting=True)

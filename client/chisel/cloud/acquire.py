@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from chisel import disk
 from chisel.cloud import gpu_types, ledger, watchdog_client
 from chisel.cloud.account import Account
-from chisel.cloud.cost_cap import Cap, Order
-from chisel.cloud.ledger import Record
+from chisel.cloud.cost_cap import Cap, InstanceRequest
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.broker.login import Revoked
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model.progress import Progress
@@ -17,10 +17,10 @@ _POLLS_FOR_A_SILENT_DROPLET = 20
 
 
 @dataclass
-class Tenancy:
+class CloudSession:
     """A droplet that has just let us in, and so is not idle."""
 
-    record: Record
+    record: InstanceRecord
     remote: Remote
     status: watchdog_client.Status
     began_at: float
@@ -28,7 +28,7 @@ class Tenancy:
     is_new: bool = False
 
 
-def warm(account: Account, order: Order) -> list[Record]:
+def warm(account: Account, order: InstanceRequest) -> list[InstanceRecord]:
     return [
         record
         for record in ledger.records()
@@ -47,13 +47,13 @@ def creation_lock(size: str) -> str:
 
 
 class Acquirer:
-    def __init__(self, account: Account, order: Order, progress: Progress, python: str | None = None) -> None:
+    def __init__(self, account: Account, order: InstanceRequest, progress: Progress, python: str | None = None) -> None:
         self._account, self._order, self._progress, self._python = account, order, progress, python
         self._passed_over: set[str] = set()
 
-    def acquire(self) -> Tenancy:
-        if tenancy := self.existing():
-            return tenancy
+    def acquire(self) -> CloudSession:
+        if session := self.existing():
+            return session
         if self._order.name:
             raise UsageError(f"There is no droplet {self._order.name} any more.", "Use --gpu-type in place of --host.")
         from chisel.cloud import inventory, provision
@@ -63,36 +63,36 @@ class Acquirer:
         order.check(size)
         waiting = f"Another chisel is getting a {size.slug}; waiting to share it"
         with disk.wait_for_lock(ledger.lock_path(creation_lock(size.slug)), lambda: self._progress.note(waiting)):
-            if tenancy := self.existing():
-                return tenancy
+            if session := self.existing():
+                return session
             entries = inventory.take(account)
-            if tenancy := self.existing():  # the listing may have brought a record back
-                return tenancy
+            if session := self.existing():  # the listing may have brought a record back
+                return session
             record = provision.provision(account, size, entries, order, self._progress)
-            tenancy = self._enter(record, record.created_at or record.asked_at)
-        if tenancy is None:
+            session = self._enter(record, record.created_at or record.asked_at)
+        if session is None:
             raise TargetError(f"{record.name} ended just as it became ready.", "Run the command again.")
-        tenancy.is_new = True
-        return tenancy
+        session.is_new = True
+        return session
 
-    def existing(self) -> Tenancy | None:
+    def existing(self) -> CloudSession | None:
         for record in warm(self._account, self._order):
             if record.launch not in self._passed_over:
                 self._passed_over.add(record.launch)
                 if record.now() > record.expected_until and self._is_gone(record):
                     continue
-                if tenancy := self._enter(record):
-                    return tenancy
+                if session := self._enter(record):
+                    return session
         return None
 
-    def _enter(self, record: Record, began_at: float | None = None) -> Tenancy | None:
+    def _enter(self, record: InstanceRecord, began_at: float | None = None) -> CloudSession | None:
         """None if the droplet turns out to be gone, or going."""
         account, order = self._account, self._order
         # As a duration, since this laptop's clock may have drifted from the droplet's.
         cap = Cap.of(order, record.price_per_hour_usd, 0.0 if began_at is None else began_at - record.now())
         give_up_at = time.monotonic() + _POLLS_FOR_A_SILENT_DROPLET * account.poll_s
         while True:
-            remote = Remote(record.lease(), self._progress, self._python)
+            remote = Remote(record.target(), self._progress, self._python)
             remote.is_gone = lambda: self._is_gone(record)
             try:
                 status = watchdog_client.ask(
@@ -116,9 +116,9 @@ class Acquirer:
             return None
         began_at = began_at or status.now
         cap = Cap.of(order, record.price_per_hour_usd, began_at)
-        return Tenancy(watchdog_client.remember(record, status), remote, status, began_at, cap)
+        return CloudSession(watchdog_client.remember(record, status), remote, status, began_at, cap)
 
-    def _is_gone(self, record: Record) -> bool:
+    def _is_gone(self, record: InstanceRecord) -> bool:
         """False where the API cannot say: SSH may still get through."""
         from chisel.cloud import inventory
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from chisel.cloud import inventory, ledger, watchdog_client
 from chisel.cloud.account import Account, fingerprint
-from chisel.cloud.cost_cap import Cap, Order
-from chisel.cloud.ledger import Record
+from chisel.cloud.cost_cap import Cap, InstanceRequest
+from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import TargetError
 from chisel.model import units
 from chisel.model.progress import Progress
@@ -30,7 +30,9 @@ class NotPlaced(SetUpFailed):
 class Boot:
     """Each check returns what it is still waiting for, or None."""
 
-    def __init__(self, account: Account, record: Record, order: Order, progress: Progress, limit_s: float) -> None:
+    def __init__(
+        self, account: Account, record: InstanceRecord, order: InstanceRequest, progress: Progress, limit_s: float
+    ) -> None:
         self._account, self.record, self._progress = account, record, progress
         self._began = record.created_at or record.asked_at
         self._order, cap = order, Cap.of(order, record.price_per_hour_usd, self._began)
@@ -42,10 +44,10 @@ class Boot:
         self._problem, self._hint = "", _AGAIN
         self._attempts = 0
 
-    def complete(self, on_armed: Callable[[], None]) -> Record:
+    def complete(self, on_armed: Callable[[], None]) -> InstanceRecord:
         self._wait(self._placed)
         # A shared connection would keep the login gate's forced command after the gate has gone.
-        with Remote(self.record.lease(share_connection=False), Progress(), patient=False) as remote:
+        with Remote(self.record.target(share_connection=False), Progress(), patient=False) as remote:
             self._wait(lambda: self._over_ssh(remote, self._reached))
             self._wait(lambda: self._over_ssh(remote, self._armed), SERVICE_START_S)
             on_armed()
@@ -53,7 +55,7 @@ class Boot:
             self._wait(lambda: self._over_ssh(remote, self._has_gpu), SERVICE_START_S)
         return self._ready()
 
-    def _ready(self) -> Record:
+    def _ready(self) -> InstanceRecord:
         self._progress.note(f"{self.record.name} is ready after {units.span(self._account.api.now() - self._began)}")
         return ledger.update(self.record, ready=True, absence_is_final=True)
 

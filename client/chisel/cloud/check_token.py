@@ -44,7 +44,7 @@ def update_droplets(account: OwnAccount, progress: Progress) -> None:
             if not account.holds(record):
                 progress.warn(" ".join(inventory.out_of_reach(record)))
             elif record.ready:
-                with Remote(record.lease(), Progress(), patient=False) as remote:
+                with Remote(record.target(), Progress(), patient=False) as remote:
                     before = watchdog_client.ask(remote)
                     if watchdog_client.rearm(account, record, remote, before, rotate=True) is not before:
                         progress.note(f"Updated the watchdog on {record.name}")

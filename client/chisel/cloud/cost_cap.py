@@ -10,7 +10,7 @@ from chisel.model import units
 
 
 @dataclass(frozen=True)
-class Order:
+class InstanceRequest:
     gpu_type: str
     name: str | None = None  # this very droplet, or nothing
     job_id: str | None = None
@@ -29,7 +29,7 @@ class Cap:
     destroy_at: float
 
     @classmethod
-    def of(cls, order: Order, price_per_hour_usd: float, began_at: float) -> Self | None:
+    def of(cls, order: InstanceRequest, price_per_hour_usd: float, began_at: float) -> Self | None:
         if order.max_cost_usd is None or price_per_hour_usd <= 0:
             return None
         budget_s = min(order.max_cost_usd / price_per_hour_usd * 3600, 1e9)
@@ -37,7 +37,7 @@ class Cap:
         return cls(destroy_at - min(60.0, budget_s / 5), destroy_at)
 
 
-def check_affordable(order: Order, size: Size) -> None:
+def check_affordable(order: InstanceRequest, size: Size) -> None:
     least_usd = bill_usd(size.price_per_hour_usd, MINIMUM_BILLED_S)
     if order.max_cost_usd is not None and order.max_cost_usd < least_usd:
         message = f"--max-cost {order.max_cost_usd:g} is under the least that a new {size.slug} costs, ${least_usd:g}."

@@ -72,7 +72,7 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
             account.pause()
 
 
-def doom(record: ledger.Record, reason: str) -> ledger.Record:
+def doom(record: ledger.InstanceRecord, reason: str) -> ledger.InstanceRecord:
     return record if record.doomed else ledger.note(record, doomed=reason)
 
 

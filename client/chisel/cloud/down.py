@@ -8,7 +8,7 @@ from chisel.cloud import gpu_types, inventory, ledger, watchdog_client
 from chisel.cloud.account import Account
 from chisel.cloud.destroy import PATIENT_POLLS, destroy
 from chisel.cloud.inventory import Entry
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.progress import Progress
@@ -26,7 +26,7 @@ class Choice:
     everyones: bool = False
     if_there: bool = False  # a name that has gone is no error
 
-    def covers(self, known: Entry | Record, is_mine: bool) -> bool:
+    def covers(self, known: Entry | InstanceRecord, is_mine: bool) -> bool:
         is_named = known.name in self.names or str(known.id) in self.names
         is_of_type = not self.gpu_type or gpu_types.matches(self.gpu_type, known.size)
         return is_of_type and (is_named if self.names else is_mine or self.everyones)
@@ -43,7 +43,7 @@ def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bo
     seen, failures = inventory.of_each(accounts, lambda account: _inventory(account, choice, progress))
     unreachable = [record for record in inventory.elsewhere(seen, failures) if choice.covers(record, True)]
     everything = [(account, entry) for account, entries in seen.items() for entry in entries]
-    candidates: list[Entry | Record] = [*(entry for _, entry in everything), *unreachable]
+    candidates: list[Entry | InstanceRecord] = [*(entry for _, entry in everything), *unreachable]
     known = {name for found in candidates for name in (found.name, str(found.id))}
     if (unknown := set(choice.names) - known) and not choice.if_there:
         none = UsageError(f"chisel has no droplet {min(unknown)!r} in this account.", "`chisel status` lists them.")
@@ -111,20 +111,20 @@ def _agreed(account: Account, entry: Entry, progress: Progress, yes: bool) -> bo
     return True
 
 
-def is_unused(record: Record) -> bool:
+def is_unused(record: InstanceRecord) -> bool:
     """False for one that is booting, since a command is waiting for that."""
     return record.ready and not _is_busy(record)
 
 
-def _is_busy(record: Record) -> bool:
-    with contextlib.suppress(ChiselError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
+def _is_busy(record: InstanceRecord) -> bool:
+    with contextlib.suppress(ChiselError, OSError), Remote(record.target(), Progress(), patient=False) as remote:
         return watchdog_client.ask(remote).busy
     return False
 
 
-def _save_runs(account: Account, record: Record, progress: Progress) -> None:
+def _save_runs(account: Account, record: InstanceRecord, progress: Progress) -> None:
     """New jobs are refused first, so that none starts in between."""
-    with contextlib.suppress(ChiselError, OSError), Remote(record.lease(), Progress(), patient=False) as remote:
+    with contextlib.suppress(ChiselError, OSError), Remote(record.target(), Progress(), patient=False) as remote:
         waiting = watchdog_client.ask(remote, refuse_jobs=True).waiting
         for job_id in waiting:
             remote.send("cancel", job=job_id)
@@ -150,5 +150,5 @@ def _is_under_way(account: Account, status: watchdog_client.Status, job_id: str,
     return is_collecting or not status.waiting.get(job_id, True)
 
 
-def _runs_of(record: Record) -> dict[str, str]:
+def _runs_of(record: InstanceRecord) -> dict[str, str]:
     return (ledger.find(record.launch) or record).runs

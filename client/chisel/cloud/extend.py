@@ -4,34 +4,34 @@ import math
 
 from chisel.cloud import inventory, ledger, watchdog_client
 from chisel.cloud.account import Account, Login, OwnAccount
-from chisel.cloud.acquire import Acquirer, Tenancy
-from chisel.cloud.cost_cap import Order
-from chisel.cloud.ledger import Record
+from chisel.cloud.acquire import Acquirer, CloudSession
+from chisel.cloud.cost_cap import InstanceRequest
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.digitalocean import tags
 from chisel.errors import TargetError, UsageError
 from chisel.model import units
 from chisel.model.progress import Progress
 
 
-def up(account: Account, order: Order, progress: Progress) -> Tenancy:
-    tenancy = Acquirer(account, order, progress).acquire()
-    record = tenancy.record
-    with tenancy.remote as remote:
+def up(account: Account, order: InstanceRequest, progress: Progress) -> CloudSession:
+    session = Acquirer(account, order, progress).acquire()
+    record = session.record
+    with session.remote as remote:
         deadline = record.deadline
         if not account.holds(record):
             raise UsageError(*inventory.out_of_reach(record))
-        if not tenancy.is_new and (order.lifetime_s or not order.idle_s):
+        if not session.is_new and (order.lifetime_s or not order.idle_s):
             deadline = _later_deadline(account, record, order.lifetime_s, progress)
         idle_s = order.idle_s or record.idle_s
         status = watchdog_client.ask(remote, deadline=deadline, idle_s=idle_s, keep=True, enter=True)
         if status.closed:
             raise TargetError(f"{record.name} had already begun to delete itself.", "`chisel up` makes another.")
-        tenancy.status = watchdog_client.rearm(account, record, remote, status, rotate=True)
-    tenancy.record = watchdog_client.remember(ledger.note(record, idle_s=idle_s), tenancy.status)
-    return tenancy
+        session.status = watchdog_client.rearm(account, record, remote, status, rotate=True)
+    session.record = watchdog_client.remember(ledger.note(record, idle_s=idle_s), session.status)
+    return session
 
 
-def _later_deadline(account: Account, record: Record, lifetime_s: float | None, progress: Progress) -> int:
+def _later_deadline(account: Account, record: InstanceRecord, lifetime_s: float | None, progress: Progress) -> int:
     """Whoever would delete the droplet learns of it first, before the droplet counts on it."""
     assert record.id
     account.api.check_may_read()  # for the API's clock

@@ -4,14 +4,14 @@ import os
 
 from chisel.errors import TargetError
 from chisel.model.codec import Json
-from chisel.model.request import Terms
+from chisel.model.request import JobLimits
 from chisel.remote.link.session import Remote
 from chisel_agent.protocol import HEARTBEAT_S, INSTALL_PREFIX, JobSpec
 
 _LIMIT_S = 1800
 
 
-def install(remote: Remote, needs: list[str], for_job: str, terms: Terms) -> None:
+def install(remote: Remote, needs: list[str], for_job: str, terms: JobLimits) -> None:
     """As a job of its own, so that it outlives a dropped connection and counts as work."""
     facts, job_id = remote.facts or remote.probe(), f"{INSTALL_PREFIX}{for_job}-{os.urandom(4).hex()}"
     program = [facts["agent_python"], "-I", "-S", f"{facts['agent']}/chisel_agent/steps/install.py", *needs]
@@ -32,7 +32,7 @@ def install(remote: Remote, needs: list[str], for_job: str, terms: Terms) -> Non
         "build_flags": None,
         "stop_at": terms.stop_at,
     }
-    remote.progress.note(f"Installing {', '.join(needs)} on {remote.lease.name} (once)")
+    remote.progress.note(f"Installing {', '.join(needs)} on {remote.target.name} (once)")
     try:
         result = remote.persist(lambda: _run(remote, spec))
     except KeyboardInterrupt:
@@ -43,7 +43,7 @@ def install(remote: Remote, needs: list[str], for_job: str, terms: Terms) -> Non
     if step.get("exit_code") != 0 or step.get("stopped"):
         said = (step.get("tail", "").strip().splitlines() or [result.get("lost") or "it was stopped"])[-1]
         hint = "Run the command again, or install it yourself with `setup` in chisel.yaml."
-        raise TargetError(f"Installing {', '.join(needs)} on {remote.lease.name} failed: {said[:300]}", hint)
+        raise TargetError(f"Installing {', '.join(needs)} on {remote.target.name} failed: {said[:300]}", hint)
     remote.probe(refresh=True)
 
 

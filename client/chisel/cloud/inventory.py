@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from chisel import disk
 from chisel.cloud import ledger
 from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.broker.login import Revoked
 from chisel.cloud.providers.digitalocean import tags
 from chisel.cloud.providers.digitalocean.api import Droplet
@@ -16,12 +16,12 @@ from chisel.errors import ChiselError, UsageError
 
 @dataclass(frozen=True)
 class Entry:
-    record: Record | None  # None: made elsewhere, or the state was lost
+    record: InstanceRecord | None  # None: made elsewhere, or the state was lost
     droplet: Droplet | None  # None: asked for, and not showing
     expected: bool = False  # not showing, but likely to
 
     @property
-    def _known(self) -> Record | Droplet:
+    def _known(self) -> InstanceRecord | Droplet:
         known = self.droplet or self.record
         assert known is not None
         return known
@@ -105,7 +105,7 @@ def of_each(
     return taken, failures
 
 
-def elsewhere(taken: dict[Account, list[Entry]], failed: Iterable[Account]) -> list[Record]:
+def elsewhere(taken: dict[Account, list[Entry]], failed: Iterable[Account]) -> list[InstanceRecord]:
     """Records that these tokens can say nothing about: of another team, or another endpoint."""
     seen = {entry.record.launch for entries in taken.values() for entry in entries if entry.record}
     silent = {account.url for account in failed}
@@ -116,7 +116,7 @@ def elsewhere(taken: dict[Account, list[Entry]], failed: Iterable[Account]) -> l
     return [record for record in unseen if not any(account.holds(record) for account in taken)]
 
 
-def out_of_reach(record: Record) -> tuple[str, str]:
+def out_of_reach(record: InstanceRecord) -> tuple[str, str]:
     """A message and a hint."""
     if record.is_lent:
         message = f"{record.name} was lent by {record.api_url}, and may still be spending credit there."
@@ -132,7 +132,7 @@ def without_record(entry: Entry) -> tuple[str, str]:
     return message, f"`chisel down {entry.name}` destroys it, with any results that were not collected."
 
 
-def look_up(account: Account, record: Record) -> Entry | None:
+def look_up(account: Account, record: InstanceRecord) -> Entry | None:
     wanted = Entry(record, None)
     return next(filter(wanted.is_same, take(account)), None)
 
@@ -149,7 +149,7 @@ def _with_record(account: Account, droplet: Droplet) -> Entry:
     return Entry(observe(record, droplet), droplet)
 
 
-def observe(record: Record, droplet: Droplet) -> Record:
+def observe(record: InstanceRecord, droplet: Droplet) -> InstanceRecord:
     changes = {"id": droplet.id, "created_at": droplet.created_at, "address": droplet.address or record.address}
     if droplet.labels and droplet.labels.deadline and droplet.labels.deadline > record.deadline:
         changes["deadline"] = droplet.labels.deadline
@@ -163,7 +163,7 @@ def _by_id(account: Account, droplet_id: int) -> Droplet | None:
     return droplet if droplet and droplet.status != "archive" else None
 
 
-def _unlisted(account: Account, record: Record) -> Entry | None:
+def _unlisted(account: Account, record: InstanceRecord) -> Entry | None:
     if droplet := account.api.droplet(record.id) if record.id else None:
         record = observe(record, droplet)
         if droplet.status != "archive":
@@ -180,7 +180,7 @@ def _unlisted(account: Account, record: Record) -> Entry | None:
     return None
 
 
-def _drop_tags(account: Account, record: Record) -> None:
+def _drop_tags(account: Account, record: InstanceRecord) -> None:
     """Tags outlast their droplet. They cost nothing, so this is only tidiness; a droplet never seen keeps them."""
     if record.ready and isinstance(account, OwnAccount):
         with contextlib.suppress(ChiselError):

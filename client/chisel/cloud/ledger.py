@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from chisel import disk
-from chisel.model.request import Lease
+from chisel.model.request import Target
 
 LENT = "lease_token"
 _KEEP_ENDED_S = 90 * 24 * 3600  # to tell `attach` what became of a run
@@ -22,7 +22,7 @@ _WRITE_ERRORS = (OSError, disk.LockStuck)
 
 
 @dataclass(frozen=True)
-class Record:
+class InstanceRecord:
     """Times are epoch seconds by the API's clock."""
 
     launch: str
@@ -59,14 +59,14 @@ class Record:
     def now(self) -> float:
         return time.time() + self.skew_s
 
-    def lease(self, *, share_connection: bool = True) -> Lease:
+    def target(self, *, share_connection: bool = True) -> Target:
         known_hosts = _folder("hosts") / self.launch
         line = f"{self.name} {self.host_key}\n".encode()
         if not known_hosts.exists() or known_hosts.read_bytes() != line:
             disk.write_atomically(known_hosts, line)
         with contextlib.suppress(OSError):
             key_path().chmod(0o600)  # ssh refuses a key that others may read, as after a restore from a backup
-        return Lease(
+        return Target(
             name=self.name,
             ssh=f"root@{self.address}",
             identity_file=str(key_path()),
@@ -83,17 +83,17 @@ def lock_path(name: str) -> Path:
     return _folder("locks") / name
 
 
-def records() -> list[Record]:
+def records() -> list[InstanceRecord]:
     """Oldest first. One that is damaged, and its backup too, is passed over: its droplet's tags still lead to it."""
     found = (_read_live(path.stem) for path in (disk.state_dir() / "droplets").glob("*.json"))
     return sorted(filter(None, found), key=lambda record: record.asked_at)
 
 
-def ended() -> list[Record]:
+def ended() -> list[InstanceRecord]:
     return list(filter(None, map(_read, (disk.state_dir() / "ended").glob("*.json"))))
 
 
-def find(launch: str) -> Record | None:
+def find(launch: str) -> InstanceRecord | None:
     """Whether it is live or has ended."""
     return _read_live(launch) or _read(_path("ended", launch))
 
@@ -103,7 +103,7 @@ def has_trace_of(launch: str) -> bool:
     return any(os.path.lexists(path) for path in _files_of(launch))
 
 
-def add(record: Record) -> Record:
+def add(record: InstanceRecord) -> InstanceRecord:
     with _locked():
         _write_live(record)
     return record
@@ -115,21 +115,21 @@ def discard(launch: str) -> None:
         _remove(launch)
 
 
-def update(record: Record, **changes: Any) -> Record:
+def update(record: InstanceRecord, **changes: Any) -> InstanceRecord:
     return _change(record, lambda stored: replace(stored, **changes))
 
 
-def note(record: Record, **changes: Any) -> Record:
+def note(record: InstanceRecord, **changes: Any) -> InstanceRecord:
     """An update that may be lost: a full disk here must not keep a droplet from being deleted."""
     with contextlib.suppress(*_WRITE_ERRORS):
         return update(record, **changes)
     return replace(record, **changes)
 
 
-def note_run(record: Record, job_id: str, directory: Path | None) -> Record:
+def note_run(record: InstanceRecord, job_id: str, directory: Path | None) -> InstanceRecord:
     """Where a job's results go. None says that they are there."""
 
-    def change(stored: Record) -> Record:
+    def change(stored: InstanceRecord) -> InstanceRecord:
         others = {job: folder for job, folder in stored.runs.items() if job != job_id}
         return replace(stored, runs={**others, job_id: str(directory)} if directory else others)
 
@@ -138,7 +138,7 @@ def note_run(record: Record, job_id: str, directory: Path | None) -> Record:
     return record
 
 
-def end(record: Record, now: float) -> None:
+def end(record: InstanceRecord, now: float) -> None:
     with contextlib.suppress(*_WRITE_ERRORS), _locked():
         if stored := _read_live(record.launch):
             with contextlib.suppress(OSError):
@@ -149,7 +149,7 @@ def end(record: Record, now: float) -> None:
                 path.unlink()
 
 
-def revive(launch: str) -> Record | None:
+def revive(launch: str) -> InstanceRecord | None:
     """For a droplet that the API shows after all, or that a run still needs."""
     if live := _read_live(launch):
         return live
@@ -163,7 +163,7 @@ def revive(launch: str) -> Record | None:
     return record
 
 
-def _change(record: Record, change: Callable[[Record], Record]) -> Record:
+def _change(record: InstanceRecord, change: Callable[[InstanceRecord], InstanceRecord]) -> InstanceRecord:
     with _locked():
         stored = _read_live(record.launch)
         changed = change(stored or record)
@@ -188,12 +188,12 @@ def _path(folder: str, launch: str) -> Path:
     return disk.state_dir() / folder / f"{launch}.json"
 
 
-def _write(folder: str, record: Record) -> None:
+def _write(folder: str, record: InstanceRecord) -> None:
     _folder(folder)
     disk.write_atomically(_path(folder, record.launch), json.dumps(asdict(record), indent=1).encode(), durable=True)
 
 
-def _write_live(record: Record) -> None:
+def _write_live(record: InstanceRecord) -> None:
     _write("droplets", record)
     with contextlib.suppress(OSError):
         _write("backups", record)
@@ -208,19 +208,21 @@ def _remove(launch: str) -> None:
         path.unlink(missing_ok=True)
 
 
-def _read_live(launch: str) -> Record | None:
+def _read_live(launch: str) -> InstanceRecord | None:
     """The backup stands in for a damaged entry. One that was deleted comes back only through `revive`."""
     path = _path("droplets", launch)
     return _read(path) or (_read(_path("backups", launch)) if os.path.lexists(path) else None)
 
 
-def _read(path: Path) -> Record | None:
+def _read(path: Path) -> InstanceRecord | None:
     try:
         data = json.loads(path.read_bytes())
-        record = Record(**{entry.name: data[entry.name] for entry in fields(Record) if entry.name in data})
+        record = InstanceRecord(
+            **{entry.name: data[entry.name] for entry in fields(InstanceRecord) if entry.name in data}
+        )
     except (OSError, ValueError, TypeError, RecursionError):
         return None
-    is_whole = all(_fits(getattr(record, entry.name), entry.type) for entry in fields(Record))
+    is_whole = all(_fits(getattr(record, entry.name), entry.type) for entry in fields(InstanceRecord))
     return record if is_whole and record.launch == path.stem else None
 
 

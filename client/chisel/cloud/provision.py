@@ -6,19 +6,21 @@ from collections.abc import Iterator
 from chisel.cloud import inventory, ledger
 from chisel.cloud.account import Account, Login, OwnAccount
 from chisel.cloud.boot import Boot, NotPlaced, SetUpFailed
-from chisel.cloud.cost_cap import Order, check_affordable
+from chisel.cloud.cost_cap import InstanceRequest, check_affordable
 from chisel.cloud.destroy import destroy
 from chisel.cloud.gpu_types import Size, type_of
 from chisel.cloud.inventory import Entry
 from chisel.cloud.keep_awake import signals_as_interrupts, staying_awake
-from chisel.cloud.ledger import Record
-from chisel.cloud.providers.broker.create import Borrower, LentBoot
+from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.providers.broker.create import BrokerBoot, BrokerCreator
 from chisel.cloud.providers.digitalocean.create import Creator, await_appearance
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model.progress import Progress
 
 
-def provision(account: Account, size: Size, entries: list[Entry], order: Order, progress: Progress) -> Record:
+def provision(
+    account: Account, size: Size, entries: list[Entry], order: InstanceRequest, progress: Progress
+) -> InstanceRecord:
     """Call it with the size's lock held, which shows the scheduler that somebody still wants the droplet."""
     alike = [entry for entry in entries if entry.size == size.slug]
     for entry in entries:
@@ -53,16 +55,16 @@ def provision(account: Account, size: Size, entries: list[Entry], order: Order, 
                 progress.note(error.message.partition(".")[0])
 
 
-def _creator(account: Account, size: Size, order: Order, progress: Progress) -> Creator | Borrower:
+def _creator(account: Account, size: Size, order: InstanceRequest, progress: Progress) -> Creator | BrokerCreator:
     if isinstance(account, Login):
-        return Borrower(account, size, order, progress)
+        return BrokerCreator(account, size, order, progress)
     assert isinstance(account, OwnAccount)
     return Creator(account, size, order, progress)
 
 
-def _boot(account: Account, record: Record, order: Order, progress: Progress) -> Boot:
+def _boot(account: Account, record: InstanceRecord, order: InstanceRequest, progress: Progress) -> Boot:
     if isinstance(account, Login):
-        return LentBoot(account, record, order, progress)
+        return BrokerBoot(account, record, order, progress)
     return Boot(account, record, order, progress, account.boot_s)
 
 
@@ -78,7 +80,7 @@ def _awake(protection: str, progress: Progress) -> Iterator[contextlib.ExitStack
 
 
 @contextlib.contextmanager
-def _undone_on_failure(account: Account, record: Record, progress: Progress) -> Iterator[None]:
+def _undone_on_failure(account: Account, record: InstanceRecord, progress: Progress) -> Iterator[None]:
     try:
         with signals_as_interrupts():
             yield

@@ -38,7 +38,7 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
     warnings: list[str] = []
     if record and record.ready and entry.droplet and entry.droplet.status == "active":
         try:
-            with Remote(record.lease(), Progress(), patient=False) as remote:
+            with Remote(record.target(), Progress(), patient=False) as remote:
                 status = watchdog_client.ask(remote)
             warnings += filter(None, [status.fault(record)])
         except ChiselError as error:

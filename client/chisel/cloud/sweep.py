@@ -10,7 +10,7 @@ from chisel.cloud.account import Account
 from chisel.cloud.acquire import creation_lock
 from chisel.cloud.destroy import doom
 from chisel.cloud.inventory import Entry
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.digitalocean.api import Droplet
 from chisel.config import CloudSettings
 from chisel.errors import ChiselError, TargetError
@@ -48,7 +48,7 @@ def _is_overdue(account: Account, entry: Entry) -> bool:
     return account.api.now() > deadline + account.grace_s
 
 
-def _abandoned(account: Account, record: Record, dry_run: bool) -> str | None:
+def _abandoned(account: Account, record: InstanceRecord, dry_run: bool) -> str | None:
     """A command that is booting a droplet holds the lock of its size, and gives up after `boot_minutes`."""
 
     def verdict_if_not_ready() -> str | None:
@@ -65,7 +65,7 @@ def _abandoned(account: Account, record: Record, dry_run: bool) -> str | None:
     return None
 
 
-def _off(account: Account, record: Record, droplet: Droplet) -> str | None:
+def _off(account: Account, record: InstanceRecord, droplet: Droplet) -> str | None:
     """Nothing runs there, so it is idle, and its watchdog cannot say so."""
     now = account.api.now()
     since = (record.off_since or now) if droplet.status == "off" else None
@@ -77,15 +77,15 @@ def _off(account: Account, record: Record, droplet: Droplet) -> str | None:
 
 def visit(
     account: Account,
-    record: Record,
-    collect: Callable[[Record, str], bool],
+    record: InstanceRecord,
+    collect: Callable[[InstanceRecord, str], bool],
     progress: Progress,
     *,
     may_close: bool = True,
 ) -> str | None:
     """Look in over SSH: collect what has finished, and begin the deletion if the droplet finds that it is due."""
     try:
-        with Remote(record.lease(), Progress(), patient=False) as remote:
+        with Remote(record.target(), Progress(), patient=False) as remote:
             status = watchdog_client.ask(remote, deadline=record.deadline)
             with contextlib.suppress(ChiselError):
                 status = watchdog_client.rearm(account, record, remote, status)

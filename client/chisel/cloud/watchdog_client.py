@@ -6,7 +6,7 @@ from typing import Self
 
 from chisel.cloud import ledger
 from chisel.cloud.account import Account, OwnAccount, fingerprint
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import TargetError
 from chisel.model.codec import Json
 from chisel.remote.link.session import Remote
@@ -56,7 +56,7 @@ class Status:
     def credit_warning(self) -> str | None:
         return self.credit["warning"] if self.credit else None
 
-    def fault(self, record: Record) -> str | None:
+    def fault(self, record: InstanceRecord) -> str | None:
         """What keeps the droplet from deleting itself, unless the user chose that."""
         risk = "so it cannot delete itself while this laptop is shut"
         if record.protection == "off":
@@ -81,11 +81,11 @@ def ask(remote: Remote, **order: object) -> Status:
     answer = remote.persist(conversation)
     if answer is None:
         hint = "If the config names an `image`, it needs cloud-init and systemd."
-        raise NoWatchdog(f"{remote.lease.name} has no watchdog, so nothing there would stop its bill.", hint)
+        raise NoWatchdog(f"{remote.target.name} has no watchdog, so nothing there would stop its bill.", hint)
     return Status(**{entry.name: answer[entry.name] for entry in fields(Status) if entry.name in answer})
 
 
-def release(record: Record, remote: Remote, jobs: list[str], **order: object) -> Status:
+def release(record: InstanceRecord, remote: Remote, jobs: list[str], **order: object) -> Status:
     """Tell the droplet that these jobs are collected. The ledger keeps them until then, so the scheduler can retry."""
     status = ask(remote, leave=jobs, **order)
     for job_id in jobs:
@@ -93,7 +93,7 @@ def release(record: Record, remote: Remote, jobs: list[str], **order: object) ->
     return status
 
 
-def remember(record: Record, status: Status) -> Record:
+def remember(record: InstanceRecord, status: Status) -> InstanceRecord:
     skew_s = status.now - time.time()
     changes = {"skew_s": skew_s} if abs(skew_s - record.skew_s) > 2 else {}
     return ledger.note(
@@ -101,7 +101,7 @@ def remember(record: Record, status: Status) -> Record:
     )
 
 
-def rearm(account: Account, record: Record, remote: Remote, status: Status, *, rotate: bool = False) -> Status:
+def rearm(account: Account, record: InstanceRecord, remote: Remote, status: Status, *, rotate: bool = False) -> Status:
     """Bring the watchdog up to date with what was configured since. Only for this account's droplets.
 
     Without `rotate` a token that works is kept, or two schedulers with different ones would take turns.

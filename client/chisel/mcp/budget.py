@@ -14,7 +14,7 @@ import anyio
 
 from chisel.cloud import account, ledger
 from chisel.cloud import gpu_types as sizes
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import UsageError
 from chisel.mcp.command import Notifier, Option
 from chisel.model.units import money
@@ -32,13 +32,13 @@ class _Visit:
 
     cloud: Cloud
     began_at: float
-    before: dict[str, Record]
+    before: dict[str, InstanceRecord]
 
 
 class Budget:
     def __init__(self, cap_usd: float | None) -> None:
         self.cap_usd = cap_usd
-        self._charged: dict[str, tuple[Record, float]] = {}  # by launch, with the time that it is charged from
+        self._charged: dict[str, tuple[InstanceRecord, float]] = {}  # by launch, with the time that it is charged from
         self._visit: _Visit | None = None
         self._lock = anyio.Lock()
 
@@ -102,19 +102,19 @@ class Budget:
                 del self._charged[launch]
 
 
-def _every_record() -> dict[str, Record]:
+def _every_record() -> dict[str, InstanceRecord]:
     # In this order, so that one that ends in between is not missed.
     return {record.launch: record for record in (*ledger.records(), *ledger.ended())}
 
 
-def _fits(cloud: Cloud, record: Record) -> bool:
+def _fits(cloud: Cloud, record: InstanceRecord) -> bool:
     if cloud.name:
         return record.name == cloud.name
     gpu_types = [cloud.gpu_type] if cloud.gpu_type else sizes.DEFAULT_TYPES.values()
     return any(sizes.matches(gpu_type, record.size) for gpu_type in gpu_types)
 
 
-def _bill_usd(record: Record, since: float) -> float:
+def _bill_usd(record: InstanceRecord, since: float) -> float:
     """Until the laptop saw it gone, which may be later than it went."""
     if record.id is None and record.ended_at is not None:
         return 0.0

@@ -11,7 +11,7 @@ from chisel.errors import UsageError
 from chisel.mcp.budget import Budget
 from chisel.mcp.command import Command, Notifier, checked, run
 from chisel.model.codec import Json
-from chisel.model.request import Lease, Request
+from chisel.model.request import Request, Target
 from chisel.remote import targets
 
 Call = Context[Budget, Any]
@@ -30,7 +30,7 @@ async def on_laptop(call: Call, command: Command) -> Json:
 
 async def on_target(call: Call, command: Command, host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Json:
     target, notifier, budget = _choose(host, gpu_type, cpu=cpu), Notifier(call), budget_of(call)
-    if isinstance(target, Lease):
+    if isinstance(target, Target):
         return checked(await run(command.having({"host": target.name}), notifier))
     async with budget.renting(target, notifier) as options:
         document = checked(await run(command.having(options), notifier))
@@ -40,7 +40,7 @@ async def on_target(call: Call, command: Command, host: str | None, gpu_type: st
 async def examine(call: Call, host: str | None, gpu_type: str | None) -> Json:
     """`doctor` rents nothing, but its trials have no --max-cost, and such a run lifts a droplet's cap."""
     target, notifier = _choose(host, gpu_type), Notifier(call)
-    if isinstance(target, Lease):
+    if isinstance(target, Target):
         return await run(Command("doctor", {"host": target.name}), notifier)
     async with budget_of(call).turn(notifier):
         if records := ledger.records():
@@ -54,7 +54,7 @@ def balance(call: Call) -> Json:
     return {"cap_usd": budget.cap_usd, "left_usd": budget.left_usd()}
 
 
-def _choose(host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Lease | targets.Cloud:
+def _choose(host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Target | targets.Cloud:
     request = project.find(Path.cwd()).complete(Request(cwd=".", host=host, gpu_type=gpu_type))
     if cpu and not (request.host or request.gpu_type):
         return targets.choose(targets.default_host() or targets.LOCAL)

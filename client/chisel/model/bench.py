@@ -10,7 +10,7 @@ REJECTED = ("incorrect", "invalid")
 
 
 @dataclass(frozen=True)
-class Contest:
+class BenchRequest:
     """What the user asked for. Paths are as typed."""
 
     candidate: str

@@ -35,7 +35,7 @@ class Instruction:
 
 
 @dataclass
-class Counted:
+class RawLaunch:
     shape: Shape
     duration_ns: int | None
     values: dict[str, float]  # the vendor's names, in base units

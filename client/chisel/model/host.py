@@ -6,7 +6,7 @@ from typing import Self
 
 from chisel.errors import TargetError
 from chisel.model.codec import Json
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.model.run import Gpu
 
 INSTALL_HINTS = {
@@ -20,16 +20,23 @@ INSTALL_HINTS = {
 
 @dataclass(frozen=True)
 class Machine:
-    lease: Lease
+    target: Target
     facts: Json
     may_change: bool = False  # a set-up or init step may yet bring tools that the probe did not see
 
     @classmethod
-    def unseen(cls, lease: Lease, gpu: Gpu | None = None) -> Self:
+    def unseen(cls, target: Target, gpu: Gpu | None = None) -> Self:
         """For planning on a target that was never contacted, or is not rented yet."""
-        root = lease.remote_dir
+        root = target.remote_dir
         places = {"root": root, "home": "~", "agent": f"{root}/agents/HASH", "agent_python": "python3"}
-        return cls(lease, {**places, "gpus": [asdict(gpu)] if gpu else [], "tools": {}, "pythons": []}, may_change=True)
+        return cls(
+            target, {**places, "gpus": [asdict(gpu)] if gpu else [], "tools": {}, "pythons": []}, may_change=True
+        )
+
+    @property
+    def lease(self) -> Target:
+        """The released name of `target`, which plug-ins can reach through `Launch.machine`."""
+        return self.target
 
     @property
     def gpu(self) -> Gpu:
@@ -56,7 +63,7 @@ class Machine:
 
     def require(self, tool: str) -> str:
         """What to put first in a step's argument list."""
-        chosen, path = self.lease.tools.get(tool), self.path_of(tool)
+        chosen, path = self.target.tools.get(tool), self.path_of(tool)
         if self.may_change and not (chosen and path):
             return chosen or tool
         if path is None:
@@ -64,8 +71,8 @@ class Machine:
         return path
 
     def missing(self, tool: str) -> TargetError:
-        name = self.lease.name
-        if chosen := self.lease.tools.get(tool):
+        name = self.target.name
+        if chosen := self.target.tools.get(tool):
             return TargetError(f"{name} has no program at {chosen}.", f"Correct {tool} under [hosts.{name}.tools].")
         hint = f"{INSTALL_HINTS[tool]} there, or add its folder to `path` under [hosts.{name}] in chisel's config."
         return TargetError(f"{tool} was not found on {name}.", hint)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 from chisel.model.codec import Json, build
 
 if TYPE_CHECKING:
-    from chisel.model.bench import Contest
+    from chisel.model.bench import BenchRequest
 
 GPU_SUFFIXES = (".cu", ".hip")
 RUNNABLE_SUFFIXES = (*GPU_SUFFIXES, ".py")
@@ -50,26 +50,28 @@ class Request:
     down: bool = False
     max_cost_usd: float | None = None
     focus: Focus = Focus()
-    contest: "Contest | None" = None  # for `verify` and `bench`
+    bench_request: "BenchRequest | None" = None  # for `verify` and `bench`
 
     def to_json(self) -> Json:
         """Variables are kept by name only: their values may be secrets."""
-        return {**asdict(self), "env": sorted(self.env)}
+        data = {**asdict(self), "env": sorted(self.env)}
+        data["contest"] = data.pop("bench_request")  # the key's name in format 1
+        return data
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        from chisel.model.bench import Contest
+        from chisel.model.bench import BenchRequest
 
-        contest = data.get("contest") and Contest.from_json(data["contest"])
+        bench_request = data.get("contest") and BenchRequest.from_json(data["contest"])
         return build(
             cls,
-            {**data, "env": {}, "focus": build(Focus, data.get("focus", {})), "contest": contest},
+            {**data, "env": {}, "focus": build(Focus, data.get("focus", {})), "bench_request": bench_request},
             tuples=("files", "command", "packages", "pull"),
         )
 
 
 @dataclass(frozen=True)
-class Lease:
+class Target:
     """A machine that a run may use, and the way to reach it."""
 
     name: str
@@ -98,7 +100,7 @@ class Lease:
 
 
 @dataclass(frozen=True)
-class Terms:
+class JobLimits:
     """What a rented machine adds to a job."""
 
     step_limit_s: float | None = None  # for each step that has no limit of its own

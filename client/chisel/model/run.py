@@ -10,7 +10,7 @@ from chisel.model.status import Failure
 
 if TYPE_CHECKING:
     from chisel.model.bench import Bench
-    from chisel.model.counters import Counted
+    from chisel.model.counters import RawLaunch
     from chisel.model.memory_trace import Recording
     from chisel.model.profile import Copies, Finding, Kernel, Operator, Range, Steady
     from chisel.model.search import Best, Search, Variant
@@ -95,7 +95,7 @@ class Profile:
     # No fields, since they are never stored: only a profile that was just read has them.
     if TYPE_CHECKING:
         timeline: "Timeline | None" = field(default=None, init=False)
-        counted: "dict[str, list[Counted]] | None" = field(default=None, init=False)
+        counted: "dict[str, list[RawLaunch]] | None" = field(default=None, init=False)
         recording: "Recording | None" = field(default=None, init=False)
     else:
         timeline = counted = recording = None

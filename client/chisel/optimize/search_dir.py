@@ -27,8 +27,8 @@ class Frozen:
 
     @classmethod
     def of(cls, source: Source, cwd: Path) -> Self:
-        parcel = harness_spec.parcel_of(source, cwd)
-        return cls(parcel.main, {name: path.read_bytes() for name, path in parcel.files.items()})
+        bundle = harness_spec.bundle_of(source, cwd)
+        return cls(bundle.main, {name: path.read_bytes() for name, path in bundle.files.items()})
 
 
 class Folder:

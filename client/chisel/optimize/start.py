@@ -50,18 +50,18 @@ class Options:
 
 def check(request: Request, options: Options, progress: Progress) -> Callable[[], Run]:
     """Returns the search. Once that has started, it returns its run whatever the status."""
-    cwd, contest = Path(request.cwd), request.contest
-    assert contest
-    cases.check(contest)
-    found = entry_points.find(contest, cwd)
+    cwd, bench_request = Path(request.cwd), request.bench_request
+    assert bench_request
+    cases.check(bench_request)
+    found = entry_points.find(bench_request, cwd)
     if found.form == "script":
         raise UsageError(
-            f"{contest.candidate} times itself, so no gain could be trusted.", "Give it run and reference."
+            f"{bench_request.candidate} times itself, so no gain could be trusted.", "Give it run and reference."
         )
-    cases.of(contest, found)
+    cases.of(bench_request, found)
     source = read_source(found.sides["candidate"].source.path)
     fixed = Fixed(found, source)
-    proposer = _proposer(options, request, source, fixed.names | contest.constants.keys())
+    proposer = _proposer(options, request, source, fixed.names | bench_request.constants.keys())
     known, warnings = principles.load(
         cwd / Path(options.principles).expanduser() if options.principles else principles.OURS
     )
@@ -71,8 +71,8 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
         trials.check_secrets(complete, allow_main_token=options.allow_main_token)
         if target.name == targets.LOCAL:
             progress.warn("The target is `local`, so generated code runs on this machine, with your rights.")
-    explain = contest.device != "cpu" and (proposer.writes_code if options.explain is None else options.explain)
-    request = replace(request, contest=replace(contest, explain=explain))
+    explain = bench_request.device != "cpu" and (proposer.writes_code if options.explain is None else options.explain)
+    request = replace(request, bench_request=replace(bench_request, explain=explain))
     candidate, reference = (Frozen.of(found.sides[role].source, cwd) for role in ("candidate", "reference"))
     key = _key(request, target, options, [candidate, reference])
     root = project.find(cwd).results_root(cwd, request.output_dir)
@@ -80,13 +80,16 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
         progress.warn(warning)
 
     def search() -> Run:
-        with _opened(root, Search(contest.candidate, proposer.name, key), options.fresh, progress) as run:
+        with _opened(root, Search(bench_request.candidate, proposer.name, key), options.fresh, progress) as run:
             assert run.search
-            run.inputs, run.command = [contest.candidate], shlex.join(["chisel", "optimize", contest.candidate])
+            run.inputs, run.command = (
+                [bench_request.candidate],
+                shlex.join(["chisel", "optimize", bench_request.candidate]),
+            )
             run.warnings += [warning for warning in warnings if warning not in run.warnings]
             folder = Folder(run.directory, candidate, None if found.is_shared else reference)
             measuring = trials.Trials(request, folder, progress, run.search.droplets)
-            instructions, limits = prompt.instructions(source, contest.device), _limits(options, proposer)
+            instructions, limits = prompt.instructions(source, bench_request.device), _limits(options, proposer)
             return _supervised(Loop(run, folder, measuring, proposer, fixed, known, instructions, limits, progress))
 
     return search
@@ -113,12 +116,12 @@ def _limits(options: Options, proposer: Proposer) -> Limits:
 
 def _key(request: Request, target: object, options: Options, frozen: list[Frozen]) -> str:
     """What makes measurements comparable. Limits and the proposer may change when a search is taken up."""
-    assert request.contest
+    assert request.bench_request
     hashes = [{name: hashlib.sha256(data).hexdigest() for name, data in one.files.items()} for one in frozen]
     surroundings = (request.files, request.python, request.packages, sorted(request.env))
     where = getattr(target, "name", None) or getattr(target, "gpu_type", None)
     return disk.key_of(
-        request.cwd, asdict(request.contest), where, hashes, surroundings, options.tune, options.beam_width
+        request.cwd, asdict(request.bench_request), where, hashes, surroundings, options.tune, options.beam_width
     )
 
 

@@ -11,7 +11,7 @@ from chisel import pipeline, project
 from chisel.errors import ChiselError, UsageError
 from chisel.model.codec import epoch
 from chisel.model.progress import Progress
-from chisel.model.request import Lease, Request
+from chisel.model.request import Request, Target
 from chisel.model.run import Run
 from chisel.optimize.proposers import claude
 from chisel.optimize.search_dir import ORIGINAL, Folder
@@ -52,7 +52,7 @@ class Trials:
         self._longest_s = 0.0
         self.last: Run | None = None
         target = targets.choose(request.host, request.gpu_type)
-        self.at_once = target.spread if isinstance(target, Lease) else 1
+        self.at_once = target.spread if isinstance(target, Target) else 1
 
     def start(self, variant_id: str) -> None:
         """So that it is measured while the next is proposed. Whatever goes wrong here does so again in `measure`."""
@@ -91,18 +91,18 @@ class Trials:
         )
 
     def _request_for(self, variant_id: str, root: Path, again: bool) -> Request:
-        request, folder, contest = self._request, self._folder, self._request.contest
-        assert contest
-        contest = replace(
-            contest,
+        request, folder, bench_request = self._request, self._folder, self._request.bench_request
+        assert bench_request
+        bench_request = replace(
+            bench_request,
             candidate=str(folder.path(variant_id)),
             reference=str(folder.reference),
             baseline=None if variant_id == ORIGINAL else str(folder.path(ORIGINAL)),
-            variant_of=contest.candidate,
-            explain=contest.explain and not again,
-            seed=None if again else contest.seed,
+            variant_of=bench_request.candidate,
+            explain=bench_request.explain and not again,
+            seed=None if again else bench_request.seed,
         )
-        request = pipeline.as_contest(request, contest)
+        request = pipeline.as_bench_request(request, bench_request)
         return replace(request, output_dir=str(root), down=False, max_cost_usd=self._left_usd())
 
     def _note(self, run: Run) -> None:

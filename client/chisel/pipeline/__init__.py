@@ -26,10 +26,10 @@ from chisel.remote.link.session import Remote
 if TYPE_CHECKING:
     from chisel.analysis.compare.runs import Comparison
     from chisel.cloud.account import Account
-    from chisel.model.bench import Contest
+    from chisel.model.bench import BenchRequest
     from chisel.model.run import Run
     from chisel.pipeline.fetch_files import Fetched
-    from chisel.pipeline.prepare import Work
+    from chisel.pipeline.prepare import PreparedRun
     from chisel.pipeline.submit import Submission
 
 _NOTHING = ("/bin/sh", "-c", ":")
@@ -57,10 +57,10 @@ def execute(
         return _compared(lifecycle.Lifecycle(run, remote).start(submission))
 
 
-def _submission(prepared: Work, remote: Remote, job_id: str) -> Submission:
+def _submission(prepared: PreparedRun, remote: Remote, job_id: str) -> Submission:
     from chisel.pipeline.submit import Submission
 
-    if remote.lease.is_launched and prepared.request.command != _NOTHING:
+    if remote.target.is_launched and prepared.request.command != _NOTHING:
         if not (remote.facts or remote.probe()).get("is_unseen"):
             with contextlib.suppress(TargetError):  # what is missing may have been installed since the last job
                 return Submission(prepared, remote, job_id)
@@ -70,15 +70,15 @@ def _submission(prepared: Work, remote: Remote, job_id: str) -> Submission:
 
 def look(remote: Remote) -> Json:
     """A target's facts as they are now. Behind a launcher only a job can see them, so one is run that does nothing."""
-    if remote.lease.is_launched:
+    if remote.target.is_launched:
         import tempfile
 
         remote.progress.note(
-            f"Starting a short job, to see the GPU and tools behind the launcher of {remote.lease.name}"
+            f"Starting a short job, to see the GPU and tools behind the launcher of {remote.target.name}"
         )
         with tempfile.TemporaryDirectory() as results:
             request = Request(os.path.dirname(results), command=_NOTHING, output_dir=results)
-            request = replace(request, host=remote.lease.name, python=remote.search["python"])
+            request = replace(request, host=remote.target.name, python=remote.search["python"])
             try:
                 run = execute(request, remote.progress, project.Project(Path(request.cwd)))
             except Interrupted:
@@ -101,22 +101,22 @@ def _execute_rented(
     from chisel.pipeline.cloud_acquire import Rental
 
     rental = Rental(cloud, prepare.prepare(request, home, progress), job_id, progress)
-    with rental.begin(home.results_root(Path(request.cwd), request.output_dir)) as tenancy:
-        submission = submit.Submission(rental.work, tenancy.remote, job_id, rental.terms)
+    with rental.begin(home.results_root(Path(request.cwd), request.output_dir)) as session:
+        submission = submit.Submission(rental.work, session.remote, job_id, rental.terms)
         # A rerun wants this kind of GPU, not this very droplet.
-        run = _new_run(replace(typed, host=None, gpu_type=tenancy.record.size), rental.work, tenancy.record.name, batch)
-        rental.open(run, tenancy, submission.plan)
-        job = lifecycle.Lifecycle(run, tenancy.remote)
-        return _settled(lambda: job.start(submission), job_id, tenancy.remote, rental.account)
+        run = _new_run(replace(typed, host=None, gpu_type=session.record.size), rental.work, session.record.name, batch)
+        rental.open(run, session, submission.plan)
+        job = lifecycle.Lifecycle(run, session.remote)
+        return _settled(lambda: job.start(submission), job_id, session.remote, rental.account)
 
 
-def _new_run(again: Request, prepared: Work, host: str, batch: str | None) -> Run:
+def _new_run(again: Request, prepared: PreparedRun, host: str, batch: str | None) -> Run:
     from chisel.store import runs
 
     request = prepared.request
     root = prepared.project.results_root(Path(request.cwd), request.output_dir)
     kind = "profile" if request.profile else "run"
-    run = runs.create(root, ("bench" if request.contest.timed else "verify") if request.contest else kind)
+    run = runs.create(root, ("bench" if request.bench_request.timed else "verify") if request.bench_request else kind)
     run.request = replace(again, detach=False).to_json()
     run.request["directory"] = str(run.directory)  # shows `rerun` whether the project has moved since
     if batch:
@@ -156,18 +156,20 @@ def memory_flags(tools: str | None, limits: dict[str, object]) -> dict[str, str]
     return {} if tools is None else {"memory": shlex.join(words)}
 
 
-def with_contest(request: Request, contest: Contest) -> Request:
+def with_bench_request(request: Request, bench_request: BenchRequest) -> Request:
     """The request that verifies or times a candidate."""
-    project.existing(Path(request.cwd), contest.candidate, "the path of the candidate")
-    return as_contest(replace(request, files=tuple(dict.fromkeys((contest.candidate, *request.files)))), contest)
+    project.existing(Path(request.cwd), bench_request.candidate, "the path of the candidate")
+    return as_bench_request(
+        replace(request, files=tuple(dict.fromkeys((bench_request.candidate, *request.files)))), bench_request
+    )
 
 
-def as_contest(request: Request, contest: Contest) -> Request:
+def as_bench_request(request: Request, bench_request: BenchRequest) -> Request:
     """The same, for a request that has its files."""
     from chisel.benchmark import harness_spec
 
-    focus = Focus(range=harness_spec.RANGE if contest.explain else None)
-    return replace(request, contest=contest, profile=contest.explain, focus=focus)
+    focus = Focus(range=harness_spec.RANGE if bench_request.explain else None)
+    return replace(request, bench_request=bench_request, profile=bench_request.explain, focus=focus)
 
 
 def check(typed: Request) -> Request:
@@ -196,7 +198,7 @@ def dry_run(typed: Request, progress: Progress | None = None) -> Json:
     return {
         "status": "ok",
         "dry_run": True,
-        "host": machine.lease.name,
+        "host": machine.target.name,
         "gpu": {"name": machine.gpu.name},
         "rented": isinstance(target, targets.Cloud),
         "price_per_hour_usd": price,
@@ -209,21 +211,21 @@ def dry_run(typed: Request, progress: Progress | None = None) -> Json:
 
 def attach(run: Run, progress: Progress, *, cancel: bool = False, patient: bool = True) -> Run:
     """Follow a run that is not collected yet, from where its logs end."""
-    from chisel.pipeline.job_handle import Ticket
+    from chisel.pipeline.job_handle import JobHandle
     from chisel.pipeline.lifecycle import Lifecycle
 
     if run.job is None:
         return run
-    ticket = Ticket.from_json(run.job)
+    handle = JobHandle.from_json(run.job)
     if run.droplet is None:
-        with Remote(ticket.lease(), progress) as remote:
+        with Remote(handle.target(), progress) as remote:
             return _compared(Lifecycle(run, remote).resume(cancel=cancel))
     from chisel.pipeline import cloud_release
 
-    if (lease := cloud_release.way_back(run)) is None:
+    if (target := cloud_release.way_back(run)) is None:
         return run
-    with Remote(lease, progress, patient=patient) as remote:
-        return _compared(_settled(lambda: Lifecycle(run, remote).resume(cancel=cancel), ticket.id, remote))
+    with Remote(target, progress, patient=patient) as remote:
+        return _compared(_settled(lambda: Lifecycle(run, remote).resume(cancel=cancel), handle.id, remote))
 
 
 def fetch(run: Run, patterns: list[str], progress: Progress) -> Fetched:
@@ -293,6 +295,6 @@ def _complete(request: Request, home: project.Project) -> Request:
     for path in request.files:
         project.existing(cwd, path)
     request = home.complete(request)
-    if request.contest and request.contest.device == "cpu" and not (request.host or request.gpu_type):
+    if request.bench_request and request.bench_request.device == "cpu" and not (request.host or request.gpu_type):
         return replace(request, host=targets.default_host() or targets.LOCAL)  # no GPU is rented for that
     return request

@@ -9,36 +9,36 @@ from pathlib import Path
 
 from chisel import profilers
 from chisel.cloud import account, gpu_types, ledger, watchdog_client
-from chisel.cloud.acquire import Acquirer, Tenancy, warm
-from chisel.cloud.cost_cap import Order, check_affordable
+from chisel.cloud.acquire import Acquirer, CloudSession, warm
+from chisel.cloud.cost_cap import InstanceRequest, check_affordable
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import iso
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
-from chisel.model.request import Lease, Terms
+from chisel.model.request import JobLimits, Target
 from chisel.model.run import Gpu, Rented, Run
 from chisel.pipeline import cloud_preflight, plan
-from chisel.pipeline.prepare import Work, prepare
+from chisel.pipeline.prepare import PreparedRun, prepare
 from chisel.remote.link.session import Remote
 from chisel.remote.targets import Cloud
 
 
 class Rental:
-    def __init__(self, cloud: Cloud, work: Work, job_id: str, progress: Progress) -> None:
+    def __init__(self, cloud: Cloud, work: PreparedRun, job_id: str, progress: Progress) -> None:
         self.work, self._progress, self.account = work, progress, account.for_droplet(cloud.name)
         gpu_type = (
             cloud.gpu_type or (cloud.name and cloud.name.split("-")[1]) or gpu_types.DEFAULT_TYPES[_vendor_wanted(work)]
         )
-        self.order = Order(
+        self.order = InstanceRequest(
             gpu_type, cloud.name, job_id, work.request.max_cost_usd, work.request.down, check=self._check_size
         )
-        self.terms = Terms(self.account.settings.job_minutes * 60)
+        self.terms = JobLimits(self.account.settings.job_minutes * 60)
 
     def unseen(self, vendor: str | None = None) -> Machine:
         vendor = vendor or gpu_types.vendor_of(self.order.gpu_type)
         gpu = Gpu(name=vendor and f"an {profilers.VENDOR_NAMES[vendor]} GPU", vendor=vendor)
-        return Machine.unseen(Lease(self.order.name or self.order.gpu_type), gpu)
+        return Machine.unseen(Target(self.order.name or self.order.gpu_type), gpu)
 
     def _check_size(self, size: gpu_types.Size) -> None:
         self._check(size.vendor)
@@ -55,8 +55,8 @@ class Rental:
         """For a dry run: the machine, and its price by the hour."""
         for record in warm(self.account, self.order):
             self._check(record.vendor)
-            facts = Remote(record.lease(), Progress(), self.work.request.python).facts
-            machine = Machine(record.lease(), facts, may_change=True) if facts else self.unseen(record.vendor)
+            facts = Remote(record.target(), Progress(), self.work.request.python).facts
+            machine = Machine(record.target(), facts, may_change=True) if facts else self.unseen(record.vendor)
             return machine, record.price_per_hour_usd
         if self.order.name:
             raise UsageError(f"There is no droplet {self.order.name} any more.", "Use --gpu-type in place of --host.")
@@ -68,25 +68,25 @@ class Rental:
             return self.unseen(), None
         self._check(size.vendor)
         check_affordable(self.order, size)
-        return replace(self.unseen(size.vendor), lease=Lease(size.slug)), size.price_per_hour_usd
+        return replace(self.unseen(size.vendor), target=Target(size.slug)), size.price_per_hour_usd
 
     @contextlib.contextmanager
-    def begin(self, results_root: Path) -> Iterator[Tenancy]:
+    def begin(self, results_root: Path) -> Iterator[CloudSession]:
         """Yields a droplet that has all that the run needs."""
         self._check(next((record.vendor for record in warm(self.account, self.order)), None))
         _check_writable(results_root)
-        tenancy = Acquirer(self.account, self.order, self._progress, self.work.request.python).acquire()
-        self.terms = replace(self.terms, stop_at=tenancy.cap.stop_job_at if tenancy.cap else None)
-        with tenancy.remote:
+        session = Acquirer(self.account, self.order, self._progress, self.work.request.python).acquire()
+        self.terms = replace(self.terms, stop_at=session.cap.stop_job_at if session.cap else None)
+        with session.remote:
             equipped = False
             try:
-                self._check_credit(tenancy.status)
-                self._equip(tenancy)
+                self._check_credit(session.status)
+                self._equip(session)
                 equipped = True
-                yield tenancy
+                yield session
             except BaseException as error:
-                failed_set_up = not equipped and isinstance(error, TargetError) and tenancy.is_new
-                self._leave(tenancy, down=failed_set_up)
+                failed_set_up = not equipped and isinstance(error, TargetError) and session.is_new
+                self._leave(session, down=failed_set_up)
                 raise
 
     def _check_credit(self, status: watchdog_client.Status) -> None:
@@ -96,40 +96,40 @@ class Rental:
         if status.credit_warning:
             self._progress.warn(status.credit_warning)
 
-    def _equip(self, tenancy: Tenancy) -> None:
-        remote = tenancy.remote
-        machine = Machine(remote.lease, remote.facts or remote.probe())
+    def _equip(self, session: CloudSession) -> None:
+        remote = session.remote
+        machine = Machine(remote.target, remote.facts or remote.probe())
         if packages := cloud_preflight.undeclared_packages(self.work, machine):
             request = self.work.request
             self.work = prepare(replace(request, packages=(*request.packages, *packages)), self.work.project)
         if cloud_preflight.lacking_tools(self.work, machine) and not remote.facts_are_fresh:
-            machine = Machine(remote.lease, remote.probe(refresh=True))
+            machine = Machine(remote.target, remote.probe(refresh=True))
         if needs := cloud_preflight.lacking_tools(self.work, machine):
             from chisel.cloud.install_tools import install
 
             install(remote, needs, str(self.order.job_id), self.terms)
-            tenancy.status = watchdog_client.ask(remote, enter=True, job=self.order.job_id)
+            session.status = watchdog_client.ask(remote, enter=True, job=self.order.job_id)
 
-    def _leave(self, tenancy: Tenancy, *, down: bool) -> None:
+    def _leave(self, session: CloudSession, *, down: bool) -> None:
         """For a run that failed before it had a job."""
         from chisel.pipeline.cloud_release import drain
 
         with contextlib.suppress(ChiselError):
-            tenancy.remote.disconnect()
+            session.remote.disconnect()
             job_id = str(self.order.job_id)
-            if job_id not in (ledger.find(tenancy.record.launch) or tenancy.record).runs:
-                drain(self.account, tenancy.record, tenancy.remote, self._progress, down=down, leave=[job_id])
+            if job_id not in (ledger.find(session.record.launch) or session.record).runs:
+                drain(self.account, session.record, session.remote, self._progress, down=down, leave=[job_id])
 
-    def open(self, run: Run, tenancy: Tenancy, planned: plan.Plan) -> None:
+    def open(self, run: Run, session: CloudSession, planned: plan.Plan) -> None:
         """Ties a new run to its droplet."""
-        record, status = tenancy.record, tenancy.status
+        record, status = session.record, session.status
         run.droplet = Rented(
             name=record.name,
             id=record.id,
             size=record.size,
             region=record.region,
             price_per_hour_usd=record.price_per_hour_usd,
-            charged_from=iso(tenancy.began_at),
+            charged_from=iso(session.began_at),
             deadline=iso(status.deadline),
         )
         ledger.note_run(record, planned.spec["id"], run.directory)
@@ -143,7 +143,7 @@ class Rental:
             )
 
 
-def _vendor_wanted(work: Work) -> str:
+def _vendor_wanted(work: PreparedRun) -> str:
     compiled, request = work.program.compiled, work.request
     if compiled:
         return compiled.vendor

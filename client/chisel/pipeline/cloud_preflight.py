@@ -7,7 +7,7 @@ from chisel.errors import UsageError
 from chisel.model.host import Machine
 from chisel.model.request import RUNNABLE_SUFFIXES
 from chisel.pipeline.build.program import words_of
-from chisel.pipeline.prepare import Work
+from chisel.pipeline.prepare import PreparedRun
 
 # What a fresh image is given for an import that nothing declares. Each GPU's torch brings its own triton.
 _PACKAGES = {
@@ -20,7 +20,7 @@ _PACKAGES = {
 }
 
 
-def check_program_is_sent(work: Work) -> None:
+def check_program_is_sent(work: PreparedRun) -> None:
     """Only where the command is simple enough to be sure."""
     command, selection = work.request.command, work.selection
     if work.request.build or work.project.get("setup") or work.project.get("init") or work.program.compiled:
@@ -37,7 +37,7 @@ def check_program_is_sent(work: Work) -> None:
         raise UsageError(f"{path} is not among the files that go to the droplet.", hint)
 
 
-def undeclared_packages(work: Work, machine: Machine) -> list[str]:
+def undeclared_packages(work: PreparedRun, machine: Machine) -> list[str]:
     """Packages that the program imports, that no requirement names and that no Python there has."""
     if work.needs is None or work.request.python or work.project.get("init") or work.project.get("setup"):
         return []
@@ -51,7 +51,7 @@ def undeclared_packages(work: Work, machine: Machine) -> list[str]:
     return sorted(wanted - {requirement.name.lower() for requirement in work.needs.requirements})
 
 
-def lacking_tools(work: Work, machine: Machine) -> list[str]:
+def lacking_tools(work: PreparedRun, machine: Machine) -> list[str]:
     """In the words of chisel_agent.install. A project's own `setup` or `init` is trusted to bring its tools."""
     request, compiled, facts = work.request, work.program.compiled, machine.facts
     if work.project.get("init") or work.project.get("setup"):

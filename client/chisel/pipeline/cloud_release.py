@@ -6,27 +6,27 @@ from dataclasses import replace
 from chisel.cloud import account as accounts
 from chisel.cloud import gpu_types, ledger, watchdog_client
 from chisel.cloud.account import Account
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.broker.login import Revoked
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import epoch, iso
 from chisel.model.progress import Progress
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.model.run import Run
 from chisel.model.status import Failure
 from chisel.remote.link.session import Remote
 from chisel.store import runs
 
 
-def record_of(run: Run) -> Record | None:
+def record_of(run: Run) -> InstanceRecord | None:
     if run.droplet is None:
         return None
     launch = run.droplet.name.rpartition("-")[2]
     return ledger.find(launch) or ledger.revive(launch)
 
 
-def way_back(run: Run) -> Lease | None:
+def way_back(run: Run) -> Target | None:
     """To an uncollected run's droplet. None if that is gone, which the run then says."""
     assert run.droplet
     record = record_of(run)
@@ -39,7 +39,7 @@ def way_back(run: Run) -> Lease | None:
         ):
             lose(run, ledger.find(record.launch) or record)
             return None
-    return record.lease()
+    return record.target()
 
 
 def settle(run: Run, job_id: str, remote: Remote, payer: Account | None = None) -> None:
@@ -83,7 +83,13 @@ def settle(run: Run, job_id: str, remote: Remote, payer: Account | None = None) 
 
 
 def drain(
-    account: Account, record: Record, remote: Remote, progress: Progress, *, leave: list[str], down: bool = False
+    account: Account,
+    record: InstanceRecord,
+    remote: Remote,
+    progress: Progress,
+    *,
+    leave: list[str],
+    down: bool = False,
 ) -> watchdog_client.Status:
     """Let go of the droplet. If that leaves it due, it is destroyed before this returns."""
     remote.progress = Progress()  # a link that ends with the droplet is no news
@@ -113,7 +119,7 @@ def has_lost_droplet(run: Run) -> bool:
     return False
 
 
-def is_gone(account: Account, record: Record) -> bool:
+def is_gone(account: Account, record: InstanceRecord) -> bool:
     from chisel.cloud import inventory
 
     try:
@@ -125,7 +131,7 @@ def is_gone(account: Account, record: Record) -> bool:
     return entry is None or bool(entry.droplet and entry.droplet.ending)
 
 
-def lose(run: Run, record: Record) -> None:
+def lose(run: Run, record: InstanceRecord) -> None:
     """The droplet went, with results that were not collected."""
     from chisel.cloud.destroy import REASONS
 
@@ -147,5 +153,5 @@ def lose(run: Run, record: Record) -> None:
         runs.save(run)
 
 
-def _bill_usd(record: Record, until: float) -> float:
+def _bill_usd(record: InstanceRecord, until: float) -> float:
     return gpu_types.bill_usd(record.price_per_hour_usd, until - (record.created_at or record.asked_at))

@@ -122,7 +122,7 @@ class Collector:
         if not parts.finish():
             self._damaged += 1
             kind = LinkDropped if self._damaged < 3 else TargetError
-            raise kind(f"An artifact from {self._remote.lease.name} keeps failing its checksum.", "Check its disk.")
+            raise kind(f"An artifact from {self._remote.target.name} keeps failing its checksum.", "Check its disk.")
 
     def place(self, artifacts: list[Message]) -> list[Path]:
         """Move verified downloads to their names."""

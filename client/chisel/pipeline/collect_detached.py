@@ -5,14 +5,14 @@ from pathlib import Path
 
 from chisel import disk, pipeline
 from chisel.cloud import ledger
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import ChiselError
 from chisel.model.progress import Progress
 from chisel.pipeline.collect import LOCK
 from chisel.store import runs, unread_output
 
 
-def collect(record: Record, job_id: str, progress: Progress) -> bool:
+def collect(record: InstanceRecord, job_id: str, progress: Progress) -> bool:
     """Whether the droplet need keep nothing for that job. It never waits for another chisel that follows the run."""
     directory = (ledger.find(record.launch) or record).runs.get(job_id)
     if directory is None:

@@ -13,7 +13,7 @@ from chisel.model.host import Machine
 from chisel.model.run import Gpu, Run, TargetFiles
 from chisel.model.status import Failure
 from chisel.pipeline import failures, launcher_errors
-from chisel.pipeline.job_handle import Ticket
+from chisel.pipeline.job_handle import JobHandle
 from chisel.profilers import automatic
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
@@ -23,7 +23,7 @@ Verdict = tuple[str, Failure]
 _KILLED = (128 + 2, 128 + 9, 128 + 15)
 
 
-def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts: list[Path]) -> None:
+def conclude(run: Run, handle: JobHandle, machine: Machine, result: Json, artifacts: list[Path]) -> None:
     steps = result.get("steps", [])
     run.steps = [{key: step.get(key) for key in ("name", "kind", "exit_code", "wall_s", "reused")} for step in steps]
     run.standby = any(step.get("standby") for step in steps)
@@ -43,15 +43,15 @@ def conclude(run: Run, ticket: Ticket, machine: Machine, result: Json, artifacts
     own = [
         path for path, artifact in zip(artifacts, result["artifacts"], strict=True) if artifact["name"] not in pulled
     ]
-    judge = _Judge(run, ticket, machine, own)
+    judge = _Judge(run, handle, machine, own)
     if (run.request or {}).get("contest"):
-        _conclude_contest(run, judge, result)
+        _conclude_benchmark(run, judge, result)
     else:
         judge.conclude(result)
-    if run.status in ("build_failed", "program_failed") and ticket.left_out:
+    if run.status in ("build_failed", "program_failed") and handle.left_out:
         output = runs.log_tail(run, "build") + runs.log_tail(run, "stderr")
-        run.warnings.append(_left_out(ticket, output))
-    if ticket.variables:
+        run.warnings.append(_left_out(handle, output))
+    if handle.variables:
         from chisel.pipeline import mask_secrets
 
         mask_secrets.mask(run, result, artifacts)
@@ -67,7 +67,7 @@ def _note_files_on_target(run: Run, result: Json) -> None:
         run.warnings += target_files.warnings(run)
 
 
-def _conclude_contest(run: Run, judge: "_Judge", result: Json) -> None:
+def _conclude_benchmark(run: Run, judge: "_Judge", result: Json) -> None:
     from chisel.benchmark import harness_spec, verdict
 
     found = verdict.read(judge.artifacts, len(result.get("allocations", ())) or 1)
@@ -78,7 +78,7 @@ def _conclude_contest(run: Run, judge: "_Judge", result: Json) -> None:
         )
         return
     later = [step for step in result["steps"] if step["name"] != harness_spec.STEP]
-    if any(step["name"] in judge.ticket.profilers for step in later):
+    if any(step["name"] in judge.handle.profilers for step in later):
         judge.conclude({**result, "steps": later})
         verdict.keep_candidates_kernels(run)
         if run.error:  # the verdict stands without it
@@ -87,19 +87,19 @@ def _conclude_contest(run: Run, judge: "_Judge", result: Json) -> None:
     verdict.apply(run, found)
 
 
-def _left_out(ticket: Ticket, output: str) -> str:
+def _left_out(handle: JobHandle, output: str) -> str:
     """Those that the error message mentions come first."""
-    paths = sorted(ticket.left_out, key=lambda path: posixpath.basename(path.rstrip("/")) not in output)[:5]
-    more = f" and {ticket.left_out_count - len(paths)} more" if ticket.left_out_count > len(paths) else ""
+    paths = sorted(handle.left_out, key=lambda path: posixpath.basename(path.rstrip("/")) not in output)[:5]
+    more = f" and {handle.left_out_count - len(paths)} more" if handle.left_out_count > len(paths) else ""
     return f"Left out of the sync: {', '.join(paths)}{more}. Name a path with -f to send it."
 
 
 class _Judge:
-    def __init__(self, run: Run, ticket: Ticket, machine: Machine, artifacts: list[Path]) -> None:
-        self.run, self.ticket, self.machine, self.artifacts = run, ticket, machine, artifacts
+    def __init__(self, run: Run, handle: JobHandle, machine: Machine, artifacts: list[Path]) -> None:
+        self.run, self.handle, self.machine, self.artifacts = run, handle, machine, artifacts
         self._unreadable: dict[str, InputError] = {}
         self._with_kernels: set[str] = set()
-        self._profilers = {**profilers.BUILT_IN, **{name: self._find(name) for name in ticket.profilers}}
+        self._profilers = {**profilers.BUILT_IN, **{name: self._find(name) for name in handle.profilers}}
 
     def _find(self, name: str) -> Profiler:
         """A plug-in may have been removed since a detached run began."""
@@ -111,7 +111,7 @@ class _Judge:
             return Profiler(lambda flags, launch: [])
 
     def conclude(self, result: Json) -> None:
-        if self.ticket.profilers:
+        if self.handle.profilers:
             counter_steps = [step for step in result.get("steps", []) if step["kind"] == "counters"]
             self._read_reports(result.get("secret_names", []), counter_steps)
         self.run.status, self.run.error = self.verdict(result) or ("ok", None)
@@ -121,9 +121,9 @@ class _Judge:
         from chisel.profilers import read as readers
         from chisel.store import scrub_env
 
-        self.run.warnings += scrub_env.protect(self.artifacts, sorted({*self.ticket.variables, *secret_names}))
+        self.run.warnings += scrub_env.protect(self.artifacts, sorted({*self.handle.variables, *secret_names}))
         readings = []
-        tools = dict.fromkeys([*self.ticket.profilers, *(step["name"] for step in counter_steps)])
+        tools = dict.fromkeys([*self.handle.profilers, *(step["name"] for step in counter_steps)])
         for name in tools:
             for path in self._profilers[name].reports(self.artifacts):
                 try:
@@ -134,16 +134,16 @@ class _Judge:
                     readings += found
                     self._with_kernels.update(name for reading in found if reading.kernels or reading.recording)
         self.run.adopt(readers.assemble(readings))
-        tools = {name: None for name in tools if name in self.ticket.profilers or name in self._with_kernels}
+        tools = {name: None for name in tools if name in self.handle.profilers or name in self._with_kernels}
         self.run.tools = {name: self.machine.version_of(name) or self.run.tools.get(name) for name in tools}
-        for name in self._with_kernels.intersection(self.ticket.profilers):
+        for name in self._with_kernels.intersection(self.handle.profilers):
             self.run.warnings += self._profilers[name].remarks(self._flags(name), self.run)
-        for name in self._unreadable.keys() - self.ticket.profilers.keys():
+        for name in self._unreadable.keys() - self.handle.profilers.keys():
             self.run.warnings.append(f"Counters are missing: {self._unreadable[name].message}")
         for step in counter_steps if self.run.kernels and not self._unreadable else ():
             self.run.warnings += automatic.remarks(step, self.artifacts, self._focus, self.machine, self.run)
-        diagnose.of_job(self.run, self.ticket.local_paths(), self.artifacts)
-        for name in self.ticket.profilers:
+        diagnose.of_job(self.run, self.handle.local_paths(), self.artifacts)
+        for name in self.handle.profilers:
             if analyse := self._profilers[name].analyse:
                 run_analyses.keep(self.run, name, partial(analyse, self.artifacts))
                 self._with_kernels.add(name)  # it answers for itself
@@ -154,12 +154,12 @@ class _Judge:
         return focus
 
     def verdict(self, result: Json) -> Verdict | None:
-        host = self.ticket.host
+        host = self.handle.host
         if "lost" in result:
             return "lost", Failure(
                 f"The run was lost on {host}. {result['lost']}", "Start it again with `chisel rerun`."
             )
-        if outside := launcher_errors.verdict(result, self.ticket):
+        if outside := launcher_errors.verdict(result, self.handle):
             return outside
         steps = result.get("steps", [])
         judged = {step["name"]: verdict for step in steps if (verdict := self._judge_step(step))}
@@ -171,11 +171,11 @@ class _Judge:
                 "The run was cancelled.", "What it had recorded is kept; `chisel rerun` starts again."
             )
         if "failure" in result:
-            hint = f"Check the free space and permissions of {self.ticket.remote_dir} there."
+            hint = f"Check the free space and permissions of {self.handle.remote_dir} there."
             return "target_failed", Failure(f"The job failed on {host}: {result['failure']}.", hint)
         if not any(status != "profiler_failed" for status, _ in verdicts):
             verdicts += [
-                v for name in self.ticket.profilers if name not in judged and (v := self._judge_reports(name, steps))
+                v for name in self.handle.profilers if name not in judged and (v := self._judge_reports(name, steps))
             ]
         # The user's own failure leads, since a profiler's is usually its consequence.
         verdicts.sort(key=lambda verdict: verdict[0] == "profiler_failed")
@@ -188,7 +188,7 @@ class _Judge:
         if step["kind"] == "program":
             return self._judge_program(step)
         if step["exit_code"] or step.get("stopped"):
-            return failures.of_preparation(step, self.ticket.local_paths().rewrite(self._build_log()), self.machine)
+            return failures.of_preparation(step, self.handle.local_paths().rewrite(self._build_log()), self.machine)
         return None
 
     def _build_log(self) -> str:
@@ -221,7 +221,7 @@ class _Judge:
             self.run.exit_code = code
         if code:
             return "program_failed", failures.of_program(
-                step, code, self.ticket.local_paths(of_build=False).rewrite(stderr)
+                step, code, self.handle.local_paths(of_build=False).rewrite(stderr)
             )
         return ("profiler_failed", failures.of_profiler(step)) if step["exit_code"] else None
 
@@ -236,10 +236,10 @@ class _Judge:
             return None
         if not self.machine.facts["gpus"]:
             message = (
-                f"{name} recorded no kernels, and {self.ticket.host} shows no GPU: {self.machine.facts['gpu_problem']}."
+                f"{name} recorded no kernels, and {self.handle.host} shows no GPU: {self.machine.facts['gpu_problem']}."
             )
             return "profiler_failed", Failure(message, "Choose another --host, or run `chisel doctor`.")
         return "profiler_failed", Failure(f"{name} recorded no kernels.", self._profilers[name].no_kernels_hint)
 
     def _flags(self, name: str) -> Flags:
-        return Flags(name, self.ticket.profilers[name])
+        return Flags(name, self.handle.profilers[name])

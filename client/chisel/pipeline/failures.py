@@ -73,7 +73,7 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
 
 def not_started(step: Json, machine: Machine) -> tuple[str, Failure]:
     if step["exit_code"] == 127 and step["not_started"].startswith("sudo:"):
-        return "target_failed", _no_sudo(machine.lease.name)
+        return "target_failed", _no_sudo(machine.target.name)
     if step["name"] in INSTALL_HINTS and step["exit_code"] == 127:
         error = machine.missing(step["name"])
         return error.status, Failure(error.message, error.hint)

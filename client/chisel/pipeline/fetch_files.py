@@ -96,11 +96,11 @@ def _connect(run: Run, progress: Progress) -> Remote:
 def _to_droplet(droplet: Rented, progress: Progress) -> Remote:
     from chisel.cloud import account
     from chisel.cloud.acquire import Acquirer
-    from chisel.cloud.cost_cap import Order
+    from chisel.cloud.cost_cap import InstanceRequest
 
-    order = Order(droplet.size, droplet.name)
-    tenancy = None if droplet.destroyed else Acquirer(account.for_droplet(droplet.name), order, progress).existing()
-    if tenancy is None:
+    order = InstanceRequest(droplet.size, droplet.name)
+    session = None if droplet.destroyed else Acquirer(account.for_droplet(droplet.name), order, progress).existing()
+    if session is None:
         message = f"{droplet.name} is gone with its files, or was rented from another laptop."
         raise UsageError(message, "`chisel rerun --pull GLOB` makes the files again and brings them home.")
-    return tenancy.remote
+    return session.remote

@@ -8,16 +8,16 @@ from chisel.errors import InputError
 from chisel.model.codec import Json, build
 from chisel.model.host import Machine
 from chisel.model.path_map import LocalPaths
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.pipeline.plan import Plan
-from chisel.pipeline.prepare import Work
+from chisel.pipeline.prepare import PreparedRun
 from chisel.remote import targets
 
 _MOST_LEFT_OUT = 200
 
 
 @dataclass(frozen=True)
-class Ticket:
+class JobHandle:
     id: str
     host: str
     remote_dir: str
@@ -31,15 +31,15 @@ class Ticket:
     left_out_count: int
 
     @classmethod
-    def issue(cls, work: Work, plan: Plan) -> Self:
+    def issue(cls, work: PreparedRun, plan: Plan) -> Self:
         machine, selection = plan.machine, work.selection
         tools = {
             name: {"path": tool["path"], "version": tool["version"]} for name, tool in machine.facts["tools"].items()
         }
         return cls(
             id=plan.spec["id"],
-            host=machine.lease.name,
-            remote_dir=machine.lease.remote_dir,
+            host=machine.target.name,
+            remote_dir=machine.target.remote_dir,
             facts={**machine.facts, "tools": tools, "pythons": []},
             profilers=plan.profilers,
             roots=selection.roots,
@@ -64,12 +64,12 @@ class Ticket:
     def to_json(self) -> Json:
         return asdict(self)
 
-    def lease(self) -> Lease:
+    def target(self) -> Target:
         """Today's way to the host, and the folder that the job was started in."""
         return replace(targets.host(self.host), remote_dir=self.remote_dir)
 
-    def machine(self, lease: Lease) -> Machine:
-        return Machine(lease, self.facts)
+    def machine(self, target: Target) -> Machine:
+        return Machine(target, self.facts)
 
     def local_paths(self, *, of_build: bool = True) -> LocalPaths:
         return LocalPaths(self.roots, self.remote_cwd, Path(self.local_cwd), of_build=of_build)

@@ -5,21 +5,21 @@ import re
 from chisel.model import redact
 from chisel.model.codec import Json
 from chisel.model.status import Failure
-from chisel.pipeline.job_handle import Ticket
+from chisel.pipeline.job_handle import JobHandle
 
 
-def verdict(result: Json, ticket: Ticket) -> tuple[str, Failure] | None:
+def verdict(result: Json, handle: JobHandle) -> tuple[str, Failure] | None:
     """None if the job's own steps tell what happened."""
     if result.get("cancelled"):
         return None
-    return next(filter(None, (_of_one(one, ticket) for one in result.get("allocations", ()))), None)
+    return next(filter(None, (_of_one(one, handle) for one in result.get("allocations", ()))), None)
 
 
-def _of_one(allocation: Json, ticket: Ticket) -> tuple[str, Failure] | None:
-    said, state, settings = "\n".join(allocation["said"]), allocation["state"], f"[hosts.{ticket.host}]"
+def _of_one(allocation: Json, handle: JobHandle) -> tuple[str, Failure] | None:
+    said, state, settings = "\n".join(allocation["said"]), allocation["state"], f"[hosts.{handle.host}]"
     kept = "What was recorded until then is kept."
     if "DUE TO TIME LIMIT" in said:
-        hint = f"Raise time under [hosts.{ticket.host}.slurm], or make the run do less. {kept}"
+        hint = f"Raise time under [hosts.{handle.host}.slurm], or make the run do less. {kept}"
         return "timed_out", Failure("Slurm ended the job at its time limit.", hint)
     if ended := re.search(
         r"CANCELLED AT \S+ ?(DUE TO [^*,]*)?|Job allocation \d+ has been revoked|has been cancelled", said
@@ -30,7 +30,7 @@ def _of_one(allocation: Json, ticket: Ticket) -> tuple[str, Failure] | None:
         )
     if state == "blind":
         hint = f"Set remote_dir under {settings} to a folder that every node shares; a container must mount {{root}}."
-        return "target_failed", Failure(f"Where the launcher runs jobs, {ticket.facts['root']} is out of sight.", hint)
+        return "target_failed", Failure(f"Where the launcher runs jobs, {handle.facts['root']} is out of sight.", hint)
     if state == "no_python":
         return "target_failed", Failure(
             "Where the launcher runs jobs, there is no Python 3.8 or later.", "Install one there."

@@ -13,7 +13,7 @@ from chisel.errors import ChiselError, LinkDropped, UsageError
 from chisel.model.run import Run
 from chisel.model.status import Failure, Interrupted
 from chisel.pipeline.collect import Collector, sole_collector
-from chisel.pipeline.job_handle import Ticket
+from chisel.pipeline.job_handle import JobHandle
 from chisel.pipeline.submit import Submission
 from chisel.remote.link.session import Remote
 from chisel.store import runs
@@ -50,9 +50,9 @@ class Lifecycle:
             return self._supervise(self._follow)
 
     @property
-    def _ticket(self) -> Ticket:
+    def _handle(self) -> JobHandle:
         assert self.run.job is not None
-        return Ticket.from_json(self.run.job)
+        return JobHandle.from_json(self.run.job)
 
     def _record_plan(self, submission: Submission) -> None:
         """Saved before the job can exist, so that a killed client never leaves one that nobody knows of."""
@@ -60,7 +60,7 @@ class Lifecycle:
         for warning in self.run.warnings:
             self._remote.progress.warn(warning)
         self.run.gpu = submission.plan.machine.gpu
-        self.run.job = Ticket.issue(submission.work, submission.plan).to_json()
+        self.run.job = JobHandle.issue(submission.work, submission.plan).to_json()
         runs.save(self.run)
 
     def _submit(self, submission: Submission) -> None:
@@ -88,22 +88,22 @@ class Lifecycle:
         from chisel.pipeline import conclude
         from chisel.pipeline.warm import preload
 
-        ticket, remote = self._ticket, self._remote
-        collector = Collector(self.run, remote, ticket.local_paths())
-        first: list[Callable[[], Message]] = [lambda: collector.receive(ticket.id)] if already_asked else []
-        with preload.meanwhile(remote.progress) if ticket.profilers else contextlib.nullcontext():
-            result = remote.persist(lambda: first.pop()() if first else collector.follow(ticket.id))
-        conclude.conclude(self.run, ticket, ticket.machine(remote.lease), result, collector.place(result["artifacts"]))
+        handle, remote = self._handle, self._remote
+        collector = Collector(self.run, remote, handle.local_paths())
+        first: list[Callable[[], Message]] = [lambda: collector.receive(handle.id)] if already_asked else []
+        with preload.meanwhile(remote.progress) if handle.profilers else contextlib.nullcontext():
+            result = remote.persist(lambda: first.pop()() if first else collector.follow(handle.id))
+        conclude.conclude(self.run, handle, handle.machine(remote.target), result, collector.place(result["artifacts"]))
         finished = replace(self.run, job=None)
         finished.timeline = self.run.timeline
         runs.save(finished)
         self.run.job = None  # not before: a verdict that could not be saved must leave the run attachable
         # Only now may the target forget it. If this is lost, its copy merely stays.
-        remote.tell("ack", job=ticket.id)
+        remote.tell("ack", job=handle.id)
 
     def _cancel(self) -> None:
         def ask() -> None:
-            self._remote.send("cancel", job=self._ticket.id)
+            self._remote.send("cancel", job=self._handle.id)
             self._remote.expect(self._remote.receive()[0], "cancelling")
 
         self._remote.persist(ask)

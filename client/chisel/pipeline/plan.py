@@ -7,9 +7,9 @@ from chisel import disk, profilers
 from chisel.errors import TargetError, UsageError
 from chisel.model.codec import Json
 from chisel.model.host import Machine
-from chisel.model.request import Request, Terms
+from chisel.model.request import JobLimits, Request
 from chisel.pipeline.build import compiler
-from chisel.pipeline.prepare import Work
+from chisel.pipeline.prepare import PreparedRun
 from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
@@ -30,7 +30,7 @@ class Plan:
     warnings: list[str]
 
 
-def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) -> Plan:
+def make(work: PreparedRun, machine: Machine, job_id: str, terms: JobLimits | None = None) -> Plan:
     request, compiled = work.request, work.program.compiled
     _check_vendor(work, machine)
     python, steps = _python(work, machine)
@@ -41,7 +41,7 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         build_flags = disk.key_of(steps[-1]["env"])
     if compiled:
         steps.append(compiler.compile_step(compiled, work.snapshot.manifest, machine, request))
-    sudo, argv, limit_s = request.sudo or machine.lease.sudo, work.program.argv(machine.shell), request.timeout_s
+    sudo, argv, limit_s = request.sudo or machine.target.sudo, work.program.argv(machine.shell), request.timeout_s
     parts: list[list[Step]] = []
     if work.program.order:
         from chisel.benchmark import harness_spec
@@ -65,7 +65,7 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         from chisel.pipeline.warm import standby
 
         standby.offer(steps, work, launch, chosen)
-    terms = terms or Terms()
+    terms = terms or JobLimits()
     for step in steps:
         step["timeout_s"] = _limit_s(step, request.timeout_s, terms.step_limit_s)
     spec: JobSpec = {
@@ -73,12 +73,12 @@ def make(work: Work, machine: Machine, job_id: str, terms: Terms | None = None) 
         "cwd": work.selection.cwd,
         "steps": steps,
         "parts": parts,
-        "launcher": launcher.words(machine.lease, request.gpus),
-        "is_scheduled": machine.lease.slurm is not None,
+        "launcher": launcher.words(machine.target, request.gpus),
+        "is_scheduled": machine.target.slurm is not None,
         "gpus": _gpus(work, machine),
-        "search": machine.lease.search(request.python or machine.lease.python),
+        "search": machine.target.search(request.python or machine.target.python),
         "env": request.env,
-        "path": list(machine.lease.path),
+        "path": list(machine.target.path),
         "python": python,
         "pin_python": bool(request.python) or steps[0]["kind"] == "environment",
         "pull": list(request.pull),
@@ -109,19 +109,19 @@ def _spread(whole: Json, request: Request, machine: Machine, job_id: str) -> lis
     from chisel.benchmark import harness_spec
     from chisel.benchmark import shards as parts
 
-    assert request.contest
-    if request.profile or request.build or request.pull or request.contest.variant_of:
+    assert request.bench_request
+    if request.profile or request.build or request.pull or request.bench_request.variant_of:
         return []
-    orders = parts.split(whole, machine.lease.spread)
+    orders = parts.split(whole, machine.target.spread)
     folders = (machine.folder("jobs", job_id, f"part{number}") for number in range(1, len(orders) + 1))
     return [harness_spec.step(own, machine, folder) for own, folder in zip(orders, folders, strict=True) if orders[1:]]
 
 
-def _gpus(work: Work, machine: Machine) -> int | None:
+def _gpus(work: PreparedRun, machine: Machine) -> int | None:
     """How many the job takes of those that it can see; None for all."""
     request, present = work.request, len(machine.facts["gpus"])
-    if request.gpus and 0 < present < request.gpus and machine.lease.slurm is None:
-        raise UsageError(f"--gpus {request.gpus} cannot be met: {machine.lease.name} has {present}.", "Ask for fewer.")
+    if request.gpus and 0 < present < request.gpus and machine.target.slurm is None:
+        raise UsageError(f"--gpus {request.gpus} cannot be met: {machine.target.name} has {present}.", "Ask for fewer.")
     if request.gpus is not None:
         return request.gpus or None
     chooses = any(name.endswith("_VISIBLE_DEVICES") for name in request.env)
@@ -137,19 +137,19 @@ def _idle_options(request: Request) -> list[str]:
     return [option for option, value in given.items() if value is not None]
 
 
-def _check_vendor(work: Work, machine: Machine) -> None:
+def _check_vendor(work: PreparedRun, machine: Machine) -> None:
     compiled, vendor = work.program.compiled, machine.gpu.vendor
     if compiled and vendor and compiled.vendor != vendor:
         source = f"{compiled.paths[0]} is for {profilers.VENDOR_NAMES[compiled.vendor]} GPUs"
-        raise UsageError(f"{source}, and {machine.lease.name} has {machine.gpu.name}.", "Choose another --host.")
+        raise UsageError(f"{source}, and {machine.target.name} has {machine.gpu.name}.", "Choose another --host.")
 
 
-def _python(work: Work, machine: Machine) -> tuple[str | None, list[Step]]:
-    pythons, chosen = machine.facts["pythons"], work.request.python or machine.lease.python
+def _python(work: PreparedRun, machine: Machine) -> tuple[str | None, list[Step]]:
+    pythons, chosen = machine.facts["pythons"], work.request.python or machine.target.python
     if chosen and not pythons:
         if not (machine.may_change or machine.facts.get("is_unseen")):
             hint = "Give a path on the target, or leave it out and chisel finds one with torch."
-            raise TargetError(f"{machine.lease.name} has no working Python 3.8 or later at {chosen}.", hint)
+            raise TargetError(f"{machine.target.name} has no working Python 3.8 or later at {chosen}.", hint)
         if not (work.needs and work.needs.lines):
             return (chosen if "/" in chosen else None), []
     if work.needs is None:
@@ -161,7 +161,7 @@ def _python(work: Work, machine: Machine) -> tuple[str | None, list[Step]]:
     return environment.python, [environment.step] if environment.step else []
 
 
-def _project_steps(work: Work, machine: Machine) -> list[Step]:
+def _project_steps(work: PreparedRun, machine: Machine) -> list[Step]:
     steps: list[Step] = []
     if setup := work.project.script("setup"):
         step: Step = {"name": "setup", "kind": "setup", "label": "Running setup (once)", "stream": "build"}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Work:
+class PreparedRun:
     request: Request
     project: Project
     selection: Selection
@@ -38,17 +38,17 @@ class Work:
         return list(map(one_line, found))
 
 
-def prepare(request: Request, project: Project, progress: Progress | None = None) -> Work:
+def prepare(request: Request, project: Project, progress: Progress | None = None) -> PreparedRun:
     cwd = Path(request.cwd)
     for name, text in request.profilers.items():
         profilers.find(name).check(Flags(name, text))
     automatic.check(request.focus)
     selection = select(request.files, project.files(request), cwd, project)
     needs = None
-    if request.contest:
+    if request.bench_request:
         from chisel.benchmark import harness_spec
 
-        program = harness_spec.program(request, request.contest, selection)
+        program = harness_spec.program(request, request.bench_request, selection)
     else:
         program = identify(request, selection)
     if program.uses_python:
@@ -56,4 +56,6 @@ def prepare(request: Request, project: Project, progress: Progress | None = None
 
         needs = read(request, program.script, selection, project.root)
     selection.check()
-    return Work(request, project, selection, manifest.take(selection, project.workspace, progress), program, needs)
+    return PreparedRun(
+        request, project, selection, manifest.take(selection, project.workspace, progress), program, needs
+    )

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from chisel import disk
 from chisel.errors import ChiselError, LinkDropped, TargetError, UsageError
 from chisel.model.host import Machine
-from chisel.model.request import Terms
+from chisel.model.request import JobLimits
 from chisel.pipeline import plan
-from chisel.pipeline.prepare import Work, prepare
+from chisel.pipeline.prepare import PreparedRun, prepare
 from chisel.remote.link.connection import SILENCE_S, AgentMissing
 from chisel.remote.link.session import Remote
 from chisel.remote.sync import manifest
@@ -26,7 +26,7 @@ _SLOW_BYTES, _SLOW_FILES = 10_000_000, 100
 
 
 class Submission:
-    def __init__(self, work: Work, remote: Remote, job_id: str, terms: Terms | None = None) -> None:
+    def __init__(self, work: PreparedRun, remote: Remote, job_id: str, terms: JobLimits | None = None) -> None:
         self.work, self._remote, self._job_id, self._terms = work, remote, job_id, terms
         self._memory = f"sent-{disk.key_of(remote.key, work.project.workspace)}"
         self._base_id: str
@@ -43,14 +43,14 @@ class Submission:
         may_change = bool(project.get("setup") or project.get("init"))
         try:
             return plan.make(
-                self.work, Machine(remote.lease, remote.facts or remote.probe(), may_change), self._job_id, self._terms
+                self.work, Machine(remote.target, remote.facts or remote.probe(), may_change), self._job_id, self._terms
             )
         except ChiselError:
             if remote.facts is None or remote.facts_are_fresh:
                 raise
         # What we remembered may be out of date: the user may just have installed the missing tool.
         return plan.make(
-            self.work, Machine(remote.lease, remote.probe(refresh=True), may_change), self._job_id, self._terms
+            self.work, Machine(remote.target, remote.probe(refresh=True), may_change), self._job_id, self._terms
         )
 
     def start(self, meanwhile: Callable[[], None]) -> None:
@@ -75,7 +75,7 @@ class Submission:
                 self._base_id, self._base = self.work.snapshot.id, self.work.snapshot.manifest
                 wanted, held = reply["digests"], reply["held"]
             else:
-                message = f"{self._remote.lease.name} takes no more jobs: it is at its deadline, or is being deleted."
+                message = f"{self._remote.target.name} takes no more jobs: it is at its deadline, or is being deleted."
                 raise TargetError(message, "`chisel up` gives it more time, or makes another.")
         names = ", ".join(list(self._paths_of(wanted).values())[:3]) or "The target"
         raise UsageError(f"{names} kept changing during the sync.", "Let it settle, or list it in .chiselignore.")

@@ -38,14 +38,14 @@ def choose(named: dict[str, str], source_vendor: str | None, machine: Machine) -
         if vendor and vendor != (own := find(name).vendor or vendor):
             right = " or ".join(f"--{other}" for other in VENDORS if vendor == VENDORS[other])
             subject = (
-                f"{machine.lease.name} has {machine.gpu.name}" if machine.gpu.vendor else "the source is not for one"
+                f"{machine.target.name} has {machine.gpu.name}" if machine.gpu.vendor else "the source is not for one"
             )
             message = f"{name} profiles {VENDOR_NAMES.get(own, own)} GPUs, and {subject}."
             raise UsageError(message, f"Use {right}, or choose another --host.")
     if named:
         return named
     if vendor is None and not machine.may_change and not any(map(machine.path_of, VENDORS)):
-        message = f"{machine.lease.name} has no GPU and no profiler: {machine.facts['gpu_problem']}."
+        message = f"{machine.target.name} has no GPU and no profiler: {machine.facts['gpu_problem']}."
         raise TargetError(message, "Choose another --host, or run `chisel doctor` for the fix.")
     only_amd = machine.path_of("rocprofv3") and not machine.path_of("nsys")
     return {"rocprofv3" if vendor == "amd" or (vendor is None and only_amd) else "nsys": ""}

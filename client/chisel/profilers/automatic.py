@@ -108,7 +108,7 @@ def nvidia_steps(launch: Launch) -> list[Step]:
 
 def _why_not(machine: Machine) -> str | None:
     if not (machine.path_of("ncu") or machine.may_change):
-        return f"{machine.lease.name} has no ncu. {INSTALL_HINTS['ncu']} there."
+        return f"{machine.target.name} has no ncu. {INSTALL_HINTS['ncu']} there."
     if not machine.supports("ncu", "--filter-mode", if_unknown=True):
         return f"ncu {machine.version_of('ncu')} cannot filter by launch shape. Install a newer one, or pass --ncu."
     return None

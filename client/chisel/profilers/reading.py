@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from chisel.errors import InputError
-from chisel.model.counters import Counted, Instruction
+from chisel.model.counters import Instruction, RawLaunch
 from chisel.model.memory_trace import Recording
 from chisel.model.profile import Operator
 from chisel.model.run import Gpu
@@ -74,7 +74,7 @@ class Reading:
     rounded: bool = False
     warnings: list[str] = field(default_factory=list)
     timeline: Timeline | None = None  # this reading's part of it
-    counted: dict[str, list[Counted]] = field(default_factory=lambda: defaultdict(list))  # ncu's single launches
+    counted: dict[str, list[RawLaunch]] = field(default_factory=lambda: defaultdict(list))  # ncu's single launches
     code: list[tuple[str, list[Instruction]]] = field(default_factory=list)  # a kernel's name, and one launch of it
     operators: list[Operator] = field(default_factory=list)
     recording: Recording | None = None

@@ -3,13 +3,13 @@
 import re
 
 from chisel.errors import UsageError
-from chisel.model.request import Lease
+from chisel.model.request import Target
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}")
 
 
-def check(lease: Lease) -> None:
-    slurm, where = lease.slurm or {}, f"[hosts.{lease.name}"
+def check(target: Target) -> None:
+    slurm, where = target.slurm or {}, f"[hosts.{target.name}"
     if "time" in slurm and not _TIME.fullmatch(str(slurm["time"])):
         raise UsageError(
             f"time in {where}.slurm] is {slurm['time']!r}.", 'Give minutes, or Slurm\'s form, as "2:30:00".'
@@ -18,17 +18,17 @@ def check(lease: Lease) -> None:
         raise UsageError(
             f"gpus in {where}.slurm] is {slurm['gpus']!r}.", 'Give a count, or a type and one, as "h100:2".'
         )
-    if lease.spread < 1:
-        raise UsageError(f"spread in {where}] is {lease.spread}.", "Give 1 or more.")
+    if target.spread < 1:
+        raise UsageError(f"spread in {where}] is {target.spread}.", "Give 1 or more.")
 
 
-def words(lease: Lease, gpus: int | None) -> list[str]:
+def words(target: Target, gpus: int | None) -> list[str]:
     """The agent fills in {root} and {name}. srun, unlike sbatch, never requeues and stores no variables."""
-    if lease.slurm is None:
-        return list(lease.launcher)
-    kind, colon, count = str(lease.slurm.get("gpus", 1)).rpartition(":")
+    if target.slurm is None:
+        return list(target.launcher)
+    kind, colon, count = str(target.slurm.get("gpus", 1)).rpartition(":")
     count = str(gpus or count)
     flags = ["--job-name={name}", "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"]
     flags += [f"--gres=gpu:{kind}{colon}{count}"] * bool(int(count))
-    flags += [f"--{name}={lease.slurm[name]}" for name in ("partition", "account", "time") if name in lease.slurm]
-    return ["srun", *flags, *lease.slurm.get("flags", ()), *lease.launcher]
+    flags += [f"--{name}={target.slurm[name]}" for name in ("partition", "account", "time") if name in target.slurm]
+    return ["srun", *flags, *target.slurm.get("flags", ()), *target.launcher]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from chisel import config
 from chisel.errors import UsageError
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.remote import launcher
 
 LOCAL = "local"
@@ -27,7 +27,7 @@ class Cloud:
     name: str | None = None
 
 
-def choose(name: str | None, gpu_type: str | None = None) -> Lease | Cloud:
+def choose(name: str | None, gpu_type: str | None = None) -> Target | Cloud:
     if name and gpu_type:
         raise UsageError("A run takes --host or --gpu-type, not both.", "Leave one of them out.")
     settings = config.load()
@@ -55,19 +55,19 @@ def default_host(settings: config.Config | None = None) -> str | None:
     return os.environ.get("CHISEL_HOST") or (settings or config.load()).default_host
 
 
-def host(name: str, settings: config.Config | None = None) -> Lease:
+def host(name: str, settings: config.Config | None = None) -> Target:
     host_settings = (settings or config.load()).hosts.get(name, {})
     destination = host_settings.get("ssh", None if name == LOCAL else name)
     if destination is None and sys.platform == "win32":
         raise UsageError("Windows cannot be a target.", "Run chisel inside WSL, or pass --host NAME.")
     if destination is not None and not re.fullmatch(r"(?!-)[\w.@%:+/\[\]-]+", destination):
         raise UsageError(f"{destination!r} is not a host name.", "Give what you would give to ssh, as in user@lab.")
-    lease = Lease(
+    target = Target(
         name=name,
         ssh=destination,
         port=host_settings.get("port"),
         identity_file=host_settings.get("identity_file"),
-        remote_dir=os.environ.get("CHISEL_REMOTE_DIR") or host_settings.get("remote_dir", Lease.remote_dir),
+        remote_dir=os.environ.get("CHISEL_REMOTE_DIR") or host_settings.get("remote_dir", Target.remote_dir),
         path=config.as_tuple(host_settings.get("path")),
         tools=host_settings.get("tools", {}),
         python=host_settings.get("python"),
@@ -76,8 +76,8 @@ def host(name: str, settings: config.Config | None = None) -> Lease:
         slurm=host_settings.get("slurm"),
         spread=host_settings.get("spread", 1),
     )
-    launcher.check(lease)
-    return lease
+    launcher.check(target)
+    return target
 
 
 def _has_gpu() -> bool:

@@ -26,6 +26,7 @@ _Check = Callable[[Any], None]
 class _Request(Request):
     env: list[str]  # type: ignore[assignment]
     directory: str = ""
+    contest: bench.BenchRequest | None = None
 
 
 @dataclass

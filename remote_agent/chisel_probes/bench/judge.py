@@ -17,7 +17,7 @@ from chisel_probes.bench.findings import Findings, Json, Rejected, Unfit
 from chisel_probes.bench.round import Bout, Inapplicable, derived_seed
 from chisel_probes.bench.shared_memory import Arena
 from chisel_probes.bench.timing import Timer
-from chisel_probes.bench.worker_pool import Hand, Raised, ask_all, dismiss_all
+from chisel_probes.bench.worker_pool import Raised, WorkerProcess, ask_all, dismiss_all
 
 _STANDARD_CALLS = 3
 _LEAST_WORTH_CACHING = 1024  # bytes
@@ -30,10 +30,10 @@ _SMALL_ODD_SIZES = ((3, 5, 7, 9, 11), (2, 3, 5, 3, 7))
 
 def run(order: Json, findings: Findings) -> None:
     inputs = Arena()
-    crew: list[Hand] = []
+    crew: list[WorkerProcess] = []
     try:
         for _ in range(len(order["sides"]) + _SPARES * (order["device"] == "cuda")):
-            crew.append(Hand(order, inputs, crew, findings.forget))
+            crew.append(WorkerProcess(order, inputs, crew, findings.forget))
         with _explained(order):
             Judge(order, findings, list(crew)).run()
     finally:
@@ -64,10 +64,10 @@ def _explained(order: Json) -> Iterator[None]:
 
 
 class Judge:
-    def __init__(self, order: Json, findings: Findings, idle: list[Hand]) -> None:
+    def __init__(self, order: Json, findings: Findings, idle: list[WorkerProcess]) -> None:
         self._order, self._findings, self._idle = order, findings, idle
         self._secret = order["seed"] if order["seed"] is not None else secrets.randbelow(10**15)
-        self._hands: dict[str, Hand] = {}
+        self._hands: dict[str, WorkerProcess] = {}
         self._loading_seed = derived_seed(str(self._secret))
         self._fatal_kinds: set[str] = set()
         self._unaligned_dtypes: set[tuple[str, int]] = set()

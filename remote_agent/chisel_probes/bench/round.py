@@ -14,7 +14,7 @@ import torch
 from chisel_probes.bench import tensors, tolerance
 from chisel_probes.bench.compare_outputs import Examiner, Outputs, check_form
 from chisel_probes.bench.findings import Findings, Json, Rejected
-from chisel_probes.bench.worker_pool import Hand, Raised
+from chisel_probes.bench.worker_pool import Raised, WorkerProcess
 
 _KINDS = {
     "standard": "",
@@ -45,7 +45,9 @@ def derived_seed(secret: str) -> int:
 class Bout:
     """The rounds of one case. Seeds come from a secret that no worker has, so none can foresee its inputs."""
 
-    def __init__(self, order: Json, case: Json, hands: dict[str, Hand], findings: Findings, secret: int) -> None:
+    def __init__(
+        self, order: Json, case: Json, hands: dict[str, WorkerProcess], findings: Findings, secret: int
+    ) -> None:
         self.case, self.hands, self._findings = case, hands, findings
         self._device, self.examiner = torch.device(order["device"]), Examiner(order, findings)
         self._secret, self._count = f"{secret} {case['name']}", 0
@@ -96,7 +98,7 @@ class Bout:
             self._findings.passed()
         return played
 
-    def _call(self, hand: Hand, draw: Json, seed: int) -> Json:
+    def _call(self, hand: WorkerProcess, draw: Json, seed: int) -> Json:
         with hand.awake():
             hand.tell("stage", draw=draw, seed=seed)
             hand.hear()

@@ -35,10 +35,10 @@ class Raised(Rejected):
         self.traceback = str(answer["traceback"])
 
 
-class Hand:
+class WorkerProcess:
     """One worker. Between its turns it is stopped, so nothing of its own can slow another or work ahead."""
 
-    def __init__(self, order: Json, inputs: Arena, others: list[Hand], forget: Callable[[], None]) -> None:
+    def __init__(self, order: Json, inputs: Arena, others: list[WorkerProcess], forget: Callable[[], None]) -> None:
         self.outputs, self.role = Arena(), "reference"
         self._limit_s, self._most_bytes = (
             order["timeout_s"],
@@ -139,7 +139,7 @@ class Hand:
             os.killpg(self.pid, number)
 
 
-def ask_all(hands: list[Hand], action: str, meanwhile: Callable[[], object] = lambda: None) -> None:
+def ask_all(hands: list[WorkerProcess], action: str, meanwhile: Callable[[], object] = lambda: None) -> None:
     """For the harness's own slow steps, which time nothing."""
     for hand in hands:
         hand.signal(signal.SIGCONT)
@@ -150,7 +150,7 @@ def ask_all(hands: list[Hand], action: str, meanwhile: Callable[[], object] = la
             hand.hear()
 
 
-def dismiss_all(hands: list[Hand]) -> None:
+def dismiss_all(hands: list[WorkerProcess]) -> None:
     """Together, since each takes a while to let go of the GPU."""
     for hand in hands:
         hand.signal(signal.SIGKILL)

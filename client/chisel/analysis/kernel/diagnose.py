@@ -1,7 +1,7 @@
 """What is wrong with one kernel: the root cause first, and no symptom of it beside that."""
 
 from chisel.analysis.kernel import rules_stalls, rules_wasted_work
-from chisel.analysis.kernel.launch_counters import Measured, Suspicion
+from chisel.analysis.kernel.launch_counters import CandidateFinding, LaunchCounters
 from chisel.model.units import percent
 
 _WORTH_SAYING = 0.15
@@ -19,7 +19,7 @@ _ROOTS = {
 }
 
 
-def diagnose(kernel: Measured) -> list[Suspicion]:
+def diagnose(kernel: LaunchCounters) -> list[CandidateFinding]:
     """Empty where the counters allow no verdict."""
     roof = _roof(kernel)
     is_starved = 0 < kernel["occupancy_pct"] < 25 and kernel.share("stall_memory") >= 0.7 and kernel.share("dram") < 0.7
@@ -40,7 +40,7 @@ def diagnose(kernel: Measured) -> list[Suspicion]:
     return [roof] if roof else [one for one in raised if one.cause == "small_grid"]
 
 
-def _roof(kernel: Measured) -> Suspicion | None:
+def _roof(kernel: LaunchCounters) -> CandidateFinding | None:
     """It holds only if no waste is found: a unit can be saturated with work that is not needed."""
     dram, compute = kernel.share("dram"), kernel.arithmetic
     knows_waste = any(
@@ -60,7 +60,7 @@ def _roof(kernel: Measured) -> Suspicion | None:
             if knows_waste
             else ". Whether all those bytes are needed was not measured."
         )
-        return Suspicion(
+        return CandidateFinding(
             "at_memory_roof",
             0,
             evidence,
@@ -68,7 +68,7 @@ def _roof(kernel: Measured) -> Suspicion | None:
         )
     if load >= 0.75 and knows_waste:
         evidence = f"{cache} run{'s' * (cache == 'L2')} at {percent(load)} of peak, and the accesses waste little."
-        return Suspicion(
+        return CandidateFinding(
             "at_memory_roof",
             0,
             evidence,
@@ -77,7 +77,7 @@ def _roof(kernel: Measured) -> Suspicion | None:
     return None
 
 
-def _compute_roof(kernel: Measured) -> Suspicion:
+def _compute_roof(kernel: LaunchCounters) -> CandidateFinding:
     titles = {
         "tensor": "tensor cores",
         "fp64": "FP64 units",
@@ -96,7 +96,9 @@ def _compute_roof(kernel: Measured) -> Suspicion:
         evidence += " Whether all lanes are active was not measured."
     is_copy = "flops_fp32" in kernel and not any(kernel[name] for name in kernel.counters if name.startswith("flops_"))
     if unit == "issue" and is_copy and kernel.share("dram") >= 0.15:
-        return Suspicion("at_compute_roof", 0, evidence + " That is integer and address arithmetic.", _LESS_INDEXING)
+        return CandidateFinding(
+            "at_compute_roof", 0, evidence + " That is integer and address arithmetic.", _LESS_INDEXING
+        )
     overlap = " The rest could only come from overlapping them better with other work." * (kernel.share("tensor") < 0.7)
     advice = {
         "tensor": "Leave it: a narrower type or fewer operations is what would help." + overlap,
@@ -106,4 +108,4 @@ def _compute_roof(kernel: Measured) -> Suspicion:
             "tensor cores (TF32 or half), at some cost in precision."
         ),
     }
-    return Suspicion("at_compute_roof", 0, evidence, advice.get(unit, "Only fewer instructions help."))
+    return CandidateFinding("at_compute_roof", 0, evidence, advice.get(unit, "Only fewer instructions help."))

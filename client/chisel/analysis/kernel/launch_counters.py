@@ -12,7 +12,7 @@ _LAUNCH_NS = 2500  # what an empty kernel takes under the counters
 
 
 @dataclass(frozen=True)
-class Suspicion:
+class CandidateFinding:
     cause: str
     share: float  # the most of the kernel's time that a fix could save
     evidence: str
@@ -20,7 +20,7 @@ class Suspicion:
 
 
 @dataclass(frozen=True)
-class Measured:
+class LaunchCounters:
     counters: dict[str, float]
     shape: Shape
     vendor: str = "nvidia"

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 
 from chisel.analysis.kernel import sass
-from chisel.model.counters import Counted
+from chisel.model.counters import RawLaunch
 
 _ELAPSED, _ACTIVE = ".avg.pct_of_peak_sustained_elapsed", ".avg.pct_of_peak_sustained_active"
 _SECTOR_BYTES = 32
@@ -70,7 +70,7 @@ def neutral_name(metric: str) -> str | None:
     return next((name for name, keys in _DIRECT.items() if metric in keys), None)
 
 
-def neutral(launch: Counted) -> dict[str, float]:
+def neutral(launch: RawLaunch) -> dict[str, float]:
     values = launch.values
     found = {name: values[key] for name, keys in _DIRECT.items() for key in reversed(keys) if key in values}
     if launch.duration_ns:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from chisel.analysis.kernel.launch_counters import Measured, Suspicion
+from chisel.analysis.kernel.launch_counters import CandidateFinding, LaunchCounters
 from chisel.model.units import amount, duration, percent, size
 
 _TENSOR_WORK = 0.1  # kernels that feed tensor cores trade occupancy and barriers for large tiles, on purpose
 
 
-def suspicions(kernel: Measured, at_roof: bool) -> Iterator[Suspicion]:
+def suspicions(kernel: LaunchCounters, at_roof: bool) -> Iterator[CandidateFinding]:
     if kernel.share("tensor") < 0.7:
         yield from _grid(kernel)
     if not at_roof and kernel.has_throughput and kernel.share("tensor") < _TENSOR_WORK:
@@ -17,11 +17,11 @@ def suspicions(kernel: Measured, at_roof: bool) -> Iterator[Suspicion]:
             yield from rule(kernel)
 
 
-def _headroom(kernel: Measured, share: float) -> float:
+def _headroom(kernel: LaunchCounters, share: float) -> float:
     return kernel.bounded(share, kernel.arithmetic, kernel.share("dram"))
 
 
-def _grid(kernel: Measured) -> Iterator[Suspicion]:
+def _grid(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     blocks, count, waves = kernel.blocks, round(kernel["multiprocessors"]), kernel["waves"]
     if not (blocks and count):
         return
@@ -39,7 +39,7 @@ def _grid(kernel: Measured) -> Iterator[Suspicion]:
         evidence = (
             f"{amount(blocks, 'block')} for {count} multiprocessors: {percent(1 - blocks / count)} of them get no work."
         )
-        yield Suspicion(
+        yield CandidateFinding(
             "small_grid", _headroom(kernel, 1 - blocks / count * min(1.0, 2 * waves or 1)), evidence, advice
         )
     elif active is not None and blocks > count and waves < 6 and 1 - active - kernel.overhead >= 0.15:
@@ -48,26 +48,30 @@ def _grid(kernel: Measured) -> Iterator[Suspicion]:
             f"the last of its {blocks:,} blocks run alone"
         )
         evidence += f" ({waves:.2f} waves)." if waves else "."
-        yield Suspicion("tail_wave", _headroom(kernel, 1 - active - kernel.overhead), evidence, _tail_advice(kernel))
+        yield CandidateFinding(
+            "tail_wave", _headroom(kernel, 1 - active - kernel.overhead), evidence, _tail_advice(kernel)
+        )
     elif 0 < waves < 0.4 and kernel.busiest < 0.5:
         evidence = f"Its {blocks:,} blocks fill only {percent(waves)} of the GPU, too few warps to hide latency."
-        yield Suspicion("small_grid", _headroom(kernel, 1 - waves), evidence, advice)
+        yield CandidateFinding("small_grid", _headroom(kernel, 1 - waves), evidence, advice)
     elif 1 < waves < 3 and kernel.busiest < 0.6 and kernel["occupancy_pct"] < 0.8 * kernel["occupancy_limit_pct"]:
         evidence = (
             f"Its {blocks:,} blocks make {waves:.2f} waves, so the last wave "
             f"runs on a GPU that is {percent(waves % 1)} full."
         )
-        yield Suspicion("tail_wave", _headroom(kernel, 1 - waves / math.ceil(waves)), evidence, _tail_advice(kernel))
+        yield CandidateFinding(
+            "tail_wave", _headroom(kernel, 1 - waves / math.ceil(waves)), evidence, _tail_advice(kernel)
+        )
 
 
-def _tail_advice(kernel: Measured) -> str:
+def _tail_advice(kernel: LaunchCounters) -> str:
     return (
         f"Make the grid a multiple of the {kernel['multiprocessors']:.0f} multiprocessors, with a grid-stride loop, "
         "or use many smaller blocks. If some blocks have more work than others, split those."
     )
 
 
-def _low_occupancy(kernel: Measured) -> Iterator[Suspicion]:
+def _low_occupancy(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     achieved, limit = kernel.share("occupancy"), kernel.share("occupancy_limit")
     if kernel.is_from_library:
         return  # it was tuned that way
@@ -94,17 +98,17 @@ def _low_occupancy(kernel: Measured) -> Iterator[Suspicion]:
     }[limiter]
     evidence = f"Occupancy is {percent(achieved or limit)}" + f", capped at {percent(limit)} by {reason}" * bool(reason)
     evidence += f". No unit is more than {percent(kernel.busiest)} busy."
-    yield Suspicion("low_occupancy", _headroom(kernel, 1 - (achieved or limit)), evidence, advice)
+    yield CandidateFinding("low_occupancy", _headroom(kernel, 1 - (achieved or limit)), evidence, advice)
 
 
-def _barrier(kernel: Measured) -> Iterator[Suspicion]:
+def _barrier(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     if (waiting := kernel.share("stall_barrier")) >= 0.25:
         evidence = f"Warps spend {percent(waiting)} of their time waiting at a barrier for the rest of their block."
         advice = "Spread the work before the barrier over all warps, reduce with warp shuffles, or use smaller blocks."
-        yield Suspicion("barrier_wait", _headroom(kernel, waiting), evidence, advice)
+        yield CandidateFinding("barrier_wait", _headroom(kernel, waiting), evidence, advice)
 
 
-def _latency(kernel: Measured) -> Iterator[Suspicion]:
+def _latency(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     waiting = kernel.share("stall_memory")
     if waiting >= 0.4:
         evidence = f"Warps wait for memory {percent(waiting)} of the time"
@@ -113,4 +117,4 @@ def _latency(kernel: Measured) -> Iterator[Suspicion]:
             "Have more bytes in flight for each thread: 16-byte loads, "
             "several independent loads before the first use, no pointer chains."
         )
-        yield Suspicion("memory_latency", _headroom(kernel, waiting), evidence, advice)
+        yield CandidateFinding("memory_latency", _headroom(kernel, waiting), evidence, advice)

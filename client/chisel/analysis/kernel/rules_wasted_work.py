@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chisel.analysis.kernel.launch_counters import Measured, Suspicion
+from chisel.analysis.kernel.launch_counters import CandidateFinding, LaunchCounters
 from chisel.model.units import percent, size
 
 COALESCE = (
@@ -13,7 +13,7 @@ _MATMUL_FLOPS_PER_BYTE = 16
 _TENSOR_SPEED_UP = 7  # TF32 over FP32 on the data-centre GPUs; half precision gains more
 
 
-def suspicions(kernel: Measured) -> Iterator[Suspicion]:
+def suspicions(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     for rule in (
         _uncoalesced,
         _bank_conflicts,
@@ -26,7 +26,7 @@ def suspicions(kernel: Measured) -> Iterator[Suspicion]:
         yield from rule(kernel)
 
 
-def _uncoalesced(kernel: Measured) -> Iterator[Suspicion]:
+def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     kinds = [kind for kind in ("load", "store") if f"{kind}_efficiency_pct" in kernel]
     all_sectors = kernel["load_sectors"] + kernel["store_sectors"] + kernel["local_sectors"] + kernel["wavefronts"]
     if not kinds and kernel["ideal_bytes"] < 0.75 * kernel["moved_bytes"] and kernel.memory_matters:
@@ -35,7 +35,7 @@ def _uncoalesced(kernel: Measured) -> Iterator[Suspicion]:
             f"Global accesses move {1 / max(used, 1 / 32):.1f}x what is needed. "
             "They may be stores: only ncu's source page tells."
         )
-        yield Suspicion(
+        yield CandidateFinding(
             "uncoalesced_loads", kernel.bounded(1 - used, kernel.needed_dram, kernel.arithmetic), evidence, COALESCE
         )
     for kind in kinds if kernel.memory_matters else ():
@@ -55,10 +55,10 @@ def _uncoalesced(kernel: Measured) -> Iterator[Suspicion]:
             evidence += f" The excess is {percent(wasted)} of the kernel's memory transactions."
         # A store to part of a sector costs more than its share, so the bound is the time that the useful work needs.
         bound = kernel.bounded(1 if wasted >= 0.5 else wasted, kernel.needed_dram, kernel.arithmetic)
-        yield Suspicion(f"uncoalesced_{kind}s", bound, evidence, COALESCE)
+        yield CandidateFinding(f"uncoalesced_{kind}s", bound, evidence, COALESCE)
 
 
-def _bank_conflicts(kernel: Measured) -> Iterator[Suspicion]:
+def _bank_conflicts(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     lost = kernel.share("bank_conflict")
     if lost < 0.25:
         return
@@ -77,10 +77,12 @@ def _bank_conflicts(kernel: Measured) -> Iterator[Suspicion]:
         "Pad each row by one element ([32][33]), or swizzle the column with the row, "
         "so that a warp's lanes fall into different banks."
     )
-    yield Suspicion("bank_conflicts", kernel.bounded(time, kernel.share("dram"), kernel.arithmetic), evidence, advice)
+    yield CandidateFinding(
+        "bank_conflicts", kernel.bounded(time, kernel.share("dram"), kernel.arithmetic), evidence, advice
+    )
 
 
-def _local_memory(kernel: Measured) -> Iterator[Suspicion]:
+def _local_memory(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     advice = (
         "Index private arrays only with constants (unroll the loop), or keep them in shared memory. "
         "If registers spill, keep fewer values alive, or loosen __launch_bounds__ or -maxrregcount."
@@ -90,7 +92,7 @@ def _local_memory(kernel: Measured) -> Iterator[Suspicion]:
             f"Each thread has {size(kernel['scratch_bytes'])} of scratch memory, "
             "for spills or arrays. Its traffic was not measured."
         )
-        yield Suspicion("local_memory", kernel.bounded(1, kernel.arithmetic), evidence, advice)
+        yield CandidateFinding("local_memory", kernel.bounded(1, kernel.arithmetic), evidence, advice)
     of_instructions = kernel["local_instructions"] / kernel["instructions"] if kernel["instructions"] else 0
     if "local_instructions" not in kernel and kernel["instructions"]:
         of_instructions = (
@@ -106,7 +108,7 @@ def _local_memory(kernel: Measured) -> Iterator[Suspicion]:
     evidence += f" ({kernel.shape.registers} registers a thread)." if kernel.shape.registers else "."
     time = of_traffic if kernel.memory_matters else of_instructions
     # Its address arithmetic goes too, so only the floating-point work is sure to stay.
-    yield Suspicion(
+    yield CandidateFinding(
         "local_memory",
         kernel.bounded(time, kernel.needed_dram, kernel.share("fma", "tensor", "fp64")),
         evidence,
@@ -114,7 +116,7 @@ def _local_memory(kernel: Measured) -> Iterator[Suspicion]:
     )
 
 
-def _divergence(kernel: Measured) -> Iterator[Suspicion]:
+def _divergence(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     active, width = kernel.share("active_lanes"), 64 if kernel.vendor == "amd" else 32
     if "active_lanes_pct" not in kernel or active > 0.7:
         return
@@ -133,10 +135,12 @@ def _divergence(kernel: Measured) -> Iterator[Suspicion]:
     )
     if kernel.threads and kernel.threads < width:
         advice = f"A block of {kernel.threads} threads cannot fill a warp. Use a multiple of {width}."
-    yield Suspicion("divergence", kernel.bounded((1 - active) * executing, kernel.share("dram")), evidence, advice)
+    yield CandidateFinding(
+        "divergence", kernel.bounded((1 - active) * executing, kernel.share("dram")), evidence, advice
+    )
 
 
-def _atomics(kernel: Measured) -> Iterator[Suspicion]:
+def _atomics(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     advice = (
         "Combine first, within the warp or the block, and add once for all; "
         "or keep several copies of the counters and sum them at the end."
@@ -147,7 +151,7 @@ def _atomics(kernel: Measured) -> Iterator[Suspicion]:
             "Atomics queue on a few addresses: the busiest L2 slice has "
             f"{busiest / max(mean, 0.001):.0f}x the mean load of them."
         )
-        yield Suspicion(
+        yield CandidateFinding(
             "atomic_contention",
             kernel.bounded(1 - mean / busiest, kernel.share("dram"), kernel.arithmetic),
             evidence,
@@ -165,7 +169,7 @@ def _atomics(kernel: Measured) -> Iterator[Suspicion]:
             f"A warp's atomic on shared memory takes {1 + repeats / first_tries:.1f} turns, "
             "because its lanes hit the same addresses."
         )
-        yield Suspicion(
+        yield CandidateFinding(
             "atomic_contention",
             kernel.bounded(repeats / (repeats + first_tries), kernel.share("dram")),
             evidence,
@@ -173,7 +177,7 @@ def _atomics(kernel: Measured) -> Iterator[Suspicion]:
         )
 
 
-def _double_precision(kernel: Measured) -> Iterator[Suspicion]:
+def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     """Float data that is computed in double. A kernel on double data is left alone, unless the GPU is poor at it."""
     if "conversions" in kernel:
         # The maths library loads its tables as doubles, so what is stored says more than what is loaded.
@@ -198,10 +202,10 @@ def _double_precision(kernel: Measured) -> Iterator[Suspicion]:
         advice = "Use float if its precision will do, or a GPU with fast FP64."
     time = max(kernel.share("fp64"), converting)
     if time >= 0.3:
-        yield Suspicion("double_precision", kernel.bounded(time, kernel.share("dram")), evidence, advice)
+        yield CandidateFinding("double_precision", kernel.bounded(time, kernel.share("dram")), evidence, advice)
 
 
-def _no_tensor_cores(kernel: Measured) -> Iterator[Suspicion]:
+def _no_tensor_cores(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     """A matrix product is nearly all multiply-adds, on operands that are loaded and used many times over."""
     fused, others = (kernel[f"{kind}_fp32"] + kernel[f"{kind}_fp16"] for kind in ("fused", "unfused"))
     flops = kernel["flops_fp32"] + kernel["flops_fp16"]
@@ -228,7 +232,7 @@ def _no_tensor_cores(kernel: Measured) -> Iterator[Suspicion]:
         "Use cuBLAS, wmma, CUTLASS or tl.dot, with half or bfloat16 inputs, or TF32 for floats. "
         "Without them, compute a tile of results in each thread's registers."
     )
-    yield Suspicion(
+    yield CandidateFinding(
         "tensor_cores_unused",
         kernel.bounded(1, kernel.share("dram"), kernel.share("fma") / _TENSOR_SPEED_UP),
         evidence,

@@ -12,7 +12,7 @@ from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
-from chisel.model.request import Lease, Request
+from chisel.model.request import Request, Target
 from chisel.remote import targets
 from chisel.remote.link.session import Remote
 
@@ -37,23 +37,23 @@ def examine(
     host: str | None, gpu_type: str | None, sudo: bool, progress: Progress
 ) -> tuple[Machine | None, list[Check]]:
     request = project.find(Path.cwd()).complete(Request(cwd=".", host=host, gpu_type=gpu_type))
-    target = targets.choose(request.host, request.gpu_type)
+    chosen = targets.choose(request.host, request.gpu_type)
     checks: list[Check] = []
-    lease = _droplet(target, checks, progress) if isinstance(target, targets.Cloud) else target
-    if lease is None:
+    target = _droplet(chosen, checks, progress) if isinstance(chosen, targets.Cloud) else chosen
+    if target is None:
         return None, checks
-    with Remote(lease, progress, lease.python) as remote:
-        machine = Machine(lease, pipeline.look(remote))
+    with Remote(target, progress, target.python) as remote:
+        machine = Machine(target, pipeline.look(remote))
     checks += [*_hardware(machine), *_tools(machine), *_pythons(machine), *_trials(machine, sudo, progress)]
     return machine, checks
 
 
-def _droplet(cloud: targets.Cloud, checks: list[Check], progress: Progress) -> Lease | None:
+def _droplet(cloud: targets.Cloud, checks: list[Check], progress: Progress) -> Target | None:
     """Adds the account's checks. It uses a droplet that is there, and never rents one."""
     from chisel.cloud import ledger
     from chisel.cloud.account import Login, OwnAccount, for_droplet
     from chisel.cloud.acquire import Acquirer
-    from chisel.cloud.cost_cap import Order
+    from chisel.cloud.cost_cap import InstanceRequest
 
     account = for_droplet(cloud.name)
     try:
@@ -67,17 +67,17 @@ def _droplet(cloud: targets.Cloud, checks: list[Check], progress: Progress) -> L
         held = "no token" if account.protection == "off" else "the main token, and only once SSH works"
         checks.append(Check("cleanup", "warning", f"droplets get {held}", "`chisel configure` explains the choice."))
     gpu_type = cloud.gpu_type or next((record.size for record in ledger.records() if record.api_url == account.url), "")
-    tenancy = Acquirer(account, Order(gpu_type, cloud.name), progress).existing()
-    if tenancy is None:
+    session = Acquirer(account, InstanceRequest(gpu_type, cloud.name), progress).existing()
+    if session is None:
         checks.append(Check("droplet", "warning", "none to check", "`chisel up` rents one; then run this again."))
         return None
-    tenancy.remote.disconnect(abort=False)
-    fault = tenancy.status.fault(tenancy.record)
-    checks.append(Check("watchdog", "fault" if fault else "ok", fault or f"token {tenancy.status.token}"))
-    if tenancy.status.busy:
+    session.remote.disconnect(abort=False)
+    fault = session.status.fault(session.record)
+    checks.append(Check("watchdog", "fault" if fault else "ok", fault or f"token {session.status.token}"))
+    if session.status.busy:
         checks.append(Check("droplet", "warning", "a run has its GPU", "Run this again once that is over."))
         return None
-    return tenancy.record.lease()
+    return session.record.target()
 
 
 def _login(account: "Login") -> Iterator[Check]:
@@ -98,7 +98,7 @@ def _tokens(account: "OwnAccount", progress: Progress) -> Iterator[Check]:
 
 def _hardware(machine: Machine) -> Iterator[Check]:
     facts, now = machine.facts, machine.facts["now"]
-    yield Check("link", "ok", f"{machine.lease.name}: {facts['system']} {facts['machine']}, agent in {facts['root']}")
+    yield Check("link", "ok", f"{machine.target.name}: {facts['system']} {facts['machine']}, agent in {facts['root']}")
     for gpu in facts["gpus"]:
         driver = gpu.get("driver") and f"driver {gpu['driver']}"
         yield Check("gpu", "ok", ", ".join(filter(None, [gpu["name"], gpu["architecture"], driver])))
@@ -117,7 +117,7 @@ def _tools(machine: Machine) -> Iterator[Check]:
     for tool in (*_TOOLS["nvidia"], *_TOOLS["amd"], "cmake", "uv"):
         if path := machine.path_of(tool):
             yield Check(tool, "ok", f"{machine.version_of(tool) or 'unknown version'} at {path}")
-        elif tool in needed and machine.lease.known_hosts:
+        elif tool in needed and machine.target.known_hosts:
             yield Check(tool, "warning", "not found", "chisel installs it when a run needs it.")
         elif tool in needed:
             yield Check(tool, "fault", "not found", machine.missing(tool).hint)
@@ -134,7 +134,7 @@ def _pythons(machine: Machine) -> Iterator[Check]:
         fix = None if suits else "It has no torch for this GPU. --with torch installs one, once."
         yield Check("python", "ok" if suits else "warning", detail, fix)
     if not pythons:
-        yield Check("python", "fault", f"none at {machine.lease.python}", "Correct `python` in the host's config.")
+        yield Check("python", "fault", f"none at {machine.target.python}", "Correct `python` in the host's config.")
 
 
 def _trials(machine: Machine, sudo: bool, progress: Progress) -> Iterator[Check]:
@@ -153,7 +153,7 @@ def _trials(machine: Machine, sudo: bool, progress: Progress) -> Iterator[Check]
                     files=(program,),
                     profile=True,
                     profilers={tool: flags},
-                    host=machine.lease.name,
+                    host=machine.target.name,
                     output_dir=results,
                     timeout_s=_TRIAL_LIMIT_S,
                     python=machine.facts["agent_python"],

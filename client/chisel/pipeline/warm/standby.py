@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from chisel import config
 from chisel.pipeline.build.program import words_of
-from chisel.pipeline.prepare import Work
+from chisel.pipeline.prepare import PreparedRun
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
 from chisel.profilers.nsys import steps as nsys
@@ -40,11 +40,11 @@ class Opening(NamedTuple):
     loads_driver: bool  # it uses CUDA, and can neither set a variable nor fork before that
 
 
-def offer(steps: list[Step], work: Work, launch: Launch, profilers: dict[str, str]) -> None:
+def offer(steps: list[Step], work: PreparedRun, launch: Launch, profilers: dict[str, str]) -> None:
     """Tell the first step that runs the program how a standby would start in its place."""
-    command, lease = work.program.command, launch.machine.lease
+    command, target = work.program.command, launch.machine.target
     words, idle_s = words_of(command), config.seconds_from("CHISEL_STANDBY_S", _IDLE_S)
-    if work.request.cold or not idle_s or lease.is_launched or work.program.order:
+    if work.request.cold or not idle_s or target.is_launched or work.program.order:
         return
     if words[:1] not in (["python"], ["python3"]) or not "".join(words[1:2]).endswith(".py"):
         return

@@ -52,7 +52,7 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
     asked, machine, focus = wanted(flags), launch.machine, launch.focus
     if machine.gpu.vendor == "amd" and asked.probes:
         message = (
-            f"On AMD GPUs the memory tracer follows only allocations, and {machine.lease.name} has {machine.gpu.name}."
+            f"On AMD GPUs the memory tracer follows only allocations, and {machine.target.name} has {machine.gpu.name}."
         )
         raise UsageError(message, "Use --memory=timeline, or an NVIDIA GPU for the other tools.")
     folder, own = f"{launch.job}/memory", machine.folder("workspaces")
@@ -92,7 +92,7 @@ def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | N
     found = re.search(r"(?m)^chisel-memory: (\[.*\])$", output)
     if found:
         message, hint = json.loads(found[1])
-        return Failure(f"{machine.lease.name}: {message}", hint)
+        return Failure(f"{machine.target.name}: {message}", hint)
     return None
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chisel.model.counters import Counted, Instruction
+from chisel.model.counters import Instruction, RawLaunch
 from chisel.model.profile import Dimensions
 from chisel.model.run import Gpu
 from chisel.model.timeline import Shape
@@ -46,7 +46,7 @@ def collect(path: Path, results: list[Result], gpu_name: str | None, capability:
         metrics = {name: value for name, value in values.items() if not name.startswith(_DESCRIPTIVE)}
         shape = Shape(result.grid, result.block, registers, shared)
         reading.kernels[result.kernel].add(result.duration_ns, shape, metrics)
-        counted = Counted(shape, result.duration_ns, {**result.from_rules, **values}, result.instructions)
+        counted = RawLaunch(shape, result.duration_ns, {**result.from_rules, **values}, result.instructions)
         reading.counted[result.kernel].append(counted)
     if untimed := sum(result.duration_ns is None for result in results):
         reading.warnings.append(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from chisel.model.counters import Counted, Instruction, Place
+from chisel.model.counters import Instruction, Place, RawLaunch
 from chisel.profilers.formats.csv_table import key_of
 from chisel.profilers.formats.text_lines import Lines
 from chisel.profilers.reading import Reading
@@ -81,7 +81,7 @@ def _number(cell: str) -> float:
     return float(digits) if digits.isascii() and digits.isdigit() and len(digits) < 30 else 0.0
 
 
-def by_kernel(readings: list[Reading], names: list[str], outline: Callable[[str], str]) -> dict[str, list[Counted]]:
+def by_kernel(readings: list[Reading], names: list[str], outline: Callable[[str], str]) -> dict[str, list[RawLaunch]]:
     """Every launch that ncu counted, under the profile's name for its kernel, which pages spell in several ways."""
     alike = defaultdict(list)
     for name in names:
@@ -90,7 +90,7 @@ def by_kernel(readings: list[Reading], names: list[str], outline: Callable[[str]
     def known(name: str) -> str:
         return name if len(similar := alike[outline(name)]) != 1 else similar[0]
 
-    counted: dict[str, list[Counted]] = defaultdict(list)
+    counted: dict[str, list[RawLaunch]] = defaultdict(list)
     for reading in readings:
         for name, launches in reading.counted.items():
             counted[known(name)] += launches
@@ -98,7 +98,7 @@ def by_kernel(readings: list[Reading], names: list[str], outline: Callable[[str]
     return counted
 
 
-def _attach(counted: dict[str, list[Counted]], listings: list[tuple[str, list[Instruction]]]) -> None:
+def _attach(counted: dict[str, list[RawLaunch]], listings: list[tuple[str, list[Instruction]]]) -> None:
     """Give each launch its instructions. The page names no launch, so they are told by how many were executed."""
     by_name, places = defaultdict(list), {}
     for name, code in listings:

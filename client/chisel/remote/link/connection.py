@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Self
 
 from chisel.errors import LinkDropped, TargetError, UsageError
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.remote.link import openssh, preconnect, ssh_errors
 from chisel.remote.link.bootstrap import Hello, agent_hash
 from chisel.remote.link.pipe import Child, Pipe, ProcessPipe
@@ -45,8 +45,8 @@ class Connection:
     Every wait has a limit. It is counted in ticks, so the time for which this process is suspended is left out.
     """
 
-    def __init__(self, lease: Lease, pipe: Pipe, hello: Hello) -> None:
-        self._lease, self._pipe = lease, pipe
+    def __init__(self, target: Target, pipe: Pipe, hello: Hello) -> None:
+        self._target, self._pipe = target, pipe
         self._buffer = b""
         self._closed = self._greeted = self._failed = False
         self._ending: TargetError | None = None  # once raised, it answers every later call
@@ -72,9 +72,9 @@ class Connection:
 
     def another(self) -> "Connection | None":
         """To a second agent, if the link has a channel to spare."""
-        hello = Hello(self._lease.remote_dir)
+        hello = Hello(self._target.remote_dir)
         pipe = self._pipe.another(hello.remote_command())
-        return Connection(self._lease, pipe, hello) if pipe else None
+        return Connection(self._target, pipe, hello) if pipe else None
 
     def send(self, kind: str, body: bytes = b"", **fields: object) -> None:
         try:
@@ -92,9 +92,9 @@ class Connection:
                 item = self._inbox.get(timeout=_TICK_S)
             except queue.Empty:
                 waited_s += _TICK_S
-                may_be_typing = not self._greeted and not self._lease.known_hosts  # a password or a second factor
+                may_be_typing = not self._greeted and not self._target.known_hosts  # a password or a second factor
                 if waited_s > patience_s and not (may_be_typing and waited_s <= SILENCE_S):
-                    self._ending = Silent(self._lease.name)
+                    self._ending = Silent(self._target.name)
             else:
                 if isinstance(item, tuple):
                     return item
@@ -120,17 +120,17 @@ class Connection:
             time.sleep(_TICK_S)
             blocked_s = blocked_s + _TICK_S if before is not None and before is self._writing else 0.0
             if blocked_s > SILENCE_S:
-                self._ending = Silent(self._lease.name)
+                self._ending = Silent(self._target.name)
                 self.close(abort=True)
 
     def _agent_error(self, message: str, cause: str) -> TargetError:
-        folder = self._lease.remote_dir
+        folder = self._target.remote_dir
         if cause == "request":
             hint = f"Run the command again. If it repeats, remove {folder}/agents there."
-            return TargetError(f"chisel's agent on {self._lease.name} could not follow a request: {message}.", hint)
+            return TargetError(f"chisel's agent on {self._target.name} could not follow a request: {message}.", hint)
         first = f"Free some space in {folder}" if cause == "full" else f"Check that you can write to {folder}"
         hint = f"{first} there, or name another folder with CHISEL_REMOTE_DIR."
-        return TargetError(f"chisel's agent on {self._lease.name} failed: {message}.", hint)
+        return TargetError(f"chisel's agent on {self._target.name} failed: {message}.", hint)
 
     def _read_frames(self) -> None:
         try:
@@ -146,7 +146,7 @@ class Connection:
             self._deliver(None)
         except protocol.ProtocolError as error:
             hint = "Check that nothing in the login shell's start-up files prints in the background."
-            self._deliver(LinkDropped(f"{self._lease.name} sent something unreadable: {error}.", hint))
+            self._deliver(LinkDropped(f"{self._target.name} sent something unreadable: {error}.", hint))
         except TargetError as error:
             self._deliver(error)
 
@@ -162,16 +162,16 @@ class Connection:
         while b"\n" not in (after := seen.partition(marker)[2]):
             data = self._pipe.read(1 << 16)
             if not data and b"while we get your droplet ready" in seen:
-                raise LoginGated(f"{self._lease.name} is still setting itself up.", "Try again in a few minutes.")
+                raise LoginGated(f"{self._target.name} is still setting itself up.", "Try again in a few minutes.")
             if not data:
                 raise EOFError
             seen += data
             if len(seen) > _MOST_NOISE_BYTES:
-                raise TargetError(f"The login on {self._lease.name} never stops printing.", "Check its shell's files.")
+                raise TargetError(f"The login on {self._target.name} never stops printing.", "Check its shell's files.")
         line, _, self._buffer = after.partition(b"\n")
         state, _, reason = line.decode(errors="replace").partition(" ")
         if state == "missing":
-            raise AgentMissing(f"chisel's agent is gone from {self._lease.name}.", "Run the command again.")
+            raise AgentMissing(f"chisel's agent is gone from {self._target.name}.", "Run the command again.")
         if state != "ready":
             raise self._agent_error(reason, "full" if "No space" in reason or "quota" in reason else "files")
 
@@ -180,18 +180,18 @@ class Connection:
         return data or self._pipe.read(min(size, 1 << 20))
 
 
-def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> Pipe:
-    if lease.ssh is None:
+def open_pipe(target: Target, hello: Hello, interactive: bool) -> Pipe:
+    if target.ssh is None:
         child = preconnect.take(command := hello.local_command())
         preconnect.settle([command] if hello.workspace else [])
-        return ProcessPipe(child or Child(command), functools.partial(ssh_errors.explain, lease.name))
+        return ProcessPipe(child or Child(command), functools.partial(ssh_errors.explain, target.name))
     has_openssh = shutil.which("ssh") is not None
     kind = os.environ.get("CHISEL_SSH") or ("openssh" if has_openssh else "paramiko")
     if kind == "paramiko":
         from chisel.remote.link.paramiko_pipe import ParamikoPipe
 
-        return ParamikoPipe(lease, hello.remote_command(), interactive)
+        return ParamikoPipe(target, hello.remote_command(), interactive)
     if kind != "openssh" or not has_openssh:
         hint = "Set it to paramiko, or to openssh where ssh is on PATH."
         raise UsageError(f"CHISEL_SSH={kind} names no link that this machine has.", hint)
-    return openssh.open_pipe(lease, hello, interactive)
+    return openssh.open_pipe(target, hello, interactive)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chisel import config, disk
 from chisel.errors import TargetError
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.remote.link import preconnect, sockets, ssh_errors
 from chisel.remote.link.bootstrap import Hello
 from chisel.remote.link.pipe import Child, ProcessPipe
@@ -34,27 +34,27 @@ _PINNED = (
 )
 
 
-def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> ProcessPipe:
-    assert lease.ssh
-    explain = functools.partial(ssh_errors.explain, lease.ssh)
-    ssh = ["ssh", *_destination_flags(lease)]
-    show = [*ssh, "-G", "--", lease.ssh]
+def open_pipe(target: Target, hello: Hello, interactive: bool) -> ProcessPipe:
+    assert target.ssh
+    explain = functools.partial(ssh_errors.explain, target.ssh)
+    ssh = ["ssh", *_destination_flags(target)]
+    show = [*ssh, "-G", "--", target.ssh]
     shown = preconnect.take(show) or Child(show)
     with shown.stderr:
         try:
             text = shown.process.communicate(timeout=_SETTINGS_LIMIT_S)[0].decode(errors="replace")
         except subprocess.TimeoutExpired as error:
             shown.kill()
-            hint = f"Check the `Match exec` commands in it, until `ssh -G {lease.ssh}` ends."
-            raise TargetError(f"ssh does not finish reading its configuration for {lease.ssh}.", hint) from error
+            hint = f"Check the `Match exec` commands in it, until `ssh -G {target.ssh}` ends."
+            raise TargetError(f"ssh does not finish reading its configuration for {target.ssh}.", hint) from error
         if shown.process.returncode:
             raise explain(shown.process.returncode, shown.complaint())
     settings = {key: value for key, _, value in (line.partition(" ") for line in text.splitlines())}
     options = [*_PLAIN_SESSION, *_host_key_options(settings), *_patience_options(settings)]
-    options += _master_options(text, pinned=bool(lease.known_hosts)) if lease.share_connection else _NO_MASTER
+    options += _master_options(text, pinned=bool(target.known_hosts)) if target.share_connection else _NO_MASTER
     if not interactive:
         options.append("BatchMode=yes")
-    rest = ["-T", *_as_flags(options), "--", lease.ssh]
+    rest = ["-T", *_as_flags(options), "--", target.ssh]
     # With no way to the host but the master, ssh fails where it would otherwise log in again.
     again = None if "ControlPath=none" in options else [*ssh, *_as_flags(["ProxyCommand=false"]), *rest]
     command = hello.remote_command()
@@ -65,29 +65,29 @@ def open_pipe(lease: Lease, hello: Hello, interactive: bool) -> ProcessPipe:
     return ProcessPipe(child, explain, again)
 
 
-def shell_command(lease: Lease, command: str | None, terminal: bool) -> list[str]:
+def shell_command(target: Target, command: str | None, terminal: bool) -> list[str]:
     """For a person's own session, on a connection of its own."""
-    assert lease.ssh
+    assert target.ssh
     flags = _as_flags(["RemoteCommand=none", "ConnectTimeout=20", "ServerAliveInterval=30", *_NO_MASTER])
-    return ["ssh", *_destination_flags(lease), *flags, *["-t"] * terminal, "--", lease.ssh, *filter(None, [command])]
+    return ["ssh", *_destination_flags(target), *flags, *["-t"] * terminal, "--", target.ssh, *filter(None, [command])]
 
 
 def _as_flags(options: Iterable[str]) -> list[str]:
     return [word for option in options for word in ("-o", option)]
 
 
-def _destination_flags(lease: Lease) -> list[str]:
+def _destination_flags(target: Target) -> list[str]:
     flags = ["-F", os.path.expanduser(path)] if (path := os.environ.get("CHISEL_SSH_CONFIG")) else []
-    if lease.port:
-        flags += ["-p", str(lease.port)]
-    if lease.known_hosts and lease.identity_file:
+    if target.port:
+        flags += ["-p", str(target.port)]
+    if target.known_hosts and target.identity_file:
         files = (
-            f"UserKnownHostsFile={_quote(Path(lease.known_hosts))}",
-            f"IdentityFile={_quote(Path(lease.identity_file))}",
+            f"UserKnownHostsFile={_quote(Path(target.known_hosts))}",
+            f"IdentityFile={_quote(Path(target.identity_file))}",
         )
-        flags += _as_flags([*_PINNED, *files, "IdentitiesOnly=yes", f"HostKeyAlias={lease.name}"])
-    elif lease.identity_file:
-        flags += ["-i", os.path.expanduser(lease.identity_file), "-o", "IdentitiesOnly=yes"]
+        flags += _as_flags([*_PINNED, *files, "IdentitiesOnly=yes", f"HostKeyAlias={target.name}"])
+    elif target.identity_file:
+        flags += ["-i", os.path.expanduser(target.identity_file), "-o", "IdentitiesOnly=yes"]
     return flags
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import paramiko
 
 from chisel.errors import TargetError
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.remote.link import ssh_config, ssh_errors
 from chisel.remote.link.paramiko_login import Refused, log_in
 
@@ -22,18 +22,18 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints 
 
 
 class ParamikoPipe:
-    def __init__(self, lease: Lease, command: str, interactive: bool) -> None:
-        assert lease.ssh
-        self._host, self._interactive = lease.ssh, interactive
+    def __init__(self, target: Target, command: str, interactive: bool) -> None:
+        assert target.ssh
+        self._host, self._interactive = target.ssh, interactive
         self._transports: list[paramiko.Transport] = []
         self._stderr = b""
-        settings = ssh_config.lookup(lease.ssh)
-        if lease.port:
-            settings["port"] = lease.port
-        if lease.identity_file:
-            settings.update(identityfile=[lease.identity_file], identitiesonly="yes")
-        if lease.known_hosts:
-            settings.update(pinned_in=lease.known_hosts, hostkeyalias=lease.name, stricthostkeychecking="yes")
+        settings = ssh_config.lookup(target.ssh)
+        if target.port:
+            settings["port"] = target.port
+        if target.identity_file:
+            settings.update(identityfile=[target.identity_file], identitiesonly="yes")
+        if target.known_hosts:
+            settings.update(pinned_in=target.known_hosts, hostkeyalias=target.name, stricthostkeychecking="yes")
         try:
             self._channel = self._connect(settings, 0).open_session(window_size=_WINDOW_BYTES, timeout=20)
             self._start(command)

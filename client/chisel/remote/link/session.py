@@ -13,7 +13,7 @@ from chisel import config, disk
 from chisel.errors import LinkDropped, TargetError, Unreachable
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
-from chisel.model.request import Lease
+from chisel.model.request import Target
 from chisel.remote.link import bootstrap
 from chisel.remote.link.connection import SILENCE_S, AgentMissing, Connection, Silent, open_pipe
 from chisel.remote.link.ssh_errors import Crowded
@@ -27,11 +27,11 @@ _MOST_SILENCES = 5  # in a row; the agent may hang at the same place each time
 
 
 class Remote:
-    def __init__(self, lease: Lease, progress: Progress, python: str | None = None, *, patient: bool = True) -> None:
+    def __init__(self, target: Target, progress: Progress, python: str | None = None, *, patient: bool = True) -> None:
         """One that is not `patient` gives up at the first drop."""
-        self.lease, self.progress = lease, progress
-        self.search = lease.search(python)
-        self.key = disk.key_of(asdict(lease), os.environ.get("CHISEL_SSH_CONFIG"))
+        self.target, self.progress = target, progress
+        self.search = target.search(python)
+        self.key = disk.key_of(asdict(target), os.environ.get("CHISEL_SSH_CONFIG"))
         self._facts_name = "facts-" + disk.key_of(self.key, self.search, bootstrap.agent_hash())
         self.facts: Json | None = disk.recall(self._facts_name)  # a guess, until the agent accepts its stamp
         self.facts_are_fresh = False
@@ -52,8 +52,8 @@ class Remote:
         """With the `workspace` of a run that is about to be sent, the agent checks that ahead of time."""
         if self._connection is None:
             interactive = all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
-            hello = bootstrap.Hello(self.lease.remote_dir, workspace, with_agent=not self._has_agent)
-            self._connection = Connection(self.lease, open_pipe(self.lease, hello, interactive), hello)
+            hello = bootstrap.Hello(self.target.remote_dir, workspace, with_agent=not self._has_agent)
+            self._connection = Connection(self.target, open_pipe(self.target, hello, interactive), hello)
         return self._connection
 
     def disconnect(self, *, abort: bool = True) -> None:
@@ -84,7 +84,7 @@ class Remote:
     def expect(self, message: Message, *kinds: str) -> Message:
         if message["type"] not in kinds:
             hint = "Run the command again, and remove chisel's folder there if it was edited."
-            raise TargetError(f"{self.lease.name} sent {message['type']!r} where {kinds[0]!r} was due.", hint)
+            raise TargetError(f"{self.target.name} sent {message['type']!r} where {kinds[0]!r} was due.", hint)
         return message
 
     @contextlib.contextmanager
@@ -108,7 +108,7 @@ class Remote:
             facts: Json = self.expect(self.receive()[0], "facts")["facts"]
             return facts
 
-        self.progress.note(f"Looking at {self.lease.name}")
+        self.progress.note(f"Looking at {self.target.name}")
         return self.persist(ask)
 
     def persist(self, conversation: Callable[[], _Result]) -> _Result:
@@ -143,10 +143,10 @@ class Remote:
                 if time.monotonic() - down_since >= self._patience_s:
                     raise
                 if attempts % _ATTEMPTS_BETWEEN_LOOKS == 0 and self.is_gone():
-                    message = f"{self.lease.name} was deleted while chisel could not reach it."
+                    message = f"{self.target.name} was deleted while chisel could not reach it."
                     raise Unreachable(message, "Run the command again for a new one.") from error
                 if attempts == 1:
-                    self.progress.note(f"Lost the connection to {self.lease.name}; reconnecting")
+                    self.progress.note(f"Lost the connection to {self.target.name}; reconnecting")
                 time.sleep(min(5.0, 0.1 * 2 ** min(attempts, 6), self._patience_s))
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from chisel.pipeline.prepare import Work
+from chisel.pipeline.prepare import PreparedRun
 from chisel.remote.link.session import Remote
 from chisel_agent.protocol import PIECE_BYTES, WIDE_BYTES
 
@@ -17,7 +17,7 @@ class Upload:
         self.sent_files = self.sent_bytes = 0
         self._tried: set[str] = set()
 
-    def send(self, work: Work, paths: dict[str, str], held: dict[str, int]) -> bool:
+    def send(self, work: PreparedRun, paths: dict[str, str], held: dict[str, int]) -> bool:
         """`paths` and `held`, the pieces that the target has, are by hash.
 
         A file that changed since it was hashed goes as it is now. False if one has gone.
@@ -57,7 +57,7 @@ class Upload:
             self._remote.send("join", workspace=work.project.workspace, digest=digest, count=count)
         return all_there
 
-    def _doubts(self, work: Work, path: str, file: BinaryIO) -> bool:
+    def _doubts(self, work: PreparedRun, path: str, file: BinaryIO) -> bool:
         """Whether to hash it again. A large file that looks the same is spared once: if wrongly, the agent asks."""
         before, now, is_retry = work.selection.entries[path][1], os.fstat(file.fileno()), path in self._tried
         self._tried.add(path)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from chisel.cloud import ledger
 from chisel.cloud.account import Login, fingerprint, owner
 from chisel.cloud.boot import SERVICE_START_S, Boot, SetUpFailed
-from chisel.cloud.cost_cap import Cap, Order
+from chisel.cloud.cost_cap import Cap, InstanceRequest
 from chisel.cloud.destroy import why
 from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import Unanswered
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.digitalocean import create, create_request
 from chisel.errors import ChiselError, TargetError
 from chisel.model import units
@@ -20,10 +20,10 @@ from chisel.model.progress import Progress
 from chisel.remote.link.session import Remote
 
 
-class Borrower:
+class BrokerCreator:
     """What a Creator is to an account of one's own."""
 
-    def __init__(self, account: Login, size: Size, order: Order, progress: Progress) -> None:
+    def __init__(self, account: Login, size: Size, order: InstanceRequest, progress: Progress) -> None:
         self._account, self._size, self._order, self._progress = account, size, order, progress
         asked_s = order.idle_s or (account.saved.idle_minutes or 0) * 60
         self._idle_s, self._lifetime_s = asked_s or account.me.idle_s, order.lifetime_s or account.me.lifetime_s
@@ -37,10 +37,10 @@ class Borrower:
         )
         create.confirm(size, self._progress)
 
-    def plan(self) -> tuple[Record, Json]:
+    def plan(self) -> tuple[InstanceRecord, Json]:
         account, size, order = self._account, self._size, self._order
         launch, now = os.urandom(6).hex(), account.api.now()
-        record = Record(
+        record = InstanceRecord(
             launch=launch,
             name=create_request.name_of(size.slug, launch),
             size=size.slug,
@@ -67,7 +67,7 @@ class Borrower:
             "cap": cap and {"job": order.job_id, "in_s": cap.destroy_at},
         }
 
-    def request(self, record: Record, body: Json) -> Record:
+    def request(self, record: InstanceRecord, body: Json) -> InstanceRecord:
         create.enter(self._account, record, self._progress)
         try:
             loan = self._account.api.lease(body)
@@ -80,16 +80,16 @@ class Borrower:
         return ledger.note(record, id=loan.id, deadline=loan.labels.deadline, absence_is_final=True)
 
 
-class LentBoot(Boot):
+class BrokerBoot(Boot):
     """The broker has checked all that a Boot checks, before it tells the address."""
 
-    def __init__(self, account: Login, record: Record, order: Order, progress: Progress) -> None:
+    def __init__(self, account: Login, record: InstanceRecord, order: InstanceRequest, progress: Progress) -> None:
         super().__init__(account, record, order, progress, account.me.boot_s + account.settle_s)
         self._broker = account.api
 
-    def complete(self, on_armed: Callable[[], None]) -> Record:
+    def complete(self, on_armed: Callable[[], None]) -> InstanceRecord:
         self._wait(self._handed_over)
-        with Remote(self.record.lease(share_connection=False), Progress(), patient=False) as remote:
+        with Remote(self.record.target(share_connection=False), Progress(), patient=False) as remote:
             self._wait(lambda: self._over_ssh(remote, self._reached), SERVICE_START_S)
         return self._ready()
 

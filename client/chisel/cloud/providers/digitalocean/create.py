@@ -6,10 +6,10 @@ import time
 from chisel import disk
 from chisel.cloud import check_token, gpu_types, inventory, ledger, ssh_keys, start_scheduler
 from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
-from chisel.cloud.cost_cap import Cap, Order
+from chisel.cloud.cost_cap import Cap, InstanceRequest
 from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import Refused, Unanswered
-from chisel.cloud.ledger import Record
+from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.digitalocean import create_request, tags, user_data
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
@@ -19,7 +19,7 @@ from chisel.remote.link import bootstrap
 
 
 class Creator:
-    def __init__(self, account: OwnAccount, size: Size, order: Order, progress: Progress) -> None:
+    def __init__(self, account: OwnAccount, size: Size, order: InstanceRequest, progress: Progress) -> None:
         self._account, self._size, self._order, self._progress = account, size, order, progress
         settings = account.settings
         self._lifetime_s = order.lifetime_s or settings.lifetime_hours * 3600
@@ -55,11 +55,11 @@ class Creator:
         confirm(size, self._progress)
         self._key = account.api.register_key(f"chisel-{owner()}", own_public_key())
 
-    def plan(self) -> tuple[Record, Json]:
+    def plan(self) -> tuple[InstanceRecord, Json]:
         """A record, not stored yet, and the request that goes with it."""
         account, size, launch = self._account, self._size, os.urandom(6).hex()
         host_key, now = ssh_keys.generate(), account.api.now()
-        record = Record(
+        record = InstanceRecord(
             launch=launch,
             name=create_request.name_of(size.slug, launch),
             size=size.slug,
@@ -79,7 +79,7 @@ class Creator:
         script = user_data.render(launch, host_key, bootstrap.watchdog_source(), self._first_files(record))
         return record, create_request.body(record.name, size, account.settings.image, self._key, labels, script)
 
-    def _first_files(self, record: Record) -> Json:
+    def _first_files(self, record: InstanceRecord) -> Json:
         account = self._account
         settings = {
             "name": record.name,
@@ -100,7 +100,7 @@ class Creator:
             files[f"cap-{self._order.job_id}"] = cap.destroy_at
         return files
 
-    def request(self, record: Record, body: Json) -> Record:
+    def request(self, record: InstanceRecord, body: Json) -> InstanceRecord:
         """Returns the record with its id, from the first region left that takes the order."""
         enter(self._account, record, self._progress)
         try:
@@ -118,7 +118,7 @@ class Creator:
             ledger.discard(record.launch)
             raise
 
-    def _request_in(self, record: Record, body: Json) -> Record | None:
+    def _request_in(self, record: InstanceRecord, body: Json) -> InstanceRecord | None:
         account, began = self._account, time.monotonic()
         while True:
             record = ledger.update(record, asked_at=account.api.now(), region=body["region"])
@@ -160,14 +160,14 @@ def confirm(size: Size, progress: Progress) -> None:
         raise declined
 
 
-def enter(account: Account, record: Record, progress: Progress) -> None:
+def enter(account: Account, record: InstanceRecord, progress: Progress) -> None:
     """Before the request, so that something looks after its droplet whatever becomes of this process."""
     ledger.add(record)
     if not start_scheduler.ensure(account):
         progress.warn("The scheduler could not be started; run `chisel cleanup --watch` yourself.")
 
 
-def await_appearance(account: Account, record: Record) -> Record | None:
+def await_appearance(account: Account, record: InstanceRecord) -> InstanceRecord | None:
     """After a request whose answer was lost. None once the droplet has had its time to show."""
     while True:
         try:
@@ -183,7 +183,7 @@ def await_appearance(account: Account, record: Record) -> Record | None:
         account.pause()
 
 
-def _never_came(error: Unanswered) -> Record:
+def _never_came(error: Unanswered) -> InstanceRecord:
     hint = "Run the command again. If that droplet shows up late, the scheduler destroys it."
     raise TargetError(f"{error.message} No droplet has appeared.", hint)
 
