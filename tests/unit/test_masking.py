@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from chisel.model.message import Message
 from chisel.model.status import Failure
 from chisel.pipeline import mask_secrets
 from chisel.store import runs
@@ -28,7 +29,7 @@ def job(tmp_path):
 
 def failed_run(tmp_path, quotation):
     run = runs.create(tmp_path / "results", "run")
-    run.error = Failure(f"{OPENING} {quotation}", "A hint.")
+    run.error = Failure(Message(OPENING, quote=quotation), "A hint.")
     return run
 
 

@@ -47,7 +47,7 @@ def words(page):
     ],
 )
 def test_a_page_quotes_no_log(tmp_path, failure):
-    run = replace(make_run(tmp_path), error=failure, warnings=[f"{failure.message} {failure.hint}"])
+    run = replace(make_run(tmp_path), error=failure, warnings=[failure.as_warning()])
     page = html.render(run)
     assert ("hunter2" in failure.message, "hunter2" in page, failure.message[:15] in page) == (True, False, True)
     failures.mask_values(run, {"TOK": "hunter2"})

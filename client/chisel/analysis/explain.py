@@ -9,6 +9,7 @@ from chisel.analysis.kernel.diagnose import diagnose
 from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.model.counter_names import COUNTERS, HEALTHY
 from chisel.model.counters import Place, RawLaunch
+from chisel.model.message import code_of
 from chisel.model.profile import Finding, Kernel, Source
 from chisel.model.run import Profile
 from chisel.model.timeline import Shape, Timeline
@@ -57,7 +58,7 @@ def _explain_timeline(profile: Profile, timeline: Timeline, sources: source_line
                 own[0].registers,
                 own[0].shared_bytes,
             )
-    if any("hide their kernels" in warning for warning in profile.warnings):
+    if "graphs_hide_kernels" in map(code_of, profile.warnings):
         return  # whole graphs would look like idle time
     profile.steady, findings = Gaps(ordered).explain()
     profile.findings = [

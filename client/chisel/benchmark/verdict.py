@@ -10,9 +10,10 @@ from chisel.analysis import peaks, roofline
 from chisel.analysis.peaks import Peaks
 from chisel.benchmark import harness_spec, shards
 from chisel.benchmark import statistics as speedup
-from chisel.model import units
+from chisel.model import format1_messages, units
 from chisel.model.bench import REJECTED, Bench, BenchRequest, Case, Launched, Mismatch, Speedup, Stage, Timing
 from chisel.model.codec import Json, build
+from chisel.model.message import Message
 from chisel.model.run import Run
 from chisel.model.status import Failure
 
@@ -40,7 +41,11 @@ def apply(run: Run, found: Json) -> None:
     bench_request = BenchRequest.from_json((run.request or {})["contest"])
     run.warnings += found["warnings"]
     if fault := found.get("fault"):
-        run.status, run.error = fault["status"], Failure(fault["message"], fault["hint"])
+        if "quote" in fault:
+            message: str = Message(fault["message"], quote=fault["quote"], joiner=": ")
+        else:  # a detached run that the first release started
+            message = format1_messages.upgrade(fault["message"])
+        run.status, run.error = fault["status"], Failure(message, fault["hint"])
         return
     sides = found["cases"][0].get("sides") if found["cases"] else None
     timer = "self-reported" if found["form"] == "script" else "wall" if bench_request.device == "cpu" else "device"
@@ -151,11 +156,12 @@ def _host_doubt(cases: list[Case], bench: Bench) -> str | None:
         assert ours and ours.wall_ns
         is_ahead = ours.median_ns < theirs.median_ns
         if is_ahead and ours.wall_ns > max(_HOST_DOUBT * theirs.wall_ns, theirs.wall_ns + _HOST_DOUBT_NS):
-            return (
+            return Message(
                 f"No speedup is given. For {case.name} the candidate keeps the GPU busy for "
                 f"{units.duration(ours.median_ns)} against {units.duration(theirs.median_ns)}, but a whole call takes "
                 f"{units.duration(ours.wall_ns)} against {units.duration(theirs.wall_ns)}. It computes, compiles or "
-                "waits on the host."
+                "waits on the host.",
+                "host_time_doubt",
             )
     return None
 
@@ -208,7 +214,7 @@ def _failure(bench: Bench, mismatch: Mismatch, said: str) -> Failure:
         message += (
             f"; {mismatch.wrong_elements:,} of {mismatch.elements:,} are wrong" if mismatch.wrong_elements else ""
         )
-    return Failure(f"{message}. It said: {said}" if said else f"{message}.", _hint(bench, mismatch, said))
+    return Failure(Message(f"{message}.", "mismatch", quote=said, joiner=" It said: "), _hint(bench, mismatch, said))
 
 
 def _hint(bench: Bench, mismatch: Mismatch, said: str) -> str:

@@ -9,6 +9,7 @@ from chisel.cloud.cost_cap import Cap, InstanceRequest
 from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import TargetError
 from chisel.model import units
+from chisel.model.message import Message
 from chisel.model.progress import Progress
 from chisel.remote.link.connection import LoginGated
 from chisel.remote.link.session import Remote
@@ -36,6 +37,7 @@ class Boot:
         self._account, self.record, self._progress = account, record, progress
         self._began = record.created_at or record.asked_at
         self._order, cap = order, Cap.of(order, record.price_per_hour_usd, self._began)
+        self._cap_at = cap.stop_job_at if cap else None
         self._limits = {
             self._began + limit_s: f"within {units.span(limit_s)}",
             record.deadline: "before its deadline",
@@ -66,7 +68,8 @@ class Boot:
             if now > limit or now - began > patience_s:
                 late = f" {self._limits[limit]}" if now > limit else ""
                 message = f"{self.record.name} did not become usable{late}. Its last stage: {stage}.{self._problem}"
-                raise SetUpFailed(message, self._hint)
+                code = "max_cost" if now > limit and limit == self._cap_at else None
+                raise SetUpFailed(Message(message, code), self._hint)
             if stage != said or time.monotonic() - said_at > _REMINDER_S:
                 self._progress.note(f"[{units.span(now - self._began)}] {stage}")
                 said, said_at = stage, time.monotonic()

@@ -7,6 +7,7 @@ from typing import Self
 from chisel.cloud.gpu_types import MINIMUM_BILLED_S, Size, bill_usd
 from chisel.errors import UsageError
 from chisel.model import units
+from chisel.model.message import Message
 
 
 @dataclass(frozen=True)
@@ -42,5 +43,6 @@ def check_affordable(order: InstanceRequest, size: Size) -> None:
     if order.max_cost_usd is not None and order.max_cost_usd < least_usd:
         message = f"--max-cost {order.max_cost_usd:g} is under the least that a new {size.slug} costs, ${least_usd:g}."
         raise UsageError(
-            message, f"Raise it. Five minutes, boot included, cost {units.money(size.price_per_hour_usd / 12)}."
+            Message(message, "max_cost"),
+            f"Raise it. Five minutes, boot included, cost {units.money(size.price_per_hour_usd / 12)}.",
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from chisel.model.codec import FORMAT, RESULTS_NAME, Json, build
+from chisel.model.message import Message
 from chisel.model.status import Failure
 
 if TYPE_CHECKING:
@@ -159,7 +160,15 @@ class Run(Profile):
         data = {**asdict(self), "directory": str(self.directory)}
         first = ("run_id", "directory", "status", "exit_code", "error", "verdict", "speedup")
         data = {"format": FORMAT, **{key: data[key] for key in first}, **data}
+        data["messages"] = [message.to_json() for message in self._messages() if isinstance(message, Message)]
         return {key: value for key, value in data.items() if key != "error" or value}
+
+    def _messages(self) -> list[str | None]:
+        return [
+            *self.warnings,
+            self.error.message if self.error else None,
+            *(variant.problem for variant in self.variants),
+        ]
 
     @classmethod
     def from_json(cls, data: Json, directory: Path) -> Self:
@@ -167,6 +176,8 @@ class Run(Profile):
         from chisel.model.profile import Copies, Finding, Kernel, Operator, Range, Steady
         from chisel.model.search import Best, Search, Variant
         from chisel.model.sections import Analysis
+
+        data = _with_message_records(data)
 
         def moved(entry: Json) -> Json:
             """The directory may have been, and its variants' files with it."""
@@ -193,3 +204,22 @@ class Run(Profile):
             "error": data.get("error") and build(Failure, data["error"]),
         }
         return build(cls, {**data, **nested})
+
+
+def _with_message_records(data: Json) -> Json:
+    """Puts the records that run.json keeps under `messages` in place of their texts."""
+    from chisel.model import format1_messages
+
+    records = {str(record): record for record in map(Message.from_json, data.get("messages", []))}
+
+    def record_of(text: str | None) -> str | None:
+        if text is None or "messages" in data:
+            return records.get(text or "", text)
+        return format1_messages.upgrade(text)
+
+    return {
+        **data,
+        "warnings": list(map(record_of, data.get("warnings", []))),
+        "error": data.get("error") and {**data["error"], "message": record_of(data["error"]["message"])},
+        "variants": [{**entry, "problem": record_of(entry.get("problem"))} for entry in data.get("variants", [])],
+    }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from chisel.model.message import Message
+
 if TYPE_CHECKING:
     from chisel.model.run import Run
 
@@ -26,6 +28,9 @@ EXIT_CODES = {
 class Failure:
     message: str
     hint: str
+
+    def as_warning(self) -> Message:
+        return Message.of(self.message).replace_parts(advice=self.hint)
 
 
 class Interrupted(KeyboardInterrupt):

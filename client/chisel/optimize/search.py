@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from chisel.benchmark import history
 from chisel.errors import UsageError
 from chisel.model.bench import REJECTED
+from chisel.model.message import Message, code_of
 from chisel.model.progress import Progress
 from chisel.model.run import Run
 from chisel.model.search import Best, Variant
@@ -175,7 +176,9 @@ class Loop:
         except (UsageError, Crashed) as error:
             if variant.id == ORIGINAL or not (isinstance(error, Crashed) or str(variant.path) in error.message):
                 raise
-            return _rejected(variant, "invalid", error.message.replace(str(variant.path), "The file")), None
+            message = Message.of(error.message)
+            text, quote = (part.replace(str(variant.path), "The file") for part in (message.text, message.quote))
+            return _rejected(variant, "invalid", message.replace_parts(text=text, quote=quote)), None
         return _judged(variant, run), run
 
     def _confirm(self) -> None:
@@ -222,5 +225,5 @@ def _judged(variant: Variant, run: Run) -> Variant:
         return replace(variant, verdict="correct", speedup=1.0)
     whole = run.bench.speedup
     assert whole
-    doubt = next((warning for warning in run.warnings if warning.startswith("No speedup")), None)
+    doubt = next((warning for warning in run.warnings if code_of(warning) == "host_time_doubt"), None)
     return replace(variant, verdict=run.verdict, speedup=whole.ratio, low=whole.low, high=whole.high, problem=doubt)

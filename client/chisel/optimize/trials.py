@@ -10,6 +10,7 @@ from pathlib import Path
 from chisel import pipeline, project
 from chisel.errors import ChiselError, UsageError
 from chisel.model.codec import epoch
+from chisel.model.message import code_of
 from chisel.model.progress import Progress
 from chisel.model.request import Request, Target
 from chisel.model.run import Run
@@ -84,7 +85,7 @@ class Trials:
 
     def _in_its_own_words(self, error: ChiselError) -> ChiselError:
         """A run knows only what was left for it."""
-        if "--max-cost" not in error.message:
+        if code_of(error.message) != "max_cost":
             return error
         return UsageError(
             f"--max-cost {self._request.max_cost_usd:g} does not cover the next measurement.", "Raise it."

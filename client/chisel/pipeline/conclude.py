@@ -139,7 +139,7 @@ class _Judge:
         for name in self._with_kernels.intersection(self.handle.profilers):
             self.run.warnings += self._profilers[name].remarks(self._flags(name), self.run)
         for name in self._unreadable.keys() - self.handle.profilers.keys():
-            self.run.warnings.append(f"Counters are missing: {self._unreadable[name].message}")
+            self.run.warnings.append(automatic.counters_missing(self._unreadable[name].message))
         for step in counter_steps if self.run.kernels and not self._unreadable else ():
             self.run.warnings += automatic.remarks(step, self.artifacts, self._focus, self.machine, self.run)
         diagnose.of_job(self.run, self.handle.local_paths(), self.artifacts)
@@ -179,7 +179,7 @@ class _Judge:
             ]
         # The user's own failure leads, since a profiler's is usually its consequence.
         verdicts.sort(key=lambda verdict: verdict[0] == "profiler_failed")
-        self.run.warnings += [f"{failure.message} {failure.hint}" for _, failure in verdicts[1:]]
+        self.run.warnings += [failure.as_warning() for _, failure in verdicts[1:]]
         return verdicts[0] if verdicts else None
 
     def _judge_step(self, step: Json) -> Verdict | None:

@@ -1,7 +1,4 @@
-"""The words for a step that failed: the cause, the evidence and the next step.
-
-A message that quotes a log opens with words that report/excerpts.py knows, so that pages can leave the quotation out.
-"""
+"""The words for a step that failed: the cause, the evidence and the next step."""
 
 import re
 
@@ -9,6 +6,7 @@ from chisel.errors import ChiselError
 from chisel.model import redact
 from chisel.model.codec import Json
 from chisel.model.host import INSTALL_HINTS, Machine
+from chisel.model.message import Message
 from chisel.model.run import Run
 from chisel.model.status import Failure
 
@@ -57,18 +55,20 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
         return "cancelled", Failure("The run was cancelled.", "`chisel rerun` starts again.")
     if step["kind"] == "environment":
         evidence = _evidence(step["tail"], "error|No solution", 3).removeprefix("error: ")
-        message = f"The Python packages could not be installed: {evidence}"
+        message = Message("The Python packages could not be installed.", "install_failed", quote=evidence, joiner=": ")
         if re.search(_OFFLINE, step["tail"]):
             hint = "The target needs uv or pip, and a package index. Offline, --python PATH uses a Python as it is."
             hint += " With a mirror, -e UV_TORCH_BACKEND= looks for torch there." * (".pytorch.org" in step["tail"])
             return "target_failed", Failure(message, hint)
         return "build_failed", Failure(message, "Correct the requirements; build.log has uv's whole answer.")
     if step["kind"] in ("setup", "init"):
-        message = f"{step['name']} in chisel.yaml {_ended(step['exit_code'])}. {_last_line(step['tail'])}"
-        return "build_failed", Failure(message.strip(), "Correct it there; build.log has its output.")
+        text = f"{step['name']} in chisel.yaml {_ended(step['exit_code'])}."
+        message = Message(text, "script_failed", quote=_last_line(step["tail"]))
+        return "build_failed", Failure(message, "Correct it there; build.log has its output.")
     hint = _match(_BUILD_HINTS, log) or "Correct that and run again; build.log has the whole output."
     evidence = _evidence(log, r"\berror\b ?(#\S+)?:|undefined reference|multiple definition|\bfatal\b|CMake Error", 1)
-    return "build_failed", Failure(f"The build failed: {evidence or 'it ' + _ended(step['exit_code']) + '.'}", hint)
+    text = "The build failed." if evidence else f"The build failed: it {_ended(step['exit_code'])}."
+    return "build_failed", Failure(Message(text, "build_failed", quote=evidence, joiner=": "), hint)
 
 
 def not_started(step: Json, machine: Machine) -> tuple[str, Failure]:
@@ -113,7 +113,8 @@ def timed_out(step: Json) -> Failure:
 def stopped_by_droplet(reason: str, name: str) -> Failure:
     kept = "What was recorded until then is kept."
     if reason == "cost":
-        return Failure("The run was stopped to stay within --max-cost.", f"Raise it, or make the run do less. {kept}")
+        message = Message("The run was stopped to stay within --max-cost.", "max_cost")
+        return Failure(message, f"Raise it, or make the run do less. {kept}")
     if reason == "credit":
         return Failure("The run was stopped just before your credit ran out.", f"Ask your operator for more. {kept}")
     hint = f"Give a droplet more time with `chisel up --hours N`. {kept}"
@@ -125,9 +126,8 @@ def of_program(step: Json, code: int, stderr: str) -> Failure:
     hint = _match(_PROGRAM_HINTS, step.get("not_started") or stderr[-2000:])
     if not hint and code == 128 + 9:
         hint = "The usual cause is that the target ran out of memory."
-    return Failure(
-        f"The program {_ended(code)}. {evidence}".strip(), hint or "Its output is in stdout.log and stderr.log."
-    )
+    message = Message(f"The program {_ended(code)}.", "program_failed", quote=evidence)
+    return Failure(message, hint or "Its output is in stdout.log and stderr.log.")
 
 
 def of_profiler(step: Json) -> Failure:
@@ -136,7 +136,8 @@ def of_profiler(step: Json) -> Failure:
     evidence = _evidence(step.get("tail", ""), r"(?i)error|unrecognised|illegal|invalid|cannot|unknown|fault", 1)
     doing = " while exporting its report" if step["kind"] == "export" else ""
     hint = f"Check the flags given with --{step['name']}, and its output in profiler.log. `chisel doctor` may help."
-    return Failure(f"{step['name']} itself {_ended(step['exit_code'])}{doing}. {evidence}".strip(), hint)
+    text = f"{step['name']} itself {_ended(step['exit_code'])}{doing}."
+    return Failure(Message(text, "profiler_failed", quote=evidence), hint)
 
 
 def blame(run: Run, error: ChiselError) -> None:

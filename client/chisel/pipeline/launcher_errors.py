@@ -4,6 +4,7 @@ import re
 
 from chisel.model import redact
 from chisel.model.codec import Json
+from chisel.model.message import Message
 from chisel.model.status import Failure
 from chisel.pipeline.job_handle import JobHandle
 
@@ -41,8 +42,8 @@ def _of_one(allocation: Json, handle: JobHandle) -> tuple[str, Failure] | None:
         hint = (
             f"Check the launcher's settings under {settings}. It must pass on standard input, as `docker run -i` does."
         )
-        return "target_failed", Failure(f"The launcher did not start the job. {evidence}".strip(), hint)
+        return "target_failed", Failure(Message("The launcher did not start the job.", quote=evidence), hint)
     if state == "started":
-        message = f"The launcher ended before the job did, on {allocation['node']}. {evidence}".strip()
+        message = Message(f"The launcher ended before the job did, on {allocation['node']}.", quote=evidence)
         return "lost", Failure(message, f"It may have run out of memory, or lost its node. {kept}")
     return None

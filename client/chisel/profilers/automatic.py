@@ -11,6 +11,7 @@ from pathlib import Path
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.host import INSTALL_HINTS, Machine
+from chisel.model.message import Message
 from chisel.model.request import Focus
 from chisel.model.run import Profile
 from chisel.model.units import amount
@@ -124,6 +125,10 @@ def remarks(step: Json, artifacts: list[Path], focus: Json, machine: Machine, pr
     return found
 
 
+def counters_missing(quote: str) -> Message:
+    return Message("Counters are missing.", "counters_missing", quote=quote, joiner=": ")
+
+
 def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, counted: set[str]) -> list[str]:
     path = next((path for path in artifacts if path.name == SUMMARY), None)
     try:
@@ -132,11 +137,11 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
         summary = {}
     output = str(summary.get("output", step.get("tail", "")))
     if known := ncu.explain(output, artifacts, machine):
-        return [f"{known.message} {known.hint}"]
+        return [known.as_warning()]
     if step.get("stopped") == "cancelled":
         return []
     if not summary or "problem" in summary:
-        return [f"Counters are missing: {summary.get('problem') or step.get('stopped') or output.strip()[-300:]}."]
+        return [counters_missing(f"{summary.get('problem') or step.get('stopped') or output.strip()[-300:]}.")]
     if not summary["chosen"]:
         steering = [f"--{name} {focus[name]!r}" for name in ("kernel", "range") if focus.get(name) is not None]
         return [f"Counters are missing: no traced kernel fits {' and '.join(steering)}."] if steering else []
@@ -149,5 +154,6 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
         ]
     if missing := set(summary["chosen"]) - counted:
         said = next(iter(re.findall(r"==ERROR== *(.*)", output)), "It did not launch them.")
-        return [f"Counters are missing for {len(missing)} of the chosen kernels, from the program's second run: {said}"]
+        text = f"Counters are missing for {len(missing)} of the chosen kernels, from the program's second run."
+        return [Message(text, "counters_missing", quote=said, joiner=": ")]
     return []

@@ -10,6 +10,7 @@ from pathlib import Path
 from chisel import disk
 from chisel.errors import InputError, UsageError
 from chisel.model.codec import FORMAT, RUN_ID, Json, epoch
+from chisel.model.message import Message, code_of
 from chisel.model.run import Run
 
 REPORT = "report.html"
@@ -58,7 +59,7 @@ def restore_report(run: Run) -> None:
     """Writes the report of a finished run again, if it was deleted or could not be written."""
     if run.status == "running" or run.job is not None or not _has_report(run):
         return
-    has_failed = any(warning.startswith(_not_written(REPORT)) for warning in run.warnings)
+    has_failed = _not_written(REPORT) in map(code_of, run.warnings)
     if has_failed or not os.path.lexists(run.directory / REPORT):
         _write_derived(run)
 
@@ -112,18 +113,20 @@ def _write_timeline(run: Run) -> Json | None:
 @contextlib.contextmanager
 def _warning_on_failure(run: Run, name: str, hint: str) -> Iterator[None]:
     """Any exception becomes a warning of the run, in place of the one from an earlier attempt at that file."""
-    lead = _not_written(name)
+    code = _not_written(name)
     # The list is changed in place, since the caller may have saved a shallow copy of its run.
-    run.warnings[:] = [warning for warning in run.warnings if not warning.startswith(lead)]
+    run.warnings[:] = [warning for warning in run.warnings if code_of(warning) != code]
     try:
         yield
     except Exception as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else f"{error!r:.200}"
-        run.warnings.append(f"{lead}: {cause}. The result is saved in run.json. {hint}")
+        run.warnings.append(
+            Message(f"{name} could not be written: {cause}. The result is saved in run.json. {hint}", code)
+        )
 
 
 def _not_written(name: str) -> str:
-    return f"{name} could not be written"
+    return f"not_written:{name}"
 
 
 def packed_timeline(run: Run) -> Json | None:

@@ -22,8 +22,8 @@ class Rejected(Exception):
 class Unfit(Exception):
     """No verdict can be reached, through no fault of the candidate."""
 
-    def __init__(self, status: str, message: str, hint: str) -> None:
-        self.fault = {"status": status, "message": message, "hint": hint}
+    def __init__(self, status: str, message: str, hint: str, quote: str = "") -> None:
+        self.fault = {"status": status, "message": message, "hint": hint, "quote": quote}
 
 
 class Findings:

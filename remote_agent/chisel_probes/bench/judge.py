@@ -55,8 +55,7 @@ def _explained(order: Json) -> Iterator[None]:
             hint = "Add --with PACKAGE for the missing module, or send your own with -f."
         elif order["is_pruned"]:
             hint += " Only what it seems to need of the candidate's file was run; a file of its own is run whole."
-        message = f"The reference, or its inputs, {rejected.problem}{': ' if rejected.said else '.'}{rejected.said}"
-        raise Unfit(status, message, hint) from rejected
+        raise Unfit(status, f"The reference, or its inputs, {rejected.problem}.", hint, rejected.said) from rejected
     except getattr(torch.cuda, "OutOfMemoryError", MemoryError) as error:
         raise Unfit(
             "target_failed", "The GPU has no room for comparing the outputs.", "Use a smaller shape."

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from chisel.model.host import Machine
+from chisel.model.message import Message
 from chisel.model.run import Profile
 from chisel.model.status import Failure
 from chisel.profilers.automatic import SUMMARY
@@ -157,9 +158,8 @@ def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | N
     # Its output shares a stream with the program's, which may use the same words.
     refusal = re.search(r"(?m)^(?:\S*rocprofv3\S*: error|(?:\[rocprofv3\] )?Fatal error): *(.*)", output)
     if refusal and not artifacts:
-        return Failure(
-            f"rocprofv3 refused to start: {refusal[1].rstrip('.')}.", "Check the flags given with --rocprofv3."
-        )
+        message = Message("rocprofv3 refused to start.", quote=f"{refusal[1].rstrip('.')}.", joiner=": ")
+        return Failure(message, "Check the flags given with --rocprofv3.")
     return None
 
 
