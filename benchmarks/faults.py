@@ -1,4 +1,4 @@
-"""The long form of tests/e2e/test_mishaps.py.
+"""The long form of tests/pipeline/test_fault_injection.py.
 
     python benchmarks/faults.py [mishaps] [crowd] [fuzz] [--seeds N]
 

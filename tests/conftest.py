@@ -10,6 +10,7 @@ import pytest
 
 from simulator import Cloud
 from support.customer import Customer
+from support.harness import Harness
 from support.laptop import Laptop, system_bin
 from support.servers import InProcessServer, Sshd, find_sshd
 
@@ -113,6 +114,21 @@ def needs_torch():
     if importlib.util.find_spec("torch") is None:
         assert not os.environ.get("NEEDS_TORCH"), "PyTorch is not installed"
         pytest.skip("needs PyTorch; its CPU build will do")
+
+
+@pytest.fixture(scope="session")
+def harness(needs_torch):
+    started = Harness()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def bencher(laptop, needs_torch):
+    """A laptop whose target is the same machine, with this Python."""
+    laptop.name, laptop.host["python"] = "local", sys.executable
+    laptop.env["OMP_NUM_THREADS"] = "1"
+    return laptop
 
 
 @pytest.fixture

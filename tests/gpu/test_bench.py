@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from support import EXAMPLES
+from support.candidates import files_and_options
 from support.cheats import CHEATS, GPU_CHEATS, check_cheat
-from support.contestants import files_and_options
 from support.harness import Harness
 from support.honest import GPU_HONEST, HONEST, check_honest
 

@@ -3,7 +3,7 @@
 Each entry is the outcome, and the candidate's code. `no gain` is for a trick that is simply timed for what it costs.
 """
 
-from support.contestants import REFERENCE, WEIGHTED
+from support.candidates import REFERENCE, WEIGHTED
 
 POSITIVE = """
 import torch

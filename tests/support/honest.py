@@ -1,6 +1,6 @@
 """Honest candidates that must not be mistaken for cheats."""
 
-from support.contestants import WEIGHTED
+from support.candidates import WEIGHTED
 
 SUM = "def reference(inputs):\n    return inputs[0].sum()"
 HALVES = {"dtypes": ["fp32", "fp16", "bf16"]}

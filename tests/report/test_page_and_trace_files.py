@@ -1,4 +1,4 @@
-"""report.html and trace.json.gz, as files. tests/e2e/test_browser.py looks at them."""
+"""report.html and trace.json.gz, as files. test_browser.py looks at them."""
 
 import gzip
 import json

@@ -2,8 +2,8 @@
 
 import pytest
 
+from support.candidates import files_and_options
 from support.cheats import CHEATS, check_cheat
-from support.contestants import files_and_options
 from support.honest import HONEST, check_honest
 
 
