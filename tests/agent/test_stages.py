@@ -18,7 +18,10 @@ from chisel_agent import server_log
 # A supervisor takes over its process's signals and children, so each has a process of its own.
 _SCRIPT = """
 import errno, json, os, sys, threading, time
-from chisel_agent import caches, disk, keeper, matching, pull, relay, runner, supervisor
+from chisel_agent import disk, runner, supervisor
+from chisel_agent.files import caches, pull, pull_patterns
+from chisel_agent.launchers import relay
+from chisel_agent.warm import standby_monitor
 from chisel_agent.jobs import Job
 
 def hang(*_):
@@ -84,7 +87,7 @@ def test_a_bug_outside_the_steps_is_reported_too():
 def test_a_pull_that_finds_nothing_in_time_times_the_run_out():
     result = supervised(
         [step("program", "true")],
-        "matching.Search.run, pull._SHORTEST_LIMIT_S, pull.waiting.STALL_S = hang, 0, 0.01",
+        "pull_patterns.Search.run, pull._SHORTEST_LIMIT_S, pull.wait_limits.STALL_S = hang, 0, 0.01",
         pull=["**"],
     )
     status, failure = failures.of_preparation(result["steps"][-1], "", None)
@@ -92,7 +95,7 @@ def test_a_pull_that_finds_nothing_in_time_times_the_run_out():
 
 
 def test_a_cancel_that_cuts_the_pull_short_cancels_the_run():
-    preparation = "matching.Search.run, pull._SEARCH_GRACE_S = cancel_and_hang, 0"
+    preparation = "pull_patterns.Search.run, pull._SEARCH_GRACE_S = cancel_and_hang, 0"
     assert supervised([step("program", "true")], preparation, pull=["**"])["cancelled"]
 
 
@@ -128,7 +131,7 @@ def test_the_wait_for_another_runs_setup_has_the_steps_limit():
 
 
 def test_a_stuck_keeper_does_not_hold_up_the_next_program():
-    preparation = "supervisor.MOST_FREEING_S = 0; disk.try_lock(f'{job.locks}/{keeper.FREEING}')"
+    preparation = "supervisor.MOST_FREEING_S = 0; disk.try_lock(f'{job.locks}/{standby_monitor.FREEING}')"
     assert supervised([step("program", "true")], preparation)["steps"][0]["exit_code"] == 0
 
 

@@ -78,8 +78,8 @@ def read(source: Database) -> list[Reading]:
     for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
         graphs.add_span(start, end)
     if graphs.starts_ns:
-        text = f"{len(graphs.starts_ns)} graph launches hide their kernels. Record with --cuda-graph-trace=node."
-        graphs.warnings.append(Message(text, "graphs_hide_kernels"))
+        warning = f"{len(graphs.starts_ns)} graph launches hide their kernels. Record with --cuda-graph-trace=node."
+        graphs.warnings.append(Message(warning, "graphs_hide_kernels"))
     if any("Not all CUDA events" in text for (text,) in source.rows("DIAGNOSTIC_EVENT", "text")):
         kernels.warnings.append(
             "nsys may have missed kernels of a process that was stopped, crashed or skipped its exit handlers."
