@@ -176,3 +176,8 @@ def client_id() -> str:
     import platform
 
     return platform.node()
+
+
+def decode_text(data: bytes, errors: str = "replace") -> str:
+    """Decodes a file that a user saved as UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    return data.decode(json.detect_encoding(data), errors)

@@ -12,6 +12,7 @@ from chisel.model.counter_names import PRECISIONS
 from chisel.model.profile import Kernel, Roofline
 from chisel.model.run import Gpu
 from chisel.pipeline.tasks import measure_peaks
+from chisel.report import run_files
 from chisel.store import runs
 from support import FIXTURES
 
@@ -203,14 +204,14 @@ def test_the_table():
 def test_a_run_gains_its_places_once_its_gpu_is_measured(tmp_path):
     run = runs.create(tmp_path / "chisel-results", "profile")
     run.status, run.gpu = "ok", Gpu("Round")
-    runs.save(run)
+    run_files.save(run)
     assert "has no counts" in str(invoke("latest").exception)
     counters = {"flops_fp32": 1e9, "dram_bytes": 1e9}
     run.kernels = [Kernel("\x1b[2Jadd", 1, 2_000_000, counters=counters, roofline=place(counters, 2_000_000, None))]
-    runs.save(run)
+    run_files.save(run)
     assert "--measure" in answer("latest")["warnings"][0]
     peaks.remember(ROUND)
-    runs.save(runs.create(tmp_path / "chisel-results", "run"))
+    run_files.save(runs.create(tmp_path / "chisel-results", "run"))
     assert " Roof " in invoke("latest").stdout
     assert answer("latest")["kernels"][0]["share_of_peak_pct"] == 50
     assert invoke("latest").stdout.splitlines()[-1].split() == [

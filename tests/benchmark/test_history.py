@@ -11,7 +11,7 @@ import pytest
 import chisel
 from chisel.benchmark import scaffold
 from chisel.errors import UsageError
-from chisel.store import runs
+from chisel.report import run_files
 from support import wait_until, write
 
 SLOW = "import time\ndef reference(inputs):\n    time.sleep(0.03)\n    return inputs[0] * 2\n"
@@ -91,7 +91,7 @@ def timed(harness, code, time_ns, device="A GPU", **options):
         for case in run.bench.cases
     ]
     run.bench = replace(run.bench, device=device, cases=cases)
-    runs.save(run)
+    run_files.save(run)
     return run
 
 

@@ -11,6 +11,7 @@ import tomlkit
 import chisel
 from chisel.model.request import Request
 from chisel.pipeline import baseline
+from chisel.report import run_files
 from chisel.report.dashboard import pages
 from chisel.report.html import comparison
 from chisel.store import runs
@@ -96,7 +97,7 @@ def test_each_target_is_compared_with_its_own_earlier_run(tmp_path):
         run = runs.create(tmp_path / "results", "profile")
         run.status, run.host, run.gpu, run.kernels = "ok", host, chisel.Gpu("H100"), kernels
         run.request = {**Request(str(tmp_path)).to_json(), "batch": batch}
-        runs.save(run)
+        run_files.save(run)
         baseline.note_difference(run)
         made.append(run)
     earlier = [run.since_last and run.since_last["before"]["run_id"] for run in made]
@@ -164,7 +165,7 @@ def test_finding_the_last_run_opens_no_others(tmp_path, monkeypatch):
         run = runs.create(root, "profile")
         run.status, run.command, run.gpu, run.kernels = "ok", command, chisel.Gpu(gpu), kernels
         run.request = Request(str(tmp_path), profilers=dict.fromkeys(profilers, "")).to_json()
-        runs.save(run)
+        run_files.save(run)
         baseline.note_difference(run)
         return run
 

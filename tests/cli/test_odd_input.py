@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from chisel.pipeline import baseline
+from chisel.report import run_files
 from chisel.report.dashboard import pages, trends
 from chisel.report.dashboard.run_index import Shelf
 from chisel.store import runs
@@ -52,7 +53,7 @@ def test_every_report_of_a_run_with_odd_names_is_plain_text(tmp_path):
         run.kernels[0].name += ODD
         root.mkdir(exist_ok=True)
         run.directory = run.directory.rename(root / run.run_id)
-        runs.save(run)
+        run_files.save(run)
         baseline.note_difference(run)
     assert run.since_last and len(run.warnings) == 1
     stored = (run.directory / "run.json").read_text()
@@ -101,7 +102,7 @@ def test_a_report_that_cannot_be_written_does_not_fail_a_collected_run(local):
     result = local.chisel("attach")
     assert "warning: report.html could not be written: Is a directory." in result.stderr
     run = runs.load(directory)
-    assert (run.status, run.job, len(run.kernels)) == ("ok", None, 2) and runs.packed_timeline(run)["lanes"]
+    assert (run.status, run.job, len(run.kernels)) == ("ok", None, 2) and run_files.packed_timeline(run)["lanes"]
 
 
 def test_the_command_line_names_a_large_file_and_shows_its_hashing(local):

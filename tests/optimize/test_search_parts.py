@@ -20,7 +20,7 @@ from chisel.optimize.proposers.command import Command
 from chisel.optimize.proposers.tune import Tuner
 from chisel.optimize.protected_code import Fixed
 from chisel.optimize.search_dir import Folder, Frozen, read_source
-from chisel.store import runs
+from chisel.report import run_files
 from support import EXAMPLES, ROOT, write
 from support.messages_api import MessagesApi, fails, says
 
@@ -95,7 +95,7 @@ def test_the_prompt_has_findings_with_their_lines_headroom_and_what_applies(tmp_
     run = chisel.analyze(ROOT / "client/chisel/data/demo/before", output_dir=folder.results("v0"))
     case = Case("c", "float32[8]", candidate=Timing(1000, 1.0, 2000, [1000]), bound="memory", share_of_peak_pct=25.0)
     run.bench = Bench("k.py", "k.py", "NVIDIA H200", "device", None, None, None, [], [case])
-    runs.save(run)
+    run_files.save(run)
     asked = prompt.of(ORIGINAL, [ORIGINAL], folder, principles.load(principles.OURS)[0])
     for words in ("````python", "uncoalesced_stores at line 11 (`out[x", "at most 4.00x", "### Coalesce global"):
         assert words in asked

@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 
 import chisel
+from chisel.model.request import Request
 from chisel.pipeline import baseline
 from chisel.profilers import read as readers
 from chisel.profilers.formats import limits, text_lines
+from chisel.report import run_files
 from chisel.store import runs
 from support import FIXTURES, NVIDIA, ROOT, damage
 from support.commands import refusal, run_command
@@ -78,8 +80,8 @@ def test_a_damaged_run(tmp_path, number):
     chance = random.Random(f"{SEED}{number}")
     for launch_ns in (600_000, 200_000):
         run = make_run(tmp_path / "results", launch_ns=launch_ns)
-        run.timeline, run.request = None, chisel.request.Request(str(tmp_path), ("a.cu",)).to_json()
-        runs.save(run)
+        run.timeline, run.request = None, Request(str(tmp_path), ("a.cu",)).to_json()
+        run_files.save(run)
         baseline.note_difference(run)
     (damage.in_json if number % 8 else damage.in_bytes)(run.directory / "run.json", chance)
     for words in (["show"], ["show", "--json"], ["history", "a.cu"], ["diff"], ["diff", "--json"]):

@@ -15,7 +15,7 @@ from chisel import config, project
 from chisel.model.request import Request
 from chisel.pipeline.job_handle import JobHandle
 from chisel.remote import targets
-from chisel.report import html
+from chisel.report import html, run_files
 from chisel.report.dashboard import pages
 from chisel.report.dashboard.run_index import Shelf
 from chisel.report.html import timeline
@@ -53,16 +53,16 @@ def test_each_run_opens_with_every_value(directories):
         assert_kept(json.loads((directory / "run.json").read_text()), run.to_json())
         assert not run.request or Request.from_json(run.request).to_json().keys() >= run.request.keys() - {"directory"}
         assert not run.job or JobHandle.from_json(run.job).host == run.host
-        assert (runs.packed_timeline(run) is not None) == (run.kind == "profile")
-        assert run.run_id in html.render(run, runs.packed_timeline(run))
+        assert (run_files.packed_timeline(run) is not None) == (run.kind == "profile")
+        assert run.run_id in html.render(run, run_files.packed_timeline(run))
 
 
 def test_a_timeline_that_is_only_in_the_report_outlasts_it_once_the_run_is_saved_again(directories, laptop):
     run = chisel.load_run(directories[0])
-    packed, shelf = runs.packed_timeline(run), Shelf(run.directory.parent)
+    packed, shelf = run_files.packed_timeline(run), Shelf(run.directory.parent)
     assert packed["lanes"] and not (run.directory / runs.TIMELINE).exists()
     assert timeline.recover(pages.report(shelf, shelf.run(run.run_id))) == packed
-    runs.save(run)
+    run_files.save(run)
     (run.directory / runs.REPORT).unlink()
     assert "transpose" in laptop.chisel("show", run.directory).stdout
     assert timeline.recover((run.directory / runs.REPORT).read_text("utf-8")) == packed

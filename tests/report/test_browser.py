@@ -10,7 +10,7 @@ import pytest
 
 from chisel.analysis.compare.runs import compare
 from chisel.model.profile import Finding, Kernel
-from chisel.report import timeline_rows
+from chisel.report import run_files, timeline_rows
 from chisel.report.dashboard.server import Server
 from chisel.store import runs
 from support import NVIDIA, wait_until, write
@@ -47,7 +47,7 @@ def dashboard(tmp_path):
 
 
 def saved(run):
-    runs.save(run)
+    run_files.save(run)
     return (run.directory / runs.REPORT).as_uri()
 
 
@@ -210,7 +210,7 @@ def test_the_dashboard_leads_from_runs_to_a_diff_and_trends(browser, dashboard):
 
 def test_the_dashboard_checks_the_host_header(dashboard):
     run, port = make_run(dashboard.shelf.root), dashboard.server_address[1]
-    runs.save(run)
+    run_files.save(run)
     hosts = {f"localhost:{port}": 200, "127.0.0.1:9000": 200, "other.test": 403, f"localhost.other.test:{port}": 403}
     assert {host: get(port, f"/runs/{run.run_id}/run.json", host)[0] for host in hosts} == hosts
     assert dashboard.server_address[0] == "127.0.0.1"
@@ -220,7 +220,7 @@ def test_the_dashboard_checks_the_host_header(dashboard):
 def test_the_dashboard_serves_only_a_runs_own_files(dashboard, tmp_path):
     root, port = dashboard.shelf.root, dashboard.server_address[1]
     run, outside = make_run(root), make_run(tmp_path / "elsewhere")
-    runs.save(run), runs.save(outside)
+    run_files.save(run), run_files.save(outside)
     write(
         root, {"private.txt": "private\n" * 19 + CODE.split("\n", 19)[19], f"{run.run_id}/artifacts/a.csv": "private"}
     )
@@ -240,7 +240,7 @@ def test_the_dashboard_serves_only_a_runs_own_files(dashboard, tmp_path):
 @pytest.mark.parametrize("damage", ["{", '{"format": 1, "run_id": "x", "kind": "run", "started_at": "soon"}'])
 def test_a_damaged_run_hides_no_other(dashboard, damage):
     good, bad = (make_run(dashboard.shelf.root) for _ in range(2))
-    runs.save(good)
+    run_files.save(good)
     write(bad.directory, {"run.json": damage})
     status, page = get(dashboard.server_address[1], "/")
     assert (status, good.run_id in page, "is damaged" in page) == (200, True, True)
@@ -250,7 +250,7 @@ def test_a_damaged_run_hides_no_other(dashboard, damage):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_the_command_serves_until_ctrl_c(laptop):
     assert "chisel demo" in laptop.json("dashboard", expect=2)["error"]["hint"]
-    runs.save(run := make_run(laptop.project / "out"))
+    run_files.save(run := make_run(laptop.project / "out"))
     process = laptop.start("dashboard", "-o", "out", "--port", "0", "--json")
     document = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
     port = int(document["url"].split(":")[2].strip("/"))

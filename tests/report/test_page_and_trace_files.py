@@ -13,7 +13,7 @@ import pytest
 from chisel.model.profile import Line, Roofline, Steady
 from chisel.model.timeline import Label, Timeline
 from chisel.profilers import read as readers
-from chisel.report import html, perfetto, timeline_rows
+from chisel.report import html, perfetto, run_files, timeline_rows
 from chisel.report.html.source import Files
 from chisel.store import runs
 from support import NVIDIA, write
@@ -35,27 +35,27 @@ def tangled(seed, count, tracks=3):
 
 def test_a_loaded_run_keeps_its_timeline_and_shows_what_changed(tmp_path):
     run = make_run(tmp_path)
-    runs.save(run)
-    packed, trace = runs.packed_timeline(run), (run.directory / runs.TRACE).read_bytes()
+    run_files.save(run)
+    packed, trace = run_files.packed_timeline(run), (run.directory / runs.TRACE).read_bytes()
     loaded = runs.load(run.directory)
     loaded.droplet = replace(loaded.droplet, run_cost_usd=4.56)
-    runs.save(loaded)
+    run_files.save(loaded)
     assert packed["span"] == 10 * STEP_NS
-    assert (runs.packed_timeline(run), (run.directory / runs.TRACE).read_bytes()) == (packed, trace)
+    assert (run_files.packed_timeline(run), (run.directory / runs.TRACE).read_bytes()) == (packed, trace)
     assert "$4.56" in (run.directory / runs.REPORT).read_text("utf-8")
 
 
 def test_a_new_trace_replaces_the_old_one(tmp_path):
     run = make_run(tmp_path)
-    runs.save(run)
+    run_files.save(run)
     run.timeline = make_run(tmp_path, steps=20).timeline
-    runs.save(run)
-    assert runs.packed_timeline(run)["span"] == 20 * STEP_NS
+    run_files.save(run)
+    assert run_files.packed_timeline(run)["span"] == 20 * STEP_NS
 
 
 def test_saving_a_run_without_kernels_loads_no_report(tmp_path):
     code = (
-        "import pathlib, sys; from chisel.store import runs; runs.save(runs.create(pathlib.Path('r'), 'run'));"
+        "import pathlib, sys; from chisel.store import runs; run_files.save(runs.create(pathlib.Path('r'), 'run'));"
         "print([name for name in sys.modules if name.startswith('chisel.report.')])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "[]"

@@ -10,9 +10,10 @@ from click.testing import CliRunner
 import chisel
 from chisel.cli import commands
 from chisel.model import redact, units
+from chisel.model.message import Message
 from chisel.model.profile import Kernel
 from chisel.model.run import Profile, Run
-from chisel.model.status import Failure
+from chisel.model.status import Failure, as_warning
 from chisel.pipeline import failures
 from chisel.profilers import automatic
 from chisel.profilers.rocprofv3 import steps as rocprofv3
@@ -47,7 +48,7 @@ def words(page):
     ],
 )
 def test_a_page_quotes_no_log(tmp_path, failure):
-    run = replace(make_run(tmp_path), error=failure, warnings=[failure.as_warning()])
+    run = replace(make_run(tmp_path), error=failure, warnings=[as_warning(failure)])
     page = html.render(run)
     assert ("hunter2" in failure.message, "hunter2" in page, failure.message[:15] in page) == (True, False, True)
     failures.mask_values(run, {"TOK": "hunter2"})
@@ -121,8 +122,8 @@ def test_only_counted_kernels_have_metrics_and_no_device_facts(tmp_path, capsys,
         assert ("Scratch_Size" in shown, "Cu_Count" in shown) == (bool(counted), False)
 
 
-def test_a_contest_without_a_verdict_is_summed_up_without_quoting_its_output(tmp_path):
-    error = Failure("The reference, or its inputs, raised KeyError: 'secret'", "Correct it.")
+def test_a_benchmark_without_a_verdict_is_summed_up_without_quoting_its_output(tmp_path):
+    error = Failure(Message("The reference, or its inputs, raised KeyError.", quote="'secret'", joiner=": "), "Fix.")
     run = Run(run_id="r", directory=tmp_path, kind="verify", started_at="", status="program_failed", error=error)
     summary = markdown.of_verdict(run)
     assert summary == "### No verdict: program_failed\n\n**The reference, or its inputs, raised KeyError.**\n"

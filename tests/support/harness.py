@@ -29,6 +29,7 @@ class Harness:
         from chisel.model.bench import BenchRequest
         from chisel.model.request import Request
         from chisel.pipeline import prepare
+        from chisel.report import run_files
         from chisel.store import runs, sources
         from support import write
 
@@ -46,7 +47,7 @@ class Harness:
         found = verdict.read(list(run.directory.glob("bench.json")))
         assert found, runs.log_tail(run, "stderr")
         verdict.apply(run, found)
-        runs.save(run)
+        run_files.save(run)
         return runs.load(run.directory)
 
 

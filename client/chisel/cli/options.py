@@ -15,7 +15,8 @@ from chisel.errors import UsageError
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.safe_text import one_line
-from chisel.remote.targets import NoTarget, default_host
+from chisel.pipeline.choose_target import NoTarget
+from chisel.remote.targets import default_host
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")

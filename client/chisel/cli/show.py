@@ -7,6 +7,7 @@ from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer
 from chisel.errors import UsageError
 from chisel.model.safe_text import one_line, plain
+from chisel.report import run_files
 from chisel.store import runs
 
 _LAST_LINES = 20
@@ -30,7 +31,7 @@ def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdo
             raise UsageError(f"Run {run.run_id} has no verdict to print as Markdown.", hint)
         click.echo(markdown.of_verdict(run).encode(), nl=False)
         return
-    runs.restore_report(run)
+    run_files.restore_report(run)
     if not as_json:
         click.echo(one_line(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
         for stream in () if run.kernels or run.bench or run.analyses else ("stdout", "stderr"):

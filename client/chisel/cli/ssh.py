@@ -16,7 +16,7 @@ from chisel.cloud.acquire import Acquirer
 from chisel.cloud.cost_cap import InstanceRequest
 from chisel.errors import UsageError
 from chisel.model import units
-from chisel.remote import targets
+from chisel.pipeline import choose_target
 from chisel.remote.link import openssh
 
 _HOLD = 'python3 -I -S -B "${CHISEL_SYSROOT-}/var/lib/chisel/watchdog.py" hold '
@@ -35,7 +35,7 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
         raise UsageError("A shell needs OpenSSH's ssh, which is not on PATH.", "Install it, or use `chisel run`.")
     live = [record for record in ledger.records() if record.ready and not record.doomed]
     live = [record for record in live if gpu_type is None or sizes.matches(gpu_type, record.size)]
-    if command and targets.DROPLET_NAME.fullmatch(command[0]):
+    if command and choose_target.DROPLET_NAME.fullmatch(command[0]):
         live, command = [record for record in live if record.name == command[0]], command[1:]
     if len(live) > 1:
         names = " or ".join(sizes.type_of(record.size) for record in live)

@@ -18,7 +18,7 @@ from chisel.cloud.ledger import InstanceRecord
 from chisel.errors import UsageError
 from chisel.mcp.command import Notifier, Option
 from chisel.model.units import money
-from chisel.remote.targets import Cloud
+from chisel.pipeline.choose_target import Cloud
 
 # A warm droplet bills on while a call starts up and connects, before its --max-cost begins to count.
 _APPROACH_S = 60

@@ -12,6 +12,7 @@ from chisel.mcp.budget import Budget
 from chisel.mcp.command import Command, Notifier, checked, run
 from chisel.model.codec import Json
 from chisel.model.request import Request, Target
+from chisel.pipeline import choose_target
 from chisel.remote import targets
 
 Call = Context[Budget, Any]
@@ -54,8 +55,8 @@ def balance(call: Call) -> Json:
     return {"cap_usd": budget.cap_usd, "left_usd": budget.left_usd()}
 
 
-def _choose(host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Target | targets.Cloud:
+def _choose(host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Target | choose_target.Cloud:
     request = project.find(Path.cwd()).complete(Request(cwd=".", host=host, gpu_type=gpu_type))
     if cpu and not (request.host or request.gpu_type):
-        return targets.choose(targets.default_host() or targets.LOCAL)
-    return targets.choose(request.host, request.gpu_type)
+        return choose_target.choose(targets.default_host() or targets.LOCAL)
+    return choose_target.choose(request.host, request.gpu_type)

@@ -29,8 +29,9 @@ class Failure:
     message: str
     hint: str
 
-    def as_warning(self) -> Message:
-        return Message.of(self.message).replace_parts(advice=self.hint)
+
+def as_warning(failure: Failure) -> Message:
+    return Message.of(failure.message).replace_parts(advice=failure.hint)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -21,8 +21,8 @@ from chisel.optimize.proposers.base import Brief, Proposal, Proposer
 from chisel.optimize.protected_code import Fixed
 from chisel.optimize.search_dir import ORIGINAL, Folder
 from chisel.optimize.trials import Crashed, Trials
+from chisel.report import run_files
 from chisel.report import search as words
-from chisel.store import runs
 
 _MOST_CONFIRMATIONS = 3
 
@@ -80,7 +80,7 @@ class Loop:
         self.run.search = replace(self.run.search, **counts, **spent, **changes)  # type: ignore[arg-type]
         if last := self.trials.last:
             self.run.host, self.run.gpu = last.host, last.gpu
-        runs.save(self.run)
+        run_files.save(self.run)
 
     def _round(self) -> str | None:
         """Returns why to stop, if it is time to."""

@@ -24,6 +24,7 @@ from chisel.optimize.proposers.tune import Tuner
 from chisel.optimize.protected_code import Fixed
 from chisel.optimize.search import Limits, Loop
 from chisel.optimize.search_dir import Folder, Frozen, read_source
+from chisel.pipeline import choose_target
 from chisel.remote import targets
 from chisel.store import runs
 
@@ -66,7 +67,7 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
         cwd / Path(options.principles).expanduser() if options.principles else principles.OURS
     )
     complete = pipeline.check(request)
-    target = targets.choose(complete.host, complete.gpu_type)
+    target = choose_target.choose(complete.host, complete.gpu_type)
     if proposer.writes_code:
         trials.check_secrets(complete, allow_main_token=options.allow_main_token)
         if target.name == targets.LOCAL:

@@ -16,7 +16,7 @@ from chisel.model.request import Request, Target
 from chisel.model.run import Run
 from chisel.optimize.proposers import claude
 from chisel.optimize.search_dir import ORIGINAL, Folder
-from chisel.remote import targets
+from chisel.pipeline import choose_target
 
 _LEAST_MEASUREMENT_S = 30
 
@@ -26,8 +26,8 @@ def check_secrets(request: Request, *, allow_main_token: bool) -> None:
     keys = {os.environ.get(name) for name in claude.KEYS} - {None, ""}
     if named := [name for name, value in request.env.items() if name in claude.KEYS or value in keys]:
         raise UsageError(f"{named[0]} would take the model's key to the target.", "Leave it out of -e and chisel.yaml.")
-    target = targets.choose(request.host, request.gpu_type)
-    if isinstance(target, targets.Cloud) and not allow_main_token:
+    target = choose_target.choose(request.host, request.gpu_type)
+    if isinstance(target, choose_target.Cloud) and not allow_main_token:
         from chisel.cloud import account, ledger
 
         payer = account.for_droplet(target.name)
@@ -52,7 +52,7 @@ class Trials:
         self._home = project.find(Path(request.cwd))
         self._longest_s = 0.0
         self.last: Run | None = None
-        target = targets.choose(request.host, request.gpu_type)
+        target = choose_target.choose(request.host, request.gpu_type)
         self.at_once = target.spread if isinstance(target, Target) else 1
 
     def start(self, variant_id: str) -> None:

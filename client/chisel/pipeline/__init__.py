@@ -20,6 +20,7 @@ from chisel.model.codec import Json
 from chisel.model.progress import Progress
 from chisel.model.request import RUNNABLE_SUFFIXES, Focus, Request
 from chisel.model.status import Interrupted
+from chisel.pipeline import choose_target
 from chisel.remote import targets
 from chisel.remote.link.session import Remote
 
@@ -41,9 +42,9 @@ def execute(
     """`batch` is the same for each target of one command."""
     home = home or project.find(Path(typed.cwd))
     request = _complete(typed, home)
-    target = targets.choose(request.host, request.gpu_type)
+    target = choose_target.choose(request.host, request.gpu_type)
     job_id = f"{time.strftime('%Y%m%d')}-{os.urandom(8).hex()}"
-    if isinstance(target, targets.Cloud):
+    if isinstance(target, choose_target.Cloud):
         return _compared(_execute_rented(typed, request, home, target, job_id, progress, batch))
     with Remote(target, progress, request.python or target.python) as remote:
         if remote.facts:
@@ -92,7 +93,7 @@ def _execute_rented(
     typed: Request,
     request: Request,
     home: project.Project,
-    cloud: targets.Cloud,
+    cloud: choose_target.Cloud,
     job_id: str,
     progress: Progress,
     batch: str | None,
@@ -184,9 +185,9 @@ def dry_run(typed: Request, progress: Progress | None = None) -> Json:
 
     home = project.find(Path(typed.cwd))
     request = _complete(typed, home)
-    target, prepared = targets.choose(request.host, request.gpu_type), prepare.prepare(request, home, progress)
+    target, prepared = choose_target.choose(request.host, request.gpu_type), prepare.prepare(request, home, progress)
     price, warnings = None, prepared.warnings()
-    if isinstance(target, targets.Cloud):
+    if isinstance(target, choose_target.Cloud):
         from chisel.pipeline.cloud_acquire import Rental
 
         machine, price = Rental(target, prepared, "JOB", Progress()).quote(warnings)
@@ -200,7 +201,7 @@ def dry_run(typed: Request, progress: Progress | None = None) -> Json:
         "dry_run": True,
         "host": machine.target.name,
         "gpu": {"name": machine.gpu.name},
-        "rented": isinstance(target, targets.Cloud),
+        "rented": isinstance(target, choose_target.Cloud),
         "price_per_hour_usd": price,
         "files": [{"path": path, "local": local, "size_bytes": info.st_size} for path, (local, info) in entries],
         "left_out": sorted(prepared.selection.left_out),
@@ -254,6 +255,7 @@ def report_paths(typed: Sequence[str]) -> list[Path]:
 def analyze(paths: list[Path], root: Path, *, demo_note: str | None = None, memory: str | None = None) -> Run:
     from chisel.pipeline import diagnose
     from chisel.profilers import read as readers
+    from chisel.report import run_files
     from chisel.store import runs
 
     profile = readers.read_all(paths)
@@ -266,7 +268,7 @@ def analyze(paths: list[Path], root: Path, *, demo_note: str | None = None, memo
     run.adopt(profile)
     diagnose.of_reports(run, paths)
     run.status, run.inputs = "ok", list(map(str, paths))
-    runs.save(run)
+    run_files.save(run)
     return run
 
 

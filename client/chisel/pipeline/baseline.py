@@ -15,6 +15,7 @@ from chisel.analysis.compare.runs import compare
 from chisel.errors import InputError, UsageError
 from chisel.model.request import RUNNABLE_SUFFIXES
 from chisel.model.run import Run
+from chisel.report import run_files
 from chisel.store import runs
 
 _NO_PROFILES = ("run", "verify", "bench", "optimize")
@@ -33,7 +34,7 @@ def note_difference(run: Run) -> None:
             run.since_last = difference | {
                 key: difference[key][:_MOST_STORED] for key in ("kernels", "added", "removed")
             }
-            runs.save(run)
+            run_files.save(run)
 
 
 def previous(run: Run) -> Run | None:

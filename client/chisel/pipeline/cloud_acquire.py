@@ -19,9 +19,9 @@ from chisel.model.progress import Progress
 from chisel.model.request import JobLimits, Target
 from chisel.model.run import Gpu, Rented, Run
 from chisel.pipeline import cloud_preflight, plan
+from chisel.pipeline.choose_target import Cloud
 from chisel.pipeline.prepare import PreparedRun, prepare
 from chisel.remote.link.session import Remote
-from chisel.remote.targets import Cloud
 
 
 class Rental:

@@ -16,7 +16,7 @@ from chisel.model.request import Target
 from chisel.model.run import Run
 from chisel.model.status import Failure
 from chisel.remote.link.session import Remote
-from chisel.store import runs
+from chisel.report import run_files
 
 
 def record_of(run: Run) -> InstanceRecord | None:
@@ -79,7 +79,7 @@ def settle(run: Run, job_id: str, remote: Remote, payer: Account | None = None) 
         )
     run.droplet = replace(run.droplet, droplet_cost_usd=_bill_usd(record, record.now()))
     with contextlib.suppress(OSError):
-        runs.save(run)
+        run_files.save(run)
 
 
 def drain(
@@ -150,7 +150,7 @@ def lose(run: Run, record: InstanceRecord) -> None:
     run.status, run.error, run.job = "lost", Failure(message, hint), None
     run.droplet = replace(run.droplet, destroyed=True, ends_at=None, droplet_cost_usd=None)
     with contextlib.suppress(OSError):
-        runs.save(run)
+        run_files.save(run)
 
 
 def _bill_usd(record: InstanceRecord, until: float) -> float:

@@ -11,7 +11,7 @@ from chisel.model import redact
 from chisel.model.codec import Json, epoch
 from chisel.model.host import Machine
 from chisel.model.run import Gpu, Run, TargetFiles
-from chisel.model.status import Failure
+from chisel.model.status import Failure, as_warning
 from chisel.pipeline import failures, launcher_errors
 from chisel.pipeline.job_handle import JobHandle
 from chisel.profilers import automatic
@@ -179,7 +179,7 @@ class _Judge:
             ]
         # The user's own failure leads, since a profiler's is usually its consequence.
         verdicts.sort(key=lambda verdict: verdict[0] == "profiler_failed")
-        self.run.warnings += [failure.as_warning() for _, failure in verdicts[1:]]
+        self.run.warnings += [as_warning(failure) for _, failure in verdicts[1:]]
         return verdicts[0] if verdicts else None
 
     def _judge_step(self, step: Json) -> Verdict | None:

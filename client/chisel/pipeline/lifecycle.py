@@ -16,6 +16,7 @@ from chisel.pipeline.collect import Collector, sole_collector
 from chisel.pipeline.job_handle import JobHandle
 from chisel.pipeline.submit import Submission
 from chisel.remote.link.session import Remote
+from chisel.report import run_files
 from chisel.store import runs
 from chisel_agent.protocol import Message
 
@@ -61,7 +62,7 @@ class Lifecycle:
             self._remote.progress.warn(warning)
         self.run.gpu = submission.plan.machine.gpu
         self.run.job = JobHandle.issue(submission.work, submission.plan).to_json()
-        runs.save(self.run)
+        run_files.save(self.run)
 
     def _submit(self, submission: Submission) -> None:
         @functools.cache
@@ -69,7 +70,8 @@ class Lifecycle:
             submission.work.snapshot.save_hashes()
             from chisel.store import sources
 
-            sources.keep(submission.work.selection, submission.changed, self.run.directory)
+            selection = submission.work.selection
+            sources.keep(selection.entries, [*selection.roots, *submission.changed], self.run.directory)
 
         try:
             self._remote.persist(lambda: submission.start(meanwhile))
@@ -96,7 +98,7 @@ class Lifecycle:
         conclude.conclude(self.run, handle, handle.machine(remote.target), result, collector.place(result["artifacts"]))
         finished = replace(self.run, job=None)
         finished.timeline = self.run.timeline
-        runs.save(finished)
+        run_files.save(finished)
         self.run.job = None  # not before: a verdict that could not be saved must leave the run attachable
         # Only now may the target forget it. If this is lost, its copy merely stays.
         remote.tell("ack", job=handle.id)
@@ -147,4 +149,4 @@ class Lifecycle:
     def _fail(self, status: str, failure: Failure) -> None:
         self.run.status, self.run.error = status, failure
         with contextlib.suppress(OSError):
-            runs.save(self.run)
+            run_files.save(self.run)

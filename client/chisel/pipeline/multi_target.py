@@ -14,8 +14,8 @@ from chisel.errors import ChiselError, TargetError
 from chisel.model.progress import Progress
 from chisel.model.request import Request, Target
 from chisel.model.run import Run
+from chisel.pipeline import choose_target
 from chisel.pipeline.worker import INTERRUPT, NO, YES, Event, not_started
-from chisel.remote import targets
 from chisel.remote.link.session import Remote
 
 Result = Run | ChiselError
@@ -51,7 +51,7 @@ def execute(requests: list[Request], progresses: list[Progress], *, at_terminal:
 
 def _log_in(request: Request, progress: Progress) -> None:
     """A child has no terminal, so passwords are asked for here, in turn. It then shares the connection."""
-    target = targets.choose(request.host) if request.host else None
+    target = choose_target.choose(request.host) if request.host else None
     if isinstance(target, Target) and target.ssh:
         with Remote(target, progress, request.python or target.python) as remote:
             remote.probe()

@@ -9,7 +9,7 @@ from chisel.errors import UsageError
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
 from chisel.model.request import GPU_SUFFIXES, Request
-from chisel.remote import targets
+from chisel.pipeline import choose_target
 from chisel.remote.link.session import Remote
 
 _SUFFIXES = {"nvidia": ".cu", "amd": ".hip"}
@@ -22,7 +22,9 @@ def label(request: Request) -> str:
 def divide(requests: list[Request], progress: Progress) -> list[Request]:
     """In equal parts, so that the total holds whatever the others spend."""
     pipeline.check(requests[0])
-    rented = [request for request in requests if request.gpu_type or targets.DROPLET_NAME.fullmatch(label(request))]
+    rented = [
+        request for request in requests if request.gpu_type or choose_target.DROPLET_NAME.fullmatch(label(request))
+    ]
     if not rented:
         return requests
     share_usd = requests[0].max_cost_usd and requests[0].max_cost_usd / len(rented)
@@ -75,10 +77,10 @@ def _starting_with(command: str | tuple[str, ...] | None, files: tuple[str, ...]
 
 def _vendor(request: Request, progress: Progress, may_contact: bool) -> str:
     target, hint = (
-        targets.choose(request.host, request.gpu_type),
+        choose_target.choose(request.host, request.gpu_type),
         "Run it alone, with only its own source and profiler.",
     )
-    if isinstance(target, targets.Cloud):
+    if isinstance(target, choose_target.Cloud):
         vendor = gpu_types.vendor_of(target.gpu_type or label(request).split("-")[1])
     else:
         with Remote(target, progress, request.python or target.python) as remote:

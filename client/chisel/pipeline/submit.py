@@ -59,7 +59,10 @@ class Submission:
         held: dict[str, int] = {}
         for _ in range(_MOST_ROUNDS):
             snapshot_id = self.work.snapshot.id
-            if not self._upload.send(self.work, self._paths_of(wanted), held):
+            work = self.work
+            if not self._upload.send(
+                work.project.workspace, work.selection, work.snapshot, self._paths_of(wanted), held
+            ):
                 self.work = prepare(self.work.request, self.work.project)
             if self.work.snapshot.id != snapshot_id:
                 self.plan = self._plan()

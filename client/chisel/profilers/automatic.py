@@ -14,6 +14,7 @@ from chisel.model.host import INSTALL_HINTS, Machine
 from chisel.model.message import Message
 from chisel.model.request import Focus
 from chisel.model.run import Profile
+from chisel.model.status import as_warning
 from chisel.model.units import amount
 from chisel.profilers.launch import Launch
 from chisel.profilers.ncu import steps as ncu
@@ -137,7 +138,7 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
         summary = {}
     output = str(summary.get("output", step.get("tail", "")))
     if known := ncu.explain(output, artifacts, machine):
-        return [known.as_warning()]
+        return [as_warning(known)]
     if step.get("stopped") == "cancelled":
         return []
     if not summary or "problem" in summary:

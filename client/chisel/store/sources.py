@@ -3,12 +3,11 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from chisel import disk
 from chisel.model.run import Run
-from chisel.remote.sync.selection import Selection
 from chisel.store.safe_paths import Names
 
 _ENDINGS = (
@@ -31,17 +30,17 @@ _LARGEST_BYTES = 1 << 20
 _PARTIAL = ".sources-partial"
 
 
-def keep(selection: Selection, changed: Iterable[str], directory: Path) -> None:
+def keep(files: Mapping[str, tuple[str, os.stat_result]], preferred: Iterable[str], directory: Path) -> None:
     """All of a small project. Of a large one, what was named or just edited: runs must stay cheap."""
-    remotes = [remote for remote in selection.entries if remote.endswith(_ENDINGS)]
+    remotes = [remote for remote in files if remote.endswith(_ENDINGS)]
     is_small = len(remotes) <= _MOST_FILES
     (directory / _PARTIAL).touch()  # first, in case the disk fills up or chisel is killed
     if not is_small:
-        wanted = dict.fromkeys([*selection.roots, *changed])
-        remotes = [remote for remote in wanted if remote in selection.entries and remote.endswith(_ENDINGS)]
+        wanted = dict.fromkeys(preferred)
+        remotes = [remote for remote in wanted if remote in files and remote.endswith(_ENDINGS)]
     names = Names()
     for remote in remotes[:_MOST_FILES]:
-        local, info = selection.entries[remote]
+        local, info = files[remote]
         if stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_BYTES:
             copy = directory / "sources" / names.local(remote)
             with contextlib.suppress(FileNotFoundError):  # gone since

@@ -13,7 +13,7 @@ from chisel.model.codec import Json
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
 from chisel.model.request import Request, Target
-from chisel.remote import targets
+from chisel.pipeline import choose_target
 from chisel.remote.link.session import Remote
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def examine(
     host: str | None, gpu_type: str | None, sudo: bool, progress: Progress
 ) -> tuple[Machine | None, list[Check]]:
     request = project.find(Path.cwd()).complete(Request(cwd=".", host=host, gpu_type=gpu_type))
-    chosen = targets.choose(request.host, request.gpu_type)
+    chosen = choose_target.choose(request.host, request.gpu_type)
     checks: list[Check] = []
-    target = _droplet(chosen, checks, progress) if isinstance(chosen, targets.Cloud) else chosen
+    target = _droplet(chosen, checks, progress) if isinstance(chosen, choose_target.Cloud) else chosen
     if target is None:
         return None, checks
     with Remote(target, progress, target.python) as remote:
@@ -48,7 +48,7 @@ def examine(
     return machine, checks
 
 
-def _droplet(cloud: targets.Cloud, checks: list[Check], progress: Progress) -> Target | None:
+def _droplet(cloud: choose_target.Cloud, checks: list[Check], progress: Progress) -> Target | None:
     """Adds the account's checks. It uses a droplet that is there, and never rents one."""
     from chisel.cloud import ledger
     from chisel.cloud.account import Login, OwnAccount, for_droplet

@@ -14,9 +14,9 @@ from chisel.model.host import Machine
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.run import Run
-from chisel.pipeline import failures
-from chisel.remote import targets
+from chisel.pipeline import choose_target, failures
 from chisel.remote.link.session import Remote
+from chisel.report import run_files
 from chisel.store import runs
 
 _PROGRAMS = Path(__file__).parents[2] / "data" / "ceilings"
@@ -42,7 +42,7 @@ def measure(request: Request, progress: Progress, precision: str | None = None) 
     program = _PROGRAMS / f"chisel_ceilings.{'hip' if vendor == 'amd' else 'cu'}"
     run = pipeline.execute(replace(request, files=(str(program),)), progress, home)
     run.command, run.inputs, run.request = "chisel roofline --measure", [], None
-    runs.save(run)
+    run_files.save(run)
     if run.status != "ok":
         return Measurement(run, None)
     measured = read(runs.log_tail(run, "stdout"), run.gpu.name, f"measured on {run.host}, {run.started_at[:10]}")
@@ -55,7 +55,7 @@ def measure(request: Request, progress: Progress, precision: str | None = None) 
         peaks.remember(measured)
     if measured and precision and (error := lacking(measured, precision)):
         failures.blame(run, error)
-    runs.save(run)
+    run_files.save(run)
     return Measurement(run, None if run.error else measured)
 
 
@@ -78,8 +78,8 @@ def read(output: str, gpu_name: str | None, source: str) -> Peaks | None:
 
 def _look(request: Request, progress: Progress) -> tuple[str | None, bool]:
     """The GPU's vendor, and whether other programs are using it."""
-    target = targets.choose(request.host, request.gpu_type)
-    if isinstance(target, targets.Cloud):
+    target = choose_target.choose(request.host, request.gpu_type)
+    if isinstance(target, choose_target.Cloud):
         return gpu_types.vendor_of(target.gpu_type or (target.name or "").rpartition("-")[0]), False
     with Remote(target, progress, target.python) as remote:
         machine = Machine(target, pipeline.look(remote))

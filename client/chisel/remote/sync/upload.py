@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from chisel.pipeline.prepare import PreparedRun
 from chisel.remote.link.session import Remote
+from chisel.remote.sync.manifest import Snapshot
+from chisel.remote.sync.selection import Selection
 from chisel_agent.protocol import PIECE_BYTES, WIDE_BYTES
 
 
@@ -17,25 +18,27 @@ class Upload:
         self.sent_files = self.sent_bytes = 0
         self._tried: set[str] = set()
 
-    def send(self, work: PreparedRun, paths: dict[str, str], held: dict[str, int]) -> bool:
+    def send(
+        self, workspace: str, selection: Selection, snapshot: Snapshot, paths: dict[str, str], held: dict[str, int]
+    ) -> bool:
         """`paths` and `held`, the pieces that the target has, are by hash.
 
         A file that changed since it was hashed goes as it is now. False if one has gone.
         """
-        done, total = PIECE_BYTES * sum(held.values()), work.selection.size_of(paths.values())
-        address, counts, all_there = {"workspace": work.project.workspace, "job": self._job_id}, {}, True
-        work.snapshot.announce_large(work.selection, paths.values(), self._remote.progress)
+        done, total = PIECE_BYTES * sum(held.values()), selection.size_of(paths.values())
+        address, counts, all_there = {"workspace": workspace, "job": self._job_id}, {}, True
+        snapshot.announce_large(selection, paths.values(), self._remote.progress)
         with self._remote.lanes(wide=total - done > WIDE_BYTES) as lanes:
             turns = itertools.cycle(lanes)
             for digest, path in paths.items():
                 found = hashlib.sha256()
                 try:
-                    file = open(work.selection.entries[path][0], "rb")  # noqa: SIM115
+                    file = open(selection.entries[path][0], "rb")  # noqa: SIM115
                 except OSError:
                     all_there = False
                     break
                 with file:
-                    is_doubted = self._doubts(work, path, file)
+                    is_doubted = self._doubts(selection, snapshot, path, file)
                     for number, piece in enumerate(_pieces(file)):
                         if is_doubted:
                             found.update(piece)
@@ -52,14 +55,14 @@ class Upload:
                             self._remote.progress.transfer("Uploading", min(done, total), total)
                 self.sent_files += 1
                 if is_doubted:
-                    work.snapshot.correct(path, found.hexdigest())
+                    snapshot.correct(path, found.hexdigest())
         for digest, count in counts.items():
-            self._remote.send("join", workspace=work.project.workspace, digest=digest, count=count)
+            self._remote.send("join", workspace=workspace, digest=digest, count=count)
         return all_there
 
-    def _doubts(self, work: PreparedRun, path: str, file: BinaryIO) -> bool:
+    def _doubts(self, selection: Selection, snapshot: Snapshot, path: str, file: BinaryIO) -> bool:
         """Whether to hash it again. A large file that looks the same is spared once: if wrongly, the agent asks."""
-        before, now, is_retry = work.selection.entries[path][1], os.fstat(file.fileno()), path in self._tried
+        before, now, is_retry = selection.entries[path][1], os.fstat(file.fileno()), path in self._tried
         self._tried.add(path)
         return (
             is_retry

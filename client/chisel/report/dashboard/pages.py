@@ -9,7 +9,7 @@ from chisel.model import units
 from chisel.model.codec import Json, epoch
 from chisel.model.run import Run
 from chisel.report import format as text
-from chisel.report import html
+from chisel.report import html, run_files
 from chisel.report.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, Shelf
 from chisel.report.diff import STEADY_STATE, noise_words
 from chisel.report.html import comparison, findings, markup, names, overview, page
@@ -91,7 +91,7 @@ def report(shelf: Shelf, run: Run) -> str:
         for name, tail in tails
     ]
     files = markup.section("Files", tag("div.card.files", links), logs, anchor="files")
-    return html.render(run, runs.packed_timeline(run), _LINKS, files)
+    return html.render(run, run_files.packed_timeline(run), _LINKS, files)
 
 
 def _grounds(change: Json) -> str:

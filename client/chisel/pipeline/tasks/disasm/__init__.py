@@ -14,7 +14,7 @@ from chisel.model.run import Run
 from chisel.pipeline import failures
 from chisel.pipeline.tasks.disasm import gather, plan
 from chisel.pipeline.tasks.disasm.listing import Listing
-from chisel.store import runs
+from chisel.report import run_files
 
 _MOST_NAMED = 8
 _WHERE_TO_GET = {
@@ -46,13 +46,13 @@ def disassemble(request: Request, progress: Progress, *, kernel: str | None = No
     run.warnings = [warning for warning in run.warnings if not warning.startswith(f"--pull {plan.OUTPUT}")]
     # The request that ran is ours, and holds only with the project that was made for it.
     run.command, run.inputs, run.request = f"chisel disasm {request.files[0]}", list(request.files), None
-    runs.save(run)
+    run_files.save(run)
     try:
         kernels = _read(run, job, pattern, ptx)
     except (InputError, TargetError) as error:
         failures.blame(run, error)
         kernels = []
-    runs.save(run)
+    run_files.save(run)
     return Disassembly(run, kernels)
 
 

@@ -11,11 +11,11 @@ from chisel.cloud import gpu_types
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.request import GPU_SUFFIXES, Request
+from chisel.pipeline import choose_target
 from chisel.pipeline.build import sources
 from chisel.pipeline.tasks.disasm import bundles
 from chisel.pipeline.tasks.disasm.local_sources import LocalSources
 from chisel.project import Project
-from chisel.remote import targets
 from chisel.remote.sync.selection import select
 
 OUTPUT = "disassembly.out"
@@ -112,8 +112,8 @@ def _of_source(path: Path, request: Request, home: Project, choice: tuple[str, s
     sent = [folder for folder in folders if any(file.is_relative_to(folder) for file in files)]
     wider = _widened(_without_packages(home), files, home.files(request))
     is_hip = path.suffix == ".hip"
-    tool, target = "hipcc" if is_hip else "nvcc", targets.choose(completed.host, completed.gpu_type)
-    compiler = tool if isinstance(target, targets.Cloud) else target.tools.get(tool, tool)
+    tool, target = "hipcc" if is_hip else "nvcc", choose_target.choose(completed.host, completed.gpu_type)
+    compiler = tool if isinstance(target, choose_target.Cloud) else target.tools.get(tool, tool)
     defaults = [flag for flag, rivals in _DEFAULT_FLAGS.items() if not any(own.startswith(rivals) for own in flags)]
     words = [*defaults, *(f"-I{_relative(folder, cwd)}" for folder in sent), _relative(path, cwd), *flags]
     # As a build step, it gets line information, the GPU's architecture, and a compiler on a new droplet.
@@ -148,7 +148,7 @@ def _without_packages(home: Project) -> Project:
 def _for_vendor(vendor: str, name: str, request: Request, home: Project) -> Request:
     """A droplet has only its own vendor's tools. Someone's own machine may have both."""
     completed = home.complete(request)
-    if vendor == "amd" and targets.choose(completed.host, completed.gpu_type) == targets.Cloud():
+    if vendor == "amd" and choose_target.choose(completed.host, completed.gpu_type) == choose_target.Cloud():
         return replace(request, gpu_type=gpu_types.DEFAULT_TYPES["amd"])
     if (rented := _rented_vendor(request, home)) and rented != vendor:
         own, other = profilers.VENDOR_NAMES[vendor], profilers.VENDOR_NAMES[rented]
@@ -159,8 +159,8 @@ def _for_vendor(vendor: str, name: str, request: Request, home: Project) -> Requ
 
 def _rented_vendor(request: Request, home: Project) -> str | None:
     completed = home.complete(request)
-    target = targets.choose(completed.host, completed.gpu_type)
-    if not isinstance(target, targets.Cloud):
+    target = choose_target.choose(completed.host, completed.gpu_type)
+    if not isinstance(target, choose_target.Cloud):
         return None
     return gpu_types.vendor_of(target.gpu_type or (target.name or "").rpartition("-")[0])
 
