@@ -29,7 +29,7 @@ RENEWAL = b'{"state": "usable"}'
 
 
 def lease_one_each(crowd: Crowd) -> list[tuple[str, int, str]]:
-    """Each user's token, lease and watchdog's token."""
+    """Returns each user's token, their lease and its watchdog's token."""
     line = Connection(crowd.ports, random.Random(0))
     leases = [line.send(token, "POST", "/v1/leases", order("l40s"))[1] for token in crowd.tokens]
     wait_until(lambda: time.sleep(0.5) or len(crowd.cloud.made()) == USERS, 300)

@@ -41,7 +41,7 @@ def seconds(argv: list[str]) -> float:
 
 
 def traced_seconds(argv: list[str], file: str) -> tuple[float, float]:
-    """Of the program, and of making its recording afterwards."""
+    """Returns the seconds that the program took, and the seconds that making its recording took."""
     run = chisel.profile(argv, files=file, host="local", memory=True)
     assert run.status == "ok", run.error
     print(*run.warnings, end="", file=sys.stderr)

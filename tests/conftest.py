@@ -48,13 +48,13 @@ def pytest_xdist_make_scheduler(config, log):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Those that ask for more time start first, so that none is left running alone at the end."""
+    """Marks the slow tests. Tests with a longer timeout start first, so that none is left running alone at the end."""
     for item in items:
         uses = {*item.fixturenames, *map(str, item.callspec.params.values() if hasattr(item, "callspec") else ())}
         if uses & SLOW_TO_SET_UP and not item.get_closest_marker("smoke"):
             item.add_marker("slow")
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
-    gc.freeze()  # or each full collection searches all that was imported
+    gc.freeze()  # otherwise each full collection searches everything that was imported
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -83,7 +83,7 @@ def isolated(tmp_path, monkeypatch):
         "APPDATA": tmp_path / "home",
         "CHISEL_SSH_CONFIG": os.devnull,
         "CHISEL_SSH_PERSIST": "5",
-        "CHISEL_STANDBY_S": "0",  # or one would outlive each test of a PyTorch script
+        "CHISEL_STANDBY_S": "0",  # otherwise a standby would outlive each test of a PyTorch script
         "GIT_CONFIG_NOSYSTEM": "1",
         "OPENBLAS_NUM_THREADS": "1",  # its idle threads spin
         "PYTHONUTF8": "1",
@@ -125,7 +125,7 @@ def harness(needs_torch):
 
 @pytest.fixture
 def bencher(laptop, needs_torch):
-    """A laptop whose target is the same machine, with this Python."""
+    """A laptop for `bench`. Its target is the same machine, and uses the tests' own Python with its PyTorch."""
     laptop.name, laptop.host["python"] = "local", sys.executable
     laptop.env["OMP_NUM_THREADS"] = "1"
     return laptop
@@ -192,7 +192,7 @@ def customer(cloud, tmp_path):
 
 @pytest.fixture
 def renter(customer):
-    """The same, for tests whose droplets have to boot."""
+    """A laptop with a token for `cloud`, for tests whose droplets have to boot."""
     if sys.platform != "linux":
         pytest.skip("the simulator's droplets need Linux")
     return customer
