@@ -23,7 +23,7 @@ def calls(path: str, count: int, draws_inputs: bool) -> list[list[Json]]:
         hint = (
             "Another profiler may be holding the GPU, or this PyTorch lacks CUPTI. `chisel doctor` checks the target."
         )
-        raise Unfit("profiler_failed", "PyTorch's profiler recorded nothing on the GPU.", hint)
+        raise Unfit("profiler_failed", "no_gpu_records", "PyTorch's profiler recorded nothing on the GPU.", hint)
     own = events[0]["args"]["stream"]
     found: list[list[Json]] = []
     is_inside = False

@@ -12,18 +12,21 @@ STAGES = ("standard", "unaligned", "extreme", "nan_inf", "precision", "timed")
 
 
 class Rejected(Exception):
-    """The candidate is `incorrect`, or its measurement `invalid`. `problem` completes "The candidate ..."."""
+    """The candidate is `incorrect`, or its measurement is `invalid`. `problem` completes "The candidate ...".
 
-    def __init__(self, verdict: str, problem: str, said: str = "", **element: Any) -> None:
-        self.verdict, self.problem, self.said, self.element = verdict, problem, said, element
+    `code` names the rejections that get their own hint: no_answer, missing_module and constant_output.
+    """
+
+    def __init__(self, verdict: str, problem: str, said: str = "", code: str | None = None, **element: Any) -> None:
+        self.verdict, self.problem, self.said, self.code, self.element = verdict, problem, said, code, element
         self.subject = "candidate"
 
 
 class Unfit(Exception):
     """No verdict can be reached, through no fault of the candidate."""
 
-    def __init__(self, status: str, message: str, hint: str, quote: str = "") -> None:
-        self.fault = {"status": status, "message": message, "hint": hint, "quote": quote}
+    def __init__(self, status: str, code: str, message: str, hint: str, quote: str = "") -> None:
+        self.fault = {"status": status, "code": code, "message": message, "hint": hint, "quote": quote}
 
 
 class Findings:
@@ -40,7 +43,7 @@ class Findings:
             "warnings": [],
             "conditions": {},
         }
-        self._stage, self._input = "standard", "none yet"
+        self.before_inputs("while the harness started")
         self._done, self.total = 0, 0
         # Standard output is kept for progress. All else, the user's prints included, goes to the run's stderr.
         self._progress = os.fdopen(os.dup(1), "w", buffering=1)
@@ -56,10 +59,14 @@ class Findings:
         self._progress.close()
 
     def at(self, stage: str, described: str) -> None:
-        self._stage, self._input = stage, described
+        self._position: Json = {"stage": stage, "input": described, "during": None}
+
+    def before_inputs(self, during: str) -> None:
+        """Records that the user's code runs with no input yet. `during` is a clause such as "while it was imported"."""
+        self._position = {"stage": "standard", "input": f"none yet, {during}", "during": during}
 
     def passed(self) -> None:
-        stage = self._stages[self._stage]
+        stage = self._stages[self._position["stage"]]
         stage.update(state="passed", calls=stage["calls"] + 1)
 
     def skip(self, name: str, note: str) -> None:
@@ -90,8 +97,8 @@ class Findings:
             json.dump({**self.data, "stages": list(self._stages.values())}, file, allow_nan=False)
 
     def _reject(self, rejected: Rejected) -> None:
-        self._stages[self._stage]["state"] = "failed"
-        place = {"stage": self._stage, "input": self._input, "problem": f"The {rejected.subject} {rejected.problem}"}
+        self._stages[self._position["stage"]]["state"] = "failed"
+        place = {**self._position, "code": rejected.code, "problem": f"The {rejected.subject} {rejected.problem}"}
         self.data.update(
             verdict=rejected.verdict if rejected.subject == "candidate" else "invalid",
             mismatch={**place, **rejected.element},

@@ -49,16 +49,17 @@ def _explained(order: Json) -> Iterator[None]:
             sys.stderr.write(rejected.traceback)
         if rejected.subject != "reference":
             raise
-        status = "timed_out" if rejected.problem.startswith("gave no answer") else "program_failed"
+        status = "timed_out" if rejected.code == "no_answer" else "program_failed"
         hint = "Check --shape and --dtype. " * (order["form"] == "run") + "stderr.log has any traceback."
-        if "No module named" in rejected.said:
+        if rejected.code == "missing_module":
             hint = "Add --with PACKAGE for the missing module, or send your own with -f."
         elif order["is_pruned"]:
             hint += " Only what it seems to need of the candidate's file was run; a file of its own is run whole."
-        raise Unfit(status, f"The reference, or its inputs, {rejected.problem}.", hint, rejected.said) from rejected
+        message = f"The reference, or its inputs, {rejected.problem}."
+        raise Unfit(status, "reference_failed", message, hint, rejected.said) from rejected
     except getattr(torch.cuda, "OutOfMemoryError", MemoryError) as error:
         raise Unfit(
-            "target_failed", "The GPU has no room for comparing the outputs.", "Use a smaller shape."
+            "target_failed", "out_of_memory", "The GPU has no room for comparing the outputs.", "Use a smaller shape."
         ) from error
 
 
@@ -80,7 +81,7 @@ class Judge:
         ask_all(self._idle[-len(order["sides"]) :], "set_up", lambda: torch.zeros(1, device=order["device"]))
         before = _contents(order["protected"])
         for role in sorted(order["sides"], key=lambda role: role == "candidate"):  # it could edit the others' files
-            findings.at("standard", "none yet, while it was imported")
+            findings.before_inputs("while it was imported")
             findings.data.setdefault("problem", self._hire(role)["digest"])
         bouts = [Bout(order, case, self._hands, findings, self._secret) for case in order["cases"]]
         gated = [self._gate(bout) for bout in bouts]
@@ -100,7 +101,9 @@ class Judge:
             return Monitor(None)
         if not torch.cuda.is_available():
             hint = "Choose another --host, or pass --device cpu. `chisel doctor` checks the target."
-            raise Unfit("target_failed", f"PyTorch {torch.__version__} at {sys.executable} sees no GPU.", hint)
+            raise Unfit(
+                "target_failed", "no_gpu", f"PyTorch {torch.__version__} at {sys.executable} sees no GPU.", hint
+            )
         known = torch.cuda.get_device_properties(0)
         self._findings.data.update(device=known.name, l2_bytes=getattr(known, "L2_cache_size", None))
         return Monitor(str(known.uuid) if hasattr(known, "uuid") else None)
@@ -113,7 +116,7 @@ class Judge:
     def _gate(self, bout: Bout) -> tuple[list[str], bool]:
         """Returns what is worth repeating among the timed calls: some kinds of input, and whether precision."""
         order, findings, case = self._order, self._findings, bout.case
-        findings.at("standard", "none yet, while its model was made")
+        findings.before_inputs("while its model was made")
         bout.prepare()
         *earlier, played = [bout.play("standard", "standard", list(self._hands)) for _ in range(_STANDARD_CALLS)]
         for index, (known, mark) in enumerate(zip(played.draw["layouts"], played.draw["marks"])):
@@ -137,7 +140,11 @@ class Judge:
         applied = [kind for stage, kind in kinds if self._attempt(bout, stage, kind)]
         if not bout.examiner.depends_on_inputs():
             findings.at("standard", result["inputs"])
-            vacuous = Rejected("invalid", "proves nothing: the reference's output is the same whatever the inputs")
+            vacuous = Rejected(
+                "invalid",
+                "proves nothing: the reference's output is the same whatever the inputs",
+                code="constant_output",
+            )
             vacuous.subject = "comparison"
             raise vacuous
         errors = None

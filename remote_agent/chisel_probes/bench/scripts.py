@@ -49,7 +49,7 @@ def _output(path: str, limit_s: float) -> str:
         try:
             output = script.communicate(timeout=limit_s)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
-            raise Rejected("invalid", f"gave no answer within {limit_s:g} s") from None
+            raise Rejected("invalid", f"gave no answer within {limit_s:g} s", code="no_answer") from None
         finally:
             with contextlib.suppress(OSError):
                 os.killpg(script.pid, signal.SIGKILL)

@@ -29,7 +29,9 @@ def main() -> int:
                 from chisel_probes.bench import judge
             except ImportError as error:
                 hint = "Add --with torch, or name a Python that has it with --python."
-                raise Unfit("target_failed", f"{sys.executable} cannot import PyTorch: {error}.", hint) from error
+                raise Unfit(
+                    "target_failed", "no_pytorch", f"{sys.executable} cannot import PyTorch: {error}.", hint
+                ) from error
             judge.run(order, findings)
     return 0 if findings.data["verdict"] == "correct" else 1
 

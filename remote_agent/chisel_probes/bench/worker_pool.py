@@ -31,7 +31,9 @@ class Raised(Rejected):
             "OutOfMemoryError": "ran out of memory",
             "MemoryError": "ran out of memory",
         }
-        super().__init__("invalid", exact.get(name, f"raised {name}"), str(answer["said"]))
+        said = str(answer["said"])
+        code = "missing_module" if "No module named" in said else None  # Python's text, which a library may wrap
+        super().__init__("invalid", exact.get(name, f"raised {name}"), said, code)
         self.traceback = str(answer["traceback"])
 
 
@@ -99,7 +101,7 @@ class WorkerProcess:
             elif self._most_bytes and _kilobytes(f"{self.pid}/status", "RssAnon") * 1024 > self._most_bytes:
                 raise self._dismissed("ran out of memory")
             if time.monotonic() > give_up_at:
-                raise self._dismissed(f"gave no answer within {self._limit_s:g} s")
+                raise self._dismissed(f"gave no answer within {self._limit_s:g} s", "no_answer")
         line, _, self._pending = self._pending.partition(b"\n")
         try:
             answer: Json = json.loads(line)
@@ -124,7 +126,7 @@ class WorkerProcess:
             self._status = status if pid else None
         return self._status is not None
 
-    def _dismissed(self, problem: str | None) -> Rejected:
+    def _dismissed(self, problem: str | None, code: str | None = None) -> Rejected:
         for _ in range(0 if problem else 100):  # its pipe closes a moment before its status can be read
             if not self._has_ended():
                 time.sleep(0.02)
@@ -132,7 +134,7 @@ class WorkerProcess:
         if problem is None and os.WIFSIGNALED(self._status or 0):
             name = signal.Signals(os.WTERMSIG(self._status or 0)).name
             problem = f"was killed by {name}" + ", perhaps for want of memory" * (name == "SIGKILL")
-        return Rejected("invalid", problem or f"exited early, with code {os.WEXITSTATUS(self._status or 0)}")
+        return Rejected("invalid", problem or f"exited early, with code {os.WEXITSTATUS(self._status or 0)}", code=code)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
