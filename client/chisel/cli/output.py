@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import click
 
@@ -43,6 +43,9 @@ _GUIS = {
 
 
 class Printer(Progress):
+    # Also receives every note and warning. The MCP server's worker process sets it, to get them as events.
+    listener: ClassVar[Progress] = Progress()
+
     def __init__(self, as_json: bool, *, yes: bool = False) -> None:
         self.as_json, self._yes = as_json, yes
         self._warned: set[str] = set()
@@ -51,11 +54,13 @@ class Printer(Progress):
         self._bar_is_up = self._line_is_open = False
 
     def note(self, text: str) -> None:
+        self.listener.note(text)
         self._say(click.style(f"chisel: {plain(text)}", dim=True))
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
+            self.listener.warn(text)
             self._say(click.style("warning: ", fg="yellow") + plain(text))
 
     @property
