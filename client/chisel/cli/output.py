@@ -172,7 +172,7 @@ class Printer(Progress):
         if cost := cost_line(run):
             self._say(one_line(cost))
         if run.droplet:
-            from chisel.report import target_files
+            from chisel.pipeline import target_files
 
             if left := target_files.droplet_line(run):
                 self.warn(left)

@@ -11,7 +11,7 @@ from chisel.model.kernel_names import short_name
 from chisel.model.profile import Finding
 from chisel.model.run import Run
 from chisel.model.status import Failure
-from chisel.report import target_files
+from chisel.pipeline import target_files
 
 
 def first(count: int) -> BeforeValidator:
