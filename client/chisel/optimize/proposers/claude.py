@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from chisel.cloud.providers.digitalocean.credentials import safe_url
 from chisel.errors import TargetError, UsageError
+from chisel.model.safe_url import safe_url
 from chisel.optimize.proposers.base import Brief, Proposal, from_reply
 
 if TYPE_CHECKING:
