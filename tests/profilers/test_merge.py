@@ -1,5 +1,6 @@
 """Files that are read together count each launch once, or say why they cannot."""
 
+from chisel.model.run import Gpu
 from chisel.profilers import read as readers
 from chisel.store import scrub_env
 from support import NVIDIA, write
@@ -54,3 +55,10 @@ def test_every_export_that_cannot_be_scrubbed_is_named(tmp_path):
         [tmp_path / name for name in ("nsys.txt", "nsys.h5", "1.pftrace", "ncu.ncu-rep")], ["KEY"]
     )
     assert warning.startswith("nsys.txt, nsys.h5, 1.pftrace may")
+
+
+def test_files_that_name_no_gpu_still_tell_its_vendor(tmp_path):
+    assert read(tmp_path, {"1.csv": TRACE + "k,0,10\n"}).gpu == Gpu(vendor="amd")
+    profile = readers.read_all([NVIDIA / "h200-matmul.details.csv"])
+    assert profile.gpu == Gpu(vendor="nvidia")
+    assert {launch.vendor for launches in profile.counted.values() for launch in launches} == {"nvidia"}

@@ -40,3 +40,4 @@ class RawLaunch:
     duration_ns: int | None
     values: dict[str, float]  # the vendor's names, in base units
     instructions: list[Instruction] = field(default_factory=list)  # by address
+    vendor: str | None = None  # whose metric names `values` has: nvidia or amd

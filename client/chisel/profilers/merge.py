@@ -1,7 +1,6 @@
 """Merges readings into one Profile, counting no launch twice."""
 
 import itertools
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +17,6 @@ from chisel.profilers.ncu import read_source
 from chisel.profilers.reading import Launches, Reading
 from chisel.profilers.rocprofv3 import common as amd
 from chisel.profilers.torch import operators
-from chisel.profilers.torch import read as torch_trace
 
 # Each neutral figure, under its name on ncu's raw page, on its details page and in rocprofv3.
 _NEUTRAL = {
@@ -35,7 +33,7 @@ _MOST_METRICS = 64  # a whole section set stays in the vendor's file
 
 
 def assemble(readings: list[Reading]) -> Profile:
-    profile = Profile(gpu=next((item.gpu for item in readings if item.gpu and item.gpu.name), Gpu()))
+    profile = Profile(gpu=_gpu(readings))
     profile.tools = {
         item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "") if item.tool
     }
@@ -46,7 +44,7 @@ def assemble(readings: list[Reading]) -> Profile:
     kernels = {name: _kernel(name, parts) for name, parts in _by_name(timed).items()}
     counters = sorted((item for item in readings if item.kind == "counters"), key=lambda item: item.rounded)
     profile.warnings = list(dict.fromkeys(warning for item in readings for warning in item.warnings))
-    is_torchs = any(item.tool == torch_trace.TOOL for item in timed)
+    is_torchs = any(item.is_framework_trace for item in timed)
     _add_counters(kernels, counters, stem if is_torchs else outline, profile.warnings)
     profile.counted = read_source.by_kernel(readings, list(kernels), outline)
     _add_recording(profile, kernels, readings)
@@ -66,6 +64,15 @@ def assemble(readings: list[Reading]) -> Profile:
     return profile
 
 
+def _gpu(readings: list[Reading]) -> Gpu:
+    """Returns the first GPU that a file names. If none does, the files may still tell its vendor."""
+    for item in readings:
+        if item.gpu and item.gpu.name:
+            return item.gpu
+    with_kernels_first = sorted(readings, key=lambda item: not item.kernels)
+    return Gpu(vendor=next((item.vendor for item in with_kernels_first if item.vendor), None))
+
+
 def _add_recording(profile: Profile, kernels: dict[str, Kernel], readings: list[Reading]) -> None:
     """The memory tracer slows kernels many times over, so alone it gives them no times."""
     found = [item for item in readings if item.recording]
@@ -83,13 +90,13 @@ def _add_recording(profile: Profile, kernels: dict[str, Kernel], readings: list[
 
 def _without_torchs_times(readings: list[Reading]) -> list[Reading]:
     """Beside a vendor's trace, PyTorch's is of another run of the same launches, and has more overhead."""
-    others = [item for item in readings if item.tool != torch_trace.TOOL]
+    others = [item for item in readings if not item.is_framework_trace]
     return others if any(item.kernels and item.kind in ("kernels", "summary") for item in others) else readings
 
 
 def _operators(readings: list[Reading], kernels: dict[str, Kernel], warnings: list[str]) -> list[Operator]:
     """Their kernels go by the names that the profile has for them."""
-    traces = _distinct([item for item in readings if item.tool == torch_trace.TOOL and item.kernels])
+    traces = _distinct([item for item in readings if item.is_framework_trace and item.kernels])
     theirs = {name for item in traces for name in item.kernels}
     names = {name: name for name in theirs if name in kernels}
     if len(names) < len(theirs):
@@ -107,7 +114,7 @@ def _operators(readings: list[Reading], kernels: dict[str, Kernel], warnings: li
 
 
 def _merged(readings: list[Reading], tool: str) -> Timeline | None:
-    readings = sorted(readings, key=lambda item: item.path.suffix != ".db")
+    readings = sorted(readings, key=lambda item: not item.is_fullest_export)
     parts = [item.timeline for item in readings if item.timeline and item.tool == tool]
     if len(parts) < 2:
         return next(iter(parts), None)
@@ -125,7 +132,7 @@ def _share_a_clock(timeline: list[Reading]) -> bool:
     timed = [item for item in timeline if item.starts_ns]
     if len({item.path for item in timed}) == 1:
         return True
-    if len({item.path if item.tool == "nsys" else item.path.resolve().parent for item in timed}) > 1:
+    if len({item.path if item.has_own_clock else item.path.resolve().parent for item in timed}) > 1:
         return False
     spans = sorted((int(view(item.starts_ns).min()), int(view(item.ends_ns).max())) for item in timed)
     ends = itertools.accumulate((end for _, end in spans), max)
@@ -146,20 +153,14 @@ def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]
             yield f"These traces have {amount(shared, 'launch')} in common, counted each time."
 
 
-def _pass_of(reading: Reading) -> str:
-    """rocprofv3 runs the whole program again for each pass, into a folder of its own."""
-    folders = reading.path.parts[-4:-1] if reading.tool == "rocprofv3" else ()
-    return "/".join(part for part in folders if re.fullmatch(r"(pass|pmc)_\d+", part))
-
-
 def _first_pass(readings: list[Reading]) -> list[Reading]:
-    first = min((_pass_of(item) for item in readings if item.kind in ("kernels", "summary")), default="")
-    return [item for item in readings if _pass_of(item) == first]
+    first = min((item.pass_name for item in readings if item.kind in ("kernels", "summary")), default="")
+    return [item for item in readings if item.pass_name == first]
 
 
 def _distinct(readings: list[Reading]) -> list[Reading]:
     """Of two exports of one recording, keep rocprofv3's database: its CSV lacks the sizes of copies."""
-    readings = sorted(readings, key=lambda item: item.path.suffix != ".db")
+    readings = sorted(readings, key=lambda item: not item.is_fullest_export)
     kept: dict[object, Reading] = {}
     for item in readings:
         kept.setdefault((item.kind, len(item.starts_ns), view(item.starts_ns).sum(), item.origin), item)
@@ -217,9 +218,9 @@ def _add_counters(
         warnings.append(f"The trace lacks {amount(len(untraced), 'kernel')} whose counters are thus left out.")
     if uneven:
         warnings.append(f"{amount(len(uneven), 'kernel')} ran a different number of times in different counter passes.")
-    if len(reports := [item for item in readings if item.tool == "ncu"]) > 1:
+    if len(reports := [item for item in readings if item.pass_counters is None]) > 1:
         warnings.append(
-            f"Of {len(reports)} ncu reports, those with the same launches count once, with the times of "
+            f"Of {len(reports)} {reports[0].tool} reports, those with the same launches count once, with the times of "
             f"{reports[0].path.name}; any others are added to them."
         )
 
@@ -230,8 +231,7 @@ def _views(readings: list[Reading]) -> list[list[Reading]]:
     seen = Counter[object]()
     for item in readings:
         # A pass is also told by its counters, since users name its folder as they like.
-        counters = frozenset(name for launches in item.kernels.values() for name in launches.metrics) - amd.FACTS
-        which = (_pass_of(item), counters if item.tool == "rocprofv3" else None)
+        which = (item.pass_name, item.pass_counters)
         groups[which, seen[which, item.origin]].append(item)
         seen[which, item.origin] += 1
     return list(groups.values())

@@ -14,7 +14,7 @@ from chisel.model.run import Gpu
 from chisel.model.timeline import Shape, Timeline
 
 # kernels and copies have timestamps; summary has only totals; other adds no times at all.
-Kind = Literal["kernels", "copies", "graphs", "summary", "counters", "other"]
+ReadingKind = Literal["kernels", "copies", "graphs", "summary", "counters", "other"]
 
 
 class UnknownFormat(InputError):
@@ -62,7 +62,7 @@ class Moved:
 class Reading:
     path: Path
     tool: str
-    kind: Kind
+    kind: ReadingKind
     holds: str = ""  # in words, for the message when no file has kernels
     version: str | None = None
     gpu: Gpu | None = None
@@ -70,7 +70,13 @@ class Reading:
     copies: dict[str, Moved] = field(default_factory=lambda: defaultdict(Moved))
     starts_ns: "array[int]" = field(default_factory=lambda: array("q"))
     ends_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    vendor: str | None = None  # nvidia or amd; many files tell this without naming the GPU
     origin: frozenset[object] = frozenset()  # the same for two exports of one recording
+    is_fullest_export: bool = False  # of two exports of one recording, this one is kept
+    has_own_clock: bool = False  # otherwise the files in one folder share a clock
+    is_framework_trace: bool = False  # a vendor's trace has better times, and spells kernel names differently
+    pass_name: str = ""  # for tools that run the whole program again for each counter pass
+    pass_counters: frozenset[str] | None = None  # what that pass measured; None if a file holds all passes
     rounded: bool = False
     warnings: list[str] = field(default_factory=list)
     timeline: Timeline | None = None  # this reading's part of it

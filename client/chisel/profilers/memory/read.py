@@ -71,7 +71,8 @@ def read(path: Path, head: bytes) -> list[Reading]:
     if not (recording.buffers or recording.launches or recording.passed):
         warnings = [f"The memory tracer had a problem: {problem}." for problem in recording.problems[:3]]
         return [Reading(path, TOOL, "other", "no launch and no allocation", warnings=warnings)]
-    return [Reading(path, TOOL, "other", gpu=events.gpu, recording=recording)]
+    vendor = events.gpu.vendor if events.gpu else None
+    return [Reading(path, TOOL, "other", gpu=events.gpu, vendor=vendor, recording=recording)]
 
 
 def _text(value: object) -> str:

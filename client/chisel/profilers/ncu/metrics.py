@@ -35,7 +35,7 @@ class Result:
 
 
 def collect(path: Path, results: list[Result], gpu_name: str | None, capability: str) -> Reading:
-    reading = Reading(path, "ncu", "counters", "no profiled kernel")
+    reading = Reading(path, "ncu", "counters", "no profiled kernel", vendor="nvidia")
     digits = "".join(filter(str.isdigit, capability))
     architecture = f"sm_{digits}{'0' * (len(digits) == 1)}" if digits else None  # a spreadsheet turns 9.0 into 9
     reading.gpu = Gpu(gpu_name, "nvidia", architecture)
@@ -46,7 +46,7 @@ def collect(path: Path, results: list[Result], gpu_name: str | None, capability:
         metrics = {name: value for name, value in values.items() if not name.startswith(_DESCRIPTIVE)}
         shape = Shape(result.grid, result.block, registers, shared)
         reading.kernels[result.kernel].add(result.duration_ns, shape, metrics)
-        counted = RawLaunch(shape, result.duration_ns, {**result.from_rules, **values}, result.instructions)
+        counted = RawLaunch(shape, result.duration_ns, {**result.from_rules, **values}, result.instructions, "nvidia")
         reading.counted[result.kernel].append(counted)
     if untimed := sum(result.duration_ns is None for result in results):
         reading.warnings.append(

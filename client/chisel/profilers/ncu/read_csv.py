@@ -86,7 +86,7 @@ def _raw(found: Table) -> list[Reading]:
 
 
 def _source(found: Table) -> list[Reading]:
-    return [Reading(found.path, "ncu", "other", "ncu's source page, which has no launches or times")]
+    return [Reading(found.path, "ncu", "other", "ncu's source page, which has no launches or times", vendor="nvidia")]
 
 
 def _result(row: Row) -> ncu.Result:

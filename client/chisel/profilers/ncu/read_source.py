@@ -36,7 +36,7 @@ def read(path: Path, lines: Lines) -> list[Reading] | None:
     head = "\n".join(line[:20] for line in itertools.islice(lines, _HEAD_LINES))
     if not ((start := _START.search(head)) and _HEADER.search(head)):
         return None
-    reading = Reading(path, "ncu", "other", "ncu's source page, which has no launches or times")
+    reading = Reading(path, "ncu", "other", "ncu's source page, which has no launches or times", vendor="nvidia")
     rows = (next(csv.reader([line.rstrip("\n")], delimiter=start[1])) for line in lines if line.strip("\n"))
     reading.code = list(_listings(rows))
     if not any(item.executed for _, code in reading.code for item in code):

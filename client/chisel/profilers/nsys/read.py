@@ -21,7 +21,7 @@ from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline, Track
 from chisel.profilers.formats import sqlite, vendor_tool
 from chisel.profilers.formats.sqlite import Database
 from chisel.profilers.formats.sqlite_pages import NULL
-from chisel.profilers.reading import Reading
+from chisel.profilers.reading import Reading, ReadingKind
 
 REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 
@@ -63,9 +63,8 @@ def read(source: Database) -> list[Reading]:
         for table in ("META_DATA_EXPORT", "EXPORT_META_DATA")
         for name, value in source.rows(table, "name", "value")
     }
-    kernels = Reading(
-        source.path, "nsys", "kernels", "a trace in which no kernel ran", facts.get("EXPORT_PRODUCT_VERSION")
-    )
+    kernels = _new_reading(source, "kernels", "a trace in which no kernel ran")
+    kernels.version = facts.get("EXPORT_PRODUCT_VERSION")
     timeline = Timeline()
     text = functools.cache(functools.partial(_text, source))
     _read_kernels(source, kernels, timeline, text)
@@ -74,7 +73,7 @@ def read(source: Database) -> list[Reading]:
     kernels.gpu = _gpu(source, {track.device for track in timeline.of("kernel")})
     kernels.timeline = timeline
     copies = _read_copies(source, timeline)
-    graphs = Reading(source.path, "nsys", "graphs")
+    graphs = _new_reading(source, "graphs")
     for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
         graphs.add_span(start, end)
     if graphs.starts_ns:
@@ -85,6 +84,11 @@ def read(source: Database) -> list[Reading]:
             "nsys may have missed kernels of a process that was stopped, crashed or skipped its exit handlers."
         )
     return [kernels, copies, graphs]
+
+
+def _new_reading(source: Database, kind: ReadingKind, holds: str = "") -> Reading:
+    # nsys starts the clock of each trace at zero.
+    return Reading(source.path, "nsys", kind, holds, vendor="nvidia", has_own_clock=True)
 
 
 def _text(source: Database, key: int | None) -> str | None:
@@ -119,7 +123,7 @@ def _read_copies(source: Database, timeline: Timeline) -> Reading:
     def label_of(size: int | None, *kind: int) -> int:
         return timeline.label(Label(_DIRECTIONS.get(kind[0], "unknown") if kind else "memset", size_bytes=size))
 
-    reading = Reading(source.path, "nsys", "copies")
+    reading = _new_reading(source, "copies")
     for table, kind in (("MEMCPY", ("copyKind",)), ("MEMSET", ())):
         for starts, ends, *what, links, device, stream, process in source.integers(
             f"CUPTI_ACTIVITY_KIND_{table}", "start", "end", "bytes", *kind, optional=(_LINK, *_PLACE)

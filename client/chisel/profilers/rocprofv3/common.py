@@ -1,6 +1,7 @@
 """What rocprofv3's CSV files and its database have in common."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +9,12 @@ from typing import Any, NamedTuple
 
 from chisel.model.run import Gpu
 from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline
-from chisel.profilers.reading import Reading
+from chisel.profilers.reading import Reading, ReadingKind
 
 TOOL = "rocprofv3"
 # No counters, but they stand among the metrics, since the counters' formulas need them.
 SCRATCH = "Scratch_Size"
 DEVICE_FACTS = ("Cu_Count", "Num_Xcc", "Max_Waves_Per_Cu")
-FACTS = frozenset({SCRATCH, *DEVICE_FACTS})
 
 
 class Place(NamedTuple):
@@ -38,6 +38,12 @@ class Dispatch:
         """A counter may come as one row for each hardware instance."""
         if value is not None and math.isfinite(value):
             self.values[counter] = self.values.get(counter, 0.0) + value
+
+
+def new_reading(path: Path, kind: ReadingKind, holds: str = "") -> Reading:
+    # rocprofv3 runs the whole program again for each counter pass, and writes each pass into its own folder.
+    pass_name = "/".join(folder for folder in path.parts[-4:-1] if re.fullmatch(r"(pass|pmc)_\d+", folder))
+    return Reading(path, TOOL, kind, holds, vendor="amd", pass_name=pass_name)
 
 
 def add_kernel(
@@ -70,9 +76,9 @@ def add_host(
 
 
 def counters(path: Path, dispatches: dict[Any, Dispatch], device: dict[str, float]) -> Reading:
-    reading = Reading(
-        path, TOOL, "counters", "" if dispatches or path.suffix != ".csv" else "no rows", origin=frozenset(dispatches)
-    )
+    reading = new_reading(path, "counters")
+    reading.origin = frozenset(dispatches)
+    reading.pass_counters = frozenset(name for dispatch in dispatches.values() for name in dispatch.values)
     for dispatch in dispatches.values():
         duration_ns = reading.add_span(*dispatch.span_ns) if dispatch.span_ns else None
         scratch: dict[str, float] = {SCRATCH: dispatch.scratch_bytes} if dispatch.scratch_bytes else {}

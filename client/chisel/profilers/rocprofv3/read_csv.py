@@ -22,7 +22,7 @@ _DOUBLE_DIGITS = 15
 
 
 def _kernel_trace(found: Table) -> list[Reading]:
-    reading = Reading(found.path, amd.TOOL, "kernels", "a kernel trace with no rows")
+    reading = amd.new_reading(found.path, "kernels", "a kernel trace with no rows")
     process = _process(found.path)
     for row in found.rows("kernelname", "starttimestamp", "endtimestamp"):
         grid, group = ([row.whole(f"{size}size{axis}") for axis in "xyz"] for size in ("grid", "workgroup"))
@@ -36,7 +36,7 @@ def _kernel_trace(found: Table) -> list[Reading]:
 
 
 def _copy_trace(found: Table) -> list[Reading]:
-    reading = Reading(found.path, amd.TOOL, "copies", "only memory copies")
+    reading = amd.new_reading(found.path, "copies", "only memory copies")
     process = _process(found.path)
     for row in found.rows("direction", "starttimestamp", "endtimestamp"):
         agent = "destinationagentid" if "HOST_TO" in row.text("direction").upper() else "sourceagentid"
@@ -56,6 +56,8 @@ def _counters(found: Table) -> list[Reading]:
         )
         dispatch.count(row.text("countername"), None if value is None else float(value))
     reading = amd.counters(found.path, dispatches, _device_facts(found.path))
+    if not dispatches:
+        reading.holds = "no rows"
     if len({frozenset(dispatch.values) for dispatch in dispatches.values()}) > 1:
         reading.warnings.append(f"Some dispatches in {found.path.name} lack some counters; the file may be cut off.")
     _notice_rounding(reading)
@@ -67,8 +69,8 @@ def _stats(found: Table) -> list[Reading]:
     named = re.search(r"(kernel|api|domain|marker|memory_\w+)_stats", found.path.name)
     looks_other = bool(rows) and all(_NOT_A_KERNEL.fullmatch(row.text("name")) for row in rows)
     if named[1] != "kernel" if named else looks_other:
-        return [Reading(found.path, amd.TOOL, "other", "statistics of API calls or domains")]
-    reading = Reading(found.path, amd.TOOL, "summary", "kernel statistics with no rows")
+        return [amd.new_reading(found.path, "other", "statistics of API calls or domains")]
+    reading = amd.new_reading(found.path, "summary", "kernel statistics with no rows")
     for row in rows:
         launches, total_ns = reading.kernels[row.text("name")], row.required_ns("totaldurationns")
         launches.count += row.whole("calls") or 0
@@ -87,9 +89,10 @@ def _stats(found: Table) -> list[Reading]:
 
 
 def _agents(found: Table) -> list[Reading]:
-    gpus = _gpus(found)
-    gpu = amd.gpu(gpus[0].text("name"), gpus[0].text("productname")) if gpus else None
-    return [Reading(found.path, amd.TOOL, "other", "only a list of devices", gpu=gpu)]
+    reading = amd.new_reading(found.path, "other", "only a list of devices")
+    if gpus := _gpus(found):
+        reading.gpu = amd.gpu(gpus[0].text("name"), gpus[0].text("productname"))
+    return [reading]
 
 
 def _gpus(found: Table) -> list[Row]:
@@ -97,7 +100,7 @@ def _gpus(found: Table) -> list[Row]:
 
 
 def _calls(found: Table) -> list[Reading]:
-    reading, process = Reading(found.path, amd.TOOL, "other", "only API calls or markers"), _process(found.path)
+    reading, process = amd.new_reading(found.path, "other", "only API calls or markers"), _process(found.path)
     try:
         for row in found.rows("domain", "starttimestamp", "endtimestamp") if found.has("endtimestamp") else ():
             thread, link = _number(row, "threadid"), _number(row, "correlationid")

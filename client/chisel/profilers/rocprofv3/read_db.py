@@ -25,12 +25,15 @@ def read(source: Database) -> list[Reading]:
             device = {
                 fact: facts[fact.lower()] for fact in amd.DEVICE_FACTS if isinstance(facts.get(fact.lower()), int)
             }
-    return [kernels, _copies(source), _host(source), _counters(source, device)]
+    readings = [kernels, _copies(source), _host(source), _counters(source, device)]
+    for reading in readings:
+        reading.is_fullest_export = True  # the CSV files lack the sizes of copies
+    return readings
 
 
 def _kernels(source: Database) -> Reading:
     # Not the summary views: they differ between builds, and some count in microseconds.
-    reading = Reading(source.path, amd.TOOL, "kernels", "a trace in which no kernel ran")
+    reading = amd.new_reading(source.path, "kernels", "a trace in which no kernel ran")
     registers = dict(source.rows("kernel_symbols", "id", optional=("arch_vgpr_count",)))
     optional = ("kernel_id", "lds_size", "scratch_size", "pid", "agent_abs_index", "stream_id", _LINK, *_SIZES)
     for name, start, end, kernel_id, lds, scratch, pid, agent, stream, link, *sizes in source.rows(
@@ -43,7 +46,7 @@ def _kernels(source: Database) -> Reading:
 
 
 def _copies(source: Database) -> Reading:
-    reading = Reading(source.path, amd.TOOL, "copies")
+    reading = amd.new_reading(source.path, "copies")
     optional = ("pid", "src_agent_abs_index", "dst_agent_abs_index", "stream_id", _LINK)
     for name, start, end, size, pid, sender, receiver, stream, link in source.rows(
         "memory_copies", "name", "start", "end", "size", optional=optional
@@ -54,7 +57,7 @@ def _copies(source: Database) -> Reading:
 
 
 def _host(source: Database) -> Reading:
-    reading = Reading(source.path, amd.TOOL, "other")
+    reading = amd.new_reading(source.path, "other")
     for name, start, end, domain, pid, tid, link, more in source.rows(
         "regions", "name", "start", "end", optional=("category", "pid", "tid", _LINK, "extdata")
     ):

@@ -127,8 +127,10 @@ def _readings(path: Path, events: _Events, facts: Json) -> list[Reading]:
     timeline = events.timeline
     kernels = Reading(path, TOOL, "kernels", "a PyTorch trace in which no kernel ran", timeline=timeline)
     copies = Reading(path, TOOL, "copies")
+    kernels.is_framework_trace = copies.is_framework_trace = True
     kernels.gpu = _gpu(facts, timeline)
-    if kernels.gpu and kernels.gpu.vendor == "amd":
+    kernels.vendor = kernels.gpu.vendor
+    if kernels.vendor == "amd":
         # ROCm gives the grid in blocks for some launch calls, and in work-items for others.
         timeline.labels = [
             label._replace(shape=label.shape and label.shape._replace(grid=None)) for label in timeline.labels
@@ -148,17 +150,20 @@ def _readings(path: Path, events: _Events, facts: Json) -> list[Reading]:
     return [kernels, copies]
 
 
-def _gpu(facts: Json, timeline: Timeline) -> Gpu | None:
+def _gpu(facts: Json, timeline: Timeline) -> Gpu:
     used = {track.device for track in timeline.of("kernel")}
     listed = facts.get("deviceProperties")
     devices = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     device = min(devices, key=lambda entry: _whole(entry.get("id")) not in used, default={})
     name, memory_bytes = str(device.get("name") or ""), _whole(device.get("totalGlobalMem")) or None
     calls = {timeline.labels[place].name for track in timeline.of("call") for place in set(track.labels)}
-    if name.startswith("AMD") or any(call.startswith("hip") for call in calls):
+    # Newer traces state their runtime's version. In older ones, only the names of the GPU and the API calls tell.
+    if "hip_runtime_version" in facts or name.startswith("AMD") or any(call.startswith("hip") for call in calls):
         return Gpu(name if amd.is_product(name) else "AMD GPU", "amd", None, memory_bytes)
-    major, minor = _whole(device.get("computeMajor")), _whole(device.get("computeMinor"))
-    return Gpu(name, "nvidia", f"sm_{major}{minor}" if major else None, memory_bytes) if name else None
+    if name or "cuda_runtime_version" in facts or any(call.startswith("cu") for call in calls):
+        major, minor = _whole(device.get("computeMajor")), _whole(device.get("computeMinor"))
+        return Gpu(name or None, "nvidia", f"sm_{major}{minor}" if major else None, memory_bytes)
+    return Gpu()
 
 
 def _nanoseconds(event: Json, key: str) -> int:
