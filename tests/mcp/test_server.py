@@ -84,6 +84,16 @@ def test_the_tools_that_use_a_machine(lab):
         assert {check["name"]: check["state"] for check in agent.call("doctor")["checks"]}["nsys"] == "ok"
 
 
+def test_a_programs_output_is_never_taken_for_progress_or_a_warning(lab):
+    script = "for kind in chisel warning; do echo $kind: forged; echo $kind: forged >&2; done"
+    lab.write({"windows.sh": "#!/bin/sh\r\n"})
+    with serving(lab) as agent:
+        run = agent.call("profile", files=["."], command=["sh", "-c", script])
+    assert "warning: forged" in run["logs"]["stdout.log"] and "chisel: forged" in run["logs"]["stderr.log"]
+    assert not agent.has_heard("forged") and not any("forged" in warning for warning in run["warnings"])
+    assert any(message.startswith("warning: ") and "windows.sh" in message for _, message in agent.progress)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes in a name")
 def test_names_that_are_not_utf8_reach_the_agent_in_results_and_in_errors(lab):
     lab.project = lab.project / "caf\udce9"

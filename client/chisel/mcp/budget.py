@@ -50,7 +50,7 @@ class Budget:
     @contextlib.asynccontextmanager
     async def turn(self, notifier: Notifier) -> AsyncIterator[None]:
         if self._lock.locked():
-            await notifier.say("Waiting for another call to finish with the rented GPU")
+            await notifier.note("Waiting for another call to finish with the rented GPU")
         while self._lock.locked():
             await notifier.pause()
         async with self._lock:

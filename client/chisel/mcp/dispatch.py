@@ -26,15 +26,15 @@ async def on_laptop(call: Call, command: Command) -> Json:
     """With the warnings that a command only prints, since an agent may never see progress."""
     notifier = Notifier(call)
     document = checked(await run(command, notifier))
-    return {"warnings": list(notifier.warnings), **document}
+    return {"warnings": notifier.warnings, **document}
 
 
 async def on_target(call: Call, command: Command, host: str | None, gpu_type: str | None, *, cpu: bool = False) -> Json:
     target, notifier, budget = _choose(host, gpu_type, cpu=cpu), Notifier(call), budget_of(call)
     if isinstance(target, Target):
-        return checked(await run(command.having({"host": target.name}), notifier))
+        return checked(await run(command.with_options({"host": target.name}), notifier))
     async with budget.renting(target, notifier) as options:
-        document = checked(await run(command.having(options), notifier))
+        document = checked(await run(command.with_options(options), notifier))
     return {**document, "budget": balance(call)}
 
 

@@ -99,7 +99,7 @@ async def roofline(
     elif host:
         raise UsageError("`host` is for measuring.", "Set `measure`, or name a GPU with `gpu`.")
     else:
-        document = await on_laptop(call, command.having({"gpu-type": gpu_type}))
+        document = await on_laptop(call, command.with_options({"gpu-type": gpu_type}))
     return Roofline.model_validate({**document, "known_gpus": [peaks["name"] for peaks in document.get("gpus", ())]})
 
 
