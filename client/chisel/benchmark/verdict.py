@@ -23,6 +23,11 @@ _DEVICE_MARGIN_NS = 250
 _HOST_DOUBT_NS, _HOST_DOUBT = 250_000, 1.5
 _MOST_KERNELS = 20
 _UNITS = {"float16": "tensor_fp16", "bfloat16": "tensor_fp16", "float32": "fp32", "float64": "tensor_fp64"}
+_HINTS = {  # by the code of the harness's rejection
+    "missing_module": "Add --with PACKAGE for the missing module, or send your own with -f.",
+    "no_answer": "If it is only slow to compile or tune, raise --timeout.",
+    "constant_output": "Give it inputs, or weights, that its output depends on.",
+}
 
 
 def read(artifacts: list[Path], part_count: int = 1) -> Json | None:
@@ -42,7 +47,7 @@ def apply(run: Run, found: Json) -> None:
     run.warnings += found["warnings"]
     if fault := found.get("fault"):
         if "quote" in fault:
-            message: str = Message(fault["message"], quote=fault["quote"], joiner=": ")
+            message: str = Message(fault["message"], fault["code"], quote=fault["quote"], joiner=": ")
         else:  # a detached run that the first release started
             message = format1_messages.upgrade(fault["message"])
         run.status, run.error = fault["status"], Failure(message, fault["hint"])
@@ -72,7 +77,7 @@ def apply(run: Run, found: Json) -> None:
         _add_times(run, bench, found, bench_request)
     if run.verdict in REJECTED:
         assert run.bench.mismatch
-        run.status, run.error = "rejected", _failure(run.bench, run.bench.mismatch, found.get("said", ""))
+        run.status, run.error = "rejected", _failure(run.bench, run.bench.mismatch, found)
 
 
 def _add_times(run: Run, bench: Bench, found: Json, bench_request: BenchRequest) -> None:
@@ -203,10 +208,14 @@ def _hold_to_limit(run: Run, cases: list[Case], limit_pct: float | None) -> None
                 return
 
 
-def _failure(bench: Bench, mismatch: Mismatch, said: str) -> Failure:
-    where = f"Stage {mismatch.stage}, on {mismatch.input}" if not mismatch.input.startswith("none yet") else None
-    message = f"{where}: {mismatch.problem[0].lower()}{mismatch.problem[1:]}" if where else mismatch.problem
-    message += "" if where else mismatch.input.removeprefix("none yet,")
+def _failure(bench: Bench, mismatch: Mismatch, found: Json) -> Failure:
+    said, rejection = found.get("said", ""), found.get("mismatch", {})
+    if rejection and "code" not in rejection:  # a detached run that the first release started
+        rejection = format1_messages.upgrade_rejection(rejection, said)
+    if during := rejection.get("during"):
+        message = f"{mismatch.problem} {during}"
+    else:
+        message = f"Stage {mismatch.stage}, on {mismatch.input}: {mismatch.problem[0].lower()}{mismatch.problem[1:]}"
     if mismatch.index is not None:
         place = f"{mismatch.output}[{', '.join(map(str, mismatch.index))}]".removesuffix("[]")
         message += f". {place} is {mismatch.actual}, and should be {mismatch.expected}"
@@ -214,16 +223,11 @@ def _failure(bench: Bench, mismatch: Mismatch, said: str) -> Failure:
         message += (
             f"; {mismatch.wrong_elements:,} of {mismatch.elements:,} are wrong" if mismatch.wrong_elements else ""
         )
-    return Failure(Message(f"{message}.", "mismatch", quote=said, joiner=" It said: "), _hint(bench, mismatch, said))
+    hint = _HINTS.get(rejection.get("code")) or _hint(bench, mismatch, said)
+    return Failure(Message(f"{message}.", "mismatch", quote=said, joiner=" It said: "), hint)
 
 
 def _hint(bench: Bench, mismatch: Mismatch, said: str) -> str:
-    if "No module named" in said:
-        return "Add --with PACKAGE for the missing module, or send your own with -f."
-    if "gave no answer" in mismatch.problem:
-        return "If it is only slow to compile or tune, raise --timeout."
-    if "proves nothing" in mismatch.problem:
-        return "Give it inputs, or weights, that its output depends on."
     step = "stderr.log has the traceback." if said else "Correct it."
     if mismatch.stage == "precision":
         step = "If less precision is meant, say how much with --rtol."

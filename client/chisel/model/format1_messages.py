@@ -6,6 +6,7 @@ frozen: they describe old files, and must not follow changes to today's messages
 
 import re
 
+from chisel.model.codec import Json
 from chisel.model.message import Message
 
 _ENDED = r"(?:exited with code -?\d+|was killed by \w+ \(exit code \d+\))"
@@ -27,3 +28,16 @@ def upgrade(text: str) -> str:
             sentence = f"{opening}." if joiner == ": " else opening
             return Message(sentence, quote=text[found.end() :], joiner=joiner)
     return text
+
+
+def upgrade_rejection(mismatch: Json, said: str) -> Json:
+    """Returns the `code` and `during` that today's benchmark harness adds to a mismatch."""
+    code = None
+    if "No module named" in said:
+        code = "missing_module"
+    elif "gave no answer" in mismatch["problem"]:
+        code = "no_answer"
+    elif "proves nothing" in mismatch["problem"]:
+        code = "constant_output"
+    during = re.fullmatch(r"none yet(?:, (.*))?", mismatch["input"])
+    return {"code": code, "during": during and (during[1] or "while the harness started")}
