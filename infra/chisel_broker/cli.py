@@ -8,7 +8,6 @@ from typing import NoReturn
 import click
 
 import chisel
-from chisel.cli.output import say_error
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import Json
@@ -92,19 +91,7 @@ def list_users(as_json: bool) -> None:
     if as_json:
         _print_json("users", found)
     elif found:
-        from chisel.report.terminal import print_table
-
-        amounts = ("balance_micro_usd", "reserved_micro_usd", "spent_micro_usd")
-        rows = [
-            [
-                user["email"],
-                "revoked" if user["revoked"] else "active",
-                *(units.credit(user[key]) for key in amounts),
-                str(user["droplets"]),
-            ]
-            for user in found
-        ]
-        print_table(["User", "Token", "Balance", "Reserved", "Spent", "Droplets"], rows, numbers={2, 3, 4, 5})
+        _print_users(found)
     else:
         click.echo("No users. `chisel-broker add-user EMAIL` makes one.")
 
@@ -167,6 +154,18 @@ def cleanup(broker_id: str | None, dry_run: bool) -> None:
         click.echo("Nothing is overdue.")
 
 
+def _print_users(listing: list[Json]) -> None:
+    rows = [["User", "Token", "Balance", "Reserved", "Spent", "Droplets"]]
+    for user in listing:
+        amounts = [units.credit(user[f"{name}_micro_usd"]) for name in ("balance", "reserved", "spent")]
+        rows.append([plain(user["email"]), "revoked" if user["revoked"] else "active", *amounts, str(user["droplets"])])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(
+            "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(row, "<<>>>>", widths, strict=True))
+        )
+
+
 def _print_json(key: str, rows: Iterable[Json]) -> None:
     click.echo(json.dumps({key: list(rows)}, indent=1))
 
@@ -186,6 +185,6 @@ def main() -> NoReturn:
         failure = error
     except OSError as error:
         failure = UsageError(f"{error.strerror or error} ({error.filename}).", "Check CHISEL_BROKER_DB.")
-    failure.message = tokens.scrubbed(failure.message)
-    say_error(failure)
+    label = click.style("error:", fg="red", bold=True)
+    click.echo(f"{label} {plain(tokens.scrubbed(failure.message))}\n{plain(failure.hint)}", err=True)
     sys.exit(EXIT_CODES[failure.status])

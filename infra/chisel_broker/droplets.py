@@ -17,7 +17,6 @@ from chisel.cloud.providers.digitalocean import create_request, tags, user_data
 from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import ChiselError, TargetError
 from chisel.model.codec import Json
-from chisel.remote.link import bootstrap
 from chisel_broker import deadline_tags, leases, logs, tokens, wallet
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
@@ -87,7 +86,7 @@ class Droplets:
         files: Json = {"settings": self._watchdog_settings(lease, name), "token": token}
         if lease.cap_at:
             files[f"cap-{lease.cap_job}"] = lease.cap_at / 1000
-        script = user_data.render(tag, host_key, bootstrap.watchdog_source(), files)
+        script = user_data.render(tag, host_key, files)
         return tag, {**create_request.body(name, size, settings.image, key, labels, script), "region": region}
 
     def _watchdog_settings(self, lease: Lease, name: str) -> Json:

@@ -14,7 +14,6 @@ import yaml
 
 from chisel.cloud import ssh_keys
 from chisel.cloud.providers.digitalocean import user_data
-from chisel.remote.link import bootstrap
 from support import ROOT, shared_sample, wait_until
 
 
@@ -101,9 +100,7 @@ def test_python_digitalocean_can_use_the_simulator(cloud, monkeypatch):
 
 
 def rendered():
-    return user_data.render(
-        "0123456789ab", ssh_keys.generate(), bootstrap.watchdog_source(), {"settings": {}, "token": "t"}
-    )
+    return user_data.render("0123456789ab", ssh_keys.generate(), {"settings": {}, "token": "t"})
 
 
 # Only its validator is called: the `cloud-init` command may look for a datasource on the network.
@@ -130,7 +127,7 @@ def test_user_data_is_what_the_schema_does_not_check():
     text = rendered()
     assert text.startswith("#cloud-config\n") and text.isascii() and len(text) < 32 << 10
     assert yaml.safe_load(text).keys() == {"bootcmd", "ssh_deletekeys", "ssh_keys"}
-    assert bootstrap.watchdog_source() in yaml.safe_load(text)["bootcmd"][0]
+    assert (ROOT / "remote_agent/chisel_agent/watchdog.py").read_text() in yaml.safe_load(text)["bootcmd"][0]
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")

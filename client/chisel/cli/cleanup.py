@@ -11,6 +11,7 @@ from chisel.cloud import inventory, start_scheduler
 from chisel.cloud import status as overview
 from chisel.cloud.scheduler import Ended, Scheduler, sweep_once
 from chisel.errors import UsageError
+from chisel.pipeline import collect_detached
 from chisel.report import cloud
 
 
@@ -38,11 +39,11 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
 
     def sweep(account: accounts.Account) -> list[inventory.Entry]:
         if watch:
-            scheduler = Scheduler(account, _Log(as_json), by_hand=watched is None)
+            scheduler = Scheduler(account, collect_detached, _Log(as_json), by_hand=watched is None)
             scheduler.run()
             ended[account] = scheduler.ended
             return []
-        ended[account], left = sweep_once(account, printer, dry_run=dry_run)
+        ended[account], left = sweep_once(account, collect_detached, printer, dry_run=dry_run)
         return left
 
     # The user's own account first: only its droplets have nothing else to end them.

@@ -10,6 +10,7 @@ from chisel.cloud import account
 from chisel.cloud import down as taking_down
 from chisel.cloud import status as overview
 from chisel.model.status import EXIT_CODES
+from chisel.pipeline import collect_detached
 from chisel.report import cloud
 
 
@@ -25,7 +26,7 @@ def down(names: tuple[str, ...], gpu_types: tuple[str, ...], everyones: bool, ye
     for warning in account.config_warnings(accounts):
         printer.warn(warning)
     choice = taking_down.Choice(names, options.one_gpu_type(gpu_types), everyones)
-    outcome = taking_down.down(accounts, choice, printer, yes=yes)
+    outcome = taking_down.down(accounts, choice, collect_detached, printer, yes=yes)
     destroyed = [overview.summary(*pair) for pair in outcome.destroyed]
     remaining = [overview.summary(*pair) for pair in outcome.remaining]
     status = outcome.failure.status if outcome.failure else "ok"

@@ -100,10 +100,15 @@ def logout(as_json: bool) -> None:
 
 def _end_idle_droplets(printer: Printer) -> list[str]:
     from chisel.cloud import down
+    from chisel.pipeline import collect_detached
 
     idle = tuple(record.name for record in ledger.records() if record.is_lent and down.is_unused(record))
     try:
-        outcome = down.down([Login()], down.Choice(idle, if_there=True), printer, yes=True) if idle else None
+        outcome = (
+            down.down([Login()], down.Choice(idle, if_there=True), collect_detached, printer, yes=True)
+            if idle
+            else None
+        )
     except ChiselError as error:
         printer.warn(error.message)
         return []

@@ -9,10 +9,10 @@ from chisel.cloud.account import Account
 from chisel.cloud.destroy import PATIENT_POLLS, destroy
 from chisel.cloud.inventory import Entry
 from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.sweep import Collector
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.progress import Progress
-from chisel.pipeline import collect_detached
 from chisel.remote.link.session import Remote
 
 _PATIENCE_S = 45
@@ -39,8 +39,8 @@ class Outcome:
     failure: ChiselError | None  # why some remain that were meant to go
 
 
-def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bool) -> Outcome:
-    seen, failures = inventory.of_each(accounts, lambda account: _inventory(account, choice, progress))
+def down(accounts: list[Account], choice: Choice, collector: Collector, progress: Progress, *, yes: bool) -> Outcome:
+    seen, failures = inventory.of_each(accounts, lambda account: _inventory(account, choice, collector, progress))
     unreachable = [record for record in inventory.elsewhere(seen, failures) if choice.covers(record, True)]
     everything = [(account, entry) for account, entries in seen.items() for entry in entries]
     candidates: list[Entry | InstanceRecord] = [*(entry for _, entry in everything), *unreachable]
@@ -55,7 +55,7 @@ def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bo
         raise UsageError(f"No such droplet is a {choice.gpu_type!r}.", "`chisel status` lists them.")
     refused = [entry for account, entry in chosen if not _agreed(account, entry, progress, yes)]
     taken = [(account, entry) for account, entry in chosen if entry not in refused]
-    done, later = inventory.of_each(list(seen), lambda account: _take_down(account, taken, progress))
+    done, later = inventory.of_each(list(seen), lambda account: _take_down(account, taken, collector, progress))
     failure = next(iter((failures | later).values()), None)
     if refused and not failure:
         hint = "Pass --yes to destroy it without being asked; whatever runs there is stopped."
@@ -68,11 +68,13 @@ def down(accounts: list[Account], choice: Choice, progress: Progress, *, yes: bo
     )
 
 
-def _take_down(account: Account, taken: list[tuple[Account, Entry]], progress: Progress) -> list[Entry]:
+def _take_down(
+    account: Account, taken: list[tuple[Account, Entry]], collector: Collector, progress: Progress
+) -> list[Entry]:
     entries = [entry for holder, entry in taken if holder is account]
     for entry in entries:
         if entry.record and entry.record.ready and not (entry.droplet and entry.droplet.status != "active"):
-            _save_runs(account, entry.record, progress)
+            _save_runs(account, entry.record, collector, progress)
         elif entry.has_lost_record:
             progress.warn(f"This laptop's record of {entry.name} is lost or damaged, so no results can be collected.")
     destroy(account, [(entry, "down") for entry in entries if entry.may_bill], progress)
@@ -82,7 +84,7 @@ def _take_down(account: Account, taken: list[tuple[Account, Entry]], progress: P
     return entries
 
 
-def _inventory(account: Account, choice: Choice, progress: Progress) -> list[Entry]:
+def _inventory(account: Account, choice: Choice, collector: Collector, progress: Progress) -> list[Entry]:
     try:
         return inventory.take(account)
     except TargetError:
@@ -91,7 +93,7 @@ def _inventory(account: Account, choice: Choice, progress: Progress) -> list[Ent
         if not mine:
             raise
         for record in filter(lambda record: record.ready, mine):
-            _save_runs(account, record, progress)
+            _save_runs(account, record, collector, progress)
         destroy(account, [(Entry(record, None, expected=True), "down") for record in mine], progress)
         return inventory.take(account)
 
@@ -122,7 +124,7 @@ def _is_busy(record: InstanceRecord) -> bool:
     return False
 
 
-def _save_runs(account: Account, record: InstanceRecord, progress: Progress) -> None:
+def _save_runs(account: Account, record: InstanceRecord, collector: Collector, progress: Progress) -> None:
     """New jobs are refused first, so that none starts in between."""
     with contextlib.suppress(ChiselError, OSError), Remote(record.target(), Progress(), patient=False) as remote:
         waiting = watchdog_client.ask(remote, refuse_jobs=True).waiting
@@ -133,20 +135,22 @@ def _save_runs(account: Account, record: InstanceRecord, progress: Progress) -> 
         for job_id, directory in _runs_of(record).items():
             progress.note(f"Bringing home {directory}")
             while time.monotonic() < give_up_at and _is_under_way(
-                account, watchdog_client.ask(remote), job_id, directory
+                account, collector, watchdog_client.ask(remote), job_id, directory
             ):
                 account.pause()
             has_ended = watchdog_client.ask(remote).waiting.get(job_id)  # None: the droplet holds nothing of it
-            is_home = has_ended is not False and collect_detached.collect(record, job_id, progress)
+            is_home = has_ended is not False and collector.collect(record, job_id, progress)
             if is_home or (has_ended is None and job_id not in waiting):
                 ledger.note_run(record, job_id, None)  # the droplet is about to go, so it need not be told
     for directory in _runs_of(record).values():
         progress.warn(f"The results of {directory} could not be collected, and go with {record.name}.")
 
 
-def _is_under_way(account: Account, status: watchdog_client.Status, job_id: str, directory: str) -> bool:
+def _is_under_way(
+    account: Account, collector: Collector, status: watchdog_client.Status, job_id: str, directory: str
+) -> bool:
     """Still stopping, or being collected by another chisel. That may be suspended, so the droplet must show it."""
-    is_collecting = collect_detached.is_followed(directory) and status.idle_s < _FOLLOWER_POLLS * account.poll_s
+    is_collecting = collector.is_followed(directory) and status.idle_s < _FOLLOWER_POLLS * account.poll_s
     return is_collecting or not status.waiting.get(job_id, True)
 
 

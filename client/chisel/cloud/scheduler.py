@@ -1,7 +1,6 @@
 """`chisel cleanup`: one sweep, or one after another while droplets exist."""
 
 import contextlib
-import functools
 import time
 
 from chisel import disk
@@ -10,16 +9,16 @@ from chisel.cloud.account import Account
 from chisel.cloud.destroy import PATIENT_POLLS, StillThere, destroy
 from chisel.cloud.http import TokenRefused
 from chisel.cloud.inventory import Entry
+from chisel.cloud.sweep import Collector
 from chisel.errors import ChiselError
 from chisel.model.progress import Progress
-from chisel.pipeline import collect_detached
 
 Ended = list[tuple[Entry, str]]  # with the reason
 _POLLS_BETWEEN_SWEEPS = 10
 
 
 def sweep_once(
-    account: Account, progress: Progress, *, dry_run: bool = False, polls: int = PATIENT_POLLS
+    account: Account, collector: Collector, progress: Progress, *, dry_run: bool = False, polls: int = PATIENT_POLLS
 ) -> tuple[Ended, list[Entry]]:
     """What was destroyed, and what stays."""
     entries = inventory.take(account)
@@ -30,7 +29,7 @@ def sweep_once(
             _end(account, judged, progress, polls)  # first, since looking in on a hung droplet takes time
         except StillThere as error:
             failure = error
-        visited = [(entry, _visit(account, entry, progress)) for entry, reason in judged if not reason]
+        visited = [(entry, _visit(account, entry, collector, progress)) for entry, reason in judged if not reason]
         _end(account, visited, progress, polls)
         if failure:
             raise failure
@@ -39,10 +38,10 @@ def sweep_once(
     return ended, [entry for entry, reason in judged if not reason]
 
 
-def _visit(account: Account, entry: Entry, progress: Progress) -> str | None:
+def _visit(account: Account, entry: Entry, collector: Collector, progress: Progress) -> str | None:
     if not (entry.record and entry.record.ready and entry.droplet and entry.droplet.status == "active"):
         return None
-    return sweep.visit(account, entry.record, functools.partial(collect_detached.collect, progress=progress), progress)
+    return sweep.visit(account, entry.record, collector, progress)
 
 
 def _end(account: Account, due: list[tuple[Entry, str | None]], progress: Progress, polls: int) -> None:
@@ -50,8 +49,8 @@ def _end(account: Account, due: list[tuple[Entry, str | None]], progress: Progre
 
 
 class Scheduler:
-    def __init__(self, account: Account, progress: Progress, *, by_hand: bool) -> None:
-        self._account, self._progress, self._by_hand = account, progress, by_hand
+    def __init__(self, account: Account, collector: Collector, progress: Progress, *, by_hand: bool) -> None:
+        self._account, self._collector, self._progress, self._by_hand = account, collector, progress, by_hand
         self._has_worked = self._is_refused = False
         self.ended: Ended = []
 
@@ -83,7 +82,7 @@ class Scheduler:
     def _sweep(self) -> bool:
         account = self._account
         try:
-            ended, left = sweep_once(account, self._progress, polls=_POLLS_BETWEEN_SWEEPS)
+            ended, left = sweep_once(account, self._collector, self._progress, polls=_POLLS_BETWEEN_SWEEPS)
         except (ChiselError, OSError) as error:
             if isinstance(error, TokenRefused) and self._by_hand and not self._has_worked:
                 raise
@@ -91,8 +90,7 @@ class Scheduler:
             self._is_refused = isinstance(error, TokenRefused)
             for record in ledger.records():  # without the API, results can still come home
                 if record.ready and record.api_url == account.url and record.now() < record.deadline:
-                    collect = functools.partial(collect_detached.collect, progress=self._progress)
-                    sweep.visit(account, record, collect, self._progress, may_close=False)
+                    sweep.visit(account, record, self._collector, self._progress, may_close=False)
             return self._has_records() or (self._by_hand and not self._is_refused)
         self._has_worked, self._is_refused = True, False
         self.ended += ended

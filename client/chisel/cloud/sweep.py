@@ -1,8 +1,8 @@
 """Decides which droplets must go. It needs only a token; with the laptop's ledger it can tell more."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 from chisel import disk
 from chisel.cloud import ledger, watchdog_client
@@ -16,6 +16,14 @@ from chisel.config import CloudSettings
 from chisel.errors import ChiselError, TargetError
 from chisel.model.progress import Progress
 from chisel.remote.link.session import Remote
+
+
+class Collector(Protocol):
+    """Downloads the results of detached runs. The pipeline provides it, since this package cannot import that."""
+
+    def collect(self, record: InstanceRecord, job_id: str, progress: Progress) -> bool: ...
+
+    def is_followed(self, directory: str) -> bool: ...
 
 
 def deadline_of(droplet: Droplet) -> float:
@@ -78,7 +86,7 @@ def _off(account: Account, record: InstanceRecord, droplet: Droplet) -> str | No
 def visit(
     account: Account,
     record: InstanceRecord,
-    collect: Callable[[InstanceRecord, str], bool],
+    collector: Collector,
     progress: Progress,
     *,
     may_close: bool = True,
@@ -92,7 +100,7 @@ def visit(
             if fault := status.fault(record):
                 progress.warn(fault)
             finished = [job for job, has_ended in status.waiting.items() if has_ended]
-            collected = [job for job in finished if collect(record, job)]
+            collected = [job for job in finished if collector.collect(record, job, progress)]
             if (ledger.find(record.launch) or record).doomed:
                 return None  # collecting its last run drained it
             status = watchdog_client.release(record, remote, collected, close=may_close)

@@ -46,10 +46,6 @@ def agent_hash() -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
-def watchdog_source() -> str:
-    return _sources()["chisel_agent/watchdog.py"].decode()
-
-
 def _first_stage() -> str:
     return base64.b64encode(zlib.compress(_sources()["chisel_agent/first_stage.py"])).decode()
 

@@ -15,7 +15,6 @@ from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
-from chisel.remote.link import bootstrap
 
 
 class Creator:
@@ -76,7 +75,7 @@ class Creator:
             skew_s=account.api.skew_s,
         )
         labels = tags.Labels(tags.DIRECT, owner(), launch, record.deadline)
-        script = user_data.render(launch, host_key, bootstrap.watchdog_source(), self._first_files(record))
+        script = user_data.render(launch, host_key, self._first_files(record))
         return record, create_request.body(record.name, size, account.settings.image, self._key, labels, script)
 
     def _first_files(self, record: InstanceRecord) -> Json:

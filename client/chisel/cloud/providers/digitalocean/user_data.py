@@ -29,9 +29,10 @@ systemctl start --no-block chisel-watchdog.service
 """
 
 
-def render(launch: str, host_key: tuple[str, str], watchdog: str, state: Json) -> str:
+def render(launch: str, host_key: tuple[str, str], state: Json) -> str:
     """`state` holds the watchdog's first files, by name. Any process on the droplet can read all of this."""
     unit = (resources.files("chisel") / "data" / "chisel-watchdog.service").read_text(encoding="ascii")
+    watchdog = (resources.files("chisel_agent") / "watchdog.py").read_text(encoding="ascii")
     files = {"$state/watchdog.py": watchdog, "$units/chisel-watchdog.service": unit}
     files |= {f"$state/{name}": json.dumps(value) + "\n" for name, value in state.items()}
     writes = "\n".join(f"  cat > \"{path}\" <<'{_END}'\n{text}{_END}" for path, text in files.items())
