@@ -13,6 +13,7 @@ from typing import Any
 from chisel import disk
 from chisel.errors import UsageError
 from chisel.model.codec import Json
+from chisel_agent.tools import VENDOR_TOOLS
 
 Schema = dict[str, tuple[type, ...]]
 
@@ -30,7 +31,7 @@ _HOST: Schema = {
     "spread": (int,),
 }
 _SLURM: Schema = {"partition": (str,), "account": (str,), "gpus": (int, str), "time": (int, str), "flags": (list,)}
-_TOOLS: Schema = dict.fromkeys(("nsys", "ncu", "rocprofv3", "nvcc", "hipcc", "uv"), (str,))
+_TOOLS: Schema = dict.fromkeys((*VENDOR_TOOLS, "uv"), (str,))
 _DURATIONS = [f"{name}_minutes" for name in ("idle", "collect", "job", "boot", "grace")]
 _DURATIONS += ["lifetime_hours", "poll_seconds"]
 _CLOUD: Schema = {

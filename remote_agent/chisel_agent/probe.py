@@ -11,19 +11,8 @@ import sys
 
 from chisel_agent import disk, processes, tool_paths
 from chisel_agent.protocol import Message
+from chisel_agent.tools import TOOLS, Tool
 
-# For each tool, the arguments that print its version and those that list its flags.
-_TOOLS: dict[str, tuple[list[str] | None, list[str] | None]] = {
-    "nsys": (["--version"], ["profile", "--help"]),
-    "ncu": (["--version"], ["--help"]),
-    "rocprofv3": (["--version"], ["--help"]),
-    "nvcc": (["--version"], None),
-    "hipcc": (["--version"], None),
-    "uv": (["--version"], None),
-    "cmake": (["--version"], None),
-    **dict.fromkeys(("nvidia-smi", "rocminfo", "ninja", "bash", "stdbuf", "sudo"), (None, None)),
-}
-_ON_JOB_PATH = ("nvcc", "hipcc", "nvidia-smi", "rocminfo", "uv", "cmake", "ninja")
 _VERSION = re.compile(r"(?:rocm_version:|release \S+, V|[Vv]ersion:?|^uv) *(\d+(?:\.\d+)+)", re.M)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MOST_PYTHONS = 32
@@ -96,10 +85,10 @@ def _system(root: str) -> Message:
 def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) -> Message:
     from concurrent.futures import ThreadPoolExecutor
 
-    paths = {name: _locate(wanted["tools"].get(name, name), folders) for name in _TOOLS}
+    paths = {name: _locate(wanted["tools"].get(name, name), folders) for name in TOOLS}
     named = wanted["python"] and _locate(wanted["python"], folders)
     with ThreadPoolExecutor(8) as pool:
-        tools = {name: pool.submit(_describe_tool, name, path, root) for name, path in paths.items() if path}
+        tools = {name: pool.submit(_describe_tool, TOOLS[name], path, root) for name, path in paths.items() if path}
         described = pool.map(_describe_python, ([named] if named else []) if wanted["python"] else pythons)
         gpus, gpu_problem = _gpus(paths["nvidia-smi"], paths["rocminfo"])
     return {
@@ -108,7 +97,7 @@ def _look(root: str, wanted: Message, folders: list[str], pythons: list[str]) ->
         "gpus": gpus,
         "gpu_problem": gpu_problem,
         "tools": {name: tool.result() for name, tool in tools.items()},
-        "tool_folders": [os.path.dirname(path) for name, path in paths.items() if path and name in _ON_JOB_PATH],
+        "tool_folders": [os.path.dirname(path) for name, path in paths.items() if path and TOOLS[name].is_on_job_path],
         "pythons": list({python["prefix"]: python for python in reversed(list(described)) if python}.values())[::-1],
     }
 
@@ -123,14 +112,13 @@ def _has_hip_headers(hipcc: str | None) -> bool:
     return any(os.path.exists(os.path.join(folder, "include/hip/hip_runtime.h")) for folder in folders)
 
 
-def _describe_tool(name: str, path: str, root: str) -> Message:
-    version_args, help_args = _TOOLS[name]
+def _describe_tool(tool: Tool, path: str, root: str) -> Message:
     # The profilers write settings into the home folder even to print their help.
-    env = {"HOME": os.path.join(root, "home")} if help_args else {}
+    env = {"HOME": os.path.join(root, "home")} if tool.help_args else {}
     os.makedirs(os.path.join(root, "home"), exist_ok=True)
-    versions = _VERSION.findall(_output([path, *version_args], env)[1]) if version_args else []
-    flags = re.findall(r"--[a-z][a-z0-9-]*", _output([path, *help_args], env)[1]) if help_args else []
-    version = versions[-1 if name == "rocprofv3" else 0] if versions else None
+    versions = _VERSION.findall(_output([path, *tool.version_args], env)[1]) if tool.version_args else []
+    flags = re.findall(r"--[a-z][a-z0-9-]*", _output([path, *tool.help_args], env)[1]) if tool.help_args else []
+    version = versions[tool.version_index] if versions else None
     return {"path": path, "version": version, "flags": sorted(set(flags))}
 
 

@@ -8,14 +8,7 @@ from chisel.errors import TargetError
 from chisel.model.codec import Json
 from chisel.model.request import Target
 from chisel.model.run import Gpu
-
-INSTALL_HINTS = {
-    "nvcc": "Install the CUDA toolkit",
-    "hipcc": "Install ROCm",
-    "nsys": "Install Nsight Systems (it comes with the CUDA toolkit)",
-    "ncu": "Install Nsight Compute (it comes with the CUDA toolkit)",
-    "rocprofv3": "Install rocprofiler-sdk (ROCm 6.2 or later)",
-}
+from chisel_agent.tools import TOOLS
 
 
 @dataclass(frozen=True)
@@ -49,6 +42,10 @@ class Machine:
     def folder(self, *parts: str) -> str:
         return posixpath.join(self.facts["root"], *parts)
 
+    def script_argv(self, script: str) -> list[str]:
+        """Returns the command that runs one of the scripts that are sent with the agent."""
+        return [self.facts["agent_python"], "-I", "-S", "-B", f"{self.facts['agent']}/{script}"]
+
     def path_of(self, tool: str) -> str | None:
         path: str | None = self.facts["tools"].get(tool, {}).get("path")
         return path
@@ -74,5 +71,5 @@ class Machine:
         name = self.target.name
         if chosen := self.target.tools.get(tool):
             return TargetError(f"{name} has no program at {chosen}.", f"Correct {tool} under [hosts.{name}.tools].")
-        hint = f"{INSTALL_HINTS[tool]} there, or add its folder to `path` under [hosts.{name}] in chisel's config."
+        hint = f"{TOOLS[tool].install_hint} there, or add its folder to `path` under [hosts.{name}] in chisel's config."
         return TargetError(f"{tool} was not found on {name}.", hint)

@@ -59,8 +59,7 @@ def lacking_tools(work: PreparedRun, machine: Machine) -> list[str]:
     compiler = "hipcc" if machine.gpu.vendor == "amd" else "nvcc"
     tools = [compiler] if machine.gpu.vendor and (compiled or request.build or "memory" in request.profilers) else []
     if request.profile and machine.gpu.vendor:
-        tools += [name for name in profilers.choose(request.profilers, None, machine) if name in profilers.VENDORS]
-        tools += ["ncu"] * (not request.profilers and machine.gpu.vendor == "nvidia")  # for the automatic counters
+        tools += profilers.tools_needed(request.profilers, machine)
     tools += re.findall(r"\b(cmake|ninja)\b", (request.build or "").lower())
     needs = [tool for tool in dict.fromkeys(tools) if not machine.path_of(tool)]
     if "hipcc" in tools and "hipcc" not in needs and not facts["has_hip_headers"]:

@@ -17,7 +17,7 @@ from chisel.model.codec import Json
 from chisel.model.path_map import LocalPaths
 from chisel.model.run import Run
 from chisel.pipeline import run_analyses
-from chisel.profilers.nsys.steps import TUNING
+from chisel.profilers.automatic import TUNING
 
 _LARGEST_SOURCE_BYTES = 1 << 20
 _MOST_TUNINGS = 50

@@ -5,10 +5,11 @@ import re
 from chisel.errors import ChiselError
 from chisel.model import redact
 from chisel.model.codec import Json
-from chisel.model.host import INSTALL_HINTS, Machine
+from chisel.model.host import Machine
 from chisel.model.message import Message
 from chisel.model.run import Run
 from chisel.model.status import Failure
+from chisel_agent.tools import VENDOR_TOOLS
 
 # Linux's numbers: the laptop's own may differ.
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}
@@ -74,7 +75,7 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
 def not_started(step: Json, machine: Machine) -> tuple[str, Failure]:
     if step["exit_code"] == 127 and step["not_started"].startswith("sudo:"):
         return "target_failed", _no_sudo(machine.target.name)
-    if step["name"] in INSTALL_HINTS and step["exit_code"] == 127:
+    if step["name"] in VENDOR_TOOLS and step["exit_code"] == 127:
         error = machine.missing(step["name"])
         return error.status, Failure(error.message, error.hint)
     return "target_failed", Failure(f"Cannot start {step['not_started']}.", "`chisel doctor` checks the target.")

@@ -10,10 +10,8 @@ from chisel.model.host import Machine
 from chisel.model.request import JobLimits, Request
 from chisel.pipeline.build import compiler
 from chisel.pipeline.prepare import PreparedRun
-from chisel.profilers import automatic
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
-from chisel.profilers.rocprofv3 import steps as rocprofv3
 from chisel.remote import launcher
 from chisel_agent.protocol import JobSpec, Step
 
@@ -56,7 +54,7 @@ def make(work: PreparedRun, machine: Machine, job_id: str, terms: JobLimits | No
     for name in profilers.in_order(chosen):
         steps += profilers.find(name).steps(Flags(name, chosen[name]), launch)
     if request.profile and not request.profilers:
-        steps += automatic.nvidia_steps(launch) if "nsys" in chosen else rocprofv3.counter_steps(launch)
+        steps += profilers.counter_steps(chosen, launch)
     elif idle := _idle_options(request):
         launch.warnings.append(f"{' and '.join(idle)}: no effect beside a profiler's own flag.")
     if not (chosen or work.program.order):

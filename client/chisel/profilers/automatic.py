@@ -3,14 +3,13 @@
 They are chosen on the target, within the same job. So a detached run needs nobody, and no file can change in between.
 """
 
-import glob
 import json
 import re
 from pathlib import Path
 
 from chisel.errors import UsageError
 from chisel.model.codec import Json
-from chisel.model.host import INSTALL_HINTS, Machine
+from chisel.model.host import Machine
 from chisel.model.message import Message
 from chisel.model.request import Focus
 from chisel.model.run import Profile
@@ -18,42 +17,10 @@ from chisel.model.status import as_warning
 from chisel.model.units import amount
 from chisel.profilers.launch import Launch
 from chisel.profilers.ncu import steps as ncu
-from chisel.profilers.nsys import steps as nsys
 from chisel_agent.pick_kernels import DEFAULT_BUDGET_S
-from chisel_agent.protocol import Step
 
 SUMMARY = "counters.json"
-_ELAPSED = "avg.pct_of_peak_sustained_elapsed"
-_UNITS = (
-    "sm__throughput",
-    "gpu__compute_memory_throughput",
-    "gpu__dram_throughput",
-    "l1tex__throughput",
-    "lts__throughput",
-    "sm__issue_active",
-    "sm__pipe_tensor_cycles_active",
-    "sm__pipe_fp64_cycles_active",
-    "sm__pipe_fma_cycles_active",
-    "sm__inst_executed_pipe_xu",
-    "lts__d_atomic_input_cycles_active",
-)
-# With SourceCounters, whose counts for each instruction also give the FLOPs. One that a GPU lacks comes back as n/a.
-_METRICS = (
-    *(f"{unit}.{_ELAPSED}" for unit in _UNITS),
-    "lts__d_atomic_input_cycles_active.max.pct_of_peak_sustained_elapsed",
-    "gpu__time_duration.sum",
-    "dram__bytes_read.sum",
-    "dram__bytes_write.sum",
-    "sm__cycles_active.avg",
-    "sm__cycles_elapsed.avg",
-    "sm__warps_active.avg.pct_of_peak_sustained_active",
-    "sm__maximum_warps_per_active_cycle_pct",
-    "launch__waves_per_multiprocessor",
-)
-_QUIETLY = (
-    '[ -z "$1" ] || export HOME="$1"; export PYTHONPATH="$2${PYTHONPATH:+:$PYTHONPATH}"; '
-    'shift 2; exec "$@" >/dev/null 2>&1'
-)
+TUNING = "autotune.jsonl"  # what Triton's autotuner measured in the traced run
 
 
 def check(focus: Focus) -> None:
@@ -68,52 +35,19 @@ def check(focus: Focus) -> None:
         raise UsageError(f"--delay {focus.delay_s:g} cannot be met.", "Give seconds, from 0 up.")
 
 
-def nvidia_steps(launch: Launch) -> list[Step]:
-    machine, focus = launch.machine, launch.focus
-    if problem := _why_not(machine):
-        launch.warnings.append(f"Counters are missing: {problem} The timeline is diagnosed without them.")
-        return []
-    flags = ["--clock-control", "none", "--target-processes", "all", "--kernel-name-base", "mangled"]
-    flags += [
-        "--section",
-        "SourceCounters",
-        "--metrics",
-        ",".join(_METRICS),
-        "--import-source",
-        "yes",
-        "--apply-rules",
-        "no",
-    ]
-    home = "" if "HOME" in launch.given else machine.facts["home"]
-    request = {
-        "trace": f"{glob.escape(launch.artifacts)}/*.sqlite",
+def counter_request(launch: Launch) -> Json:
+    """Returns the part of a counter step's argument that is the same for both vendors."""
+    focus = launch.focus
+    return {
         "summary": f"{launch.artifacts}/{SUMMARY}",
-        "tuning": f"{launch.artifacts}/{nsys.TUNING}",
-        "ncu": [machine.require("ncu"), *flags, "--export", launch.report_stem(None, "ncu")],
-        "program": ["/bin/sh", "-c", _QUIETLY, "chisel", home, nsys.python_site(machine), *launch.argv],
-        "timeout_s": launch.timeout_s,
         "budget_s": focus.budget_s or DEFAULT_BUDGET_S,
         **{name: getattr(focus, name) for name in ("kernel", "top", "range", "delay_s")},
     }
-    script = f"{machine.facts['agent']}/chisel_agent/steps/count_nvidia.py"
-    step: Step = {
-        "name": "ncu",
-        "kind": "counters",
-        "argv": [machine.facts["agent_python"], "-I", "-S", "-B", script, json.dumps(request)],
-        "env": {**ncu.environment(launch), **launch.own_home(), "CHISEL_REPLAY_TUNING": str(request["tuning"])},
-        "stream": "progress",
-        "grace_s": 10.0,
-        "sudo": launch.sudo,
-    }
-    return [step, ncu.export_step(launch)]
 
 
-def _why_not(machine: Machine) -> str | None:
-    if not (machine.path_of("ncu") or machine.may_change):
-        return f"{machine.target.name} has no ncu. {INSTALL_HINTS['ncu']} there."
-    if not machine.supports("ncu", "--filter-mode", if_unknown=True):
-        return f"ncu {machine.version_of('ncu')} cannot filter by launch shape. Install a newer one, or pass --ncu."
-    return None
+def python_site(machine: Machine) -> str:
+    """Returns the folder of the hook that records and replays Triton's autotuning in the user's Python."""
+    return f"{machine.facts['agent']}/chisel_probes/python_site"
 
 
 def remarks(step: Json, artifacts: list[Path], focus: Json, machine: Machine, profile: Profile) -> list[str]:

@@ -13,18 +13,17 @@ import subprocess
 import sys
 import time
 
+if __name__ == "__main__":
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+
+from chisel_agent.tools import TOOLS
+
 # For each need, the sets of packages that meet it, best first.
 _PACKAGES = {
-    "nsys": ("cuda-nsight-systems-{cuda}", "nsight-systems"),
-    "ncu": ("cuda-nsight-compute-{cuda}", "nsight-compute"),
-    "nvcc": ("cuda-compiler-{cuda} cuda-libraries-dev-{cuda} g++",),
-    "rocprofv3": ("amdrocm-profiler-base{rocm}", "rocprofiler-sdk"),
-    "hipcc": ("amdrocm-llvm{rocm} amdrocm-runtime-dev{rocm} g++", "hipcc hip-dev g++"),
+    **{name: tool.apt_packages for name, tool in TOOLS.items()},
     "hip-headers": ("amdrocm-runtime-dev{rocm}", "hip-dev"),
     "python-headers": ("python3-dev gcc",),
     "pip": ("python3-pip",),
-    "cmake": ("cmake make g++",),
-    "ninja": ("ninja-build",),
 }
 _LOCKED = re.compile(rb"Could not get lock|Unable to (acquire|lock)|is another process using it|dpkg.* lock")
 _LOCK_PATIENCE_S = 900

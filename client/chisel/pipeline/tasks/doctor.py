@@ -15,12 +15,12 @@ from chisel.model.progress import Progress
 from chisel.model.request import Request, Target
 from chisel.pipeline import choose_target
 from chisel.remote.link.session import Remote
+from chisel_agent.tools import VENDOR_TOOLS
 
 if TYPE_CHECKING:
     from chisel.cloud.account import Login, OwnAccount
 
 _PROGRAMS = Path(__file__).parents[2] / "data" / "doctor"
-_TOOLS = {"nvidia": ("nvcc", "nsys", "ncu"), "amd": ("hipcc", "rocprofv3")}
 _LITTLE_SPACE_BYTES = 2 << 30
 _TRIAL_LIMIT_S = 120.0
 
@@ -113,8 +113,8 @@ def _hardware(machine: Machine) -> Iterator[Check]:
 
 
 def _tools(machine: Machine) -> Iterator[Check]:
-    needed = _TOOLS.get(machine.gpu.vendor or "", ())
-    for tool in (*_TOOLS["nvidia"], *_TOOLS["amd"], "cmake", "uv"):
+    needed = [name for name, tool in VENDOR_TOOLS.items() if tool.vendor == machine.gpu.vendor]
+    for tool in (*VENDOR_TOOLS, "cmake", "uv"):
         if path := machine.path_of(tool):
             yield Check(tool, "ok", f"{machine.version_of(tool) or 'unknown version'} at {path}")
         elif tool in needed and machine.target.known_hosts:

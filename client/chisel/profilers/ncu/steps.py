@@ -9,6 +9,7 @@ from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
 from chisel_agent.protocol import Step
+from chisel_agent.tools import NCU
 
 _NO_KERNELS_HINT = (
     "Check that the program uses the GPU, and that your kernel filter and --launch-skip leave some launch."
@@ -135,4 +136,5 @@ PROFILER = Profiler(
     explain=explain,
     remarks=remarks,
     no_kernels_hint=_NO_KERNELS_HINT,
+    tool=NCU,
 )

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from chisel.model.host import Machine
 from chisel.model.status import Failure
+from chisel.profilers.automatic import TUNING, python_site
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
+from chisel.profilers.ncu.counter_stage import COUNTER_STAGE
 from chisel_agent.protocol import Step
+from chisel_agent.tools import NSYS
 
-TUNING = "autotune.jsonl"
 _NO_KERNELS_HINT = (
     "Check that the program uses the GPU, that it ends normally (a killed process loses its kernels), "
     "and that your --trace list has cuda."
@@ -40,10 +42,6 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
         step["ended_codes"] = [128 + 15]
     export = '"$tool" export --type sqlite --quiet true --force-overwrite true -o "${report%.*}.sqlite" "$report"'
     return [step, launch.export_step("nsys", "*.[nq][sd]*rep", export)]
-
-
-def python_site(machine: Machine) -> str:
-    return f"{machine.facts['agent']}/chisel_probes/python_site"
 
 
 def _add_defaults(flags: Flags, machine: Machine) -> None:
@@ -95,4 +93,6 @@ PROFILER = Profiler(
     ended_program=ended_program,
     explain=explain,
     no_kernels_hint=_NO_KERNELS_HINT,
+    tool=NSYS,
+    counter_stage=COUNTER_STAGE,
 )

@@ -10,12 +10,12 @@ from chisel.model.host import Machine
 from chisel.model.message import Message
 from chisel.model.run import Profile
 from chisel.model.status import Failure
-from chisel.profilers.automatic import SUMMARY
-from chisel.profilers.base import Profiler
+from chisel.profilers.automatic import counter_request
+from chisel.profilers.base import CounterStage, Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
-from chisel_agent.pick_kernels import DEFAULT_BUDGET_S
 from chisel_agent.protocol import Step
+from chisel_agent.tools import ROCPROFV3
 
 _NO_KERNELS_HINT = (
     "Check that the program uses the GPU, and that its worker processes end normally: results are written at exit."
@@ -68,7 +68,7 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
 
 def counter_steps(launch: Launch) -> list[Step]:
     """The automatic profile's second stage, after the steps of a trace."""
-    machine, focus = launch.machine, launch.focus
+    machine = launch.machine
     if not (machine.gpu.architecture or "gfx9").startswith("gfx9"):
         launch.warnings.append(
             f"Counters are missing: chisel knows those of Instinct GPUs, and this is a {machine.gpu.architecture}. "
@@ -82,12 +82,10 @@ def counter_steps(launch: Launch) -> list[Step]:
         "has_pmc": machine.supports("rocprofv3", "--pmc", if_unknown=True),
         "has_filters": machine.supports("rocprofv3", "--kernel-iteration-range", if_unknown=True),
         "folder": f"{launch.artifacts}/rocprofv3",
-        "summary": f"{launch.artifacts}/{SUMMARY}",
         "began": f"{launch.job}/began",
-        "budget_s": focus.budget_s or DEFAULT_BUDGET_S,
-        **{name: getattr(focus, name) for name in ("kernel", "top", "range", "delay_s")},
+        **counter_request(launch),
     }
-    argv = [*_script(launch, "count_amd"), json.dumps(request)]
+    argv = [*machine.script_argv("chisel_agent/steps/count_amd.py"), json.dumps(request)]
     return [{"name": "rocprofv3", "kind": "counters", "argv": argv, "stream": "progress", "grace_s": 20.0}]
 
 
@@ -98,11 +96,6 @@ def _delay(flags: Flags, launch: Launch) -> None:
         flags.default(["--collection-period", f"{math.ceil(focus.delay_s)}:{_FOR_EVER_S}:1"], "-p", "-P")
     elif focus.delay_s:
         launch.warnings.append("This rocprofv3 cannot start late (ROCm 6.4 can), so the trace includes the --delay.")
-
-
-def _script(launch: Launch, name: str) -> list[str]:
-    facts = launch.machine.facts
-    return [facts["agent_python"], "-I", "-S", "-B", f"{facts['agent']}/chisel_agent/steps/{name}.py"]
 
 
 def _program(launch: Launch) -> list[str]:
@@ -132,7 +125,8 @@ def _steer_output(flags: Flags, launch: Launch) -> None:
 def _step(words: list[str], directory: str, launch: Launch, counts: bool) -> Step:
     argv = launch.line_buffered([launch.machine.require("rocprofv3"), *words, "-d", directory, "--", *_program(launch)])
     if duration_s := launch.focus.duration_s:
-        argv = [*_script(launch, "time_limit"), str(math.ceil(launch.focus.delay_s or 0) + duration_s), *argv]
+        limit_s = math.ceil(launch.focus.delay_s or 0) + duration_s
+        argv = [*launch.machine.script_argv("chisel_agent/steps/time_limit.py"), str(limit_s), *argv]
     return {
         "name": "rocprofv3",
         "kind": "program",
@@ -173,5 +167,12 @@ def remarks(flags: Flags, profile: Profile) -> list[str]:
 
 
 PROFILER = Profiler(
-    steps, vendor="amd", reports=reports, explain=explain, remarks=remarks, no_kernels_hint=_NO_KERNELS_HINT
+    steps,
+    vendor="amd",
+    reports=reports,
+    explain=explain,
+    remarks=remarks,
+    no_kernels_hint=_NO_KERNELS_HINT,
+    tool=ROCPROFV3,
+    counter_stage=CounterStage(ROCPROFV3, counter_steps),
 )
