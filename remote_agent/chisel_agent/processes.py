@@ -8,7 +8,6 @@ import sys
 from typing import Iterable, TypedDict
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PF_EXITING = 4
 
 
 class Identity(TypedDict):
@@ -40,20 +39,6 @@ def is_alive(identity: Identity) -> bool:
     except OSError:
         return False
     return _stat(identity["pid"])[:1] != ["Z"]
-
-
-def has_succeeded(pid: int) -> bool:
-    """Whether a child has exited with 0, even if it cannot be waited for yet. Only Linux tells.
-
-    Older kernels set the exit code after the flag, but before they take the memory away.
-    """
-    fields = _stat(pid)
-    if len(fields) < 50 or not int(fields[6]) & _PF_EXITING or (fields[20], fields[49]) != ("0", "0"):
-        return False
-    try:
-        return bool(os.readlink(f"/proc/{pid}/ns/pid"))  # whoever may not read this is shown 0 for any code
-    except OSError:
-        return False
 
 
 def adopt_orphans() -> None:

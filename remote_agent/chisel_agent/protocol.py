@@ -55,7 +55,6 @@ class Standby(TypedDict):
     argv: list[str]  # the step's own, with chisel_probes/standby.py in the script's place
     python: str
     imports: list[str]  # statements
-    loads_driver: bool  # it may start the CUDA driver once a run is on its way
     command: list[str]  # the script and its arguments
     idle_s: float
 

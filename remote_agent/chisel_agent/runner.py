@@ -197,10 +197,10 @@ class Runner:
             time.sleep(0.01)
             self._reap()
 
-    def _wait(self, done: Callable[[], bool], limit_s: float | None, every_s: float = 0.05) -> None:
+    def _wait(self, done: Callable[[], bool], limit_s: float | None) -> None:
         deadline = time.monotonic() + (limit_s or float("inf"))
         while not done() and time.monotonic() < deadline:
-            self._pump(every_s)
+            self._pump(0.05)
 
     def _drain(self) -> None:
         """Journal what a step wrote last. A server that it left running may never fall silent."""

@@ -15,7 +15,7 @@ from chisel_agent.files.blobs import Blobs
 from chisel_agent.files.workspace import Slot
 from chisel_agent.jobs import Job, JournalReader
 from chisel_agent.protocol import JobSpec, Manifest, Message
-from chisel_agent.warm.precheck import HeadStart
+from chisel_agent.warm.precheck import Precheck
 
 
 def serve(root: str, workspace: str | None) -> None:
@@ -44,7 +44,7 @@ def _send(kind: str, body: bytes = b"", **fields: object) -> None:
 class Connection:
     def __init__(self, root: str, workspace: str | None) -> None:
         self.root = root
-        self._head_start = HeadStart(root, workspace and self._workspace(workspace))
+        self._precheck = Precheck(workspace and self._workspace(workspace))
         self._blobs: dict[str, Blobs] = {}
         self._manifests: dict[str, Manifest] = {"": {}}
         self._droplet = watchdog_client.here(root)
@@ -115,7 +115,7 @@ class Connection:
         if facts["stamp"] != message["stamp"] and not facts.get("is_unseen"):
             _send("facts", facts=facts)
             return False
-        slot = self._head_start.claim(self._workspace(message["workspace"]))
+        slot = self._precheck.claim(self._workspace(message["workspace"]))
         try:
             base = self._manifests.get(message["base"])
             if base is None:

@@ -15,7 +15,6 @@ from chisel_agent.protocol import JobSpec, Message, Step
 from chisel_agent.runner import Runner
 from chisel_agent.wait_limits import Limit, Stopped
 from chisel_agent.warm.standby import Standby
-from chisel_agent.warm.standby_monitor import FREEING, MOST_FREEING_S
 
 if TYPE_CHECKING:
     from chisel_agent.files.pull import Pull
@@ -127,7 +126,6 @@ class Supervisor:
     def _run_step(self, runner: Runner, step: Step) -> Message:
         if step["kind"] == "program" and self.gpus is None:
             self._queue_for_gpus()
-            self._await_freeing()
             self._clock_tick("program-began")  # tells the program's files from the build's
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
@@ -206,14 +204,6 @@ class Supervisor:
             if count < len(unique):
                 preferred = wait_limits.call_within(limit, lambda: gpus.unused_first(unique, self.facts))
             return self._await(lambda: entry.try_to_take(count, preferred), message, limit)
-
-    def _await_freeing(self) -> None:
-        """Wait for the kernel to free the last standby's GPU memory, unless its keeper is stuck."""
-        try:
-            os.close(self._lock(FREEING, None, MOST_FREEING_S))
-        except Stopped as stop:
-            if stop.reason == "cancelled":
-                raise
 
     def _lock(self, name: str, message: str | None, limit_s: float | None) -> int:
         path = os.path.join(self.job.locks, name)

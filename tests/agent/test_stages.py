@@ -21,7 +21,6 @@ import errno, json, os, sys, threading, time
 from chisel_agent import disk, runner, supervisor
 from chisel_agent.files import caches, pull, pull_patterns
 from chisel_agent.launchers import relay
-from chisel_agent.warm import standby_monitor
 from chisel_agent.jobs import Job
 
 def hang(*_):
@@ -128,11 +127,6 @@ def test_the_wait_for_another_runs_setup_has_the_steps_limit():
     result = supervised([setup, step("program", "true")], "disk.try_lock(f'{job.locks}/' + disk.key_of('marker'))")
     (outcome,) = result["steps"]
     assert "while it waited for another run's set-up" in failures.timed_out(outcome).message
-
-
-def test_a_stuck_keeper_does_not_hold_up_the_next_program():
-    preparation = "supervisor.MOST_FREEING_S = 0; disk.try_lock(f'{job.locks}/{standby_monitor.FREEING}')"
-    assert supervised([step("program", "true")], preparation)["steps"][0]["exit_code"] == 0
 
 
 def test_a_launcher_that_ignores_every_request_to_stop_is_killed():

@@ -2,20 +2,13 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from chisel.pipeline.warm.standby import opening
-from chisel_agent import disk
-from chisel_agent.processes import has_succeeded
-from chisel_agent.warm import standby_monitor
-from chisel_probes import standby
+from chisel.pipeline.warm.standby import first_imports
 from support import processes, wait_for, wait_until, write
 from support.laptop import NVIDIA_TOOLS, finish
 
@@ -180,30 +173,10 @@ def test_code_that_runs_at_exit_finds_the_imports_as_it_would_have(lab, site, pr
     assert warm["standby"] and (warm["stdout"], warm["stderr"]) == (cold["stdout"], "torch warns\n")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("ending", ["exit 0", "exit 3", "kill -9 $$"])
-def test_a_success_is_seen_before_it_is_waited_for(ending):
-    with subprocess.Popen(["sh", "-c", f"read line; {ending}"], stdin=subprocess.PIPE) as child:
-        assert not has_succeeded(child.pid)
-        child.stdin.close()
-        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-        assert has_succeeded(child.pid) == (ending == "exit 0")
-
-
-def test_no_program_starts_while_the_last_ones_gpu_memory_is_being_freed(lab):
-    freeing = disk.try_lock(str(lab.remote / "locks" / standby_monitor.FREEING))
-    client = lab.start("run", f"test -e {lab.folder}/freed")
-    wait_until(lambda: list(lab.remote.glob("jobs/*/own.pipe")))
-    time.sleep(0.2)
-    (lab.folder / "freed").touch()
-    os.close(freeing)
-    finish(client, 0)
-
-
-def test_the_look_at_exit_visits_a_shared_table_once_and_gives_up_on_a_vast_one():
-    table = dict.fromkeys(map(str, range(1000)), 1)
-    assert standby._are_inert([[table] for _ in range(1000)])
-    assert not standby._are_inert([[1] * 10**6])
+def test_a_cycle_that_an_import_holds_is_finalised_at_exit(lab):
+    program = "import torch, os\nclass Log:\n    def __del__(self, say=os.write): say(1, b'closed')\ntorch.Registry.log = Log()"
+    cold, warm = (run(lab, program) for _ in range(2))
+    assert warm["standby"] and warm["stdout"] == cold["stdout"] == "closed"
 
 
 @pytest.mark.parametrize("change", ["umask 027", "ulimit -n 500"])
@@ -250,39 +223,7 @@ def test_an_import_that_warns_about_its_line_runs_cold(lab):
 )
 def test_only_imports_that_come_before_all_else_are_made_ahead(tmp_path, program, imports):
     write(tmp_path, {"main.py": program})
-    assert len(opening(tmp_path / "main.py").imports) == imports
-
-
-DRIVER = """#include <stdio.h>
-#include <stdlib.h>
-int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
-int cuInit(int flags) { FILE* log = fopen(getenv("STARTS"), "a"); fputs(".", log); return fclose(log); }
-"""
-
-
-def test_the_driver_starts_only_when_a_run_nears_and_only_for_a_script_that_cannot_tell(lab):
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler")
-    write(lab.folder, {"driver.c": DRIVER, "starts": ""})
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", "site/libcuda.so.1", "driver.c"], cwd=lab.folder, check=True)
-    lab.env.update(LD_LIBRARY_PATH=str(lab.folder / "site"), STARTS=str(starts := lab.folder / "starts"))
-    sets_a_variable = "import torch\ntorch.cuda\nimport os\nos.environ['CUDA_VISIBLE_DEVICES'] = ''"
-    seen = []
-    for program in ("import torch\ntorch.cuda", "import torch\ntorch.cuda; 1", sets_a_variable, sets_a_variable):
-        is_warm = run(lab, program)["standby"]
-        wait_until(lambda: waiting(lab))
-        seen.append((is_warm, starts.read_text()))
-    assert seen[:2] == [(False, ""), (True, ".")]
-    assert [is_warm for is_warm, _ in seen[2:]] == [False, True] and seen[3][1] == seen[2][1]
-
-
-@pytest.mark.parametrize(
-    "rest",
-    ["", *(f"torch.cuda; {doubt}" for doubt in ("DataLoader", "import helper", "exec(text)", "torch.os.putenv"))],
-)
-def test_the_driver_waits_for_a_script_that_may_fork_or_not_use_it(tmp_path, rest):
-    write(tmp_path, {"main.py": "import torch\n" + rest})
-    assert opening(tmp_path / "main.py") == (["import torch"], False)
+    assert len(first_imports(tmp_path / "main.py")) == imports
 
 
 @pytest.mark.parametrize("command", ["echo >> count; python main.py", "python main.py $(echo >> count)"])

@@ -9,17 +9,15 @@ import time
 
 from chisel_agent import disk, tool_paths
 from chisel_agent.files.workspace import Slot
-from chisel_agent.warm import standby
 
 _PATIENCE_S = 3  # the request may never come
 _TURN = "claim.lock"
 
 
-class HeadStart:
+class Precheck:
     """Holds the slot meanwhile, so that no job changes what was checked. Other runs wait for it, and not pass it by."""
 
-    def __init__(self, root: str, workspace: str | None) -> None:
-        self._root = root
+    def __init__(self, workspace: str | None) -> None:
         self._held: dict[str, tuple[Slot, int]] = {}
         if workspace and os.path.isdir(workspace):
             with contextlib.suppress(OSError):  # the request will meet the same fault, and report it
@@ -33,7 +31,6 @@ class HeadStart:
             if (slot := Slot.try_to_claim(workspace, 0)) is None:
                 return
             undo.callback(slot.release)
-            standby.give_notice(self._root, slot.tree)
             slot.drifted()
             _warm_up()
             undo.pop_all()

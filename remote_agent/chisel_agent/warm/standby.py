@@ -1,13 +1,12 @@
 """The next run's Python, started ahead of time: under its profiler, with PyTorch imported, and without the GPU.
 
-A standby is a job of one step that nobody has asked for yet. The workspace's next job follows it in place of starting
-that step, or ends it. Its keeper holds no lock of a workspace, a GPU or a droplet, so it counts as no activity.
+A standby is stored as a job with one step. The workspace's next job either hands its script to it, or ends it.
+Its monitor holds no lock on a workspace, a GPU or a droplet, so a standby does not count as activity.
 """
 
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import resource
 import signal
@@ -18,11 +17,11 @@ from chisel_agent import disk, processes, tool_paths
 from chisel_agent.jobs import Job, JournalReader
 from chisel_agent.protocol import STANDBY_PREFIX, Message, Step
 from chisel_agent.wait_limits import Limit
-from chisel_agent.warm.standby_monitor import Kept
+from chisel_agent.warm.standby_monitor import StandbyJob
 
 _MOST = 4  # on one machine; each holds a few hundred megabytes
 _POLL_S = 0.003
-_STOPPING_S = 180.0  # longer than a keeper takes to stop its step
+_STOPPING_S = 180.0  # longer than a monitor takes to stop its step
 # These name a connection, which may be another each time. No import reads them, so they are set afterwards.
 _OF_LOGIN = ("SSH_CLIENT", "SSH_CONNECTION", "SSH_AUTH_SOCK", "XDG_SESSION_ID")
 
@@ -39,17 +38,10 @@ def _prefix(tree: str) -> str:
     return f"{STANDBY_PREFIX}{disk.key_of(tree)[:8]}-"
 
 
-def give_notice(root: str, tree: str) -> None:
-    """Tell a workspace's standby that a run is on its way."""
-    for bell in glob.glob(f"{glob.escape(root)}/jobs/{_prefix(tree)}*/bell.pipe"):
-        with contextlib.suppress(OSError), open(os.open(bell, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
-            pipe.write(b"?")
-
-
-def _kill_keeper(standby: Job) -> None:
-    keeper = disk.read_json(standby.path("supervisor.json"))
-    if keeper and processes.is_alive(keeper):
-        for pid in (*processes.descendants(keeper["pid"]), keeper["pid"]):
+def _kill_monitor(standby: Job) -> None:
+    monitor = disk.read_json(standby.path("supervisor.json"))
+    if monitor and processes.is_alive(monitor):
+        for pid in (*processes.descendants(monitor["pid"]), monitor["pid"]):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -111,12 +103,12 @@ class Standby:
                 stopped = "cancelled" if self._job.cancelled() else "timed_out"
                 disk.touch(other.path("cancel"))
             if outcome is None and patience.reason():
-                _kill_keeper(other)
-                raise OSError("the standby's keeper did not stop when it was told to")
+                _kill_monitor(other)
+                raise OSError("the standby's monitor did not stop when it was told to")
         for name in os.listdir(other.artifacts):
             os.rename(os.path.join(other.artifacts, name), os.path.join(self._job.artifacts, name))
         if "exit_code" not in outcome:
-            raise OSError(outcome.get("failure", "the standby's keeper was killed"))
+            raise OSError(outcome.get("failure", "the standby's monitor was killed"))
         del outcome["artifacts"]
         timing = {"timeout_s": limit_s, "wall_s": round(time.monotonic() - began, 3)}
         return {**outcome, **timing, "stopped": outcome["stopped"] and stopped, "standby": True}
@@ -126,23 +118,23 @@ class Standby:
         others = [job for job in self._living(STANDBY_PREFIX) if not os.path.exists(job.path("asked"))]
         if self._key is None or len(others) >= _MOST:
             return
-        kept = Kept(self._job.root, self._prefix + os.urandom(4).hex())
-        step, env = self._for(kept, {**self._step, "timeout_s": None}), self._for(kept, self._env)
+        waiting = StandbyJob(self._job.root, self._prefix + os.urandom(4).hex())
+        step, env = self._for(waiting, {**self._step, "timeout_s": None}), self._for(waiting, self._env)
         plan = step.pop("standby")
-        step["argv"], kept.expires = plan["argv"], time.monotonic() + plan["idle_s"]
+        step["argv"], waiting.expires = plan["argv"], time.monotonic() + plan["idle_s"]
         try:
-            kept.claim()
-            os.makedirs(kept.tmp)
-            os.mkfifo(kept.path("bell.pipe"), 0o600)
-            needed = {name: plan[name] for name in ("imports", "loads_driver", "idle_s")}
-            disk.write_json(kept.path("plan.json"), {"key": self._key, **needed})
+            waiting.claim()
+            os.makedirs(waiting.tmp)
+            os.mkfifo(waiting.path("bell.pipe"), 0o600)
+            needed = {name: plan[name] for name in ("imports", "idle_s")}
+            disk.write_json(waiting.path("plan.json"), {"key": self._key, **needed})
             for script in disk.files_under(self._job.path("bin")):
-                os.makedirs(kept.path("bin"), exist_ok=True)
-                disk.copy(script, self._for(kept, script))
-                os.chmod(self._for(kept, script), 0o700)
-            kept.supervise(lambda: kept.keep(step, self._cwd, env), with_locks=False)
+                os.makedirs(waiting.path("bin"), exist_ok=True)
+                disk.copy(script, self._for(waiting, script))
+                os.chmod(self._for(waiting, script), 0o700)
+            waiting.supervise(lambda: waiting.monitor(step, self._cwd, env), with_locks=False)
         except OSError:  # the next run starts cold
-            kept.remove()
+            waiting.remove()
 
     def _living(self, prefix: str) -> list[Job]:
         names = os.listdir(os.path.join(self._job.root, "jobs"))

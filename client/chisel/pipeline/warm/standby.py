@@ -7,7 +7,6 @@ import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from chisel import config
 from chisel.pipeline.build.program import words_of
@@ -33,22 +32,15 @@ _WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
 _WAITING_FLAGS = ("--cuda-graph-trace", "--cuda-memory-usage", "--stats", "-o", "--output")
 
 
-class Opening(NamedTuple):
-    """What a script would do first in any case."""
-
-    imports: list[str]  # those before all else, if torch is among them
-    loads_driver: bool  # it uses CUDA, and can neither set a variable nor fork before that
-
-
-def offer(steps: list[Step], work: PreparedRun, launch: Launch, profilers: dict[str, str]) -> None:
+def offer(steps: list[Step], prepared: PreparedRun, launch: Launch, profilers: dict[str, str]) -> None:
     """Tell the first step that runs the program how a standby would start in its place."""
-    command, target = work.program.command, launch.machine.target
+    command, target = prepared.program.command, launch.machine.target
     words, idle_s = words_of(command), config.seconds_from("CHISEL_STANDBY_S", _IDLE_S)
-    if work.request.cold or not idle_s or target.is_launched or work.program.order:
+    if prepared.request.cold or not idle_s or target.is_launched:
         return
     if words[:1] not in (["python"], ["python3"]) or not "".join(words[1:2]).endswith(".py"):
         return
-    script = work.selection.entries.get(work.selection.landing(words[1]))
+    script = prepared.selection.entries.get(prepared.selection.landing(words[1]))
     if script is None or (isinstance(command, str) and not _ONLY_WORDS.fullmatch(command)):
         return
     step = next(step for step in steps if step["kind"] == "program")
@@ -60,12 +52,11 @@ def offer(steps: list[Step], work: PreparedRun, launch: Launch, profilers: dict[
         argv = nsys.steps(Flags("nsys", profilers["nsys"]), ahead)[0]["argv"]
     else:
         return
-    if (found := opening(Path(script[0]))).imports:
+    if imports := first_imports(Path(script[0])):
         step["standby"] = {
             "argv": argv,
             "python": words[0],
-            "imports": found.imports,
-            "loads_driver": found.loads_driver and not profilers,  # a trace would begin too soon
+            "imports": imports,
             "command": words[1:],
             "idle_s": idle_s,
         }
@@ -77,15 +68,16 @@ def _can_wait(flags: Flags, launch: Launch) -> bool:
     return _WAITING_TRACES.issuperset(traces) and not (flags.words or launch.focus.delay_s or launch.focus.duration_s)
 
 
-def opening(script: Path) -> Opening:
+def first_imports(script: Path) -> list[str]:
+    """Returns the import statements that a script runs before anything else, if torch is among them."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _opening(ast.parse(script.read_bytes()))
+            return _first_imports(ast.parse(script.read_bytes()))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return Opening([], False)
+        return []
 
 
-def _opening(tree: ast.Module) -> Opening:
+def _first_imports(tree: ast.Module) -> list[str]:
     statements, packages = [], set()
     for node in tree.body[ast.get_docstring(tree) is not None :]:
         if not (named := _packages_of(node)) or not named <= _HARMLESS:
@@ -93,15 +85,14 @@ def _opening(tree: ast.Module) -> Opening:
         statements.append(ast.unparse(node))
         packages |= named
     if "torch" not in packages:
-        return Opening([], False)
+        return []
     words = set(re.findall(r"\w+", text := ast.unparse(tree)))
     every = {package for node in ast.walk(tree) for package in _packages_of(node)}
     is_plain = every <= _SELF_CONTAINED and words.isdisjoint(_DOUBTFUL) and not _UNSEEN_CODE.search(text)
     # An optimizer or torch.compile imports as much again as torch did.
-    loads_compiler = is_plain and ("optim" in words or "torch.compile" in text)
-    return Opening(
-        statements + [_COMPILER] * loads_compiler, is_plain and "cuda" in words and "DataLoader" not in words
-    )
+    if is_plain and ("optim" in words or "torch.compile" in text):
+        statements.append(_COMPILER)
+    return statements
 
 
 def _packages_of(node: ast.AST) -> set[str]:
