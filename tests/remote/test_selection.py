@@ -37,7 +37,8 @@ def git(folder, *arguments):
 
 @needs_git
 @pytest.mark.parametrize("seed", range(60))
-def test_ignore_rules_agree_with_git(folder, seed):
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_ignore_rules_agree_with_git(folder, seed, is_repository):
     generator = random.Random(seed)
     parts = ["a", "b", "ab", "a.o", "b.c", "#a", "a b"]
     pieces = [*parts, "*", "*", "**", "*.o", "a*", "?", "[ab]", "[!a]*", "[a-b].?", "\\#a", "[[:alpha:]]", "[a"]
@@ -45,7 +46,7 @@ def test_ignore_rules_agree_with_git(folder, seed):
     for _ in range(40):
         folders = generator.choices(parts[:3], k=generator.randint(0, 3))
         write(folder, {"/".join([*folders, generator.choice(parts[3:])]): ""})
-    for place in (".gitignore", "a/.gitignore", "b/a/.gitignore", ".git/info/exclude"):
+    for place in (".gitignore", "a/.gitignore", "b/a/.gitignore", ".git/info/exclude")[: 4 if is_repository else 3]:
         lines = [
             generator.choice(["", "", "!"])
             + generator.choice(["", "", "/"])
@@ -55,7 +56,38 @@ def test_ignore_rules_agree_with_git(folder, seed):
         ]
         write(folder, {place: "\n".join(lines)})
     theirs = sorted(git(folder, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
+    if not is_repository:
+        shutil.rmtree(folder / ".git")
     assert names(folder, ".") == theirs
+
+
+@needs_git
+@pytest.mark.parametrize(
+    "name",
+    ["alnum", "alpha", "blank", "cntrl", "digit", "graph", "lower", "print", "punct", "space", "upper", "xdigit"],
+)
+def test_posix_classes_mean_what_they_do_in_git(folder, name):
+    git(folder, "init", "-q")
+    git(folder, "config", "core.ignorecase", "false")
+    letters = [letter for letter in map(chr, (8, 9, *range(32, 128))) if letter != "/"]
+    write(folder, {f"{ord(letter)}{letter}key": "" for letter in letters} | {".gitignore": f"*[[:{name}:]]key"})
+    theirs = sorted(git(folder, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
+    assert names(folder, ".") == theirs and len(theirs) < len(letters)
+    shutil.rmtree(folder / ".git")
+    assert names(folder, ".") == theirs
+
+
+@needs_git
+@pytest.mark.parametrize("accident", ["none", "utf-16", "no git", "broken repository"])
+def test_ignored_files_stay_local_whether_or_not_git_can_answer(folder, accident, monkeypatch):
+    git(folder, "init", "-q")
+    write(folder, {".chiselignore": "!build/", "a.key": "", "build/b.key": "", "build/app": "", ":c.py": ""})
+    (folder / ".gitignore").write_text("*.key\r\nbuild/\r\n", "utf-16" if accident == "utf-16" else "utf-8")
+    if accident == "no git":
+        monkeypatch.setenv("PATH", "")
+    if accident == "broken repository":
+        (folder / ".git/config").write_text("[")
+    assert names(folder, ".") == [".chiselignore", ".gitignore", ":c.py", "build/app"]
 
 
 @needs_git

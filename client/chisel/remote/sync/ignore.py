@@ -1,92 +1,139 @@
-"""Git's ignore rules, applied to one entry at a time as git applies them.
+"""Decides which files a sync leaves out.
 
-pathspec matches whole paths instead, and would add 120 ms to a run over 5,000 files.
+Inside a repository git says what it ignores. pathspec reads .chiselignore files, and .gitignore files where git
+cannot answer. Paths are absolute, with forward slashes.
 """
 
-import itertools
+import contextlib
+import functools
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
+from chisel import disk
 from chisel.errors import UsageError
 
-FILE_NAMES = (".gitignore", ".chiselignore")
+if TYPE_CHECKING:
+    from pathspec import PathSpec, Pattern
 
-_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.", re.S)
+FILE_NAMES = (".gitignore", ".chiselignore")
 _GIT_LIMIT_S = 300
-_STAR = "[^/]*"
-_CLASSES = {
-    "alnum": "a-zA-Z0-9",
-    "alpha": "a-zA-Z",
-    "digit": "0-9",
-    "lower": "a-z",
-    "space": r"\s",
-    "upper": "A-Z",
-    "xdigit": "0-9a-fA-F",
-}
+# pathspec also matches everything below a matching folder, whereas git judges each entry by itself. So patterns and
+# paths both get an ending that no parent folder has.
+_FILE_END, _FOLDER_END, _ANY_END = "\1f", "\1d", "\1?"
+# pathspec has no POSIX classes.
+_CLASSES = dict(alnum="a-zA-Z0-9", alpha="a-zA-Z", blank=" \t", cntrl="\2-\37\177", digit="0-9", graph='"-.0-~!')
+_CLASSES |= dict(lower="a-z", print=" -.0-~", punct=":-@!-.[-`{-~", space=" \t-\r", upper="A-Z", xdigit="0-9a-fA-F")
 
 
 @dataclass(frozen=True)
-class _RuleSet:
-    """Neighbouring lines of one file that all ignore, or all let through. Folders end in a slash."""
+class _IgnoreFile:
+    folder: str
+    data: bytes
+    fold_case: bool
 
-    base: str  # the folder that they are relative to
-    names: re.Pattern[str]
-    paths: re.Pattern[str]
-    ignores: bool
+    def ignores(self, path: str, is_folder: bool) -> bool | None:
+        """None if no line matches."""
+        path = path[len(self.folder) :].lstrip("/") + (_FOLDER_END if is_folder else _FILE_END)
+        return self._spec.check_file(path.lower() if self.fold_case else path).include
+
+    @functools.cached_property
+    def _spec(self) -> "PathSpec[Pattern]":
+        from pathspec import PathSpec, lookup_pattern
+
+        text, patterns = disk.decode_text(self.data), []
+        for line in (text.lower() if self.fold_case else text).splitlines():
+            line = re.sub(r"(?<!\\) +$", "", line)
+            if line.strip("!/"):
+                end = _FOLDER_END if line.endswith("/") else _ANY_END
+                line = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
+                line = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], ""), line)
+                with contextlib.suppress(ValueError, re.error):  # in git too, an invalid pattern matches nothing
+                    patterns.append(lookup_pattern("gitignore")(line + end))
+        return PathSpec(patterns)
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The rules in force inside one folder. Paths are absolute, with forward slashes."""
+    """The rules in force inside one folder. The innermost file comes first."""
 
-    git: tuple[_RuleSet, ...] = ()
-    chisel: tuple[_RuleSet, ...] = ()
+    repository: str | None = None  # where to ask git; None if pathspec reads the .gitignore files
+    git: tuple[_IgnoreFile, ...] = ()
+    chisel: tuple[_IgnoreFile, ...] = ()
     fold_case: bool = False  # core.ignoreCase, which git turns on for Macs and Windows
 
-    def __bool__(self) -> bool:
-        return bool(self.git or self.chisel)
-
     def entering(self, folder: str) -> Self:
-        git, chisel = (_read(Path(folder, name), folder, self.fold_case) for name in FILE_NAMES)
+        git, chisel = (self._read(folder, name) for name in FILE_NAMES)
         return replace(self, git=git + self.git, chisel=chisel + self.chisel)
 
-    def ignores(self, path: str, is_folder: bool) -> bool:
-        name_at, path = path.rfind("/") + 1, path + "/" if is_folder else path
-        for rules in self.chisel + self.git:  # latest first
-            if rules.names.fullmatch(path, name_at) or rules.paths.fullmatch(path, len(rules.base)):
-                return rules.ignores
-        return False
+    def _read(self, folder: str, name: str) -> tuple[_IgnoreFile, ...]:
+        try:
+            return (_IgnoreFile(folder, Path(folder, name).read_bytes(), self.fold_case),)
+        except OSError:
+            return ()
 
 
-def repository_of(folder: Path) -> Path | None:
-    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+class Entry(NamedTuple):
+    rules: Rules  # of the folder that holds it
+    path: str
+    is_folder: bool
+
+
+def judge(entries: Sequence[Entry]) -> list[Rules | None]:
+    """Returns None for each ignored entry, and for the others the rules that they pass on to their contents."""
+    by_git: dict[str, bool] = {}
+    for repository in {entry.rules.repository for entry in entries if entry.rules.repository}:
+        by_git |= _ask_git(repository, [entry.path for entry in entries if entry.rules.repository == repository])
+    return [_judge(entry, by_git.get(entry.path)) for entry in entries]
+
+
+def _judge(entry: Entry, git_ignores: bool | None) -> Rules | None:
+    rules = entry.rules
+    # git cannot read a .gitignore in UTF-16, which is what PowerShell's > writes.
+    unread = rules.git if git_ignores is None else (file for file in rules.git if b"\0" in file.data[:4])
+    for file in (*rules.chisel, *unread):
+        if (ignores := file.ignores(entry.path, entry.is_folder)) is not None:
+            # git would go on to ignore all of a folder that this line has brought back.
+            return None if ignores else replace(rules, repository=None) if git_ignores else rules
+    return None if git_ignores else rules
+
+
+def _ask_git(repository: str, paths: list[str]) -> dict[str, bool]:
+    """Returns whether git ignores each path, or nothing if git is missing or refuses the repository."""
+    question = "".join(f"./{path[len(repository) :].lstrip('/')}\0" for path in paths)
+    answer = _git(repository, "check-ignore", "--no-index", "--stdin", "-z", "--verbose", "-n", stdin=question)
+    patterns = answer.split("\0")[2::4]
+    if len(patterns) != len(paths):
+        return {}
+    return {path: pattern[:1] not in ("", "!") for path, pattern in zip(paths, patterns, strict=True)}
 
 
 def rules_for(folder: Path, project_root: Path) -> Rules:
-    """The rules inside a named folder. Naming it overrules those that ignore it, or all that it holds."""
-    repository = repository_of(folder)
+    """Returns the rules inside a named folder. Naming it overrules those that ignore it, or all that it holds."""
+    repository = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
     tops = [top for top in (repository, project_root) if top and folder.is_relative_to(top)]
     top = min(tops, key=lambda path: len(path.parts), default=folder)
-    rules = _repository_rules(repository) if repository else Rules()
-    none = Rules(fold_case=rules.fold_case)
+    fold_case = bool(repository) and _git(folder, "config", "--bool", "core.ignoreCase").strip() == "true"
+    rules = no_rules = Rules(fold_case=fold_case)
     for part in folder.relative_to(top).parts:
-        rules = rules.entering(top.as_posix())
-        top /= part
-        if rules.ignores(top.as_posix(), is_folder=True):
-            rules = none
+        rules = replace(rules, repository=top.as_posix()) if top == repository else rules
+        passed_on = judge([Entry(rules.entering(top.as_posix()), (top / part).as_posix(), True)])[0]
+        rules, top = passed_on or no_rules, top / part
+        if passed_on is None:
             break
-    rules = rules.entering(folder.as_posix())
-    # `data/*` beside `!data/.gitkeep`. At the root, such rules are a list of what to keep.
-    ignores_any_name = rules.ignores(f"{folder.as_posix()}/\x01\x02\x03", is_folder=False)
-    return none if ignores_any_name and not project_root.is_relative_to(folder) else rules
+    rules = (replace(rules, repository=top.as_posix()) if top == repository else rules).entering(folder.as_posix())
+    if project_root.is_relative_to(folder):
+        return rules  # at the root, rules that ignore every name are a list of what to keep
+    # A name that nobody has is ignored by `data/*`, as beside `!data/.gitkeep`.
+    return judge([Entry(rules, f"{folder.as_posix()}/\2\3\4", False)])[0] or no_rules
 
 
 def tracked_paths(folder: Path) -> set[str]:
-    """Every tracked path under a folder, with the folders on the way to it."""
+    """Returns every tracked path under a folder, with the folders on the way to it."""
     paths = set(_git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")) - {""}
     for path in list(paths):
         while (path := path.rpartition("/")[0]) and path not in paths:
@@ -94,88 +141,15 @@ def tracked_paths(folder: Path) -> set[str]:
     return paths
 
 
-def _repository_rules(repository: Path) -> Rules:
-    exclude = Path(".git/info/exclude")
-    if not (repository / ".git").is_dir():  # a worktree or a submodule
-        exclude = Path(_git(repository, "rev-parse", "--git-path", "info/exclude").strip() or exclude)
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-    listed = _git(repository, "config", "-z", "--get-regexp", r"^core\.(excludesfile|ignorecase)$").split("\0")
-    settings = {name: value for name, _, value in (entry.partition("\n") for entry in listed)}
-    personal = os.path.expanduser(settings.get("core.excludesfile") or default)
-    fold_case = settings.get("core.ignorecase", "no").lower() in ("", "true", "yes", "on", "1")
-    files = (_read(repository / path, repository.as_posix(), fold_case) for path in (exclude, personal))
-    return Rules(git=sum(files, ()), fold_case=fold_case)
-
-
-def _git(folder: Path, *arguments: str) -> str:
+def _git(folder: Path | str, *arguments: str, stdin: str = "") -> str:
+    command, env = ["git", *arguments], {**os.environ, "GIT_FLUSH": "0"}
     try:
-        return os.fsdecode(
-            subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=_GIT_LIMIT_S).stdout
+        done = subprocess.run(
+            command, cwd=folder, env=env, input=os.fsencode(stdin), capture_output=True, timeout=_GIT_LIMIT_S
         )
     except OSError:
         return ""
     except subprocess.TimeoutExpired as error:
         hint = f"Check that `git {arguments[0]}` works there."
         raise UsageError(f"git has not answered in {folder} for {_GIT_LIMIT_S} s.", hint) from error
-
-
-def _read(path: Path, folder: str, fold_case: bool) -> tuple[_RuleSet, ...]:
-    try:
-        data = path.read_bytes()
-    except OSError:
-        return ()
-    # PowerShell's > writes UTF-16.
-    text = data.decode("utf-16", "replace") if data[:2] == b"\xff\xfe" else data.decode("utf-8-sig", "surrogateescape")
-    lines = [re.sub(r"(?<!\\) +$", "", line.removesuffix("\r")) for line in reversed(text.split("\n"))]
-    lines = [line for line in lines if line.strip("!/") and not line.startswith("#")]
-    rule_sets = []
-    for negated, group in itertools.groupby(lines, key=lambda line: line.startswith("!")):
-        patterns = [line[negated:] for line in group]
-        names = [pattern for pattern in patterns if "/" not in pattern.removesuffix("/")]
-        paths = [pattern for pattern in patterns if "/" in pattern.removesuffix("/")]
-        rule_sets.append(
-            _RuleSet(folder.rstrip("/") + "/", _compile(names, fold_case), _compile(paths, fold_case), not negated)
-        )
-    return tuple(rule_sets)
-
-
-def _compile(patterns: list[str], fold_case: bool) -> re.Pattern[str]:
-    expressions = list(map(_translate, patterns))
-    # Most patterns are like *.o, and one shared star spares a pass over the name for each.
-    endings = [expression.removeprefix(_STAR) for expression in expressions if expression.startswith(_STAR)]
-    others = [expression for expression in expressions if not expression.startswith(_STAR)]
-    return re.compile(
-        "|".join([*others, f"{_STAR}(?:{'|'.join(endings)})" if endings else "(?!)"]), re.S | (re.I if fold_case else 0)
-    )
-
-
-def _translate(pattern: str) -> str:
-    end = "/" if pattern.endswith("/") else "/?"
-    pattern = pattern.removesuffix("/")
-    *folders, name = pattern.removeprefix("/").split("/")
-    middle = "".join("(?:.*/)?" if _is_globstar(part) else _translate_name(part) + "/" for part in folders)
-    return middle + (".*[^/]" if "/" in pattern and _is_globstar(name) else _translate_name(name)) + end
-
-
-def _is_globstar(part: str) -> bool:
-    return len(part) > 1 and not part.strip("*")
-
-
-def _translate_name(name: str) -> str:
-    parts = ["(?=[^/])"] if not name.strip("*") else []
-    for token in _TOKEN.findall(name):
-        if token in ("[", "\\"):
-            return "(?!)"  # git takes an unfinished bracket or escape for a pattern that matches nothing
-        if token[0] == "[":
-            parts.append(_translate_class(token[1:-1]))
-        else:
-            parts.append(_STAR if token[0] == "*" else "[^/]" if token == "?" else re.escape(token[-1]))
-    return "".join(parts)
-
-
-def _translate_class(body: str) -> str:
-    negated = body[:1] in ("!", "^")
-    members = ""
-    for named, low, high in re.findall(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", body[negated:], re.S):
-        members += _CLASSES.get(named, "") + re.escape(low) + (f"-{re.escape(high)}" if high > low else "")
-    return f"(?!/)[{'^' * negated}{members}]" if members else "(?!)"
+    return os.fsdecode(done.stdout)

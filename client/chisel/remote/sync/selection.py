@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from chisel.errors import UsageError
 from chisel.model.codec import RESULTS_NAME, RUN_ID
@@ -170,6 +171,10 @@ def _fill_gaps(selection: Selection, project: Project) -> None:
     ]
 
 
+def _holds_results(child: os.DirEntry[str]) -> bool:
+    return bool(RUN_ID.fullmatch(child.name)) and os.path.exists(f"{child.path}/run.json")
+
+
 def _check_depth(folder: str) -> None:
     if folder.count("/") >= MOST_FOLDERS_DEEP:
         message = f"{folder[:60]}... is more than {MOST_FOLDERS_DEEP} folders deep."
@@ -181,6 +186,12 @@ def _clash(first: str, second: str, remote: str) -> UsageError:
     return UsageError(f"Two inputs have one name: {first} and {second} would both land at {remote}.", hint)
 
 
+class _Folder(NamedTuple):
+    path: str  # from the top of the walk: "", or ending in a slash
+    rules: ignore.Rules
+    is_ignored: bool  # then only its tracked files go
+
+
 class _Walk:
     def __init__(self, selection: Selection, top: Path, remote: str) -> None:
         self.selection, self.top, self.left_out = selection, top, selection.left_out
@@ -190,21 +201,24 @@ class _Walk:
         self._tracked: dict[str, set[str]] = {}
 
     def run(self, rules: ignore.Rules) -> None:
-        pending = [("", rules, False)]
-        while pending:
-            folder, rules, ignored = pending.pop()
-            try:
-                pending += self._visit(folder, rules, ignored)
-            except FileNotFoundError:
-                continue  # it went away while we looked
-            except OSError as error:
-                hint = "Make it readable, or list it in .chiselignore."
-                raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", hint) from error
+        """Goes one level of depth at a time, so that git is asked only once for each."""
+        level = [_Folder("", rules, False)]
+        try:
+            while level:
+                children = [child for folder in level for child in self._list(*folder)]
+                level = self._take(children)
+        except OSError as error:
+            hint = "Make it readable, or list it in .chiselignore."
+            raise UsageError(f"Cannot read {error.filename}: {error.strerror}.", hint) from error
 
-    def _visit(self, folder: str, rules: ignore.Rules, ignored: bool) -> list[tuple[str, ignore.Rules, bool]]:
+    def _list(self, folder: str, rules: ignore.Rules, ignored: bool) -> list[tuple[_Folder, os.DirEntry[str]]]:
         _check_depth(folder[:-1])
-        with os.scandir(self._base + folder) as listing:
-            children = list(listing)
+        try:
+            info = os.stat(self._base + folder)
+            with os.scandir(self._base + folder) as listing:
+                children = list(listing)
+        except FileNotFoundError:
+            return []  # it was deleted during the walk
         names = {child.name for child in children}
         if names & {"pyvenv.cfg", "conda-meta"} and not ignored:
             if folder:
@@ -215,22 +229,28 @@ class _Walk:
                 children = [child for child in children if child.name not in _ENVIRONMENT_FOLDERS]
         if folder and ".git" in names:
             self._repositories.append(folder)
-            rules = replace(rules, git=())
+            rules = replace(rules, repository=self._base + folder, git=())
         if folder and not names.isdisjoint(ignore.FILE_NAMES):
             rules = rules.entering(self._base + folder)
         if not children and (remote := (self._prefix + folder).rstrip("/")):
-            self.selection.add(remote, self._base + folder, os.stat(self._base + folder))
-        below, files, has_rules = [], [], bool(rules)
-        for child in children:
-            path, is_folder = folder + child.name, child.is_dir(follow_symlinks=False)
-            if child.name in _LITTER or (is_folder and self._holds_results(path, child.name)):
-                continue
-            hidden = ignored or (has_rules and rules.ignores(self._base + path, is_folder))
-            secret = not is_folder and ".env" in child.name and _DOTENV.fullmatch(child.name)
-            if secret or (hidden and not self._is_tracked(path, rules.fold_case)):
-                self.left_out.append(self._prefix + path + "/" * is_folder)
-            elif is_folder:
-                below.append((path + "/", rules, hidden))
+            self.selection.add(remote, self._base + folder, info)
+        parent = _Folder(folder, rules, ignored)
+        return [(parent, child) for child in children if child.name not in _LITTER and not _holds_results(child)]
+
+    def _take(self, children: list[tuple[_Folder, os.DirEntry[str]]]) -> list[_Folder]:
+        """Adds the files that are not left out, and returns the folders to enter next."""
+        entries = [
+            ignore.Entry(parent.rules, self._base + parent.path + child.name, child.is_dir(follow_symlinks=False))
+            for parent, child in children
+        ]
+        below, files = [], []
+        for (parent, child), entry, rules in zip(children, entries, ignore.judge(entries), strict=True):
+            path, is_ignored = parent.path + child.name, parent.is_ignored or rules is None
+            is_secret = not entry.is_folder and ".env" in child.name and _DOTENV.fullmatch(child.name)
+            if is_secret or (is_ignored and not self._is_tracked(path, parent.rules.fold_case)):
+                self.left_out.append(self._prefix + path + ("/" if entry.is_folder else ""))
+            elif entry.is_folder:
+                below.append(_Folder(path + "/", rules or parent.rules, is_ignored))
             else:
                 files.append((path, child))
         if len(self.selection.entries) + len(files) > MOST_FILES:
@@ -253,9 +273,6 @@ class _Walk:
         if os.path.isabs(target) or os.path.normpath(os.path.join(path, "..", target)).startswith(".."):
             self.selection.outward_links.append(self._prefix + path)
         self.selection.add(self._prefix + path, local, info)
-
-    def _holds_results(self, path: str, name: str) -> bool:
-        return bool(RUN_ID.fullmatch(name)) and os.path.exists(f"{self._base}{path}/run.json")
 
     def _is_tracked(self, path: str, fold_case: bool) -> bool:
         folder = max(filter(path.startswith, self._repositories), key=len)
