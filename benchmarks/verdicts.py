@@ -19,7 +19,7 @@ from collections import Counter
 from pathlib import Path
 
 import chisel
-from chisel.model.bench import BenchRequest
+from chisel.model.request import BenchRequest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 

@@ -1,7 +1,4 @@
-"""The user's settings: config.toml and the environment.
-
-Checked by hand, since importing pydantic would add 140 ms to every run.
-"""
+"""The user's settings: config.toml and the environment."""
 
 import contextlib
 import os
@@ -12,44 +9,26 @@ from typing import Any
 
 from chisel import disk
 from chisel.errors import UsageError
+from chisel.model import validate
 from chisel.model.codec import Json
+from chisel.model.options import types_of
 from chisel_agent.tools import VENDOR_TOOLS
 
-Schema = dict[str, tuple[type, ...]]
-
-_HOST: Schema = {
-    "ssh": (str,),
-    "port": (int,),
-    "identity_file": (str,),
-    "remote_dir": (str,),
-    "path": (list, str),
-    "python": (str,),
-    "tools": (dict,),
-    "sudo": (bool,),
-    "launcher": (list,),
-    "slurm": (dict,),
-    "spread": (int,),
+_HOST = {
+    **dict.fromkeys(("ssh", "identity_file", "remote_dir", "python"), str),
+    **dict.fromkeys(("port", "spread"), int),
+    **dict.fromkeys(("tools", "slurm"), dict),
+    "path": str | list[str],
+    "sudo": bool,
+    "launcher": list[str],
 }
-_SLURM: Schema = {"partition": (str,), "account": (str,), "gpus": (int, str), "time": (int, str), "flags": (list,)}
-_TOOLS: Schema = dict.fromkeys((*VENDOR_TOOLS, "uv"), (str,))
-_DURATIONS = [f"{name}_minutes" for name in ("idle", "collect", "job", "boot", "grace")]
-_DURATIONS += ["lifetime_hours", "poll_seconds"]
-_CLOUD: Schema = {
-    **dict.fromkeys(("token", "cleanup_token", "api_url", "image"), (str,)),
-    "self_destruct": (bool,),
-    "regions": (list, str),
-    **dict.fromkeys(_DURATIONS, (int, float)),
-}
-_LOGIN: Schema = {
-    **dict.fromkeys(("token", "api_url"), (str,)),
-    **dict.fromkeys(("idle_minutes", "job_minutes", "poll_seconds"), (int, float)),
-}
-_TABLES: Schema = dict.fromkeys(("defaults", "hosts", "digitalocean"), (dict,))
+_SLURM = {"partition": str, "account": str, "gpus": int | str, "time": int | str, "flags": list[str]}
+_TOOLS = dict.fromkeys((*VENDOR_TOOLS, "uv"), str)
+_TABLES = dict.fromkeys(("defaults", "hosts", "digitalocean"), dict)
 _HEADER = r"(?P<title>\s*\[[^#]*|\s*[\w.-]+\s*\]*\s*(?=#|$))"  # also one that has lost a bracket
 LOST_URL = "(unreadable)"  # a salvaged api_url whose line is faulty
 _YEAR_S = 365 * 24 * 3600
 _UNIT_S = {"hours": 3600, "minutes": 60, "seconds": 1}
-_TYPE_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list of text"}
 
 
 @dataclass(frozen=True)
@@ -90,6 +69,10 @@ class Config:
     hosts: dict[str, Json] = field(default_factory=dict)
 
 
+_CLOUD = {**types_of(CloudSettings), "regions": str | list[str]}
+_LOGIN = types_of(LoginSettings)
+
+
 def config_path() -> Path:
     if chosen := os.environ.get("CHISEL_CONFIG"):
         return Path(chosen).expanduser()
@@ -99,15 +82,14 @@ def config_path() -> Path:
 def load() -> Config:
     path, data = config_path(), _parse()
     # Other tables are left to whatever wrote them.
-    check(
-        {key: value for key, value in data.items() if key in _TABLES or not isinstance(value, dict)}, _TABLES, str(path)
-    )
-    defaults = check(data.get("defaults", {}), {"host": (str,), "gpu_type": (str,)}, f"[defaults] of {path}")
+    ours = {key: value for key, value in data.items() if key in _TABLES or not isinstance(value, dict)}
+    validate.settings(ours, _TABLES, str(path))
+    defaults = validate.settings(data.get("defaults", {}), {"host": str, "gpu_type": str}, f"[defaults] of {path}")
     check_one_target(defaults, f"[defaults] of {path}")
     for name, host in data.get("hosts", {}).items():
-        check(host, _HOST, f"[hosts.{name}] of {path}")
-        check(host.get("tools", {}), _TOOLS, f"[hosts.{name}.tools] of {path}")
-        check(host.get("slurm", {}), _SLURM, f"[hosts.{name}.slurm] of {path}")
+        validate.settings(host, _HOST, f"[hosts.{name}] of {path}")
+        validate.settings(host.get("tools", {}), _TOOLS, f"[hosts.{name}.tools] of {path}")
+        validate.settings(host.get("slurm", {}), _SLURM, f"[hosts.{name}.slurm] of {path}")
     return Config(defaults.get("host"), defaults.get("gpu_type"), _cloud(data), data.get("hosts", {}))
 
 
@@ -138,7 +120,7 @@ def salvage_login() -> tuple[LoginSettings, UsageError | None]:
         return LoginSettings(**_sound_lines("chisel", _LOGIN)), fault
 
 
-def _sound_lines(title: str, schema: Schema) -> Json:
+def _sound_lines(title: str, types: dict[str, Any]) -> Json:
     """The settings of one table whose lines are valid on their own."""
     import tomllib
 
@@ -150,7 +132,7 @@ def _sound_lines(title: str, schema: Schema) -> Json:
                 is_inside = header["title"].strip("[] \t") == title
             elif is_inside:
                 try:
-                    settings = {**_check_table(tomllib.loads(line), schema, title), **settings}
+                    settings = {**_check_table(tomllib.loads(line), types, title), **settings}
                 except (tomllib.TOMLDecodeError, RecursionError, UsageError):
                     if "url" in line.lower() or "://" in line:
                         settings["api_url"] = LOST_URL
@@ -179,12 +161,13 @@ def _cloud(data: Json) -> CloudSettings:
     return CloudSettings(**{**cloud, "regions": as_tuple(cloud.get("regions"))})
 
 
-def _check_table(table: Any, schema: Schema, title: str) -> Json:
+def _check_table(table: Any, types: dict[str, Any], title: str) -> Json:
     where = f"[{title}] of {config_path()}"
-    checked = check(table, schema, where)
-    for name in checked.keys() & _DURATIONS:
-        check_duration(checked[name], name.rpartition("_")[2], f"{name} in {where}")
-    return checked
+    validate.settings(table, types, where)
+    for name, value in table.items():
+        if (unit := name.rpartition("_")[2]) in _UNIT_S:
+            check_duration(value, unit, f"{name} in {where}")
+    return dict(table)
 
 
 def check_one_target(table: Json, where: str) -> None:
@@ -223,31 +206,11 @@ def save(table: str, values: Json) -> None:
 def read_text(path: Path, errors: str = "strict") -> str:
     """A settings file's text, also as Notepad and PowerShell save it."""
     try:
-        data = path.read_bytes()
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return data.decode(encoding, errors).replace("\r\n", "\n")
+        return disk.decode_text(path.read_bytes(), errors).replace("\r\n", "\n")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.") from error
     except UnicodeError as error:
         raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
-
-
-def check(table: Any, schema: Schema, where: str) -> Json:
-    """Refuse unknown keys and wrong types: a misspelt setting must not be silently ignored."""
-    if not isinstance(table, dict):
-        raise UsageError(f"{where} must hold names with values.", f"The names are: {', '.join(schema)}.")
-    for key, value in table.items():
-        if key not in schema:
-            import difflib
-
-            close = difflib.get_close_matches(str(key), schema, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"The settings there are: {', '.join(schema)}."
-            raise UsageError(f"Unknown setting {key!r} in {where}.", hint)
-        if type(value) not in schema[key] or (isinstance(value, list) and not all(isinstance(x, str) for x in value)):
-            expected = " or ".join(_TYPE_NAMES.get(kind, "a table") for kind in schema[key])
-            expected = expected.replace("a whole number or a number", "a number")
-            raise UsageError(f"{key} in {where} has the wrong type.", f"Make it {expected}.")
-    return table
 
 
 def as_tuple(value: str | list[str] | None) -> tuple[str, ...]:

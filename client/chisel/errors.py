@@ -39,3 +39,14 @@ class LinkDropped(TargetError):
 
 class Unreachable(LinkDropped):
     was_connected = False
+
+
+def unexpected(what: str, error: Exception) -> InputError:
+    """Reports an exception that no check of a file foresaw. That does not show that the file is at fault."""
+    import traceback
+    from pathlib import PurePath
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{'/'.join(PurePath(frame.filename).parts[-2:])}:{frame.lineno}"
+    message = f"chisel failed while reading {what}: {type(error).__name__} at {place}: {error!s:.200}."
+    return InputError(message, "This may be a bug in chisel rather than damage. Please report it, with the file.")

@@ -1,17 +1,16 @@
 """chisel.yaml: a project's root, and the defaults that flags override."""
 
 import functools
-import math
 import os
 import re
-import sys
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chisel import disk
-from chisel.config import Schema, as_tuple, check, check_one_target, read_text
+from chisel.config import as_tuple, check_one_target, read_text
 from chisel.errors import UsageError
+from chisel.model import options, validate
 from chisel.model.codec import RESULTS_NAME, Json
 from chisel.model.request import Request
 
@@ -22,11 +21,14 @@ FILE_NAME = "chisel.yaml"
 _DEEPEST = 20
 _LARGEST_EXPANDED = 1_000_000
 
-_SCHEMA: Schema = {
-    **dict.fromkeys(("host", "gpu_type", "command", "cflags", "python", "output_dir"), (str,)),
-    **dict.fromkeys(("files", "with", "pull", "setup", "init", "build"), (str, list)),
-    "env": (dict,),
-    "timeout": (int, float),
+_TEXTS = str | list[str]
+_OPTION_NAMES = {option.yaml_key: name for name, option in options.options_of(Request).items() if option.yaml_key}
+_OPTION_TYPES = {key: options.types_of(Request)[name] for key, name in _OPTION_NAMES.items()}
+_LIST_KEYS = [key for key, kind in _OPTION_TYPES.items() if kind == tuple[str, ...]]
+_TYPES = {
+    **dict.fromkeys(("host", "gpu_type", "command", "output_dir"), str),
+    **_OPTION_TYPES,
+    **dict.fromkeys(("files", "setup", "init", "build", *_LIST_KEYS), _TEXTS),
 }
 
 
@@ -72,17 +74,12 @@ class Project:
             request = replace(request, command=settings["command"], cwd=str(self.root), output_dir=output_dir)
         if not (request.host or request.gpu_type):
             request = replace(request, host=settings.get("host"), gpu_type=settings.get("gpu_type"))
-        request = replace(
-            request,
-            timeout_s=settings.get("timeout") if request.timeout_s is None else request.timeout_s,
-            python=request.python or settings.get("python"),
-            packages=(*as_tuple(self.get("with")), *request.packages),
-            env={**settings.get("env", {}), **request.env},
-            cflags=settings.get("cflags") if request.cflags is None else request.cflags,
-            build=self.script("build") if request.build is None else request.build,
-            pull=tuple(pattern.replace(os.sep, "/") for pattern in (*as_tuple(self.get("pull")), *request.pull)),
-        )
-        _check_request(request)
+        values = {**settings, **{key: as_tuple(self.get(key)) for key in _LIST_KEYS}, "build": self.script("build")}
+        defaults = {name: values.get(key) for key, name in _OPTION_NAMES.items()}
+        merged = options.merge(defaults, replace(request, python=request.python or None))
+        merged["pull"] = tuple(pattern.replace(os.sep, "/") for pattern in merged["pull"])
+        request = replace(request, **merged)
+        request.check()
         return request
 
 
@@ -114,13 +111,10 @@ def _read(path: Path) -> Json:
     data, spelled = _parse(path)
     if isinstance(data, dict):
         data = {key: value for key, value in data.items() if value is not None}
-    settings = check({} if data is None else data, _SCHEMA, str(path))
+        if isinstance(data.get("env"), dict):
+            data["env"] = spelled["env"]  # so that 010, 1.10 and `on` stay what was typed
+    settings = validate.settings({} if data is None else data, _TYPES, str(path))
     check_one_target(settings, str(path))
-    if abs(settings.get("timeout", 0)) > sys.float_info.max:
-        raise UsageError(f"timeout in {path} is out of range.", "Give a positive number of seconds.")
-    if "env" in settings:
-        # Variables keep their spelling, so that 010, 1.10 and `on` stay what was typed.
-        settings["env"] = check(spelled["env"], dict.fromkeys(spelled["env"], (str,)), f"env of {path}")
     return settings
 
 
@@ -169,25 +163,6 @@ def _too_deep(path: Path) -> UsageError:
         f"{path} is nested more than {_DEEPEST} deep, or has an anchor that contains itself.",
         "Give each setting a value, a list of values or, for env, names with values.",
     )
-
-
-def _check_request(request: Request) -> None:
-    if request.timeout_s is not None and not 0 < request.timeout_s < math.inf:
-        raise UsageError(f"A time limit of {request.timeout_s:g} s cannot be met.", "Give a positive number.")
-    if request.max_cost_usd is not None and not 0 < request.max_cost_usd < math.inf:
-        raise UsageError(
-            f"A cost of ${request.max_cost_usd:g} cannot be kept to.", "Give a positive number of dollars."
-        )
-    for name in request.env:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise UsageError("A variable's name may hold only letters, digits and _.", "Write -e NAME=VALUE.")
-    for pattern in request.pull:
-        if not pattern or pattern.startswith(("/", "~")) or ".." in PurePosixPath(pattern).parts:
-            hint = "Have the program write there, and give a relative pattern such as 'out/*.npy'."
-            raise UsageError(f"--pull {pattern!r} is not inside the run's working directory.", hint)
-    command = (request.command,) if isinstance(request.command, str) else request.command or ()
-    if any("\0" in text for text in (*command, *request.env.values(), *request.files, request.build or "")):
-        raise UsageError("A command, path or variable holds a NUL character.", "Remove it.")
 
 
 def results_root(output_dir: str | os.PathLike[str] | None) -> Path:

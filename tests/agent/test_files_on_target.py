@@ -9,7 +9,7 @@ import pytest
 from chisel.model import units
 from chisel.model.codec import epoch
 from chisel.model.run import Rented, Run, TargetFile, TargetFiles
-from chisel.report import target_files
+from chisel.pipeline import target_files
 from support import wait_until, write
 
 if sys.platform == "win32":

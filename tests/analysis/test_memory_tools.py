@@ -196,7 +196,7 @@ def test_a_damaged_recording_is_refused_with_its_line():
         b"[]",
     ):
         Path("m.jsonl").write_bytes(b"".join([*lines[:at], damaged]))
-        with pytest.raises(chisel.InputError, match=f"damaged at line {at + 1}:"):
+        with pytest.raises(chisel.InputError, match=rf"line {at + 1}\b"):
             chisel.analyze("m.jsonl")
     Path("m.gz").write_bytes((RECORDINGS / "corners.jsonl.gz").read_bytes()[:-900])
     with pytest.raises(chisel.InputError, match="damaged"):

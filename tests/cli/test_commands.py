@@ -117,7 +117,7 @@ def test_bad_input_gets_one_message_and_exit_2(laptop, arguments, words):
         ("project/chisel.yaml", "timeout: soon", "wrong type"),
         ("project/chisel.yaml", "env: {A: [1]}", "wrong type"),
         ("config.toml", "[hosts.lab\n", "not valid TOML"),
-        ("config.toml", "[hosts.lab]\nport = '22'", "whole number"),
+        ("config.toml", "[hosts.lab]\nport = '22'", "expected `int`"),
         ("config.toml", "host = 'lab'", "Unknown setting"),
     ],
 )

@@ -116,7 +116,7 @@ def test_the_size_and_image_follow_from_the_request(customer, cloud, arguments, 
         (["--nsys", "--rocprofv3", "true"], "rocprofv3 profiles AMD GPUs"),
         (["--nsys='", "true"], "nsys"),
         (["-f", "k.cu", "-o", "k.cu/results"], "Cannot write results"),
-        (["-f", "k.cu", "--max-cost", "nan"], "cannot be kept to"),
+        (["-f", "k.cu", "--max-cost", "nan"], "is out of range"),
     ],
 )
 def test_what_is_wrong_on_the_laptop_is_found_before_any_request(customer, cloud, arguments, said):

@@ -9,9 +9,10 @@ import pytest
 import chisel
 from chisel.benchmark import entry_points
 from chisel.errors import TargetError, UsageError
-from chisel.model.bench import Bench, BenchRequest, Case, Timing
+from chisel.model.bench import Bench, Case, Timing
 from chisel.model.counter_names import KERNEL_CAUSES
 from chisel.model.profile import Finding, Kernel
+from chisel.model.request import BenchRequest
 from chisel.model.search import Variant
 from chisel.optimize import principles, prompt, selection
 from chisel.optimize.proposers.base import Brief, from_reply

@@ -95,7 +95,7 @@ def test_a_damaged_run(tmp_path, number):
 def test_damage_to_a_run_is_named(tmp_path):
     run = make_run(tmp_path)
     for change, words in (
-        ({"kernels": [{"name": "k", "launches": "3"}]}, "kernels: launches: '3' is no count"),
+        ({"kernels": [{"name": "k", "launches": "3"}]}, r"kernels\[0\].launches: expected `int`, got `str`"),
         ({"later": json.loads("[" * 70 + "]" * 70)}, "nested over 64 deep"),
     ):
         (run.directory / "run.json").write_text(json.dumps(run.to_json() | change))
@@ -143,3 +143,24 @@ def test_a_pipe_is_not_waited_for():
     os.mkfifo("pipe")
     with pytest.raises(chisel.InputError, match="not a plain file"):
         readers.read(Path("pipe"))
+
+
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setattr(limits, "check_values", lambda reading: None + 1)
+    with pytest.raises(chisel.InputError, match=r"chisel failed while reading .*TypeError at \S+\.py:\d+") as caught:
+        readers.read(NVIDIA / "torch_train.sqlite")
+    assert "bug in chisel" in caught.value.hint
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: b"\xff log line\n" + text.encode(),
+        lambda text: text.encode("cp1252"),
+        lambda text: text.encode("utf-16"),
+    ],
+)
+def test_microseconds_are_read_beside_a_byte_that_is_not_utf_8(save):
+    Path("given").write_bytes(save("Name;Calls;TotalDurationNs\nadd(float*);1\u00a0000;1\u00a0250,5 \u00b5s\n"))
+    (kernel,) = readers.read_all([Path("given")]).kernels
+    assert (kernel.launches, kernel.total_ns) == (1000, 1_250_500)

@@ -46,7 +46,7 @@ BROKEN = """
 import chisel
 raises = chisel.MemoryTool(lambda recording: 1 / 0)
 odd = chisel.MemoryTool(lambda recording: chisel.Analysis({"t": chisel.Table("T", {"a": ""}, [{"a": float("nan")}])}))
-shares = chisel.MemoryTool(lambda recording: chisel.Analysis(heatmaps=[chisel.Heatmap("t", "x", "u", ["a"], [[0.5]])]))
+shares = chisel.MemoryTool(lambda recording: chisel.Analysis(heatmaps=[chisel.Heatmap("t", "x", "u", ["a"], [["many"]])]))
 plain = 7
 """
 
@@ -119,7 +119,7 @@ def test_a_broken_plugin_costs_only_its_own_result(local):
     local.env["PYTHONPATH"] = str(local.folder / "site")
     run = local.json("analyze", FIXTURES / "memory/patterns.jsonl.gz", "--memory=raises,odd,shares,footprint")
     assert list(run["analyses"]) == ["footprint"] and "ZeroDivisionError" in run["warnings"][0]
-    assert "0.5 is no count" in run["warnings"][2] and local.json("show")["run_id"] == run["run_id"]
+    assert "expected `int | float`, got `str`" in run["warnings"][2] and local.json("show")["run_id"] == run["run_id"]
     assert "not a chisel.MemoryTool" in local.chisel("profile", "--memory=plain", "true", expect=2).stderr
     assert "does not load" in local.chisel("profile", "--memory=absent", "true", expect=2).stderr
 

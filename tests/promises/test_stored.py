@@ -12,8 +12,8 @@ import yaml
 
 import chisel
 from chisel import config, project
+from chisel.model.job import JobHandle
 from chisel.model.request import Request
-from chisel.pipeline.job_handle import JobHandle
 from chisel.remote import targets
 from chisel.report import html, run_files
 from chisel.report.dashboard import pages

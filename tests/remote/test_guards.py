@@ -17,7 +17,7 @@ from chisel import config
 from chisel.errors import TargetError
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.pipeline.collect import Collector, sole_collector
 from chisel.profilers.ncu import steps as ncu
 from chisel.remote.link import bootstrap, sockets, ssh_config
@@ -173,7 +173,7 @@ def test_the_public_api_is_all_there_and_round_trips_a_run():
         chisel.run("true", hots="lab")
     with pytest.raises(chisel.UsageError, match="no folder"):
         chisel.run("true", cwd="absent")
-    with pytest.raises(chisel.UsageError, match="nsys is a list"):
+    with pytest.raises(chisel.UsageError, match="nsys: expected"):
         chisel.profile("true", nsys=["--stats=true"])
 
 

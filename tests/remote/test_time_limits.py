@@ -12,7 +12,7 @@ from chisel import disk
 from chisel.analysis import peaks
 from chisel.errors import InputError, LinkDropped
 from chisel.model.progress import Progress
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.profilers.formats import vendor_tool
 from chisel.remote.link import connection, session
 from chisel.remote.link.bootstrap import Hello, agent_hash

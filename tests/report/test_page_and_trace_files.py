@@ -55,10 +55,13 @@ def test_a_new_trace_replaces_the_old_one(tmp_path):
 
 def test_saving_a_run_without_kernels_loads_no_report(tmp_path):
     code = (
-        "import pathlib, sys; from chisel.store import runs; run_files.save(runs.create(pathlib.Path('r'), 'run'));"
+        "import pathlib, sys; from chisel.store import runs; from chisel.report import run_files; run_files.save(runs.create(pathlib.Path('r'), 'run'));"
         "print([name for name in sys.modules if name.startswith('chisel.report.')])"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "[]"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip()
+        == "['chisel.report.run_files']"
+    )
 
 
 @pytest.mark.parametrize(

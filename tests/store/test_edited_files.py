@@ -10,9 +10,9 @@ import pytest
 
 from chisel import project
 from chisel.errors import InputError
-from chisel.model.bench import BenchRequest
+from chisel.model.job import JobHandle
 from chisel.model.progress import Progress
-from chisel.pipeline.job_handle import JobHandle
+from chisel.model.request import BenchRequest
 from chisel.store import runs, unread_output
 from support import write
 from support.commands import refusal, run_command
@@ -56,7 +56,7 @@ def test_each_key_of_a_job_and_of_a_request_is_checked(detached, is_missing):
         with pytest.raises(InputError, match=f"run.json is damaged: {way[0]}.*{way[-1]}"):
             runs.load(path.parent)
         if way[0] == "job":
-            with pytest.raises(InputError, match=f"run.json is damaged: job.*{way[-1]}"):
+            with pytest.raises(ValueError, match=f"job.*{way[-1]}"):
                 JobHandle.from_json(changed["job"])
 
 

@@ -24,10 +24,9 @@ class Harness:
 
     def bench(self, files, candidate="candidate.py", reference="reference.py", timeout_s=None, **options):
         """In the working directory, which stands for the workspace too."""
-        from chisel import pipeline, project
-        from chisel.benchmark import verdict
-        from chisel.model.bench import BenchRequest
-        from chisel.model.request import Request
+        from chisel import project
+        from chisel.benchmark import verdict, workload
+        from chisel.model.request import BenchRequest, Request
         from chisel.pipeline import prepare
         from chisel.report import run_files
         from chisel.store import runs, sources
@@ -36,13 +35,13 @@ class Harness:
         write(Path.cwd(), files)
         usual = {"device": "cpu", "trials": 3, "shapes": ["96,256"]}
         bench_request = BenchRequest(candidate, reference if reference in files else None, **{**usual, **options})
-        request = pipeline.with_bench_request(Request(str(Path.cwd()), timeout_s=timeout_s), bench_request)
+        request = workload.with_candidate(Request(str(Path.cwd()), timeout_s=timeout_s), bench_request)
         prepared = prepare.prepare(request, project.find(Path.cwd()))
         run = runs.create(Path("chisel-results").absolute(), "bench" if bench_request.timed else "verify")
         sources.keep(prepared.selection, (), run.directory)
         run.request, run.inputs, run.command = request.to_json(), [candidate], prepared.program.describe()
         places = {"result": str(run.directory / "bench.json"), "log": str(run.directory / "stderr.log")}
-        print(json.dumps([os.getcwd(), {**prepared.program.order, **places}]), file=self._process.stdin, flush=True)
+        print(json.dumps([os.getcwd(), {**prepared.program.spec, **places}]), file=self._process.stdin, flush=True)
         self._process.stdout.readline()
         found = verdict.read(list(run.directory.glob("bench.json")))
         assert found, runs.log_tail(run, "stderr")

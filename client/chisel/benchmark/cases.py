@@ -7,8 +7,9 @@ import re
 
 from chisel.benchmark.entry_points import Entrants
 from chisel.errors import UsageError
-from chisel.model.bench import STAGES, BenchRequest
+from chisel.model.bench import STAGES
 from chisel.model.codec import Json
+from chisel.model.request import BenchRequest
 
 _DTYPES = {
     "float32": "fp32 f32 float",

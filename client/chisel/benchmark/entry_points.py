@@ -7,7 +7,7 @@ from pathlib import Path
 from chisel import project
 from chisel.benchmark.inspect_source import Source
 from chisel.errors import UsageError
-from chisel.model.bench import BenchRequest
+from chisel.model.request import BenchRequest
 
 _SEE = "docs/bench.md shows the forms, and `chisel new` makes a start."
 # Each form's makers of inputs, and whether the first is needed.

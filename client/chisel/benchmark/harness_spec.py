@@ -1,20 +1,19 @@
-"""Sends a contest's files, and writes the harness's order and its step."""
+"""Selects a benchmark's files, and writes the spec that tells the harness on the target what to do."""
 
 import json
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel import disk
 from chisel.benchmark import cases, entry_points
 from chisel.benchmark.inspect_source import Source
 from chisel.errors import UsageError
-from chisel.model.bench import BenchRequest
 from chisel.model.codec import RESULTS_NAME, Json
 from chisel.model.host import Machine
-from chisel.model.request import Request
+from chisel.model.request import BenchRequest, Request
 from chisel.pipeline.build import imports
 from chisel.pipeline.build.program import Program
 from chisel.remote.sync.selection import Selection
@@ -26,7 +25,12 @@ DEFAULT_TIMEOUT_S = 180.0
 _COMPILED = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
 
 
-def program(request: Request, bench_request: BenchRequest, selection: Selection) -> Program:
+@dataclass
+class HarnessProgram(Program):
+    spec: Json = field(default_factory=dict)
+
+
+def program(request: Request, bench_request: BenchRequest, selection: Selection) -> HarnessProgram:
     cwd = Path(request.cwd)
     cases.check(bench_request)
     found = entry_points.find(bench_request, cwd)
@@ -35,7 +39,7 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
         if bench_request.variant_of
         else found.sides["candidate"].source.path
     )
-    made = Program(_described(bench_request), uses_python=True, script=script)
+    made = HarnessProgram(_described(bench_request), uses_python=True, script=script)
     paths: dict[str, str] = {}
     protected: list[str] = []
     known: set[str] = set()
@@ -50,7 +54,7 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
         known |= source.assigned.union(*map(_assigned, modules))
     made.imported |= set() if found.form == "script" else {"torch"}
     runs_here = {role: selection.from_cwd(remote) for role, remote in paths.items()}
-    made.order = {
+    made.spec = {
         "form": found.form,
         "sides": {
             role: {
@@ -65,7 +69,7 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
         "protected": protected,
         "cases": cases.of(bench_request, found),
         "constants": cases.constants(bench_request, known),
-        "trials": bench_request.trials * bench_request.timed,
+        "trials": bench_request.trials if bench_request.timed else 0,
         "timeout_s": request.timeout_s or DEFAULT_TIMEOUT_S,
         "source": paths["candidate"],
         **{name: getattr(bench_request, name) for name in ("device", "atol", "rtol", "skip", "seed")},
@@ -141,17 +145,17 @@ def _assigned(path: Path) -> set[str]:
         return set()  # the import may be one that never runs
 
 
-def step(order: Json, machine: Machine, job: str) -> Step:
+def step(spec: Json, machine: Machine, job: str) -> Step:
     """It has no limit of its own: the harness bounds each call."""
     places = {"result": f"{job}/artifacts/{RESULT}", "log": f"{job}/stderr.pipe"}
-    text = json.dumps({**order, **places})
+    text = json.dumps({**spec, **places})
     return {"name": STEP, "kind": "program", "argv": _harness(machine), "stdin": text, "stream": "progress"}
 
 
-def replay(order: Json, machine: Machine) -> tuple[list[str], float]:
+def replay(spec: Json, machine: Machine) -> tuple[list[str], float]:
     """The command for --explain, and its limit. --timeout is for one call, and this also starts a profiler."""
-    text = json.dumps({**order, "cases": order["cases"][:1], "protected": [], "range": RANGE, "replays": REPLAYS})
-    return [*_harness(machine), text], order["timeout_s"] + DEFAULT_TIMEOUT_S
+    text = json.dumps({**spec, "cases": spec["cases"][:1], "protected": [], "range": RANGE, "replays": REPLAYS})
+    return [*_harness(machine), text], spec["timeout_s"] + DEFAULT_TIMEOUT_S
 
 
 def _harness(machine: Machine) -> list[str]:

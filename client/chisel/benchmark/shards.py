@@ -5,12 +5,11 @@ from chisel.model.codec import Json
 _STATES = ("failed", "passed", "skipped", "not_reached")  # the first that any part has stands for all
 
 
-def split(order: Json, most: int) -> list[Json]:
-    cases = order["cases"]
+def split(spec: Json, most: int) -> list[Json]:
+    cases = spec["cases"]
     count = max(1, min(most, len(cases)))
     return [
-        {**order, "cases": cases[len(cases) * part // count : len(cases) * (part + 1) // count]}
-        for part in range(count)
+        {**spec, "cases": cases[len(cases) * part // count : len(cases) * (part + 1) // count]} for part in range(count)
     ]
 
 

@@ -11,9 +11,10 @@ from chisel.analysis.peaks import Peaks
 from chisel.benchmark import harness_spec, shards
 from chisel.benchmark import statistics as speedup
 from chisel.model import format1_messages, units
-from chisel.model.bench import REJECTED, Bench, BenchRequest, Case, Launched, Mismatch, Speedup, Stage, Timing
+from chisel.model.bench import REJECTED, Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
 from chisel.model.codec import Json, build
 from chisel.model.message import Message
+from chisel.model.request import BenchRequest
 from chisel.model.run import Run
 from chisel.model.status import Failure
 

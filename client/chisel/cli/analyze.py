@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from chisel import pipeline, project
+from chisel import project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer, load_numpy, print_json
 
@@ -24,9 +24,9 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
     a memory recording, or a folder of them. Several files make one profile, such as a trace and its counters.
     """
     load_numpy()
-    Printer(as_json).finish(
-        lambda: pipeline.analyze(pipeline.report_paths(files), project.results_root(output_dir), memory=memory)
-    )
+    from chisel.pipeline.analyze import analyze, report_paths
+
+    Printer(as_json).finish(lambda: analyze(report_paths(files), project.results_root(output_dir), memory=memory))
 
 
 @click.command()
@@ -34,14 +34,14 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
 @options.json_flag
 def demo(output_dir: str | None, as_json: bool) -> None:
     """Show a slow kernel's diagnosis, its fix and the difference, as recorded on an H200. Needs no GPU."""
+    from chisel.pipeline import analyze as reports
     from chisel.report import diff, terminal
 
     printer, root = Printer(as_json), project.results_root(output_dir)
     before, after = (
-        pipeline.analyze([_RECORDINGS / which], root, demo_note=_RECORDED.format(which))
-        for which in ("before", "after")
+        reports.analyze([_RECORDINGS / which], root, demo_note=_RECORDED.format(which)) for which in ("before", "after")
     )
-    comparison = pipeline.diff(root, before, after).to_json()
+    comparison = reports.diff(root, before, after).to_json()
     if as_json:
         print_json({**before.to_json(), "fixed": after.to_json(), "diff": comparison})
         return

@@ -4,13 +4,14 @@ import sys
 
 import click
 
-from chisel import pipeline, project
+from chisel import project
 from chisel.cli import options
 from chisel.cli.output import TOP_KERNELS, Printer, print_json
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.kernel_names import short_name
 from chisel.model.status import EXIT_CODES
+from chisel.pipeline import analyze
 from chisel.report import diff as difference
 from chisel.report import markdown
 
@@ -43,7 +44,7 @@ def diff(
       chisel diff 1a2b 3c4d --fail-if-slower 5 --markdown >> "$GITHUB_STEP_SUMMARY"
     """
     options.check_one_format(as_json, as_markdown)
-    document = pipeline.diff(project.results_root(output_dir), before, after, _percentage(limit)).to_json()
+    document = analyze.diff(project.results_root(output_dir), before, after, _percentage(limit)).to_json()
     printer = Printer(as_json)
     for warning in document["warnings"]:
         printer.warn(warning)

@@ -35,14 +35,7 @@ class _Command(click.Command):
 @options.gpu_type
 @options.output_dir
 @options.json_flag
-@click.option("--cflags", metavar="FLAGS", help="More flags for nvcc or hipcc.")
-@click.option("--build", metavar="COMMAND", help="Make FILE on the target with this, such as make.")
-@click.option("--python", metavar="PATH", help="A Python on the target, used as it is.")
-@click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="A Python package to provide. Repeats.")
-@click.option("-e", "--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="A variable. Repeats.")
-@click.option("--timeout", "timeout_s", type=float, metavar="SECONDS", help="Limit on the compiler or the script.")
-@click.option("--down", is_flag=True, help="Destroy the droplet afterwards.")
-@click.option("--max-cost", "max_cost_usd", type=float, metavar="DOLLARS", help="Stop before spending more.")
+@options.declared(Request, "cflags", "build", "python", "packages", "env", "timeout_s", "down", "max_cost_usd")
 @options.yes
 def disasm(subject: str | None, kernel: str | None, ptx: bool, as_json: bool, yes: bool, **given: Any) -> None:
     """Show kernels' SASS, PTX or AMD assembly beside their source, with registers and spills.
@@ -57,12 +50,11 @@ def disasm(subject: str | None, kernel: str | None, ptx: bool, as_json: bool, ye
     """
     request = Request(
         cwd=str(Path.cwd()),
-        files=(*([subject] if subject else []), *sorted(given.pop("files"), key=os.path.isdir)),
+        files=(*([subject] if subject else []), *sorted(given["files"], key=os.path.isdir)),
         command=click.get_current_context().meta["words"] or None,
-        host=options.one_host(given.pop("hosts")),
-        gpu_type=options.one_gpu_type(given.pop("gpu_types")),
-        env=options.variables_from(given.pop("variables")),
-        **given,
+        host=options.one_host(given["hosts"]),
+        gpu_type=options.one_gpu_type(given["gpu_types"]),
+        **options.values(Request, given),
     )
     printer = Printer(as_json, yes=yes)
 

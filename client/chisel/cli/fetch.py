@@ -9,6 +9,7 @@ from chisel import pipeline, project
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.model.safe_text import plain
+from chisel.pipeline import fetch_files
 from chisel.store import runs
 
 _MOST_LISTED = 20
@@ -29,7 +30,7 @@ def fetch(reference: str | None, patterns: tuple[str, ...], output_dir: str | No
         patterns = (reference, *patterns)
         reference = None
     printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
-    fetched = pipeline.fetch(run, list(patterns), printer)
+    fetched = fetch_files.fetch(pipeline.up_to_date(run), list(patterns), printer)
     for warning in fetched.warnings:
         printer.warn(warning)
     if as_json:

@@ -8,13 +8,13 @@ import click
 
 from chisel import pipeline, project
 from chisel.benchmark import history as versions
+from chisel.benchmark import leaderboard as boards_in_words
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
 from chisel.model.run import Run
 from chisel.model.safe_text import one_line, plain
 from chisel.report import format as text
-from chisel.report import leaderboard as boards_in_words
 from chisel.store import runs
 
 _ON_ONE_SCREEN = 20

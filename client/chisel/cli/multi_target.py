@@ -6,7 +6,6 @@ from typing import NoReturn
 
 import click
 
-from chisel import pipeline
 from chisel.cli.output import TOP_KERNELS, Printer, error_json, print_json, print_plan, say_error, without_chatter
 from chisel.errors import ChiselError
 from chisel.model import units
@@ -16,8 +15,8 @@ from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.model.safe_text import plain
 from chisel.model.status import EXIT_CODES, Failure
+from chisel.pipeline import dry_run, split_request
 from chisel.pipeline import multi_target as parent
-from chisel.pipeline import split_request
 from chisel.report import multi_target
 
 _LINE_END = re.compile(rb"\r*\n|\r+(?=[^\r\n])")  # a progress bar's redraws become lines
@@ -98,7 +97,7 @@ def plan(requests: list[Request], printer: Printer) -> NoReturn:
             click.echo("\n" * bool(documents) + plain(f"[{split_request.label(request)}]"))
         try:
             documents.append(
-                pipeline.dry_run(split_request.for_vendor(request, Progress(), may_contact=False), printer)
+                dry_run.describe(split_request.for_vendor(request, Progress(), may_contact=False), printer)
             )
         except ChiselError as error:
             say_error(error)

@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from chisel import pipeline
 from chisel.cli import bench, options
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
+from chisel.model.request import BenchRequest
 from chisel.optimize import start
 from chisel.optimize.proposers import claude
+from chisel.pipeline import dry_run
 
 _COUNT = click.IntRange(min=1, max=10**12)
 
@@ -28,8 +29,9 @@ class _Quiet(Printer):
 
 
 @click.command()
-@bench.with_gate(
-    bench.trials,
+@options.together(
+    bench.verify_options,
+    options.declared(BenchRequest, "trials"),
     click.option("-n", "--proposals", type=_COUNT, metavar="N", help="The most to try.  [default: 5; with --tune, 30]"),
     click.option("--beam-width", type=click.IntRange(1, 100), default=2, show_default=True, help="Parents in a round."),
     click.option("-p", "--principles", metavar="FILE", help="Techniques for the prompt.  [default: chisel's own]"),
@@ -46,6 +48,7 @@ class _Quiet(Printer):
     click.option("--explain/--no-explain", default=None, help="Diagnose each variant.  [default: unless --tune]"),
     click.option("--allow-main-token", is_flag=True, help="Run generated code on a droplet that holds it."),
     click.option("--fresh", is_flag=True, help="Do not go on with an interrupted search."),
+    options.run_options,
 )
 def optimize(**given: Any) -> None:
     """Search for a faster version of a kernel. Every variant is verified and timed against the original.
@@ -60,12 +63,12 @@ def optimize(**given: Any) -> None:
     if given["detach"]:
         raise UsageError("A search runs on this machine, so it cannot --detach.", "Run it under tmux or nohup.")
     host, gpu_type = options.one_host(given["hosts"]), options.one_gpu_type(given["gpu_types"])
-    request = replace(bench.request_of(given, trials=given["trials"]), host=host, gpu_type=gpu_type)
-    if given["trials"] < 2:
+    request = replace(bench.request_of(given, explain=False), host=host, gpu_type=gpu_type)
+    if given["trials"] is not None and given["trials"] < 2:
         raise UsageError("One trial cannot show that a variant is faster.", "Give --trials 2 or more.")
     printer = _Quiet(given["as_json"], yes=given["yes"])
     chosen = start.Options(**{entry.name: given[entry.name] for entry in fields(start.Options)})
     search = start.check(request, chosen, printer)
     if not given["dry_run"]:
         printer.finish(search)
-    (print_json if printer.as_json else print_plan)(pipeline.dry_run(request, printer))
+    (print_json if printer.as_json else print_plan)(dry_run.describe(request, printer))

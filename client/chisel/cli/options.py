@@ -6,12 +6,15 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar, get_origin
 
 import click
 
 from chisel import config
 from chisel.errors import UsageError
+from chisel.model.codec import Json
+from chisel.model.options import Option, options_of, types_of
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.safe_text import one_line
@@ -20,9 +23,9 @@ from chisel.remote.targets import default_host
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
+Decorator = Callable[[Any], Any]
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document; all else goes to stderr.")
-output_dir = click.option("-o", "--output-dir", metavar="DIR", help="The results root.  [default: chisel-results]")
 host = click.option(
     "--host", "hosts", multiple=True, metavar="NAME", help="local, a host in the config, or anything that ssh reaches."
 )
@@ -34,55 +37,59 @@ gpu_type = click.option(
     help="A rented GPU: h100, l40s, mi300x, or any in `chisel gpus`.",
 )
 yes = click.option("-y", "--yes", is_flag=True, help="Ask nothing.")
-sudo = click.option("--sudo", is_flag=True, help="Run ncu through passwordless sudo.")
-cold = click.option("--cold", is_flag=True, help="Start a fresh Python, and leave none standing by for the next run.")
+
 run_reference = click.argument("reference", metavar="[RUN]", required=False)
 
 
-def _gpu_count(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    if text is not None and not re.fullmatch("all|[1-9][0-9]{0,3}", text):
-        raise UsageError(f"--gpus {text} is no number of GPUs.", "Give 1 or more, or all. --gpu-type chooses a kind.")
-    return None if text is None else 0 if text == "all" else int(text)
+def together(*decorators: Decorator) -> Callable[[_Function], _Function]:
+    def decorate(function: _Function) -> _Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
 
 
-_RUN_OPTIONS = (
-    host,
-    gpu_type,
-    output_dir,
-    json_flag,
-    click.option(
-        "--timeout",
-        "timeout_s",
-        type=float,
-        metavar="SECONDS",
-        help="Limit on each run of the program, and on setup, init and --build.",
-    ),
-    click.option("--python", metavar="PATH", help="A Python on the target, used as it is."),
-    click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="A Python package to provide. Repeats."),
-    click.option(
-        "-e", "--env", "variables", multiple=True, metavar="NAME[=VALUE]", help="A variable for the program. Repeats."
-    ),
-    click.option("--cflags", metavar="FLAGS", help="More flags and libraries for nvcc or hipcc."),
-    click.option("--build", metavar="COMMAND", help="Build with this, such as make or CMake."),
-    click.option("--pull", multiple=True, metavar="GLOB", help="Bring home files that the program wrote. Repeats."),
-    click.option(
-        "--gpus",
-        callback=_gpu_count,
-        metavar="N|all",
-        help="How many of the machine's GPUs to take.  [default: 1; all for torchrun and the like]",
-    ),
-    click.option("--detach", is_flag=True, help="Start the run and return."),
-    click.option("--down", is_flag=True, help="Destroy the droplet once its runs are done and collected."),
-    click.option("--max-cost", "max_cost_usd", type=float, metavar="DOLLARS", help="Stop before spending more."),
-    yes,
-    click.option("--dry-run", is_flag=True, help="Show the files, target, price and commands, and start nothing."),
-)
+def declared(record: type, *names: str, without: tuple[str, ...] = ()) -> Callable[[_Function], _Function]:
+    """Adds the flags of the options that a record declares: the named ones, or else all but `without`."""
+    found, types = options_of(record), types_of(record)
+    return together(*(_flag(name, found[name], types[name]) for name in names or found if name not in without))
 
 
-def run_options(function: _Function) -> _Function:
-    for option in reversed(_RUN_OPTIONS):
-        function = option(function)
-    return function
+def _flag(name: str, option: Option, kind: Any) -> Decorator:
+    number = next((number for number in (int, float) if kind in (number, number | None)), None)
+    return click.option(
+        *option.flags,
+        name,
+        type=None if name in _PARSERS else number,
+        is_flag=True if kind is bool else None,
+        multiple=get_origin(kind) in (tuple, dict),
+        metavar=option.metavar,
+        help=option.help,
+    )
+
+
+def values(record: type, given: Json) -> Json:
+    """Returns the values that were typed for a record's options, ready to be its fields."""
+    typed = {name: given[name] for name in options_of(record) if given.get(name) is not None}
+    return {name: _PARSERS[name](value) if name in _PARSERS else value for name, value in typed.items()}
+
+
+def request(given: Json) -> Request:
+    return Request(cwd=str(Path.cwd()), files=given.get("files", ()), **values(Request, given))
+
+
+def _gpu_count(text: str) -> int:
+    if not re.fullmatch("all|[1-9][0-9]{0,3}", text):
+        hint = "Give 1 or more, or all. --gpu-type chooses a kind."
+        raise UsageError(f"--gpus {text} is not a number of GPUs.", hint)
+    return 0 if text == "all" else int(text)
+
+
+def _constants(entries: tuple[str, ...]) -> dict[str, str]:
+    if faulty := [entry for entry in entries if "=" not in entry]:
+        raise UsageError(f"--set {faulty[0]} has no value.", "Write --set NAME=VALUE.")
+    return {name.strip(): value for name, _, value in (entry.partition("=") for entry in entries)}
 
 
 def one_host(hosts: tuple[str, ...]) -> str | None:
@@ -121,6 +128,22 @@ def variables_from(entries: tuple[str, ...]) -> dict[str, str]:
             )
         variables[name] = value if has_value else os.environ[name]
     return variables
+
+
+# For the options whose text on the command line is not yet their value.
+_PARSERS: dict[str, Callable[[Any], object]] = {"gpus": _gpu_count, "env": variables_from, "constants": _constants}
+
+output_dir = declared(Request, "output_dir")
+sudo = declared(Request, "sudo")
+cold = declared(Request, "cold")
+run_options = together(
+    host,
+    gpu_type,
+    json_flag,
+    declared(Request, without=("sudo", "cold")),
+    yes,
+    click.option("--dry-run", is_flag=True, help="Show the files, target, price and commands, and start nothing."),
+)
 
 
 def secret(value: str) -> str:

@@ -14,7 +14,7 @@ from chisel.cli import options
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
 from chisel.model.codec import Json
-from chisel.model.request import Focus, Request
+from chisel.model.request import Focus, Request, memory_flags
 
 if TYPE_CHECKING:
     from chisel.model.run import Run
@@ -66,12 +66,7 @@ _command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
 @click.option("--torch", "with_torch", is_flag=True, help="Trace PyTorch's operators, with their shapes and kernels.")
 @click.option("--memory", multiple=True, metavar="[=TOOLS]", help=f"Trace memory: {_MEMORY_TOOLS.replace(',', ', ')}.")
 @click.option("--profiler", "plugins", multiple=True, metavar="NAME[=FLAGS]", help="Run a plug-in's profiler.")
-@click.option("--kernel", metavar="REGEX", help="Read counters, or trace memory, only for kernels whose name matches.")
-@click.option("--top", type=click.IntRange(min=1), metavar="N", help="For how many kernels.  [default: 5]")
-@click.option("--range", "range_name", metavar="NAME", help="Only for kernels launched in this NVTX or ROCTx range.")
-@click.option("--delay", "delay_s", type=float, metavar="SECONDS", help="Start tracing after this long.")
-@click.option("--duration", "duration_s", type=float, metavar="SECONDS", help="Trace this long, then stop the program.")
-@click.option("--budget", "budget_s", type=float, metavar="SECONDS", help="Time for the counters.  [default: 120]")
+@options.declared(Focus)
 @click.option("--launches", type=int, metavar="N", help="--memory: trace at most N launches of each kernel.")
 @click.option("--sample", type=int, metavar="N", help="--memory: trace every Nth launch of each kernel.")
 @click.option("--block", metavar="X[,Y,Z]", help="--memory=heatmap: which block.  [default: 0]")
@@ -80,7 +75,7 @@ _command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
 @options.cold
 @options.sudo
 @_command
-def profile(sudo: bool, **given: Any) -> None:
+def profile(**given: Any) -> None:
     """Run a program on a GPU and show where its time goes.
 
     With no COMMAND, a .cu or .hip file is compiled on the target and a .py file is run. COMMAND is one
@@ -100,9 +95,9 @@ def profile(sudo: bool, **given: Any) -> None:
     named |= {"torch": ""} if given["with_torch"] else {}
     named |= {name: flags for name, _, flags in (plugin.partition("=") for plugin in given["plugins"])}
     limits = {name: given[name] for name in ("launches", "sample", "block", "accesses")}
-    named |= pipeline.memory_flags(",".join(given["memory"]) if given["memory"] else None, limits)
-    focus = Focus(*(given[name] for name in ("kernel", "top", "range_name", "delay_s", "duration_s", "budget_s")))
-    start(replace(_request(given), profile=True, profilers=named, sudo=sudo, focus=focus), given)
+    named |= memory_flags(",".join(given["memory"]) if given["memory"] else None, limits)
+    focus = Focus(**options.values(Focus, given))
+    start(replace(_request(given), profile=True, profilers=named, focus=focus), given)
 
 
 @click.command(cls=_RunCommand)
@@ -129,7 +124,9 @@ def start(request: Request, given: Json) -> None:
 
         (multi_target.plan if given["dry_run"] else multi_target.start)([request, *others], printer)
     if given["dry_run"]:
-        (print_json if as_json else print_plan)(pipeline.dry_run(request, printer))
+        from chisel.pipeline import dry_run
+
+        (print_json if as_json else print_plan)(dry_run.describe(request, printer))
         return
 
     def execute(host: str | None) -> Run:
@@ -145,19 +142,4 @@ def _request(given: Json) -> Request:
             f"COMMAND is {before[0]!r}, and more words follow it.", "Give one quoted string, or words after --."
         )
     command = (before[0].strip() and before[0]) if len(before) == 1 and not after else (*before, *after) or None
-    return replace(shared_request(given), command=command, cold=given["cold"])
-
-
-def shared_request(given: Json) -> Request:
-    return Request(
-        cwd=str(Path.cwd()),
-        files=given["files"],
-        down=given["down"],
-        gpus=given["gpus"],
-        max_cost_usd=given["max_cost_usd"],
-        env=options.variables_from(given["variables"]),
-        **{
-            name: given[name]
-            for name in ("output_dir", "timeout_s", "python", "packages", "cflags", "build", "pull", "detach")
-        },
-    )
+    return replace(options.request(given), command=command)

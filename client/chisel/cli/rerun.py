@@ -12,6 +12,7 @@ from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import InputError, UsageError
+from chisel.model.options import merge
 from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.store import runs
@@ -39,27 +40,13 @@ def rerun(reference: str | None, **given: Any) -> None:
     cwd = _todays_folder(earlier, request)
     if cwd != Path.cwd():
         printer.note(f"Using the files in {cwd}")
-    names = {entry.partition("=")[0] for entry in given["variables"]}
-    inherited = [name for name in earlier.request["env"] if name not in names]
-    variables = options.variables_from((*inherited, *given["variables"]))
+    typed = options.request(given)
+    inherited = tuple(name for name in earlier.request["env"] if name not in typed.env)
+    merged = merge({**vars(request), "env": options.variables_from(inherited)}, typed)
     if inherited:
         printer.warn(f"The value of {', '.join(inherited)} comes from your environment, since chisel stores none.")
-    request = replace(
-        request,
-        down=given["down"] or request.down,
-        cold=given["cold"] or request.cold,
-        output_dir=str(project.results_root(given["output_dir"]) if given["output_dir"] else earlier.directory.parent),
-        cwd=str(cwd),
-        env=variables,
-        packages=tuple(dict.fromkeys((*request.packages, *given["packages"]))),
-        pull=tuple(dict.fromkeys((*request.pull, *given["pull"]))),
-        detach=given["detach"],
-        **{
-            name: given[name]
-            for name in ("timeout_s", "python", "cflags", "build", "max_cost_usd", "gpus")
-            if given[name] is not None
-        },
-    )
+    merged["output_dir"] = str(root if typed.output_dir else earlier.directory.parent)
+    request = replace(request, **merged, cwd=str(cwd))
     start(request, given)
 
 

@@ -89,10 +89,7 @@ def _factor(typed: str) -> float:
 @options.gpu_type
 @options.output_dir
 @options.json_flag
-@click.option("--down", is_flag=True, help="With --measure, destroy the droplet afterwards.")
-@click.option(
-    "--max-cost", "max_cost_usd", type=float, metavar="DOLLARS", help="With --measure, stop before spending more."
-)
+@options.declared(Request, "down", "max_cost_usd")
 @options.yes
 def roofline(reference: str | None, gpu: str | None, measure: bool, as_json: bool, **given: Any) -> None:
     """Show GPUs' peaks, the least time that some work can take, or where a RUN's kernels stand.
@@ -179,9 +176,7 @@ def _measure(given: Json, precision: str | None, as_json: bool) -> tuple[Peaks, 
         cwd=str(Path.cwd()),
         host=options.one_host(given["hosts"]),
         gpu_type=options.one_gpu_type(given["gpu_types"]),
-        output_dir=given["output_dir"],
-        down=given["down"],
-        max_cost_usd=given["max_cost_usd"],
+        **options.values(Request, given),
     )
     printer = _Quiet(as_json, yes=given["yes"])
     try:

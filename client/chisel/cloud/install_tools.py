@@ -4,14 +4,14 @@ import os
 
 from chisel.errors import TargetError
 from chisel.model.codec import Json
-from chisel.model.request import JobLimits
+from chisel.model.job import JobLimits
 from chisel.remote.link.session import Remote
 from chisel_agent.protocol import HEARTBEAT_S, INSTALL_PREFIX, JobSpec
 
 _LIMIT_S = 1800
 
 
-def install(remote: Remote, needs: list[str], for_job: str, terms: JobLimits) -> None:
+def install(remote: Remote, needs: list[str], for_job: str, limits: JobLimits) -> None:
     """As a job of its own, so that it outlives a dropped connection and counts as work."""
     facts, job_id = remote.facts or remote.probe(), f"{INSTALL_PREFIX}{for_job}-{os.urandom(4).hex()}"
     program = [facts["agent_python"], "-I", "-S", f"{facts['agent']}/chisel_agent/steps/install.py", *needs]
@@ -30,7 +30,7 @@ def install(remote: Remote, needs: list[str], for_job: str, terms: JobLimits) ->
         "pin_python": False,
         "pull": [],
         "build_flags": None,
-        "stop_at": terms.stop_at,
+        "stop_at": limits.stop_at,
     }
     remote.progress.note(f"Installing {', '.join(needs)} on {remote.target.name} (once)")
     try:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from chisel import disk
-from chisel.model.request import Target
+from chisel.model.target import Target
 
 LENT = "lease_token"
 _KEEP_ENDED_S = 90 * 24 * 3600  # to tell `attach` what became of a run

@@ -11,7 +11,8 @@ from chisel.errors import UsageError
 from chisel.mcp.budget import Budget
 from chisel.mcp.command import Command, Notifier, checked, run
 from chisel.model.codec import Json
-from chisel.model.request import Request, Target
+from chisel.model.request import Request
+from chisel.model.target import Target
 from chisel.pipeline import choose_target
 from chisel.remote import targets
 

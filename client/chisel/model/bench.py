@@ -1,41 +1,13 @@
-"""The records of `verify` and `bench`: what was asked, what the gate found, and what was timed."""
+"""The records of `verify` and `bench`: what the correctness checks found, and what was timed."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from chisel.model.codec import build
+from chisel.model import validate
+from chisel.model.codec import Json
 
 STAGES = ("standard", "unaligned", "extreme", "nan_inf", "precision", "timed")
 REJECTED = ("incorrect", "invalid")
-
-
-@dataclass(frozen=True)
-class BenchRequest:
-    """What the user asked for. Paths are as typed."""
-
-    candidate: str
-    reference: str | None = None
-    baseline: str | None = None
-    timed: bool = True  # False: only the gate
-    device: str = "cuda"
-    shapes: tuple[str, ...] = ()  # each as in 4096,1024
-    dtypes: tuple[str, ...] = ()
-    grid: bool = False  # what is not given comes from `sweep`'s grid
-    trials: int = 10
-    atol: float | None = None
-    rtol: float | None = None
-    constants: dict[str, str] = field(default_factory=dict)
-    skip: tuple[str, ...] = ()
-    seed: int | None = None
-    explain: bool = False
-    fail_if_slower_pct: float | None = None
-    variant_of: str | None = (
-        None  # in a search: the user's own candidate. A variant has no say in its inputs or packages
-    )
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return build(cls, data, tuples=("shapes", "dtypes", "skip"))
 
 
 @dataclass(frozen=True)
@@ -114,13 +86,8 @@ class Case:
     share_of_peak_pct: float | None = None  # floor_ns over the candidate's time
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        sides = {
-            name: build(Timing, {**side, "kernels": [build(Launched, kernel) for kernel in side["kernels"]]})
-            for name in ("candidate", "reference", "baseline")
-            if (side := data.get(name))
-        }
-        return build(cls, {**data, **sides, "speedup": data.get("speedup") and build(Speedup, data["speedup"])})
+    def from_json(cls, data: Json) -> Self:
+        return validate.record(data, cls)
 
 
 @dataclass(frozen=True)
@@ -139,11 +106,5 @@ class Bench:
     conditions: dict[str, Any] = field(default_factory=dict)  # the GPU's state while it was timed
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        nested = {
-            "stages": [build(Stage, stage) for stage in data["stages"]],
-            "cases": [Case.from_json(case) for case in data["cases"]],
-            "mismatch": data.get("mismatch") and build(Mismatch, data["mismatch"]),
-            "speedup": data.get("speedup") and build(Speedup, data["speedup"]),
-        }
-        return build(cls, {**data, **nested})
+    def from_json(cls, data: Json) -> Self:
+        return validate.record(data, cls)

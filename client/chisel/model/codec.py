@@ -14,12 +14,10 @@ Json = dict[str, Any]
 _Record = TypeVar("_Record")
 
 
-def build(record: type[_Record], data: Json, tuples: tuple[str, ...] = ()) -> _Record:
-    """Keys that this version does not know are passed over: later ones may add some."""
+def build(record: type[_Record], data: Json) -> _Record:
+    """Makes a flat record from trusted data, with no check of types. Unknown keys are ignored."""
     known = {entry.name for entry in fields(record)}  # type: ignore[arg-type]
-    values = {key: value for key, value in data.items() if key in known}
-    values.update({key: tuple(values[key]) for key in tuples if isinstance(values.get(key), list)})
-    return record(**values)
+    return record(**{key: value for key, value in data.items() if key in known})
 
 
 @overload

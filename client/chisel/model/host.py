@@ -6,8 +6,8 @@ from typing import Self
 
 from chisel.errors import TargetError
 from chisel.model.codec import Json
-from chisel.model.request import Target
 from chisel.model.run import Gpu
+from chisel.model.target import Target
 from chisel_agent.tools import TOOLS
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from chisel.model.codec import Json, build
+from chisel.model import validate
+from chisel.model.codec import Json
 
 Dimensions = tuple[int, int, int]
 
@@ -25,7 +26,7 @@ class Finding:
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        return build(cls, {**data, "source": data.get("source") and build(Source, data["source"])})
+        return validate.record(data, cls)
 
 
 @dataclass(frozen=True)
@@ -97,20 +98,13 @@ class Kernel:
     steady_launches: int | None = None  # without warm-up and autotuning
     steady_total_ns: int | None = None
     configurations: list[Configuration] = field(default_factory=list)  # by steady time; the largest few
-    counters: dict[str, float] = field(default_factory=dict)  # analysis.vocabulary; of the diagnosed launch
+    counters: dict[str, float] = field(default_factory=dict)  # of the diagnosed launch; see counter_names.py
     roofline: Roofline | None = None
     lines: list[Line] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
-        shape = ("grid", "block")
-        nested = {
-            "findings": [Finding.from_json(finding) for finding in data.get("findings", [])],
-            "configurations": [build(Configuration, entry, shape) for entry in data.get("configurations", [])],
-            "roofline": data.get("roofline") and build(Roofline, data["roofline"]),
-            "lines": [build(Line, line) for line in data.get("lines", [])],
-        }
-        return build(cls, {**data, **nested}, tuples=shape)
+        return validate.record(data, cls)
 
 
 @dataclass(frozen=True)

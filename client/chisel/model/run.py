@@ -1,10 +1,12 @@
 """A run and its profile, as run.json holds them. The measurements load only once there are any."""
 
+import functools
 import shlex
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, get_type_hints
 
+from chisel.model import validate
 from chisel.model.codec import FORMAT, RESULTS_NAME, Json, build
 from chisel.model.message import Message
 from chisel.model.status import Failure
@@ -56,9 +58,7 @@ class TargetFiles:
 
     @classmethod
     def from_json(cls, data: Json | None) -> Self | None:
-        if not data:
-            return None
-        return build(cls, {**data, "largest": [build(TargetFile, file) for file in data["largest"]]})
+        return validate.record(data, cls) if data else None
 
 
 @dataclass(frozen=True)
@@ -172,54 +172,38 @@ class Run(Profile):
 
     @classmethod
     def from_json(cls, data: Json, directory: Path) -> Self:
-        from chisel.model.bench import Bench
-        from chisel.model.profile import Copies, Finding, Kernel, Operator, Range, Steady
-        from chisel.model.search import Best, Search, Variant
-        from chisel.model.sections import Analysis
+        """Raises ValueError if a value has the wrong type."""
+        given = {**data, "gpu": data.get("gpu") or {}}
+        values = {name: validate.decode(given[name], kind, name) for name, kind in _stored_types() if name in given}
+        run = cls(**values, directory=directory)
+        run._restore_messages(data.get("messages"))
 
-        data = _with_message_records(data)
+        def moved(path: str) -> str:
+            """The run's directory may have moved since, and its variants' files with it."""
+            inside = path.removeprefix(data["directory"])
+            return inside and f"{directory}{inside}"
 
-        def moved(entry: Json) -> Json:
-            """The directory may have been, and its variants' files with it."""
-            inside = entry["path"] and entry["path"].removeprefix(data["directory"])
-            return {**entry, "path": inside and f"{directory}{inside}"}
+        run.best = run.best and replace(run.best, path=moved(run.best.path))
+        run.variants = [replace(variant, path=variant.path and moved(variant.path)) for variant in run.variants]
+        return run
 
-        nested = {
-            "search": data.get("search") and build(Search, data["search"]),
-            "best": data.get("best") and build(Best, moved(data["best"])),
-            "variants": [build(Variant, moved(variant)) for variant in data.get("variants", [])],
-            "bench": data.get("bench") and Bench.from_json(data["bench"]),
-            "directory": directory,
-            "gpu": Gpu.from_json(data.get("gpu")),
-            "kernels": [Kernel.from_json(kernel) for kernel in data.get("kernels", [])],
-            "copies": [build(Copies, copies) for copies in data.get("copies", [])],
-            "findings": [Finding.from_json(finding) for finding in data.get("findings", [])],
-            "steady": data.get("steady") and build(Steady, data["steady"]),
-            "ranges": [build(Range, entry) for entry in data.get("ranges", [])],
-            "operators": [build(Operator, entry) for entry in data.get("operators", [])],
-            "analyses": {name: Analysis.from_json(found) for name, found in data.get("analyses", {}).items()},
-            "droplet": data.get("droplet") and build(Rented, data["droplet"]),
-            "set_aside": TargetFiles.from_json(data.get("set_aside")),
-            "not_pulled": TargetFiles.from_json(data.get("not_pulled")),
-            "error": data.get("error") and build(Failure, data["error"]),
-        }
-        return build(cls, {**data, **nested})
+    def _restore_messages(self, stored: list[Json] | None) -> None:
+        """Puts the records that run.json keeps under `messages` in place of their texts."""
+        from chisel.model import format1_messages
+
+        records = {str(record): record for record in map(Message.from_json, stored or [])}
+
+        def record_of(text: str) -> str:
+            return format1_messages.upgrade(text) if stored is None else records.get(text, text)
+
+        self.warnings = list(map(record_of, self.warnings))
+        self.error = self.error and replace(self.error, message=record_of(self.error.message))
+        self.variants = [replace(one, problem=one.problem and record_of(one.problem)) for one in self.variants]
 
 
-def _with_message_records(data: Json) -> Json:
-    """Puts the records that run.json keeps under `messages` in place of their texts."""
-    from chisel.model import format1_messages
+@functools.cache
+def _stored_types() -> list[tuple[str, Any]]:
+    from chisel.model import bench, profile, search, sections
 
-    records = {str(record): record for record in map(Message.from_json, data.get("messages", []))}
-
-    def record_of(text: str | None) -> str | None:
-        if text is None or "messages" in data:
-            return records.get(text or "", text)
-        return format1_messages.upgrade(text)
-
-    return {
-        **data,
-        "warnings": list(map(record_of, data.get("warnings", []))),
-        "error": data.get("error") and {**data["error"], "message": record_of(data["error"]["message"])},
-        "variants": [{**entry, "problem": record_of(entry.get("problem"))} for entry in data.get("variants", [])],
-    }
+    hints = get_type_hints(Run, localns={**vars(bench), **vars(profile), **vars(search), **vars(sections)})
+    return [(entry.name, hints[entry.name]) for entry in fields(Run) if entry.name != "directory"]

@@ -1,11 +1,13 @@
 """What a memory tool or a plug-in found, in a form that every kind of report can show."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from chisel.model.codec import build
+from chisel.model import validate
+from chisel.model.codec import Json
 
-Value = str | int | float | bool | None
+Value = str | int | float | bool | list[Any] | dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Heatmap:
     across: str  # what the columns stand for
     unit: str  # what the cells count
     labels: list[str]  # of the rows
-    cells: list[list[int]]
+    cells: Sequence[Sequence[int | float]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Curves:
     """Bytes over time. A value holds until the next."""
 
     title: str
-    points: dict[str, list[list[int]]]  # for each curve, pairs of nanoseconds and bytes
+    points: Mapping[str, Sequence[Sequence[int | float]]]  # for each curve, pairs of nanoseconds and bytes
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,5 @@ class Analysis:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(
-            {name: build(Table, table) for name, table in data["tables"].items()},
-            [build(Heatmap, heatmap) for heatmap in data["heatmaps"]],
-            [build(Curves, curves) for curves in data["curves"]],
-            data["notes"],
-        )
+    def from_json(cls, data: Json) -> Self:
+        return validate.record(data, cls)

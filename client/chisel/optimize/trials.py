@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel import pipeline, project
+from chisel.benchmark import workload
 from chisel.errors import ChiselError, UsageError
 from chisel.model.codec import epoch
 from chisel.model.message import code_of
 from chisel.model.progress import Progress
-from chisel.model.request import Request, Target
+from chisel.model.request import Request
 from chisel.model.run import Run
+from chisel.model.target import Target
 from chisel.optimize.proposers import claude
 from chisel.optimize.search_dir import ORIGINAL, Folder
 from chisel.pipeline import choose_target
@@ -103,7 +105,7 @@ class Trials:
             explain=bench_request.explain and not again,
             seed=None if again else bench_request.seed,
         )
-        request = pipeline.as_bench_request(request, bench_request)
+        request = workload.as_benchmark(request, bench_request)
         return replace(request, output_dir=str(root), down=False, max_cost_usd=self._left_usd())
 
     def _note(self, run: Run) -> None:

@@ -15,7 +15,6 @@ from chisel.analysis.compare.runs import compare
 from chisel.errors import InputError, UsageError
 from chisel.model.request import RUNNABLE_SUFFIXES
 from chisel.model.run import Run
-from chisel.report import run_files
 from chisel.store import runs
 
 _NO_PROFILES = ("run", "verify", "bench", "optimize")
@@ -23,18 +22,13 @@ _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them 
 
 
 def note_difference(run: Run) -> None:
-    """Sets and saves `since_last`. The run is worth more than this, so a full disk does not fail it."""
-    mark = run.directory / _mark(run)
-    if mark.exists():  # another chisel collected it
-        return
+    """Sets `since_last`, and marks the run as comparable. A full disk does not fail the run here."""
     with contextlib.suppress(OSError):
-        mark.touch()
+        (run.directory / _mark(run)).touch()
         if earlier := previous(run):
             difference = compare(earlier, run).to_json()
-            run.since_last = difference | {
-                key: difference[key][:_MOST_STORED] for key in ("kernels", "added", "removed")
-            }
-            run_files.save(run)
+            shortened = {key: difference[key][:_MOST_STORED] for key in ("kernels", "added", "removed")}
+            run.since_last = difference | shortened
 
 
 def previous(run: Run) -> Run | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from chisel import config
 from chisel.errors import UsageError
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.remote.targets import LOCAL, default_host, host
 
 DROPLET_NAME = re.compile(r"chisel-[a-z0-9]+-[0-9a-f]{12}")

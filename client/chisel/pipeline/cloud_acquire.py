@@ -15,9 +15,10 @@ from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import iso
 from chisel.model.host import Machine
+from chisel.model.job import JobLimits
 from chisel.model.progress import Progress
-from chisel.model.request import JobLimits, Target
 from chisel.model.run import Gpu, Rented, Run
+from chisel.model.target import Target
 from chisel.pipeline import cloud_preflight, plan
 from chisel.pipeline.choose_target import Cloud
 from chisel.pipeline.prepare import PreparedRun, prepare
@@ -25,15 +26,17 @@ from chisel.remote.link.session import Remote
 
 
 class Rental:
-    def __init__(self, cloud: Cloud, work: PreparedRun, job_id: str, progress: Progress) -> None:
-        self.work, self._progress, self.account = work, progress, account.for_droplet(cloud.name)
+    def __init__(self, cloud: Cloud, prepared: PreparedRun, job_id: str, progress: Progress) -> None:
+        self.prepared, self._progress, self.account = prepared, progress, account.for_droplet(cloud.name)
         gpu_type = (
-            cloud.gpu_type or (cloud.name and cloud.name.split("-")[1]) or gpu_types.DEFAULT_TYPES[_vendor_wanted(work)]
+            cloud.gpu_type
+            or (cloud.name and cloud.name.split("-")[1])
+            or gpu_types.DEFAULT_TYPES[_vendor_wanted(prepared)]
         )
         self.order = InstanceRequest(
-            gpu_type, cloud.name, job_id, work.request.max_cost_usd, work.request.down, check=self._check_size
+            gpu_type, cloud.name, job_id, prepared.request.max_cost_usd, prepared.request.down, check=self._check_size
         )
-        self.terms = JobLimits(self.account.settings.job_minutes * 60)
+        self.limits = JobLimits(self.account.settings.job_minutes * 60)
 
     def unseen(self, vendor: str | None = None) -> Machine:
         vendor = vendor or gpu_types.vendor_of(self.order.gpu_type)
@@ -42,12 +45,12 @@ class Rental:
 
     def _check_size(self, size: gpu_types.Size) -> None:
         self._check(size.vendor)
-        cloud_preflight.check_program_is_sent(self.work)
+        cloud_preflight.check_program_is_sent(self.prepared)
 
     def _check(self, vendor: str | None = None) -> None:
         """Planning finds a wrong vendor and bad profiler flags."""
         try:
-            plan.make(self.work, self.unseen(vendor), "JOB")
+            plan.make(self.prepared, self.unseen(vendor), "JOB")
         except UsageError as error:
             raise UsageError(error.message, error.hint.replace("--host", "--gpu-type")) from error
 
@@ -55,7 +58,7 @@ class Rental:
         """For a dry run: the machine, and its price by the hour."""
         for record in warm(self.account, self.order):
             self._check(record.vendor)
-            facts = Remote(record.target(), Progress(), self.work.request.python).facts
+            facts = Remote(record.target(), Progress(), self.prepared.request.python).facts
             machine = Machine(record.target(), facts, may_change=True) if facts else self.unseen(record.vendor)
             return machine, record.price_per_hour_usd
         if self.order.name:
@@ -75,8 +78,8 @@ class Rental:
         """Yields a droplet that has all that the run needs."""
         self._check(next((record.vendor for record in warm(self.account, self.order)), None))
         _check_writable(results_root)
-        session = Acquirer(self.account, self.order, self._progress, self.work.request.python).acquire()
-        self.terms = replace(self.terms, stop_at=session.cap.stop_job_at if session.cap else None)
+        session = Acquirer(self.account, self.order, self._progress, self.prepared.request.python).acquire()
+        self.limits = replace(self.limits, stop_at=session.cap.stop_job_at if session.cap else None)
         with session.remote:
             equipped = False
             try:
@@ -99,15 +102,15 @@ class Rental:
     def _equip(self, session: CloudSession) -> None:
         remote = session.remote
         machine = Machine(remote.target, remote.facts or remote.probe())
-        if packages := cloud_preflight.undeclared_packages(self.work, machine):
-            request = self.work.request
-            self.work = prepare(replace(request, packages=(*request.packages, *packages)), self.work.project)
-        if cloud_preflight.lacking_tools(self.work, machine) and not remote.facts_are_fresh:
+        if packages := cloud_preflight.undeclared_packages(self.prepared, machine):
+            request = self.prepared.request
+            self.prepared = prepare(replace(request, packages=(*request.packages, *packages)), self.prepared.project)
+        if cloud_preflight.lacking_tools(self.prepared, machine) and not remote.facts_are_fresh:
             machine = Machine(remote.target, remote.probe(refresh=True))
-        if needs := cloud_preflight.lacking_tools(self.work, machine):
+        if needs := cloud_preflight.lacking_tools(self.prepared, machine):
             from chisel.cloud.install_tools import install
 
-            install(remote, needs, str(self.order.job_id), self.terms)
+            install(remote, needs, str(self.order.job_id), self.limits)
             session.status = watchdog_client.ask(remote, enter=True, job=self.order.job_id)
 
     def _leave(self, session: CloudSession, *, down: bool) -> None:
@@ -135,7 +138,7 @@ class Rental:
         ledger.note_run(record, planned.spec["id"], run.directory)
         run.warnings += filter(None, [status.fault(record)])
         limit_s = sum(step.get("timeout_s") or 0 for step in planned.spec["steps"] if step["kind"] == "program")
-        if min(status.now + limit_s, self.terms.stop_at or float("inf")) > status.jobs_stop_at > status.now:
+        if min(status.now + limit_s, self.limits.stop_at or float("inf")) > status.jobs_stop_at > status.now:
             stop = f"{units.span(status.jobs_stop_at - status.now)} from now"
             run.warnings.append(
                 f"This run may take {units.span(limit_s)}, but is stopped {stop}, just before the deadline of "
@@ -143,12 +146,12 @@ class Rental:
             )
 
 
-def _vendor_wanted(work: PreparedRun) -> str:
-    compiled, request = work.program.compiled, work.request
+def _vendor_wanted(prepared: PreparedRun) -> str:
+    compiled, request = prepared.program.compiled, prepared.request
     if compiled:
         return compiled.vendor
     named = [profilers.VENDORS[name] for name in request.profilers if name in profilers.VENDORS]
-    suffixes = {os.path.splitext(path)[1] for path in work.selection.named}
+    suffixes = {os.path.splitext(path)[1] for path in prepared.selection.named}
     return named[0] if named else "amd" if ".hip" in suffixes and ".cu" not in suffixes else "nvidia"
 
 

@@ -20,10 +20,15 @@ _PACKAGES = {
 }
 
 
-def check_program_is_sent(work: PreparedRun) -> None:
+def check_program_is_sent(prepared: PreparedRun) -> None:
     """Only where the command is simple enough to be sure."""
-    command, selection = work.request.command, work.selection
-    if work.request.build or work.project.get("setup") or work.project.get("init") or work.program.compiled:
+    command, selection = prepared.request.command, prepared.selection
+    if (
+        prepared.request.build
+        or prepared.project.get("setup")
+        or prepared.project.get("init")
+        or prepared.program.compiled
+    ):
         return
     words = [] if isinstance(command, str) and re.search(r"[;&|<>$`*?(~\n]", command) else words_of(command)
     if words and re.fullmatch(r"python[\d.]*|bash|sh", words[0]):
@@ -37,24 +42,29 @@ def check_program_is_sent(work: PreparedRun) -> None:
         raise UsageError(f"{path} is not among the files that go to the droplet.", hint)
 
 
-def undeclared_packages(work: PreparedRun, machine: Machine) -> list[str]:
+def undeclared_packages(prepared: PreparedRun, machine: Machine) -> list[str]:
     """Packages that the program imports, that no requirement names and that no Python there has."""
-    if work.needs is None or work.request.python or work.project.get("init") or work.project.get("setup"):
+    if (
+        prepared.needs is None
+        or prepared.request.python
+        or prepared.project.get("init")
+        or prepared.project.get("setup")
+    ):
         return []
-    wanted = {_PACKAGES[module] for module in work.program.imported if module in _PACKAGES}
+    wanted = {_PACKAGES[module] for module in prepared.program.imported if module in _PACKAGES}
     wanted |= {"numpy"} if "torch" in wanted else set()  # torch complains at every start without it
     for python in machine.facts["pythons"]:
         if wanted <= python["packages"].keys() and (
             "torch" not in wanted or python["torch_vendor"] == machine.gpu.vendor
         ):
             return []
-    return sorted(wanted - {requirement.name.lower() for requirement in work.needs.requirements})
+    return sorted(wanted - {requirement.name.lower() for requirement in prepared.needs.requirements})
 
 
-def lacking_tools(work: PreparedRun, machine: Machine) -> list[str]:
+def lacking_tools(prepared: PreparedRun, machine: Machine) -> list[str]:
     """In the words of chisel_agent.install. A project's own `setup` or `init` is trusted to bring its tools."""
-    request, compiled, facts = work.request, work.program.compiled, machine.facts
-    if work.project.get("init") or work.project.get("setup"):
+    request, compiled, facts = prepared.request, prepared.program.compiled, machine.facts
+    if prepared.project.get("init") or prepared.project.get("setup"):
         return []
     compiler = "hipcc" if machine.gpu.vendor == "amd" else "nvcc"
     tools = [compiler] if machine.gpu.vendor and (compiled or request.build or "memory" in request.profilers) else []
@@ -64,12 +74,12 @@ def lacking_tools(work: PreparedRun, machine: Machine) -> list[str]:
     needs = [tool for tool in dict.fromkeys(tools) if not machine.path_of(tool)]
     if "hipcc" in tools and "hipcc" not in needs and not facts["has_hip_headers"]:
         needs.append("hip-headers")
-    if work.needs and work.needs.lines and not request.python:
+    if prepared.needs and prepared.needs.lines and not request.python:
         pythons = facts["pythons"]
         if not machine.path_of("uv") and not any("pip" in python["packages"] for python in pythons):
             needs.append("pip")
         # Triton, also under torch.compile, builds a small C module at first use.
-        if re.search(r"(?im)^(torch|triton)", "\n".join(work.needs.lines)) and not any(
+        if re.search(r"(?im)^(torch|triton)", "\n".join(prepared.needs.lines)) and not any(
             p["has_headers"] for p in pythons
         ):
             needs.append("python-headers")

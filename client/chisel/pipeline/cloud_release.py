@@ -12,9 +12,9 @@ from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import epoch, iso
 from chisel.model.progress import Progress
-from chisel.model.request import Target
 from chisel.model.run import Run
 from chisel.model.status import Failure
+from chisel.model.target import Target
 from chisel.remote.link.session import Remote
 from chisel.report import run_files
 

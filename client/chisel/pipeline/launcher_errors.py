@@ -4,9 +4,9 @@ import re
 
 from chisel.model import redact
 from chisel.model.codec import Json
+from chisel.model.job import JobHandle
 from chisel.model.message import Message
 from chisel.model.status import Failure
-from chisel.pipeline.job_handle import JobHandle
 
 
 def verdict(result: Json, handle: JobHandle) -> tuple[str, Failure] | None:

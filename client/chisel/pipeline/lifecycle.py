@@ -10,10 +10,11 @@ from dataclasses import replace
 
 from chisel import disk
 from chisel.errors import ChiselError, LinkDropped, UsageError
+from chisel.model.host import Machine
+from chisel.model.job import JobHandle
 from chisel.model.run import Run
 from chisel.model.status import Failure, Interrupted
 from chisel.pipeline.collect import Collector, sole_collector
-from chisel.pipeline.job_handle import JobHandle
 from chisel.pipeline.submit import Submission
 from chisel.remote.link.session import Remote
 from chisel.report import run_files
@@ -57,20 +58,20 @@ class Lifecycle:
 
     def _record_plan(self, submission: Submission) -> None:
         """Saved before the job can exist, so that a killed client never leaves one that nobody knows of."""
-        self.run.warnings = self._first_warnings + submission.work.warnings() + submission.plan.warnings
+        self.run.warnings = self._first_warnings + submission.prepared.warnings() + submission.plan.warnings
         for warning in self.run.warnings:
             self._remote.progress.warn(warning)
         self.run.gpu = submission.plan.machine.gpu
-        self.run.job = JobHandle.issue(submission.work, submission.plan).to_json()
+        self.run.job = submission.handle().to_json()
         run_files.save(self.run)
 
     def _submit(self, submission: Submission) -> None:
         @functools.cache
         def meanwhile() -> None:
-            submission.work.snapshot.save_hashes()
+            submission.prepared.snapshot.save_hashes()
             from chisel.store import sources
 
-            selection = submission.work.selection
+            selection = submission.prepared.selection
             sources.keep(selection.entries, [*selection.roots, *submission.changed], self.run.directory)
 
         try:
@@ -83,7 +84,7 @@ class Lifecycle:
         self.run.sync = submission.summary()
         self._record_plan(submission)
         submission.remember()
-        if not submission.work.request.detach:
+        if not submission.prepared.request.detach:
             self._follow(already_asked=True)
 
     def _follow(self, *, already_asked: bool = False) -> None:
@@ -95,7 +96,8 @@ class Lifecycle:
         first: list[Callable[[], Message]] = [lambda: collector.receive(handle.id)] if already_asked else []
         with preload.meanwhile(remote.progress) if handle.profilers else contextlib.nullcontext():
             result = remote.persist(lambda: first.pop()() if first else collector.follow(handle.id))
-        conclude.conclude(self.run, handle, handle.machine(remote.target), result, collector.place(result["artifacts"]))
+        machine = Machine(remote.target, handle.facts)
+        conclude.conclude(self.run, handle, machine, result, collector.place(result["artifacts"]))
         finished = replace(self.run, job=None)
         finished.timeline = self.run.timeline
         run_files.save(finished)

@@ -14,9 +14,10 @@ from dataclasses import replace
 from chisel import pipeline
 from chisel.errors import ChiselError, TargetError
 from chisel.model.progress import Progress
-from chisel.model.request import Request, Target
+from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.model.status import Interrupted
+from chisel.model.target import Target
 from chisel.pipeline import choose_target, split_request, worker
 from chisel.remote.link.session import Remote
 

@@ -8,8 +8,8 @@ from chisel import profilers
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.safe_text import one_line
-from chisel.pipeline.build.program import Program, identify
-from chisel.profilers import automatic
+from chisel.pipeline import workload
+from chisel.pipeline.build.program import Program
 from chisel.profilers.flags import Flags
 from chisel.project import Project
 from chisel.remote.sync import manifest
@@ -42,15 +42,9 @@ def prepare(request: Request, project: Project, progress: Progress | None = None
     cwd = Path(request.cwd)
     for name, text in request.profilers.items():
         profilers.find(name).check(Flags(name, text))
-    automatic.check(request.focus)
     selection = select(request.files, project.files(request), cwd, project)
     needs = None
-    if request.bench_request:
-        from chisel.benchmark import harness_spec
-
-        program = harness_spec.program(request, request.bench_request, selection)
-    else:
-        program = identify(request, selection)
+    program = workload.of_kind(request.kind).program(request, selection)
     if program.uses_python:
         from chisel.pipeline.build.requirements import read
 

@@ -13,7 +13,7 @@ from chisel.model.kernel_names import stem
 from chisel.model.memory_trace import Recording
 from chisel.model.run import Run
 from chisel.model.sections import Analysis, Table
-from chisel.store import schema
+from chisel.store import run_json
 
 _FOLDER = "analyses"
 _MOST_ROWS = 200
@@ -43,9 +43,8 @@ def keep(run: Run, name: str, analyse: Callable[[], Analysis]) -> None:
         found = replace(
             found, tables={key: _shortened(run, f"{name}-{key}", table) for key, table in found.tables.items()}
         )
-        stored = json.loads(json.dumps(asdict(found), allow_nan=False))
-        schema.check(stored, Analysis)
-        run.analyses[name] = Analysis.from_json(stored)
+        # Stored and read back, so that a plug-in cannot leave a run that fails to load later.
+        run.analyses[name] = Analysis.from_json(run_json.loads(json.dumps(asdict(found), allow_nan=False)))
     except ChiselError as error:
         run.warnings.append(f"{error.message} {error.hint}")
     except Exception as error:

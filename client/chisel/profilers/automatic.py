@@ -7,11 +7,9 @@ import json
 import re
 from pathlib import Path
 
-from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.host import Machine
 from chisel.model.message import Message
-from chisel.model.request import Focus
 from chisel.model.run import Profile
 from chisel.model.status import as_warning
 from chisel.model.units import amount
@@ -21,18 +19,6 @@ from chisel_agent.pick_kernels import DEFAULT_BUDGET_S
 
 SUMMARY = "counters.json"
 TUNING = "autotune.jsonl"  # what Triton's autotuner measured in the traced run
-
-
-def check(focus: Focus) -> None:
-    try:
-        re.compile(focus.kernel or "")
-    except re.error as error:
-        raise UsageError(f"--kernel is not a regular expression: {error}.", "Put \\ before ( ) [ ] + * ?.") from error
-    for flag, value in (("--top", focus.top), ("--duration", focus.duration_s), ("--budget", focus.budget_s)):
-        if value is not None and not 0 < value < 1e7:
-            raise UsageError(f"{flag} {value:g} cannot be met.", "Give a positive number.")
-    if focus.delay_s is not None and not 0 <= focus.delay_s < 1e7:
-        raise UsageError(f"--delay {focus.delay_s:g} cannot be met.", "Give seconds, from 0 up.")
 
 
 def counter_request(launch: Launch) -> Json:

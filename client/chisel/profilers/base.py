@@ -1,6 +1,6 @@
 """The interface that chisel's own profilers and those of plug-ins implement."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,7 +15,6 @@ from chisel_agent.tools import Tool
 
 if TYPE_CHECKING:
     from chisel.model.sections import Analysis
-    from chisel.profilers.formats.base import Format
 
 
 class CounterStage(NamedTuple):
@@ -48,7 +47,7 @@ class Profiler:
     # The remaining fields take effect only for built-in profilers.
     # The program that it needs on the target.
     tool: Tool | None = None
-    # Returns the file formats that it reads. This is a function, so that readers and NumPy load only when needed.
-    formats: Callable[[], Sequence["Format"]] = lambda: ()
+    # The modules that read its files, each with a FORMATS tuple. They are named so that they load only when needed.
+    formats: tuple[str, ...] = ()
     # With no profiler named, chisel runs the first one for the GPU's vendor that has a counter stage.
     counter_stage: CounterStage | None = None

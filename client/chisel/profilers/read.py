@@ -2,28 +2,29 @@
 
 import csv
 import stat
+from importlib import import_module
 from pathlib import Path
 
-from chisel.errors import InputError
+from chisel import profilers
+from chisel.errors import InputError, unexpected
 from chisel.model.run import Profile
 from chisel.profilers.formats import csv_table, limits, sqlite
+from chisel.profilers.formats.base import CsvFormat, DatabaseFormat, FileFormat, Format
 from chisel.profilers.formats.text_lines import Lines
-from chisel.profilers.memory import read as memory
 from chisel.profilers.merge import assemble
-from chisel.profilers.ncu import read_csv, read_rep, read_source
-from chisel.profilers.nsys import read as nsys
 from chisel.profilers.reading import Reading, UnknownFormat
 from chisel.profilers.rocprofv3 import read_csv as rocprof_csv
-from chisel.profilers.rocprofv3 import read_db
-from chisel.profilers.torch import read as torch_trace
 
 __all__ = ["assemble", "read", "read_all"]
 
-_TABLES = {**read_csv.LAYOUTS, **rocprof_csv.LAYOUTS}
-_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".csv", ".tsv", ".ncu-rep", ".nsys-rep", ".json", ".jsonl", ".gz")
+_MODULES = [import_module(name) for profiler in profilers.BUILT_IN.values() for name in profiler.formats]
+_FORMATS: list[Format] = [one for module in _MODULES for one in module.FORMATS]
+_FILES = [one for one in _FORMATS if isinstance(one, FileFormat)]
+_DATABASES = [one for one in _FORMATS if isinstance(one, DatabaseFormat)]
+_TABLES = {one.columns: one.read for one in _FORMATS if isinstance(one, CsvFormat)}
+_SUFFIXES = {".sqlite", ".sqlite3", ".db", ".csv", ".tsv"}.union(*(one.suffixes for one in _FILES))
 _OTHER_KINDS = {
     b"PK\x03\x04": ("a zip archive or a spreadsheet", "Unpack it, or save the sheet as CSV."),
-    b"\x1f\x8b": ("compressed", "Unpack it first."),
     b"version https://git-lfs": ("a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
     b'{"rocprofiler': ("rocprofv3's JSON", "Record with --output-format csv or rocpd."),
 }
@@ -37,8 +38,10 @@ def read(path: Path) -> list[Reading]:
         return readings
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except (ArithmeticError, TypeError, ValueError, csv.Error) as error:
-        raise InputError(f"{path} holds what no profiler writes: {error!s:.200}.", "Export it again.") from error
+    except csv.Error as error:
+        raise limits.impossible(path, str(error)) from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise unexpected(str(path), error) from error
     except MemoryError as error:
         raise InputError(f"{path} does not fit into this machine's memory.", limits.SHORTER) from error
 
@@ -52,24 +55,19 @@ def _read_file(path: Path) -> list[Reading]:
         raise InputError(f"{path} is empty.", "Export the report again.")
     if head.startswith(sqlite.MAGIC):
         return _read_database(path)
-    if head.startswith(read_rep.MAGIC):
-        return read_rep.read(path)
-    if head.startswith(nsys.REPORT_MAGIC):
-        return nsys.read_report(path)
-    if memory.recognises(path, head):
-        limits.check_text(path, head)
-        return memory.read(path, head)
-    if not head.startswith(b'{"rocprofiler') and torch_trace.recognises(path, head):
-        limits.check_text(path, head)
-        return torch_trace.read(path)
+    for one in _FILES:
+        if one.has_signature and (readings := one.read(path, head)) is not None:
+            return readings
     for magic, (kind, hint) in _OTHER_KINDS.items():
         if head.startswith(magic):
             raise UnknownFormat(f"{path} is {kind}.", hint)
+    for one in _FILES:
+        if not one.has_signature and (readings := one.read(path, head)) is not None:
+            return readings
+    if head.startswith(limits.GZIP_MAGIC):
+        raise UnknownFormat(f"{path} is compressed.", "Unpack it first.")
     limits.check_text(path, head)
-    lines = Lines(path)
-    if source_page := read_source.read(path, lines):
-        return source_page
-    found, signature = csv_table.load(path, lines, list(_TABLES))
+    found, signature = csv_table.load(path, Lines(path), list(_TABLES))
     readings = _TABLES[signature](found)
     readings[0].warnings += found.warnings
     return readings
@@ -95,11 +93,10 @@ def read_all(paths: list[Path]) -> Profile:
 
 def _read_database(path: Path) -> list[Reading]:
     with sqlite.opened(path) as source:
-        if nsys.recognises(source):
-            return nsys.read(source)
-        if read_db.recognises(source):
-            return read_db.read(source)
-    raise UnknownFormat(f"{path} is a database, but neither nsys nor rocprofv3 made it.", "Check the path.")
+        for one in _DATABASES:
+            if (readings := one.read(source)) is not None:
+                return readings
+    raise UnknownFormat(f"{path} is a database, but no profiler that chisel knows made it.", "Check the path.")
 
 
 def _read_folder(folder: Path) -> list[Reading]:

@@ -3,7 +3,7 @@
 import re
 
 from chisel.errors import UsageError
-from chisel.model.request import Target
+from chisel.model.target import Target
 
 _TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}")
 

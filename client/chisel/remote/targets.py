@@ -6,7 +6,7 @@ import sys
 
 from chisel import config
 from chisel.errors import UsageError
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.remote import launcher
 
 LOCAL = "local"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chisel import disk
 from chisel.errors import InputError, UsageError
-from chisel.model.codec import FORMAT, RUN_ID, epoch
+from chisel.model.codec import RUN_ID
 from chisel.model.run import Run
 
 REPORT = "report.html"
@@ -54,37 +54,16 @@ def write(run: Run) -> None:
 
 
 def load(directory: Path) -> Run:
-    from chisel.store import schema
+    from chisel.store import run_json
 
     path = directory / "run.json"
     try:
-        data = json.loads(read_file(path))
-        if data["format"] > FORMAT:
-            raise InputError(f"{path} was written by a newer chisel (format {data['format']}).", "Upgrade chisel.")
-        schema.check(data)
-        run = Run.from_json(data, directory.resolve())
-        _check_untyped_parts(run)
-        return run
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        return run_json.parse(read_file(path), directory.resolve())
+    except (OSError, ValueError, RecursionError) as error:
         hint = "Correct the file, or type the run's command again."
         if os.path.isdir(directory / "artifacts"):
             hint = f"Correct the file, or read its reports again with `chisel analyze {directory / 'artifacts'}`."
         raise InputError(f"{path} is damaged: {error}.", hint) from error
-
-
-def _check_untyped_parts(run: Run) -> None:
-    """What the records keep as plain JSON or as text. Raises ValueError."""
-    from chisel.store import shapes
-
-    if run.job is not None:
-        shapes.check_job(run.job)
-    if run.request is not None:
-        shapes.check_request(run.request)
-    epoch(run.started_at)
-    if droplet := run.droplet:
-        for moment in (droplet.charged_from, droplet.deadline, droplet.ends_at, droplet.collect_by):
-            if moment is not None:
-                epoch(moment)
 
 
 def read_file(path: Path) -> bytes:

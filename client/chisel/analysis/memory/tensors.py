@@ -1,6 +1,7 @@
 """From PyTorch's operators to their kernels to the tensors that those touch, and what to prefetch for them."""
 
 from collections import defaultdict
+from typing import cast
 
 from chisel.analysis.memory import rows
 from chisel.analysis.memory.tool import MemoryTool
@@ -50,7 +51,7 @@ def _operators(launches: list[Traced]) -> Table:
                 },
             )
     found = [{**first[key], "launches": len(own), **_measured(own)} for key, own in uses.items()]
-    found.sort(key=lambda row: -sum(int(row[key] or 0) for key in ("read_bytes", "written_bytes")))
+    found.sort(key=lambda row: -sum(cast(int, row[key] or 0) for key in ("read_bytes", "written_bytes")))
     columns = {"operator": "", "called_at": "Called at", "kernel": "Kernel", "buffer": "Tensor", "launches": "Launches"}
     columns |= {
         "read_bytes": "Read",

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel.errors import UsageError
-from chisel.model.codec import Json
 from chisel.model.request import GPU_SUFFIXES, RUNNABLE_SUFFIXES, Request
 from chisel.pipeline.build import imports, sources
 from chisel.remote.sync.selection import Selection
@@ -24,7 +23,6 @@ class Program:
     uses_python: bool = False
     script: Path | None = None  # the local Python file that the run starts with
     imported: set[str] = field(default_factory=set)  # top-level modules that are not the user's own
-    order: Json | None = None  # for the harness of `verify` and `bench`, which is then the program
 
     def describe(self) -> str:
         return self.command if isinstance(self.command, str) else shlex.join(self.command)

@@ -12,7 +12,8 @@ from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
-from chisel.model.request import Request, Target
+from chisel.model.request import Request
+from chisel.model.target import Target
 from chisel.pipeline import choose_target
 from chisel.remote.link.session import Remote
 from chisel_agent.tools import VENDOR_TOOLS

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from chisel.model.progress import Progress
 
-_FOR_A_PROFILE = ("readers", "job.diagnosis", "analysis.gaps", "report.html", "report.lanes", "store.comparable")
+MODULES = ("profilers.read", "pipeline.diagnose", "pipeline.baseline", "report.html", "report.perfetto")
 
 
 @contextlib.contextmanager
@@ -17,7 +17,7 @@ def meanwhile(progress: Progress) -> Iterator[None]:
     def load() -> None:
         with contextlib.suppress(Exception):  # whoever needs the module will meet the fault again
             progress.expect_profile()
-            for name in _FOR_A_PROFILE:
+            for name in MODULES:
                 import_module(f"chisel.{name}")
 
     thread = threading.Thread(target=load)

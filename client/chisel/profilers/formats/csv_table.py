@@ -4,7 +4,7 @@ import csv
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -12,12 +12,13 @@ from pathlib import Path
 from chisel.errors import InputError
 from chisel.profilers.formats.numbers import Ambiguous, Numbers, nanoseconds_in
 from chisel.profilers.formats.text_lines import LONGEST_LINE, Lines
-from chisel.profilers.reading import Reading, UnknownFormat
+from chisel.profilers.reading import UnknownFormat
 
 Signature = tuple[str, ...]  # column keys that only one layout has
-Layouts = dict[Signature, Callable[["Table"], list[Reading]]]
 
 _SEPARATORS = ",;\t|"
+# A spreadsheet that saves in Windows-1252 writes the micro sign and the no-break space as bytes that are not UTF-8.
+_LOST_MICRO_SIGN, _LOST_GROUPING_SPACE = re.compile(r"\ufffd(?=s(ec(ond)?)?\b)"), re.compile(r"(?<=\d)\ufffd")
 _UNIT_SUFFIX = re.compile(r"(.*?)\s*[\[(]([\w%/\u00b5]+)[\])]")
 _VALUE_WITH_UNIT = re.compile(r"(.*\d)\s*([a-z\u00b5\u03bc]+)", re.I)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.I)
@@ -243,6 +244,7 @@ def _cells(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     if line.isascii() and "\x1a" not in line and '="' not in line:
         return list(map(str.strip, cells))
+    cells = [_LOST_GROUPING_SPACE.sub(" ", _LOST_MICRO_SIGN.sub("\u00b5", cell)) for cell in cells]
     cells = [cell.replace("\u00a0", " ").strip().strip("\ufeff\x1a\u200b") for cell in cells]
     return [cell[2:-1] if cell.startswith('="') else cell for cell in cells]  # a spreadsheet's way to keep digits
 

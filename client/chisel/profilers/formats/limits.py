@@ -12,8 +12,8 @@ import numpy as np
 from chisel.errors import InputError
 from chisel.model.columns import view
 from chisel.profilers.reading import Reading
-from chisel.profilers.torch.read import GZIP_MAGIC
 
+GZIP_MAGIC = b"\x1f\x8b"
 MOST_TEXT_BYTES = 4 << 30  # of CSV or JSON, unpacked
 LONGEST_NAME = 1 << 20
 _MOST_PACKING = 200  # traces shrink 10 to 30 times, and a bomb about 1,000
@@ -40,25 +40,29 @@ def check_text(path: Path, head: bytes) -> None:
 
 
 def check_values(reading: Reading) -> None:
-    """So that what follows the readers can trust their numbers."""
+    """Refuses impossible numbers, so that the analysis can trust the rest."""
     labels = reading.timeline.labels if reading.timeline else []
     if any(len(name) > LONGEST_NAME for name in (*reading.kernels, *(label.name for label in labels))):
-        raise ValueError(f"a name has over {LONGEST_NAME:,} characters")
+        raise impossible(reading.path, f"a name has over {LONGEST_NAME:,} characters")
     for count in _counts(reading):
         if count is not None and not (isinstance(count, int) and 0 <= count < _MOST):
-            raise ValueError(f"{count!r:.40} is no time, size or count")
+            raise impossible(reading.path, f"{count!r:.40} is not a time, size or count")
     for value in _metrics(reading):
         if not math.fabs(value) < _LARGEST_METRIC:
-            raise ValueError(f"{value!r:.40} is no counter's value")
+            raise impossible(reading.path, f"{value!r:.40} is not a counter's value")
     tracks = reading.timeline.tracks if reading.timeline else []
     total_ns = 0.0
     for span in ((reading.starts_ns, reading.ends_ns), *((track.starts_ns, track.ends_ns) for track in tracks)):
         starts, ends = map(view, span)
         if any(times.min(initial=0) <= -_MOST or times.max(initial=0) >= _MOST for times in (starts, ends)):
-            raise ValueError("a timestamp is over a century from its clock's zero")
+            raise impossible(reading.path, "a timestamp is over a century from its clock's zero")
         total_ns += np.abs(ends - starts).sum(dtype=float)
     if total_ns + sum(view(own.durations_ns).sum(dtype=float) for own in reading.kernels.values()) >= _MOST:
-        raise ValueError("its events last for decades")
+        raise impossible(reading.path, "its events last for decades")
+
+
+def impossible(path: Path, problem: str) -> InputError:
+    return InputError(f"{path} holds what no profiler writes: {problem}.", "Export it again.")
 
 
 def _counts(reading: Reading) -> Iterator[object]:

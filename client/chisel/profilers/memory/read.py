@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import IO, Any
 
-from chisel.errors import InputError
+from chisel.errors import InputError, unexpected
 from chisel.model.codec import Json
 from chisel.model.memory_trace import (
     KINDS,
@@ -25,6 +25,8 @@ from chisel.model.memory_trace import (
 )
 from chisel.model.profile import Dimensions, Source
 from chisel.model.run import Gpu
+from chisel.profilers.formats import limits
+from chisel.profilers.formats.base import FileFormat
 from chisel.profilers.memory import buffer_names
 from chisel.profilers.reading import Reading
 
@@ -33,7 +35,7 @@ FORMAT = 1
 _MAGIC = b'{"chisel_memory"'
 _SCOPES = ("same warp", "same block", "other block")
 _LONGEST_LINE_BYTES = 256 << 20
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile)
+_DAMAGE = (ValueError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile)
 
 
 def heading(tools: list[str], probes: list[str]) -> str:
@@ -41,10 +43,10 @@ def heading(tools: list[str], probes: list[str]) -> str:
 
 
 def _open(path: Path, head: bytes) -> IO[bytes] | gzip.GzipFile:
-    return gzip.open(path) if head.startswith(b"\x1f\x8b") else path.open("rb")
+    return gzip.open(path) if head.startswith(limits.GZIP_MAGIC) else path.open("rb")
 
 
-def recognises(path: Path, head: bytes) -> bool:
+def _is_recording(path: Path, head: bytes) -> bool:
     try:
         with _open(path, head) as file:
             return file.read(64).removeprefix(b"\xef\xbb\xbf").startswith(_MAGIC)
@@ -52,7 +54,10 @@ def recognises(path: Path, head: bytes) -> bool:
         return False
 
 
-def read(path: Path, head: bytes) -> list[Reading]:
+def read(path: Path, head: bytes) -> list[Reading] | None:
+    if not _is_recording(path, head):
+        return None
+    limits.check_text(path, head)
     number = 1
     try:
         with _open(path, head) as file:
@@ -64,6 +69,8 @@ def read(path: Path, head: bytes) -> list[Reading]:
                 number += 1
                 if line.strip():
                     events.add(json.loads(line.decode(errors="replace")))
+    except (LookupError, TypeError, AttributeError) as error:
+        raise unexpected(f"line {number} of {path}", error) from error
     except _DAMAGE as error:
         hint = "Record it again with `chisel profile --memory`."
         raise InputError(f"{path} is damaged at line {number}: {type(error).__name__}: {error}.", hint) from error
@@ -77,13 +84,13 @@ def read(path: Path, head: bytes) -> list[Reading]:
 
 def _text(value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{value!r:.40} is no text")
+        raise ValueError(f"{value!r:.40} is not text")
     return value
 
 
 def _count(value: object) -> int:
     if type(value) is not int or not 0 <= value < 1 << 64:
-        raise ValueError(f"{value!r:.40} is no count")
+        raise ValueError(f"{value!r:.40} is not a count")
     return value
 
 
@@ -291,3 +298,6 @@ def _place_tensors(buffers: list[Buffer]) -> None:
         for host in (allocations[address] for address in starts[max(0, first - 1) : last]):
             if (host.address or 0) + (host.size_bytes or 0) > start:
                 host.holds_tensors, buffer.inside = True, buffer.inside or host
+
+
+FORMATS = (FileFormat(read, (".jsonl", ".gz")),)

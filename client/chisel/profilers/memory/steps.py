@@ -105,4 +105,5 @@ PROFILER = Profiler(
         "Check that the program uses the GPU, and that `compute-sanitizer` works on the target: "
         "some sandboxes and virtual GPUs refuse it."
     ),
+    formats=("chisel.profilers.memory.read",),
 )

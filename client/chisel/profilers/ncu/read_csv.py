@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from chisel.model.profile import Dimensions
-from chisel.profilers.formats.csv_table import Layouts, Row, Table, key_of
+from chisel.profilers.formats.base import CsvFormat
+from chisel.profilers.formats.csv_table import Row, Table, key_of
 from chisel.profilers.formats.numbers import Ambiguous, base_unit, nanoseconds_in
 from chisel.profilers.ncu import metrics as ncu
 from chisel.profilers.reading import Reading, UnknownFormat
@@ -119,9 +120,9 @@ def _is_rounded(text: str, unit: str) -> bool:
     return math.log10(nanoseconds_in(unit) or 1) > decimals
 
 
-LAYOUTS: Layouts = {
-    ("id", "kernelname", "metricname", "metricvalue"): _details,
-    ("id", "kernelname", "processname"): _raw,
-    ("id", "kernelname", _DURATION_KEY): _raw,
-    ("address", "source"): _source,
-}
+FORMATS = (
+    CsvFormat(("id", "kernelname", "metricname", "metricvalue"), _details),
+    CsvFormat(("id", "kernelname", "processname"), _raw),
+    CsvFormat(("id", "kernelname", _DURATION_KEY), _raw),
+    CsvFormat(("address", "source"), _source),
+)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from chisel.errors import InputError
 from chisel.profilers.formats import csv_table, vendor_tool
+from chisel.profilers.formats.base import FileFormat
 from chisel.profilers.formats.text_lines import Lines
 from chisel.profilers.ncu import read_csv, read_source
 from chisel.profilers.reading import Reading
@@ -21,7 +22,9 @@ _LEAST_WAIT_S, _WAIT_FOR_A_BYTE_S = 30, 1e-5
 _PAYLOAD_SIZE_FIELD = 5  # of BlockHeader, in Nsight Compute's extras/FileFormat/ProfilerReport.proto
 
 
-def read(path: Path) -> list[Reading]:
+def read(path: Path, head: bytes) -> list[Reading] | None:
+    if not head.startswith(MAGIC):
+        return None
     _check_length(path)
     return [_read_with_package(path)] if importlib.util.find_spec("ncu_report") else _read_with_ncu(path)
 
@@ -60,13 +63,13 @@ def _read_with_ncu(path: Path) -> list[Reading]:
             command = ["ncu", "--import", str(path.resolve()), *export]
             if not vendor_tool.export(command, path, hint, file):
                 raise InputError(f"This machine's ncu cannot open {path}.", hint)
-        found, signature = csv_table.load(page, Lines(page), list(read_csv.LAYOUTS))
-        readings = read_csv.LAYOUTS[signature](found)
+        found, signature = csv_table.load(page, Lines(page), [columns for columns, _ in read_csv.FORMATS])
+        readings = dict(read_csv.FORMATS)[signature](found)
         command[command.index("raw")] = "source"
         for view in ("sass", "cuda,sass"):  # the second has only kernels with line information
             with page.open("wb") as file:
                 vendor_tool.export([*command, "--print-source", view], path, hint, file)
-            readings += [found for found in read_source.read(page, Lines(page)) or [] if not found.warnings]
+            readings += [found for found in read_source.read(page, b"") or [] if not found.warnings]
         return [replace(reading, path=path) for reading in readings]
 
 
@@ -106,3 +109,6 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, position + count + 1
     return value, len(data)
+
+
+FORMATS = (FileFormat(read, (".ncu-rep",)),)

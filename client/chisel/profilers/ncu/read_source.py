@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel.model.counters import Instruction, Place, RawLaunch
+from chisel.profilers.formats.base import FileFormat
 from chisel.profilers.formats.csv_table import key_of
 from chisel.profilers.formats.text_lines import Lines
 from chisel.profilers.reading import Reading
@@ -31,10 +32,11 @@ _START = re.compile(r'(?m)^"?(?:File Path|Kernel Name|Function Name)"?([,;\t])')
 _HEADER = re.compile(r'(?m)^"?(?:Line No|Address)"?[,;\t]')
 
 
-def read(path: Path, lines: Lines) -> list[Reading] | None:
-    """None for another kind of file. This is several tables in a row, each under its kernel's name."""
-    head = "\n".join(line[:20] for line in itertools.islice(lines, _HEAD_LINES))
-    if not ((start := _START.search(head)) and _HEADER.search(head)):
+def read(path: Path, head: bytes) -> list[Reading] | None:
+    """The source page is several tables in a row, each under its kernel's name."""
+    lines = Lines(path)
+    starts = "\n".join(line[:20] for line in itertools.islice(lines, _HEAD_LINES))
+    if not ((start := _START.search(starts)) and _HEADER.search(starts)):
         return None
     reading = Reading(path, "ncu", "other", "ncu's source page, which has no launches or times", vendor="nvidia")
     rows = (next(csv.reader([line.rstrip("\n")], delimiter=start[1])) for line in lines if line.strip("\n"))
@@ -118,3 +120,6 @@ def _attach(counted: dict[str, list[RawLaunch]], listings: list[tuple[str, list[
                         replace(item, place=item.place or places.get((name, item.address))) for item in totals[total]
                     ]
                 launch.instructions = placed[total]
+
+
+FORMATS = (FileFormat(read, has_signature=False),)

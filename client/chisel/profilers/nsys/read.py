@@ -19,11 +19,12 @@ from chisel.model.message import Message
 from chisel.model.run import Gpu
 from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline, Track
 from chisel.profilers.formats import sqlite, vendor_tool
+from chisel.profilers.formats.base import DatabaseFormat, FileFormat
 from chisel.profilers.formats.sqlite import Database
 from chisel.profilers.formats.sqlite_pages import NULL
 from chisel.profilers.reading import Reading, ReadingKind
 
-REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
+_REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 
 _DIRECTIONS = {
     **dict.fromkeys((1, 3), "host_to_device"),  # 3 to 7 have a CUDA array at one end
@@ -53,11 +54,9 @@ _PUSH_POP, _START_END = 59, 60
 _Text = Callable[[int | None], str | None]
 
 
-def recognises(source: Database) -> bool:
-    return "StringIds" in source.tables
-
-
-def read(source: Database) -> list[Reading]:
+def read(source: Database) -> list[Reading] | None:
+    if "StringIds" not in source.tables:
+        return None
     facts = {
         name: str(value)
         for table in ("META_DATA_EXPORT", "EXPORT_META_DATA")
@@ -223,8 +222,10 @@ def _gpu(source: Database, devices: set[int]) -> Gpu | None:
     return None
 
 
-def read_report(path: Path) -> list[Reading]:
+def _read_report(path: Path, head: bytes) -> list[Reading] | None:
     """A .nsys-rep is a closed format that only nsys reads."""
+    if not head.startswith(_REPORT_MAGIC):
+        return None
     hint = f"Run `nsys export --type sqlite {path.name}` where it was made, and analyze the .sqlite file."
     if shutil.which("nsys") is None:
         raise InputError(f"{path} is an Nsight Systems report, and this machine has no nsys to open it.", hint)
@@ -234,4 +235,7 @@ def read_report(path: Path) -> list[Reading]:
         if not (vendor_tool.export(command, path, hint) and export.exists()):
             raise InputError(f"This machine's nsys cannot open {path}: it is cut off, or from a newer version.", hint)
         with sqlite.opened(export) as source:
-            return [replace(reading, path=path) for reading in read(source)]
+            return [replace(reading, path=path) for reading in read(source) or ()]
+
+
+FORMATS = (DatabaseFormat(read), FileFormat(_read_report, (".nsys-rep",)))

@@ -8,7 +8,8 @@ from typing import Any
 from chisel.errors import InputError
 from chisel.model.columns import joined
 from chisel.profilers.formats import csv_table
-from chisel.profilers.formats.csv_table import Layouts, Row, Table
+from chisel.profilers.formats.base import CsvFormat
+from chisel.profilers.formats.csv_table import Row, Table
 from chisel.profilers.formats.text_lines import Lines
 from chisel.profilers.reading import Reading, Totals
 from chisel.profilers.rocprofv3 import common as amd
@@ -163,11 +164,11 @@ def _notice_rounding(reading: Reading) -> None:
         )
 
 
-LAYOUTS: Layouts = {
-    ("kernelname", "countername", "countervalue", "dispatchid"): _counters,
-    ("kernelname", "starttimestamp", "endtimestamp"): _kernel_trace,
-    ("direction", "starttimestamp", "endtimestamp"): _copy_trace,
-    ("name", "calls", "totaldurationns"): _stats,
-    ("domain", "function", "starttimestamp"): _calls,
-    _AGENTS: _agents,
-}
+FORMATS = (
+    CsvFormat(("kernelname", "countername", "countervalue", "dispatchid"), _counters),
+    CsvFormat(("kernelname", "starttimestamp", "endtimestamp"), _kernel_trace),
+    CsvFormat(("direction", "starttimestamp", "endtimestamp"), _copy_trace),
+    CsvFormat(("name", "calls", "totaldurationns"), _stats),
+    CsvFormat(("domain", "function", "starttimestamp"), _calls),
+    CsvFormat(_AGENTS, _agents),
+)

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from chisel.profilers.formats.base import DatabaseFormat
 from chisel.profilers.formats.sqlite import Database
 from chisel.profilers.reading import Reading
 from chisel.profilers.rocprofv3 import common as amd
@@ -11,11 +12,9 @@ _SIZES = tuple(f"{size}_{axis}" for size in ("grid", "workgroup") for axis in "x
 _LINK = "stack_id"  # the CSV's correlation id. corr_id is another
 
 
-def recognises(source: Database) -> bool:
-    return "kernels" in source.tables and any(name.startswith("rocpd_") for name in source.tables)
-
-
-def read(source: Database) -> list[Reading]:
+def read(source: Database) -> list[Reading] | None:
+    if "kernels" not in source.tables or not any(name.startswith("rocpd_") for name in source.tables):
+        return None
     kernels, device = _kernels(source), {}
     for kind, name, product, more in source.rows(
         "rocpd_info_agent", "type", optional=("name", "product_name", "extdata")
@@ -87,3 +86,6 @@ def _extra(text: str | None) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
+
+
+FORMATS = (DatabaseFormat(read),)

@@ -7,17 +7,20 @@ import zlib
 from decimal import Decimal
 from pathlib import Path
 
+from chisel import disk
 from chisel.errors import InputError
 from chisel.model.codec import Json
 from chisel.model.profile import Dimensions
 from chisel.model.run import Gpu
 from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline
+from chisel.profilers.formats import limits
+from chisel.profilers.formats.base import FileFormat
+from chisel.profilers.formats.limits import GZIP_MAGIC
 from chisel.profilers.reading import Reading, UnknownFormat
 from chisel.profilers.rocprofv3 import common as amd
 from chisel.profilers.torch.operators import Operators
 
 TOOL = "torch"
-GZIP_MAGIC = b"\x1f\x8b"
 
 # The capitalised ones are PyTorch 1's. gpu_user_annotation is left out: it only mirrors a range.
 _KINDS: dict[str, Kind] = {
@@ -43,18 +46,20 @@ _NOTES = {
 _AGAIN = "Export it again with export_chrome_trace."
 
 
-def recognises(path: Path, head: bytes) -> bool:
-    """Whether it is JSON, packed or not."""
+def _is_json(path: Path, head: bytes) -> bool:
     if head.startswith(GZIP_MAGIC):
         try:
             with gzip.open(path) as file:
                 head = file.read(64)
         except (EOFError, zlib.error, gzip.BadGzipFile):
             return False
-    return bool(re.match(r'\s*(\{\s*("|$)|\[\s*\{)', head.decode(json.detect_encoding(head), errors="ignore")))
+    return bool(re.match(r'\s*(\{\s*("|$)|\[\s*\{)', disk.decode_text(head, "ignore")))
 
 
-def read(path: Path) -> list[Reading]:
+def read(path: Path, head: bytes) -> list[Reading] | None:
+    if not _is_json(path, head):
+        return None
+    limits.check_text(path, head)
     events, text = _Events(), _text(path)
     if '"traceEvents"' not in text and '"ph"' not in text:
         raise UnknownFormat(
@@ -81,7 +86,7 @@ def _text(path: Path) -> str:
         data = gzip.decompress(data) if data.startswith(GZIP_MAGIC) else data
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is cut off or damaged: {error}.", "Copy it again.") from error
-    return data.decode(json.detect_encoding(data), errors="replace")
+    return disk.decode_text(data)
 
 
 class _Events:
@@ -206,3 +211,6 @@ def _direction(event: Json) -> str:
         return "memset"
     ends = re.search(r"([HDAP])(?:ost|evice)?[Tt]o([HDAP])", str(event.get("name")))
     return f"{_ENDS[ends[1]]}_to_{_ENDS[ends[2]]}" if ends else "unknown"
+
+
+FORMATS = (FileFormat(read, (".json", ".gz"), has_signature=False),)

@@ -42,5 +42,10 @@ def remarks(flags: Flags, profile: Profile) -> list[str]:
 
 
 PROFILER = Profiler(
-    steps, reports=reports, ended_program=ended_program, remarks=remarks, no_kernels_hint=_NO_KERNELS_HINT
+    steps,
+    reports=reports,
+    ended_program=ended_program,
+    remarks=remarks,
+    no_kernels_hint=_NO_KERNELS_HINT,
+    formats=("chisel.profilers.torch.read",),
 )

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Self
 
 from chisel.errors import LinkDropped, TargetError, UsageError
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.remote.link import openssh, preconnect, ssh_errors
 from chisel.remote.link.bootstrap import Hello, agent_hash
 from chisel.remote.link.pipe import Child, Pipe, ProcessPipe

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chisel import config, disk
 from chisel.errors import TargetError
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.remote.link import preconnect, sockets, ssh_errors
 from chisel.remote.link.bootstrap import Hello
 from chisel.remote.link.pipe import Child, ProcessPipe

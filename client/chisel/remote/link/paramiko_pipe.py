@@ -10,7 +10,7 @@ from typing import Any
 import paramiko
 
 from chisel.errors import TargetError
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.remote.link import ssh_config, ssh_errors
 from chisel.remote.link.paramiko_login import Refused, log_in
 

@@ -13,7 +13,7 @@ from chisel import config, disk
 from chisel.errors import LinkDropped, TargetError, Unreachable
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
-from chisel.model.request import Target
+from chisel.model.target import Target
 from chisel.remote.link import bootstrap
 from chisel.remote.link.connection import SILENCE_S, AgentMissing, Connection, Silent, open_pipe
 from chisel.remote.link.ssh_errors import Crowded

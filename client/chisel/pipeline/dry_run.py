@@ -1,0 +1,40 @@
+"""Describes what a run would send and start, from what is cached about the target. It contacts no machine."""
+
+import shlex
+from pathlib import Path
+
+from chisel import pipeline, project
+from chisel.model.codec import Json
+from chisel.model.host import Machine
+from chisel.model.progress import Progress
+from chisel.model.request import Request
+from chisel.pipeline import choose_target, plan, prepare
+from chisel.remote.link.session import Remote
+
+
+def describe(typed: Request, progress: Progress | None = None) -> Json:
+    home = project.find(Path(typed.cwd))
+    request = pipeline.complete(typed, home)
+    target, prepared = choose_target.choose(request.host, request.gpu_type), prepare.prepare(request, home, progress)
+    price, warnings = None, prepared.warnings()
+    if isinstance(target, choose_target.Cloud):
+        from chisel.pipeline.cloud_acquire import Rental
+
+        machine, price = Rental(target, prepared, "JOB", Progress()).quote(warnings)
+    else:
+        facts = Remote(target, Progress(), request.python or target.python).facts
+        machine = Machine(target, facts, may_change=True) if facts else Machine.unseen(target)
+    planned = plan.make(prepared, machine, "JOB")
+    entries = sorted(prepared.selection.entries.items())
+    return {
+        "status": "ok",
+        "dry_run": True,
+        "host": machine.target.name,
+        "gpu": {"name": machine.gpu.name},
+        "rented": isinstance(target, choose_target.Cloud),
+        "price_per_hour_usd": price,
+        "files": [{"path": path, "local": local, "size_bytes": info.st_size} for path, (local, info) in entries],
+        "left_out": sorted(prepared.selection.left_out),
+        "commands": [shlex.join(step["argv"]) for step in planned.spec["steps"]],
+        "warnings": warnings + planned.warnings,
+    }
