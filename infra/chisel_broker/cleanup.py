@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud import tags
 from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.config import CloudSettings
 from chisel.errors import TargetError

@@ -2,8 +2,8 @@
 
 import contextlib
 
+from chisel.cloud import tags
 from chisel.cloud.http import Refused
-from chisel.cloud.providers.digitalocean import tags
 from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import ChiselError
 from chisel_broker import logs

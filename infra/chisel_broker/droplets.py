@@ -10,10 +10,10 @@ import shlex
 from collections.abc import Iterator
 from importlib import resources
 
-from chisel.cloud import ssh_keys
+from chisel.cloud import ssh_keys, tags, user_data
 from chisel.cloud.gpu_types import Size, type_of
 from chisel.cloud.http import Refused, Unanswered
-from chisel.cloud.providers.digitalocean import create_request, tags, user_data
+from chisel.cloud.providers.digitalocean import create_request
 from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import ChiselError, TargetError
 from chisel.model.codec import Json

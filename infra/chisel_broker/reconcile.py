@@ -8,7 +8,7 @@ import functools
 
 import sqlalchemy as sa
 
-from chisel.cloud.providers.digitalocean import tags
+from chisel.cloud import tags
 from chisel.cloud.providers.digitalocean.api import Api, Droplet
 from chisel.errors import TargetError
 from chisel_broker import deadline_tags, droplets, leases, logs, metrics, wallet

@@ -12,8 +12,7 @@ import jsonschema
 import pytest
 import yaml
 
-from chisel.cloud import ssh_keys
-from chisel.cloud.providers.digitalocean import user_data
+from chisel.cloud import ssh_keys, user_data
 from support import ROOT, shared_sample, wait_until
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from chisel.cloud import gpu_types
-from chisel.cloud.providers.digitalocean import credentials, tags
+from chisel.cloud import gpu_types, tags
+from chisel.cloud.providers.digitalocean import credentials
 from chisel.config import CloudSettings
 from chisel.errors import UsageError
 from chisel.model import units

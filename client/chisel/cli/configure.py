@@ -9,10 +9,10 @@ import click
 from chisel import config
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.cloud import check_token, start_scheduler
+from chisel.cloud import start_scheduler
 from chisel.cloud.account import OwnAccount
 from chisel.cloud.providers.broker import login
-from chisel.cloud.providers.digitalocean import credentials
+from chisel.cloud.providers.digitalocean import check_token, credentials
 from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import UsageError
 from chisel.model.safe_text import plain

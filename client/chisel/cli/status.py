@@ -5,8 +5,9 @@ import click
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import account as accounts
-from chisel.cloud import check_token, inventory, start_scheduler
+from chisel.cloud import inventory, start_scheduler
 from chisel.cloud import status as overview
+from chisel.cloud.providers.digitalocean import check_token
 from chisel.model import units
 from chisel.model.safe_text import plain
 from chisel.report import cloud

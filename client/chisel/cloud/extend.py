@@ -2,12 +2,11 @@
 
 import math
 
-from chisel.cloud import inventory, ledger, watchdog_client
+from chisel.cloud import inventory, ledger, tags, watchdog_client
 from chisel.cloud.account import Account, Login, OwnAccount
 from chisel.cloud.acquire import Acquirer, CloudSession
 from chisel.cloud.cost_cap import InstanceRequest
 from chisel.cloud.ledger import InstanceRecord
-from chisel.cloud.providers.digitalocean import tags
 from chisel.errors import TargetError, UsageError
 from chisel.model import units
 from chisel.model.progress import Progress

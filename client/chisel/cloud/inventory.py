@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from chisel import disk
-from chisel.cloud import ledger
+from chisel.cloud import ledger, tags
 from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
 from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.broker.login import Revoked
-from chisel.cloud.providers.digitalocean import tags
 from chisel.cloud.providers.digitalocean.api import Droplet
 from chisel.errors import ChiselError, UsageError
 

@@ -90,7 +90,7 @@ def _login(account: "Login") -> Iterator[Check]:
 
 
 def _tokens(account: "OwnAccount", progress: Progress) -> Iterator[Check]:
-    from chisel.cloud import check_token
+    from chisel.cloud.providers.digitalocean import check_token
 
     team = check_token.check_main_token(account)
     yield Check("token", "ok", f"from {account.token.source}{f', for {team}' if team else ''}")

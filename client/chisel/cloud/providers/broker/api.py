@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import httpx
 
+from chisel.cloud import tags
 from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import TokenRefused, Transport, Unanswered
 from chisel.cloud.providers.broker.login import Revoked
-from chisel.cloud.providers.digitalocean import tags
 from chisel.cloud.providers.digitalocean.api import Droplet, Provider, Team
 from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.errors import TargetError, UsageError

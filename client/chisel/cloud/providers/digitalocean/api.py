@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from chisel.cloud import tags
 from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import Refused, ScopeMissing, Transport, Unanswered
-from chisel.cloud.providers.digitalocean import tags
 from chisel.cloud.providers.digitalocean.credentials import Token
 from chisel.model.codec import Json
 

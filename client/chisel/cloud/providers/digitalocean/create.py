@@ -4,13 +4,13 @@ import os
 import time
 
 from chisel import disk
-from chisel.cloud import check_token, gpu_types, inventory, ledger, ssh_keys, start_scheduler
+from chisel.cloud import gpu_types, inventory, ledger, ssh_keys, start_scheduler, tags, user_data
 from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
 from chisel.cloud.cost_cap import Cap, InstanceRequest
 from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import Refused, Unanswered
 from chisel.cloud.ledger import InstanceRecord
-from chisel.cloud.providers.digitalocean import create_request, tags, user_data
+from chisel.cloud.providers.digitalocean import check_token, create_request
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import Json

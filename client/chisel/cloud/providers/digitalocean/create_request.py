@@ -3,9 +3,8 @@
 import re
 from typing import Literal
 
-from chisel.cloud import gpu_types
+from chisel.cloud import gpu_types, tags
 from chisel.cloud.gpu_types import Size
-from chisel.cloud.providers.digitalocean import tags
 from chisel.model.codec import Json
 
 Obstacle = Literal["new_key", "droplet_quota", "gpu_quota", "stock"]
