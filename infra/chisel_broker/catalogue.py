@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from chisel.cloud import gpu_types as sizes
@@ -18,8 +19,8 @@ _PATIENCE_S = 3
 
 @dataclass(frozen=True)
 class _Copy:
-    sizes: list[Size]
-    open_regions: dict[str, list[str]]
+    sizes: Sequence[Size]
+    open_regions: Mapping[str, Sequence[str]]
     taken_at: float
 
 
@@ -35,7 +36,7 @@ class Catalogue:
             try:
                 age_s = time.monotonic() - self._copy.taken_at if self._copy else float("inf")
                 if age_s > _FRESH_POLLS * self._settings.poll_seconds:
-                    self._copy = _Copy(self._api.gpu_sizes(), self._api.open_regions(), time.monotonic())
+                    self._copy = _Copy(self._api.offers(), self._api.open_regions(), time.monotonic())
             finally:
                 self._lock.release()
 

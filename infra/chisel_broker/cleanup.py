@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from chisel.cloud import tags
-from chisel.cloud.providers.digitalocean.api import Api, Droplet
+from chisel.cloud.providers.base import Droplet
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.config import CloudSettings
 from chisel.errors import TargetError
 from chisel_broker import logs
@@ -28,7 +29,7 @@ class Cleanup:
         self._api, self._settings, self._broker_id = api, settings, broker_id
 
     def overdue(self) -> list[Droplet]:
-        return [droplet for droplet in self._api.droplets() if droplet.status != "archive" and self._is_due(droplet)]
+        return [droplet for droplet in self._api.list() if droplet.status != "archive" and self._is_due(droplet)]
 
     def run(self) -> Swept:
         """A delete can be refused, lost or slow, so it is repeated until the cloud shows that the droplet is gone."""
@@ -44,7 +45,7 @@ class Cleanup:
         return swept
 
     def _advance(self, listed: Droplet, swept: Swept) -> None:
-        droplet = self._api.droplet(listed.id)  # asked again, since a listing may be older than an extension
+        droplet = self._api.get(listed.id)  # asked again, since a listing may be older than an extension
         if droplet is None or droplet.status == "archive":
             swept.unconfirmed.remove(listed)
             swept.gone.append(listed)

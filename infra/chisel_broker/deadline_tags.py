@@ -4,7 +4,8 @@ import contextlib
 
 from chisel.cloud import tags
 from chisel.cloud.http import Refused
-from chisel.cloud.providers.digitalocean.api import Api, Droplet
+from chisel.cloud.providers.base import Droplet
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.errors import ChiselError
 from chisel_broker import logs
 from chisel_broker.tables import Lease

@@ -10,11 +10,12 @@ import shlex
 from collections.abc import Iterator
 from importlib import resources
 
-from chisel.cloud import ssh_keys, tags, user_data
+from chisel.cloud import gpu_types, ssh_keys, tags, user_data
 from chisel.cloud.gpu_types import Size, type_of
 from chisel.cloud.http import Refused, Unanswered
+from chisel.cloud.providers.base import Droplet
 from chisel.cloud.providers.digitalocean import create_request
-from chisel.cloud.providers.digitalocean.api import Api, Droplet
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.errors import ChiselError, TargetError
 from chisel.model.codec import Json
 from chisel_broker import deadline_tags, leases, logs, tokens, wallet
@@ -81,7 +82,7 @@ class Droplets:
                 return None
             lease.state, lease.asked_at, lease.region, lease.next_step_at = CREATING, found.now, region, None
             lease.tag, lease.token_hash, lease.host_key = tag, tokens.digest(token), host_key[1]
-        name = create_request.name_of(size.slug, lease.launch)
+        name = gpu_types.instance_name(size.slug, lease.launch)
         labels = tags.Labels(tags.BROKER, self._database.broker_id, tag, lease.deadline // 1000)
         files: Json = {"settings": self._watchdog_settings(lease, name), "token": token}
         if lease.cap_at:
@@ -94,10 +95,11 @@ class Droplets:
         return {
             "name": name,
             "launch_tag": tags.launch_tag(str(lease.tag)),
+            "self_destruct": create_request.METADATA,  # the broker does the deleting
             "lease_url": f"{settings.url}/v1/lease",
             "usable_check": f"host_key={shlex.quote(str(lease.host_key))}\n{check}",
             "deadline": lease.deadline // 1000,
-            "margin_s": create_request.margin_s((lease.deadline - lease.requested_at) / 1000),
+            "margin_s": user_data.margin_s((lease.deadline - lease.requested_at) / 1000),
             "idle_s": lease.idle_ms / 1000,
             "collect_s": settings.collect_minutes * 60,
             "boot_s": settings.boot_minutes * 60,

@@ -9,7 +9,8 @@ import functools
 import sqlalchemy as sa
 
 from chisel.cloud import tags
-from chisel.cloud.providers.digitalocean.api import Api, Droplet
+from chisel.cloud.providers.base import Droplet
+from chisel.cloud.providers.digitalocean.api import Api
 from chisel.errors import TargetError
 from chisel_broker import deadline_tags, droplets, leases, logs, metrics, wallet
 from chisel_broker.database import Database
@@ -42,7 +43,7 @@ class Survey:
     def run(self) -> None:
         # A lease is judged only by a listing that began after it was read, and a droplet only by leases read after.
         before, began = self._asked_for(), self._database.now()
-        ours = self._own([droplet for droplet in self._api.droplets() if droplet.status != "archive"])
+        ours = self._own([droplet for droplet in self._api.list() if droplet.status != "archive"])
         known = {lease.tag: lease.droplet_id for lease in self._asked_for()}
         self.orphans = [droplet for tag, droplet in ours if known.get(tag, 0) not in (None, droplet.id)]
         listed = {tag: droplet for tag, droplet in ours if droplet not in self.orphans}
@@ -80,7 +81,7 @@ class Survey:
 
     def _observe(self, seen: Lease, droplet: Droplet | None, began: int) -> None:
         if droplet is None and seen.droplet_id:
-            droplet = self._api.droplet(seen.droplet_id)
+            droplet = self._api.get(seen.droplet_id)
         if droplet is None or droplet.status == "archive":
             self._absent(seen, began)
             return

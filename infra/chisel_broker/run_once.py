@@ -4,7 +4,7 @@ import time
 
 import sqlalchemy as sa
 
-from chisel.cloud.providers.digitalocean import create_request
+from chisel.cloud import gpu_types
 from chisel.cloud.providers.digitalocean.api import Api
 from chisel_broker import leases, wallet
 from chisel_broker.background import Keeper
@@ -31,7 +31,7 @@ def reconcile(database: Database, api: Api, settings: Settings, *, end_all: bool
         for lease in keeper.due(ENDING):
             keeper.step(lease)
         keeper.survey.run()
-        left = [create_request.name_of(lease.size, lease.launch) for lease in _in(database, (ENDING,))]
+        left = [gpu_types.instance_name(lease.size, lease.launch) for lease in _in(database, (ENDING,))]
         left += [droplet.name for droplet in keeper.survey.orphans]
         if not left:
             break

@@ -11,8 +11,10 @@ import uvicorn
 from chisel.cloud.http import TokenRefused
 from chisel.cloud.providers.digitalocean import credentials
 from chisel.cloud.providers.digitalocean.api import Api
+from chisel.cloud.token import Token
 from chisel.config import CloudSettings
 from chisel.errors import TargetError, UsageError
+from chisel.model.safe_url import is_loopback
 from chisel_broker import app, logs, users
 from chisel_broker.database import Database
 from chisel_broker.errors import Refusal
@@ -27,7 +29,7 @@ def cloud(settings: Settings) -> Api:
     """Only that one variable: the operator's own config, or another tool's token, may be of another team."""
     if not (value := os.environ.get(_TOKEN, "").strip()):
         raise UsageError(f"{_TOKEN} is not set.", f"Set it to a DigitalOcean token; {_SCOPES}")
-    api = Api(credentials.api_url(CloudSettings()), credentials.Token(value, _TOKEN), settings.poll_seconds / 6)
+    api = Api(credentials.api_url(CloudSettings()), Token(value, _TOKEN), settings.poll_seconds / 6)
     try:
         api.check_may_read()
         api.check_may_delete()  # never make a droplet that could not be deleted
@@ -43,10 +45,10 @@ def serve(settings: Settings, host: str, port: int) -> None:
     database, api = Database(settings.db), cloud(settings)
     with _listen(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        is_local_trial = credentials.is_loopback(credentials.api_url(CloudSettings()))
+        is_local_trial = is_loopback(credentials.api_url(CloudSettings()))
         if settings.url is None and is_local_trial:
             settings = replace(settings, url=address)
-        elif settings.url is None or (credentials.is_loopback(settings.url) and not is_local_trial):
+        elif settings.url is None or (is_loopback(settings.url) and not is_local_trial):
             settings = replace(settings, url=None)
             hint = "Leases are refused until CHISEL_BROKER_URL is an https address that droplets can reach."
             logs.warning("no_public_address", hint=hint)

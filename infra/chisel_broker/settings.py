@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from chisel import config
-from chisel.cloud.providers.digitalocean import credentials
 from chisel.errors import UsageError
+from chisel.model.safe_url import safe_url
 
 _PREFIX = "CHISEL_BROKER_"
 
@@ -62,7 +62,7 @@ def load() -> Settings:
 def _parse(name: str, text: str, kind: object) -> Any:
     if name == _PREFIX + "URL":
         hint = "Give the address at which droplets reach the broker, such as https://gpus.example.org."
-        return credentials.safe_url(text, name, hint)
+        return safe_url(text, name, hint)
     if kind == tuple[str, ...]:
         return tuple(text.replace(",", " ").split())
     if kind is int:

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 import sqlalchemy as sa
 
-from chisel.cloud.providers.digitalocean import create_request
+from chisel.cloud import gpu_types
 from chisel.errors import UsageError
 from chisel.model.codec import Json, iso
 from chisel_broker import money
@@ -64,7 +64,7 @@ def leases(database: Database, selection: Selection) -> Iterator[Json]:
             gone_at = lease.deleted_at or lease.stopped_at or database.now()
             age_ms = lease.created_at and max(0, gone_at - lease.created_at)
             values = (
-                *(lease.id, email, create_request.name_of(lease.size, lease.launch), lease.droplet_id, lease.size),
+                *(lease.id, email, gpu_types.instance_name(lease.size, lease.launch), lease.droplet_id, lease.size),
                 *(lease.region, lease.state, lease.reason, _iso(lease.requested_at), _iso(lease.ended_at)),
                 None if age_ms is None else age_ms / 1000,
                 *(lease.price_per_hour, lease.charged),

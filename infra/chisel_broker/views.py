@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from chisel.cloud.providers.digitalocean import create_request
+from chisel.cloud import gpu_types
 from chisel_broker import leases, payloads
 from chisel_broker.settings import Settings, minutes_ms
 from chisel_broker.tables import ENDED, Lease
@@ -32,7 +32,7 @@ def lease(wallet: Wallet, row: Lease) -> payloads.LeaseView:
         id=row.id,
         launch=row.launch,
         laptop=row.laptop,
-        name=create_request.name_of(row.size, row.launch),
+        name=gpu_types.instance_name(row.size, row.launch),
         state=_STATES.get(row.state, "booting"),
         reason=row.reason,
         detail=row.detail,

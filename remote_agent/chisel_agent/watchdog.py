@@ -19,7 +19,6 @@ import threading
 import time
 from typing import Any, Iterator
 
-METADATA_URL = "http://169.254.169.254/metadata/v1.json"
 _SYSROOT = "CHISEL_SYSROOT"  # a prefix for every path, where one machine plays several droplets
 _TRANSFER_PAUSE_S = 120.0
 _OVERRUN_S = 20.0  # a cap lies 30 s before the end of its budget
@@ -240,6 +239,12 @@ def _proc(pid: str, name: str) -> bytes:
 
 
 class Watchdog:
+    """The cloud's details are data, in the setting `self_destruct`.
+
+    `metadata_url` answers with JSON that has this machine's id under `id_key`, and its `hostname` or `tags`.
+    `url`, with that id in place of {id}, takes GET and DELETE. `tags_path` leads to the tags in the answer to GET.
+    """
+
     def __init__(self, state: State) -> None:
         self.state, self.settings = state, state.settings
         self._droplet_id: int | None = None
@@ -277,7 +282,9 @@ class Watchdog:
         status, body = self._call("GET", self._own_id())
         if status == 200:
             prefix = self.settings["deadline_prefix"]
-            for tag in body["droplet"]["tags"]:
+            for key in self.settings["self_destruct"]["tags_path"]:
+                body = body[key]
+            for tag in body:
                 if tag.startswith(prefix) and tag[len(prefix) :].isdigit():
                     self.state.extend(int(tag[len(prefix) :]))
             if self._token_state != "ok":  # no droplet has the id 0, so this only shows whether we may delete
@@ -306,16 +313,17 @@ class Watchdog:
     def _own_id(self) -> int | None:
         """None on a droplet that was restored from a snapshot of this one: that is not chisel's."""
         if self._droplet_id is None:
-            metadata = _request("GET", os.environ.get("CHISEL_METADATA_URL", METADATA_URL), {})[1]
+            cloud = self.settings["self_destruct"]
+            metadata = _request("GET", os.environ.get("CHISEL_METADATA_URL", cloud["metadata_url"]), {})[1]
             names = [metadata.get("hostname"), *(metadata.get("tags") or [])]
             if self.settings["name"] in names or self.settings["launch_tag"] in names:
-                self._droplet_id = int(metadata["droplet_id"])
+                self._droplet_id = int(metadata[cloud["id_key"]])
         return self._droplet_id
 
     def _call(self, method: str, droplet_id: int | None) -> tuple[int, Any]:
         if droplet_id is None:
             return 0, {}
-        url = f"{self.settings['api_url']}/v2/droplets/{droplet_id}"
+        url = self.settings["self_destruct"]["url"].replace("{id}", str(droplet_id))
         status, body, date = _request(method, url, {"Authorization": f"Bearer {self._token}"})
         if date is not None and abs(date - self.state.now()) > 2:
             self.state.set_clock(date)

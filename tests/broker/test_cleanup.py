@@ -3,7 +3,7 @@
 import pytest
 
 from chisel.cloud.providers.digitalocean.api import Api
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.token import Token
 from chisel_broker.cleanup import GRACE_S, Cleanup
 from chisel_broker.settings import Settings
 from support.operator import Operator, audit

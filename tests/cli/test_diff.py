@@ -125,16 +125,16 @@ def test_the_api_and_its_errors(slowed):
         (lambda: chisel.diff(slowed, slowed.name), "Both sides"),
         (lambda: chisel.run("true", env=["A=1"]), "env: expected `object`"),
         (lambda: chisel.run("true", cflags=["-O2"]), "cflags: expected"),
-        (lambda: chisel.run("true", sudo="no"), "sudo is"),
+        (lambda: chisel.run("true", sudo="no"), "sudo: expected"),
         (lambda: chisel.run(["sleep", 1]), "command cannot be 1"),
-        (lambda: chisel.analyze(None), "cannot be None"),
+        (lambda: chisel.analyze(None), "paths.0.: expected"),
         (lambda: chisel.analyze(""), "empty"),
-        (lambda: chisel.analyze(TRACE, output_dir=5), "output_dir is 5"),
-        (lambda: chisel.load_run(5), "reference is 5"),
-        (lambda: chisel.diff(1, 2), "before is 1"),
+        (lambda: chisel.analyze(TRACE, output_dir=5), "output_dir: expected"),
+        (lambda: chisel.load_run(5), "reference: expected"),
+        (lambda: chisel.diff(1, 2), "before: expected"),
         (lambda: chisel.diff(fail_if_slower_pct=float("nan")), "cannot be applied"),
-        (lambda: chisel.profile("true", top=0), "top is 0"),
-        (lambda: chisel.profile("true", delay_s="5"), "delay_s is '5'"),
+        (lambda: chisel.profile("true", top=0), "top 0 is out of range"),
+        (lambda: chisel.profile("true", delay_s="5"), "delay_s: expected"),
     ]:
         with pytest.raises(chisel.UsageError, match=said):
             call()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from chisel.cloud.account import OwnAccount
+from chisel.cloud.providers.digitalocean.account import DigitalOceanAccount
 from support import wait_for, wait_until
 from support.accidents import DAMAGE, Accident, refuse_locks, sleep
 from support.laptop import finish
@@ -105,7 +105,7 @@ def test_a_faulty_config_sends_the_token_only_where_it_belongs(cloud, tmp_path, 
     monkeypatch.delenv("DIGITALOCEAN_API_URL")
     monkeypatch.setenv("CHISEL_CONFIG", str(tmp_path / "config.toml"))
     (tmp_path / "config.toml").write_text(f'[digitalocean]\ntoken = "t"\n{faulty.format(url=cloud.url)}', "latin-1")
-    account = OwnAccount(only_deleting=True)  # it contacts nothing yet
+    account = DigitalOceanAccount(only_deleting=True)  # it contacts nothing yet
     is_address_readable = 'api_url = "{url}"' in faulty
     assert (account.url if account.has_token else None) == (cloud.url if is_address_readable else None)
 

@@ -7,8 +7,7 @@ import os
 import tomlkit
 
 from chisel import disk
-from chisel.cloud.account import fingerprint
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.token import Token, fingerprint
 from support import processes, wait_until, write
 from support.laptop import Laptop, executable
 

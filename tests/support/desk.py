@@ -10,7 +10,7 @@ import httpx
 
 from chisel.cloud import ssh_keys
 from chisel.cloud.providers.digitalocean.api import Api
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.token import Token
 from chisel.errors import TargetError
 from chisel_broker import server, users
 from chisel_broker.database import Database

@@ -52,7 +52,7 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
         printer.warn(warning)
     left, failures = inventory.of_each(swept, sweep)
     for account, error in failures.items():
-        if isinstance(account, accounts.OwnAccount):
+        if not account.lends:
             raise error
         printer.warn(str(error))
     for record in [] if watch else inventory.elsewhere(left, failures):

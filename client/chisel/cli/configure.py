@@ -10,10 +10,10 @@ from chisel import config
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import start_scheduler
-from chisel.cloud.account import OwnAccount
 from chisel.cloud.providers.broker import login
 from chisel.cloud.providers.digitalocean import check_token, credentials
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.providers.digitalocean.account import DigitalOceanAccount
+from chisel.cloud.token import Token
 from chisel.errors import UsageError
 from chisel.model.safe_text import plain
 
@@ -55,21 +55,23 @@ def configure(
     if given is None and not (only_choice and credentials.main_token(settings)):
         given = _ask_for_token(settings, printer)
     changes: dict[str, object] = {"token": given.value} if given else {}
-    account = OwnAccount(settings, given)
+    account = DigitalOceanAccount(settings, given)
     team = check_token.check_main_token(account)
     if not (only_choice or account.cleanup_token or not settings.self_destruct):
         click.echo(_CHOICES, err=True)
         if printer.can_ask and token is None:
             cleanup_token, self_destruct = _ask_for_choice()
     if cleanup_token is not None:
-        cleanup_token = cleanup_token and Token(options.secret(cleanup_token), "--cleanup-token").checked().value
+        cleanup_token = (
+            cleanup_token and credentials.checked(Token(options.secret(cleanup_token), "--cleanup-token")).value
+        )
         changes["cleanup_token"] = cleanup_token or None
         self_destruct = bool(cleanup_token) or None if self_destruct is None else self_destruct
     if self_destruct is not None:
         changes["self_destruct"] = self_destruct
     if given and os.environ.get("DIGITALOCEAN_API_URL"):
         changes["api_url"] = None if account.url == credentials.DEFAULT_URL else account.url
-    account = OwnAccount(replace(settings, **changes), given)  # type: ignore[arg-type]
+    account = DigitalOceanAccount(replace(settings, **changes), given)  # type: ignore[arg-type]
     if cleanup_token:
         account.cleanup_token = Token(cleanup_token, "--cleanup-token")
     check_token.check_cleanup_token(account, printer)
@@ -97,7 +99,7 @@ def _given_token(token: str | None, from_doctl: bool) -> Token | None:
     if token is not None and from_doctl:
         raise UsageError("--token and --doctl each name a token.", "Leave one of them out.")
     if token is not None:
-        return Token(options.secret(token), "--token").checked()
+        return credentials.checked(Token(options.secret(token), "--token"))
     if from_doctl and (found := credentials.doctl_token()):
         return found
     if from_doctl:
@@ -130,8 +132,8 @@ def _ask_for_choice() -> tuple[str | None, bool | None]:
     return None, way == "2"
 
 
-def _warn_of_overrides(account: OwnAccount, printer: Printer) -> None:
-    in_use = OwnAccount()
+def _warn_of_overrides(account: DigitalOceanAccount, printer: Printer) -> None:
+    in_use = DigitalOceanAccount()
     for ours, theirs in ((account.token, in_use.token), (account.cleanup_token, in_use.cleanup_token)):
         if ours and theirs and ours.value != theirs.value:
             printer.warn(f"{theirs.source} is set, and is used in place of the saved token until you unset it.")

@@ -13,7 +13,7 @@ from chisel.report import cloud
 def gpus(as_json: bool) -> None:
     """List the GPUs of your broker or of DigitalOcean, with today's prices and regions."""
     api = account.preferred().api
-    offered, regions = api.gpu_sizes(), api.open_regions()
+    offered, regions = api.offers(), api.open_regions()
     rows = [
         {
             # A slug, where the short name would choose another size.

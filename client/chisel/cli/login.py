@@ -9,9 +9,9 @@ from chisel import config
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
 from chisel.cloud import ledger, start_scheduler
-from chisel.cloud.account import Login
 from chisel.cloud.providers.broker import login as logins
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.providers.broker.account import BrokerAccount
+from chisel.cloud.token import Token
 from chisel.errors import ChiselError, UsageError
 from chisel.model import units
 from chisel.model.safe_text import one_line, plain
@@ -28,7 +28,7 @@ def login(token: str | None, url: str | None, as_json: bool) -> None:
     """
     printer, saved = Printer(as_json), config.load_login()
     url = logins.checked_url(_url(url, saved, printer))
-    account = Login(url, _token(token, url, saved, printer))
+    account = BrokerAccount(url, _token(token, url, saved, printer))
     me = account.me
     config.save("chisel", {"token": account.token.value, "api_url": url})
     _warn_of_overrides(account, printer)
@@ -68,7 +68,7 @@ def _token(given: str | None, url: str, saved: config.LoginSettings, printer: Pr
     raise UsageError("No token was given.", "Pass the one from your operator: `chisel login TOKEN`.")
 
 
-def _warn_of_overrides(account: Login, printer: Printer) -> None:
+def _warn_of_overrides(account: BrokerAccount, printer: Printer) -> None:
     for name, ours in (("CHISEL_TOKEN", account.token.value), ("CHISEL_API_URL", account.url)):
         if os.environ.get(name, "").strip().rstrip("/") not in ("", ours):
             printer.warn(f"{name} is set, and is used in place of what was saved until you unset it.")
@@ -105,7 +105,7 @@ def _end_idle_droplets(printer: Printer) -> list[str]:
     idle = tuple(record.name for record in ledger.records() if record.is_lent and down.is_unused(record))
     try:
         outcome = (
-            down.down([Login()], down.Choice(idle, if_there=True), collect_detached, printer, yes=True)
+            down.down([BrokerAccount()], down.Choice(idle, if_there=True), collect_detached, printer, yes=True)
             if idle
             else None
         )

@@ -33,7 +33,7 @@ def ssh(gpu_types: tuple[str, ...], command: tuple[str, ...]) -> None:
     printer, gpu_type = Printer(False), options.one_gpu_type(gpu_types)
     if not shutil.which("ssh"):
         raise UsageError("A shell needs OpenSSH's ssh, which is not on PATH.", "Install it, or use `chisel run`.")
-    live = [record for record in ledger.records() if record.ready and not record.doomed]
+    live = [record for record in ledger.records() if record.ready and not record.delete_reason]
     live = [record for record in live if gpu_type is None or sizes.matches(gpu_type, record.size)]
     if command and choose_target.DROPLET_NAME.fullmatch(command[0]):
         live, command = [record for record in live if record.name == command[0]], command[1:]

@@ -7,7 +7,7 @@ from chisel.cli.output import Printer, print_json
 from chisel.cloud import account as accounts
 from chisel.cloud import inventory, start_scheduler
 from chisel.cloud import status as overview
-from chisel.cloud.providers.digitalocean import check_token
+from chisel.cloud.providers.broker.account import BrokerAccount
 from chisel.model import units
 from chisel.model.safe_text import plain
 from chisel.report import cloud
@@ -29,10 +29,9 @@ def status(as_json: bool) -> None:
             described, faults = overview.describe(account, entry, scheduler)
             droplets.append(described)
             warnings += faults
-        if isinstance(account, accounts.Login):
-            login, warnings = account, [*warnings, *account.me.warnings]
-        elif isinstance(account, accounts.OwnAccount):
-            warnings += check_token.cleanup_token_faults(account)
+        warnings += account.warnings()
+        if isinstance(account, BrokerAccount):
+            login = account
     names = [record.name for record in elsewhere]
     if as_json:
         known = login and {"api_url": login.url, **login.me.to_json()}

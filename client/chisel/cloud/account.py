@@ -1,37 +1,67 @@
-"""Who pays for a droplet: the user's own DigitalOcean account, or credit at a broker.
-
-Neither contacts anything until its `api` is used.
-"""
+"""Accounts: who pays for a machine, and at which provider. An account contacts nothing until its `api` is used."""
 
 import abc
 import contextlib
 import functools
-import hashlib
-import os
+import pkgutil
 import sys
 import time
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from chisel import config, disk
-from chisel.cloud import ledger
+from chisel.cloud import ledger, providers
 from chisel.cloud.ledger import InstanceRecord
-from chisel.cloud.providers.broker import login
-from chisel.cloud.providers.digitalocean import credentials
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.token import Token, fingerprint
 from chisel.errors import UsageError
+from chisel.model.progress import Progress
+from chisel.model.status import Check
 
 if TYPE_CHECKING:
-    from chisel.cloud.providers.broker.api import Broker, Me
-    from chisel.cloud.providers.digitalocean.api import Api, Provider, Team
+    from chisel.cloud.boot import Boot
+    from chisel.cloud.cost_cap import InstanceRequest
+    from chisel.cloud.create import Creator
+    from chisel.cloud.gpu_types import Size
+    from chisel.cloud.providers.base import Provider, Team
 
 
 class Account(abc.ABC):
+    provider: str  # its key in providers.ACCOUNTS
     name: str  # starts a sentence
-    last_resort: str  # when a deletion cannot be confirmed
-    outage_polls: int  # how long a deletion waits for an API that fails
-    config_fault: UsageError | None = None  # an account for `only_deleting` makes do with the rest of the file
+    last_resort = "Or destroy it in the cloud's control panel; powering off does not stop the bill."
+    outage_polls = 200  # how long a deletion waits for an API that fails
+    lends = False  # whether the provider ends its machines by itself, and keeps their watchdogs' tokens
+    cleanup_token: Token | None = None  # one that can only delete, for the watchdog
+    config_fault: UsageError | None = None  # an account from `for_deleting` makes do with the rest of the file
+
+    @classmethod
+    @abc.abstractmethod
+    def is_set_up(cls) -> bool: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def for_renting(cls) -> Self: ...
+
+    @classmethod
+    def for_deleting(cls) -> Self | None:
+        """Returns the account for listing and deleting, if it may have machines. It should tolerate a faulty config."""
+        return cls.for_renting() if cls.is_set_up() else None
+
+    @classmethod
+    def check_incomplete(cls) -> None:
+        """Raises if the account is half set up. This is called only when no account has a token."""
+
+    @abc.abstractmethod
+    def api_with(self, token: Token) -> "Provider": ...
+
+    @abc.abstractmethod
+    def creator(self, size: "Size", wanted: "InstanceRequest", progress: Progress) -> "Creator": ...
+
+    def boot(self, record: InstanceRecord, wanted: "InstanceRequest", progress: Progress) -> "Boot":
+        from chisel.cloud.boot import Boot
+
+        return Boot(self, record, wanted, progress, self.boot_s)
 
     def __init__(self, url: str, token: Token | None, times: config.CloudSettings) -> None:
         self.url, self._token, self.settings = url, token, times
@@ -65,17 +95,41 @@ class Account(abc.ABC):
         return False
 
     @functools.cached_property
-    @abc.abstractmethod
-    def api(self) -> "Provider": ...
+    def api(self) -> "Provider":
+        return self.api_with(self.token)
 
     @property
-    @abc.abstractmethod
     def protection(self) -> str:
         """Whose token a droplet's watchdog gets."""
+        return "off" if not self.settings.self_destruct else "cleanup_token" if self.cleanup_token else "main_token"
 
-    @abc.abstractmethod
+    @property
+    def lifetime_s(self) -> float:
+        return self.settings.lifetime_hours * 3600
+
+    @property
+    def idle_s(self) -> float:
+        return self.settings.idle_minutes * 60
+
+    def payer(self) -> str:
+        """Returns the words that follow a price."""
+        return f" to {self.team.name}" if self.team else ""
+
+    def warnings(self) -> list[str]:
+        """For `chisel status`."""
+        return []
+
+    def checks(self, progress: Progress) -> Iterator[Check]:
+        """For `chisel doctor`."""
+        self.api.check_may_read()
+        self.api.check_may_delete()
+        yield Check("token", "ok", f"from {self.token.source}")
+
     def successor(self) -> "Account | None":
-        """The account as it is set up now, if that has changed."""
+        """Returns the account as it is set up now, if that has changed."""
+        new = self.for_deleting()
+        has_changed = new and (new.settings != self.settings or self.config_fault)
+        return new if new and has_changed and new.has_token and not new.config_fault else None
 
     @functools.cached_property
     def team(self) -> "Team | None":
@@ -95,124 +149,40 @@ class Account(abc.ABC):
         time.sleep(polls * self.poll_s)
 
 
-class OwnAccount(Account):
-    name = "DigitalOcean"
-    last_resort = "Or destroy it in DigitalOcean's control panel; powering off does not stop the bill."
-    outage_polls = 200
-
-    def __init__(
-        self, settings: config.CloudSettings | None = None, token: Token | None = None, *, only_deleting: bool = False
-    ) -> None:
-        """For `only_deleting`, the cleanup token does where there is no other."""
-        if only_deleting:
-            settings, self.config_fault = config.salvage_cloud()
-        settings = settings or config.load_cloud()
-        self.cleanup_token = credentials.cleanup_token(settings)
-        token = token or credentials.main_token(settings) or (self.cleanup_token if only_deleting else None)
-        if self.config_fault:
-            settings = replace(settings, api_url=_recorded_url(token) or settings.api_url)
-        if settings.api_url == config.LOST_URL:
-            settings = replace(settings, api_url=None)
-            if not os.environ.get("DIGITALOCEAN_API_URL"):
-                token = None  # it is not meant for the default address
-        super().__init__(credentials.api_url(settings), token, settings)
-
-    @functools.cached_property
-    def api(self) -> "Api":
-        return self.api_with(self.token)
-
-    def api_with(self, token: Token) -> "Api":
-        from chisel.cloud.providers.digitalocean.api import Api
-
-        return Api(self.url, token, self.poll_s / 6)
-
-    @property
-    def is_incidental(self) -> bool:
-        is_shared = self.has_token and self.token.source in credentials.SHARED_VARIABLES
-        return is_shared and all(record.is_lent for record in ledger.records())
-
-    @property
-    def protection(self) -> str:
-        return "off" if not self.settings.self_destruct else "cleanup_token" if self.cleanup_token else "main_token"
-
-    def successor(self) -> Account | None:
-        new = OwnAccount(only_deleting=True)
-        has_changed = new.settings != self.settings or self.config_fault
-        return new if has_changed and new.has_token and not new.config_fault else None
-
-
-class Login(Account):
-    name = "This broker"
-    last_resort = "The broker also ends it once it is idle."
-    outage_polls = 5
-
-    def __init__(self, url: str | None = None, token: Token | None = None, *, only_deleting: bool = False) -> None:
-        saved, self.config_fault = _salvaged_login() if only_deleting else (config.load_login(), None)
-        self.saved = saved
-        is_given = token is not None
-        url, token = url or login.named_url(saved), token or login.token(saved)
-        if token is None:
-            raise UsageError("You are not logged in to a broker.", "Run `chisel login`.")
-        if url is None:
-            raise UsageError(f"The token from {token.source} comes without its broker's address.", login.ASK_FOR_URL)
-        if not is_given and login.is_anothers(token, url, saved):
-            hint = "Unset CHISEL_API_URL, or run `chisel login TOKEN` for that address."
-            raise UsageError(f"Your saved token is for {saved.api_url}, and is not sent to another broker.", hint)
-        times = config.CloudSettings(job_minutes=saved.job_minutes, poll_seconds=saved.poll_seconds)
-        super().__init__(login.checked_url(url), token, times)
-
-    @functools.cached_property
-    def api(self) -> "Broker":
-        from chisel.cloud.providers.broker.api import Broker
-
-        return Broker(self.url, login.checked_token(self.token), self.poll_s / 6)
-
-    @functools.cached_property
-    def me(self) -> "Me":
-        return self.api.me()
-
-    @property
-    def protection(self) -> str:
-        return ledger.LENT
-
-    def may_use(self, record: InstanceRecord) -> bool:
-        """Not what another user left on this laptop. After a new token, the next listing claims one's own again."""
-        return super().may_use(record) and record.token_fingerprint == fingerprint(self.token)
-
-    def successor(self) -> Account | None:
-        saved = config.load_login()
-        return Login() if saved != self.saved and login.is_complete(saved) else None
-
-
-def _recorded_url(token: Token | None) -> str | None:
+def recorded_url(token: Token | None) -> str | None:
     """Where that token has rented from. A faulty config file is less to be trusted."""
     used = (record.api_url for record in ledger.records() if token and record.token_fingerprint == fingerprint(token))
     return next(used, None)
 
 
-def _salvaged_login() -> tuple[config.LoginSettings, UsageError | None]:
-    saved, fault = config.salvage_login()
-    if fault:
-        saved = replace(saved, api_url=_recorded_url(login.token(saved)) or saved.api_url)
-    if saved.api_url == config.LOST_URL:
-        saved = replace(saved, token=None, api_url=None)  # it could go to the wrong broker
-    return saved, fault
+def kind_of(provider: str) -> type[Account]:
+    kind: type[Account] = pkgutil.resolve_name(providers.ACCOUNTS[provider])
+    return kind
+
+
+def kinds() -> list[type[Account]]:
+    return list(map(kind_of, providers.ACCOUNTS))
 
 
 def preferred() -> Account:
-    """For a new droplet. A login comes before a token of one's own."""
-    saved = config.load_login()
-    if login.is_complete(saved):
-        return Login()
-    own = OwnAccount()
-    return Login() if login.token(saved) and not own.has_token else own
+    """Returns the account for a new droplet."""
+    for kind in kinds():
+        if kind.is_set_up():
+            return kind.for_renting()
+    for kind in kinds():
+        kind.check_incomplete()
+    return kind_of(providers.DEFAULT).for_renting()
+
+
+def for_deleting(provider: str) -> Account:
+    """After a logout this is the default account, even with no token: it can still reach a droplet over SSH."""
+    account = kind_of(provider).for_deleting() or kind_of(providers.DEFAULT).for_deleting()
+    assert account
+    return account
 
 
 def of(record: InstanceRecord) -> Account:
-    """After a logout, that is one with no token, which can still reach the droplet."""
-    if record.is_lent and login.is_complete(_salvaged_login()[0]):
-        return Login(only_deleting=True)
-    return OwnAccount(only_deleting=True)
+    return for_deleting("broker" if record.is_lent else record.provider)
 
 
 def for_droplet(name: str | None) -> Account:
@@ -222,28 +192,28 @@ def for_droplet(name: str | None) -> Account:
 
 
 def every() -> list[Account]:
-    """All that may have droplets, for looking and deleting. A login must not hide what the user's own token rents."""
-    own = OwnAccount(only_deleting=True)
-    try:
-        saved, fault = _salvaged_login()
-        if login.is_complete(saved) or (login.token(saved) and not own.has_token and not fault):
-            return [Login(only_deleting=True), own] if own.has_token else [Login(only_deleting=True)]
-        if fault and not own.config_fault:
-            raise fault
-    except UsageError:
-        if not own.has_token:  # otherwise a slip in the login must not keep `down` from stopping a bill
-            raise
-    return [own]
+    """Returns all that may have droplets, for listing and deleting."""
+    accounts, faults = [], []
+    for kind in kinds():
+        try:
+            accounts += [account] if (account := kind.for_deleting()) else []
+        except UsageError as fault:
+            if not kind.lends:
+                raise
+            faults.append(fault)  # a mistake in a login must not keep `down` from stopping another bill
+    if with_token := [account for account in accounts if account.has_token]:
+        return with_token
+    if not any(account.config_fault for account in accounts):
+        if faults:
+            raise faults[0]
+        for kind in kinds():
+            kind.check_incomplete()
+    return accounts
 
 
 def config_warnings(accounts: list[Account]) -> list[str]:
     faults = {str(account.config_fault) for account in accounts if account.config_fault and account.has_token}
     return [f"{fault} Only the settings that can be read are used." for fault in sorted(faults)]
-
-
-def fingerprint(token: Token) -> str:
-    """The same as the watchdog's."""
-    return hashlib.sha256(token.value.encode()).hexdigest()[:12]
 
 
 @functools.cache

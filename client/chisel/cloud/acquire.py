@@ -28,16 +28,16 @@ class CloudSession:
     is_new: bool = False
 
 
-def warm(account: Account, order: InstanceRequest) -> list[InstanceRecord]:
+def warm(account: Account, wanted: InstanceRequest) -> list[InstanceRecord]:
     return [
         record
         for record in ledger.records()
         if record.ready
-        and not record.doomed
+        and not record.delete_reason
         and (
-            record.name == order.name
-            if order.name
-            else account.may_use(record) and gpu_types.matches(order.gpu_type, record.size)
+            record.name == wanted.name
+            if wanted.name
+            else account.may_use(record) and gpu_types.matches(wanted.gpu_type, record.size)
         )
     ]
 
@@ -47,20 +47,22 @@ def creation_lock(size: str) -> str:
 
 
 class Acquirer:
-    def __init__(self, account: Account, order: InstanceRequest, progress: Progress, python: str | None = None) -> None:
-        self._account, self._order, self._progress, self._python = account, order, progress, python
+    def __init__(
+        self, account: Account, wanted: InstanceRequest, progress: Progress, python: str | None = None
+    ) -> None:
+        self._account, self._wanted, self._progress, self._python = account, wanted, progress, python
         self._passed_over: set[str] = set()
 
     def acquire(self) -> CloudSession:
         if session := self.existing():
             return session
-        if self._order.name:
-            raise UsageError(f"There is no droplet {self._order.name} any more.", "Use --gpu-type in place of --host.")
+        if self._wanted.name:
+            raise UsageError(f"There is no droplet {self._wanted.name} any more.", "Use --gpu-type in place of --host.")
         from chisel.cloud import inventory, provision
 
-        account, order = self._account, self._order
-        size = gpu_types.find(account.api.gpu_sizes(), order.gpu_type, account.name)
-        order.check(size)
+        account, wanted = self._account, self._wanted
+        size = gpu_types.find(account.api.offers(), wanted.gpu_type, account.name)
+        wanted.check(size)
         waiting = f"Another chisel is getting a {size.slug}; waiting to share it"
         with disk.wait_for_lock(ledger.lock_path(creation_lock(size.slug)), lambda: self._progress.note(waiting)):
             if session := self.existing():
@@ -68,7 +70,7 @@ class Acquirer:
             entries = inventory.take(account)
             if session := self.existing():  # the listing may have brought a record back
                 return session
-            record = provision.provision(account, size, entries, order, self._progress)
+            record = provision.provision(account, size, entries, wanted, self._progress)
             session = self._enter(record, record.created_at or record.asked_at)
         if session is None:
             raise TargetError(f"{record.name} ended just as it became ready.", "Run the command again.")
@@ -76,7 +78,7 @@ class Acquirer:
         return session
 
     def existing(self) -> CloudSession | None:
-        for record in warm(self._account, self._order):
+        for record in warm(self._account, self._wanted):
             if record.launch not in self._passed_over:
                 self._passed_over.add(record.launch)
                 if record.now() > record.expected_until and self._is_gone(record):
@@ -87,16 +89,16 @@ class Acquirer:
 
     def _enter(self, record: InstanceRecord, began_at: float | None = None) -> CloudSession | None:
         """None if the droplet turns out to be gone, or going."""
-        account, order = self._account, self._order
+        account, wanted = self._account, self._wanted
         # As a duration, since this laptop's clock may have drifted from the droplet's.
-        cap = Cap.of(order, record.price_per_hour_usd, 0.0 if began_at is None else began_at - record.now())
+        cap = Cap.of(wanted, record.price_per_hour_usd, 0.0 if began_at is None else began_at - record.now())
         give_up_at = time.monotonic() + _POLLS_FOR_A_SILENT_DROPLET * account.poll_s
         while True:
             remote = Remote(record.target(), self._progress, self._python)
             remote.is_gone = lambda: self._is_gone(record)
             try:
                 status = watchdog_client.ask(
-                    remote, enter=True, job=order.job_id, cap_in_s=cap and cap.destroy_at, down=order.down
+                    remote, enter=True, job=wanted.job_id, cap_in_s=cap and cap.destroy_at, down=wanted.down
                 )
                 break
             except TargetError as error:
@@ -115,7 +117,7 @@ class Acquirer:
             destroy(account, [(Entry(record, None), status.closed)], self._progress)
             return None
         began_at = began_at or status.now
-        cap = Cap.of(order, record.price_per_hour_usd, began_at)
+        cap = Cap.of(wanted, record.price_per_hour_usd, began_at)
         return CloudSession(watchdog_client.remember(record, status), remote, status, began_at, cap)
 
     def _is_gone(self, record: InstanceRecord) -> bool:

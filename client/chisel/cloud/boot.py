@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 
 from chisel.cloud import inventory, ledger, watchdog_client
-from chisel.cloud.account import Account, fingerprint
+from chisel.cloud.account import Account
 from chisel.cloud.cost_cap import Cap, InstanceRequest
 from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.token import fingerprint
 from chisel.errors import TargetError
 from chisel.model import units
 from chisel.model.message import Message
@@ -32,11 +33,11 @@ class Boot:
     """Each check returns what it is still waiting for, or None."""
 
     def __init__(
-        self, account: Account, record: InstanceRecord, order: InstanceRequest, progress: Progress, limit_s: float
+        self, account: Account, record: InstanceRecord, wanted: InstanceRequest, progress: Progress, limit_s: float
     ) -> None:
         self._account, self.record, self._progress = account, record, progress
         self._began = record.created_at or record.asked_at
-        self._order, cap = order, Cap.of(order, record.price_per_hour_usd, self._began)
+        self._wanted, cap = wanted, Cap.of(wanted, record.price_per_hour_usd, self._began)
         self._cap_at = cap.stop_job_at if cap else None
         self._limits = {
             self._began + limit_s: f"within {units.span(limit_s)}",
@@ -78,14 +79,14 @@ class Boot:
         self._problem, self._hint = "", _AGAIN
 
     def _check_wanted(self) -> None:
-        if (stored := ledger.find(self.record.launch)) and stored.doomed:
+        if (stored := ledger.find(self.record.launch)) and stored.delete_reason:
             raise SetUpFailed(f"{self.record.name} was given up by another chisel command.")
 
     def _placed(self) -> str | None:
         assert self.record.id
-        waiting, api = f"DigitalOcean is creating {self.record.name} in {self.record.region}", self._account.api
+        waiting, api = f"{self._account.name} is creating {self.record.name} in {self.record.region}", self._account.api
         try:
-            droplet = api.droplet(self.record.id)
+            droplet = api.get(self.record.id)
             if droplet and droplet.status == "active" and droplet.address:
                 self.record = inventory.observe(self.record, droplet)
                 return None
@@ -96,7 +97,8 @@ class Boot:
             return waiting
         if failed:
             self._check_wanted()
-            raise NotPlaced(f"DigitalOcean took the order in {self.record.region}, and then found no machine for it.")
+            region = self.record.region
+            raise NotPlaced(f"{self._account.name} took the order in {region}, and then found no machine for it.")
         return waiting
 
     def _is_gone(self) -> bool:
@@ -145,7 +147,8 @@ class Boot:
         is_current = protection != "main_token" or status.fingerprint == fingerprint(self._account.token)
         if is_current and status.token == "refused":
             hint = "It needs the scopes droplet:read and droplet:delete. Give `chisel configure` a new one."
-            raise SetUpFailed(f"DigitalOcean refuses the {protection.replace('_', ' ')} on {self.record.name}.", hint)
+            token = protection.replace("_", " ")
+            raise SetUpFailed(f"{self._account.name} refuses the {token} on {self.record.name}.", hint)
         if is_current and status.token == "ok":
             return None
         if protection == "cleanup_token":
@@ -170,8 +173,8 @@ class Boot:
         self._problem = f" {facts['gpu_problem']}"
         return "Waiting for the GPU's driver"
 
-    def _ask(self, remote: Remote, **order: object) -> watchdog_client.Status:
-        status = watchdog_client.ask(remote, enter=True, job=self._order.job_id, down=self._order.down, **order)
+    def _ask(self, remote: Remote, **wanted: object) -> watchdog_client.Status:
+        status = watchdog_client.ask(remote, enter=True, job=self._wanted.job_id, down=self._wanted.down, **wanted)
         if status.closed:
             raise SetUpFailed(f"{self.record.name} began to delete itself before it was ready.")
         return status

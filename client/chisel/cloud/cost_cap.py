@@ -30,18 +30,18 @@ class Cap:
     destroy_at: float
 
     @classmethod
-    def of(cls, order: InstanceRequest, price_per_hour_usd: float, began_at: float) -> Self | None:
-        if order.max_cost_usd is None or price_per_hour_usd <= 0:
+    def of(cls, wanted: InstanceRequest, price_per_hour_usd: float, began_at: float) -> Self | None:
+        if wanted.max_cost_usd is None or price_per_hour_usd <= 0:
             return None
-        budget_s = min(order.max_cost_usd / price_per_hour_usd * 3600, 1e9)
+        budget_s = min(wanted.max_cost_usd / price_per_hour_usd * 3600, 1e9)
         destroy_at = began_at + budget_s - min(30.0, budget_s / 10)
         return cls(destroy_at - min(60.0, budget_s / 5), destroy_at)
 
 
-def check_affordable(order: InstanceRequest, size: Size) -> None:
+def check_affordable(wanted: InstanceRequest, size: Size) -> None:
     least_usd = bill_usd(size.price_per_hour_usd, MINIMUM_BILLED_S)
-    if order.max_cost_usd is not None and order.max_cost_usd < least_usd:
-        message = f"--max-cost {order.max_cost_usd:g} is under the least that a new {size.slug} costs, ${least_usd:g}."
+    if wanted.max_cost_usd is not None and wanted.max_cost_usd < least_usd:
+        message = f"--max-cost {wanted.max_cost_usd:g} is under the least that a new {size.slug} costs, ${least_usd:g}."
         raise UsageError(
             Message(message, "max_cost"),
             f"Raise it. Five minutes, boot included, cost {units.money(size.price_per_hour_usd / 12)}.",

@@ -39,7 +39,7 @@ def why(reason: str | None) -> str:
 
 def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, polls: int = PATIENT_POLLS) -> None:
     """A delete can be refused, lost or slow, so it is repeated. What is left stays doomed for later sweeps."""
-    left = [replace(entry, record=entry.record and doom(entry.record, reason)) for entry, reason in due]
+    left = [replace(entry, record=entry.record and mark_for_deletion(entry.record, reason)) for entry, reason in due]
     for entry, reason in due:
         if entry.record and entry.droplet is None and not account.holds(entry.record):
             raise StillThere(*inventory.out_of_reach(entry.record))
@@ -72,8 +72,8 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
             account.pause()
 
 
-def doom(record: ledger.InstanceRecord, reason: str) -> ledger.InstanceRecord:
-    return record if record.doomed else ledger.note(record, doomed=reason)
+def mark_for_deletion(record: ledger.InstanceRecord, reason: str) -> ledger.InstanceRecord:
+    return record if record.delete_reason else ledger.note(record, delete_reason=reason)
 
 
 def _delete(account: Account, entry: Entry) -> bool:

@@ -2,8 +2,8 @@
 
 import math
 
-from chisel.cloud import inventory, ledger, tags, watchdog_client
-from chisel.cloud.account import Account, Login, OwnAccount
+from chisel.cloud import inventory, ledger, watchdog_client
+from chisel.cloud.account import Account
 from chisel.cloud.acquire import Acquirer, CloudSession
 from chisel.cloud.cost_cap import InstanceRequest
 from chisel.cloud.ledger import InstanceRecord
@@ -34,14 +34,11 @@ def _later_deadline(account: Account, record: InstanceRecord, lifetime_s: float 
     """Whoever would delete the droplet learns of it first, before the droplet counts on it."""
     assert record.id
     account.api.check_may_read()  # for the API's clock
-    usual_s = account.me.lifetime_s if isinstance(account, Login) else account.settings.lifetime_hours * 3600
-    wanted = deadline = math.ceil(account.api.now() + (lifetime_s or usual_s))
+    wanted = math.ceil(account.api.now() + (lifetime_s or account.lifetime_s))
     if wanted <= record.deadline:
         progress.note("Its deadline is later than that already, and never moves closer")
-    elif isinstance(account, OwnAccount):
-        account.api.add_tag(record.id, f"{tags.deadline_prefix(record.launch)}{wanted}")
-    elif isinstance(account, Login):
-        deadline = account.api.extend(record.id, lifetime_s)
-        if deadline < wanted - 60:
-            progress.warn(f"The broker lets no droplet live that long. Its deadline is {units.moment(deadline)}.")
+        return wanted
+    deadline = account.api.set_deadline(record, wanted, lifetime_s)
+    if deadline < wanted - 60:
+        progress.warn(f"{account.name} lets no droplet live that long. Its deadline is {units.moment(deadline)}.")
     return deadline

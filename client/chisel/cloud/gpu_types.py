@@ -1,6 +1,7 @@
 """GPU sizes: which one the user means, where to ask for it, and what it costs."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -50,7 +51,9 @@ class Size:
 def type_of(slug: str) -> str:
     """What to give --gpu-type: h100, h100x8, mi300x, mi300x8."""
     model, count = _parts(slug)
-    return f"{model}x{count}" if count > 1 else model + "x" * bool(re.fullmatch(r"mi\d+", model))
+    if count > 1:
+        return f"{model}x{count}"
+    return f"{model}x" if re.fullmatch(r"mi\d+", model) else model
 
 
 def vendor_of(text: str) -> str | None:
@@ -71,7 +74,7 @@ def matches(gpu_type: str, slug: str) -> bool:
     return found is not None and int(found[1] or found[2] or 1) == count
 
 
-def find(sizes: list[Size], gpu_type: str, seller: str = "DigitalOcean") -> Size:
+def find(sizes: Sequence[Size], gpu_type: str, seller: str = "DigitalOcean") -> Size:
     """Of several that match: one on sale, that cannot be reclaimed, with stock, and then the cheapest."""
     matching = [size for size in sizes if matches(gpu_type, size.slug)]
     if not matching:
@@ -85,12 +88,12 @@ def find(sizes: list[Size], gpu_type: str, seller: str = "DigitalOcean") -> Size
     )
 
 
-def listed_regions(size: Size, open_regions: dict[str, list[str]]) -> list[str]:
+def listed_regions(size: Size, open_regions: Mapping[str, Sequence[str]]) -> list[str]:
     claimed = [region for region, slugs in open_regions.items() if size.slug in slugs]
     return list(dict.fromkeys([*size.regions, *claimed]))
 
 
-def regions_to_try(size: Size, open_regions: dict[str, list[str]]) -> list[str]:
+def regions_to_try(size: Size, open_regions: Mapping[str, Sequence[str]]) -> list[str]:
     """A refusal is free, and listings are often wrong, so every open region gets its turn."""
     usual = [region for region in _USUAL_REGIONS[size.vendor or "nvidia"] if region in open_regions or not open_regions]
     return list(dict.fromkeys([*listed_regions(size, open_regions), *usual, *open_regions]))
@@ -103,3 +106,7 @@ def bill_usd(price_per_hour_usd: float, age_s: float) -> float:
 def _parts(slug: str) -> tuple[str, int]:
     match = _SLUG.fullmatch(slug)
     return (match["model"], int(match["count"])) if match else (slug, 1)
+
+
+def instance_name(slug: str, launch: str) -> str:
+    return f"chisel-{re.sub('[^a-z0-9]', '', type_of(slug))}-{launch}"

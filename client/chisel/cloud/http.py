@@ -11,9 +11,10 @@ from email.utils import parsedate_to_datetime
 
 import httpx
 
-from chisel.cloud.providers.digitalocean.credentials import Token, is_loopback
+from chisel.cloud.token import Token
 from chisel.errors import TargetError, UsageError
 from chisel.model.codec import Json
+from chisel.model.safe_url import is_loopback
 
 _ATTEMPTS = 5
 _LONGEST_WAIT_S = 70  # the burst limit is by the minute; the hourly one is not worth waiting for
@@ -44,6 +45,8 @@ class ScopeMissing(TokenRefused):
 
 
 class Transport:
+    """Its defaults are DigitalOcean's. Another provider overrides how answers are read, as the broker's does."""
+
     _version = "v2"
 
     def __init__(self, url: str, token: Token, pause_s: float) -> None:

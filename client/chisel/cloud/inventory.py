@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from chisel import disk
-from chisel.cloud import ledger, tags
-from chisel.cloud.account import Account, OwnAccount, fingerprint, owner
+from chisel.cloud import ledger
+from chisel.cloud.account import Account, owner
 from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.providers.base import Droplet
 from chisel.cloud.providers.broker.login import Revoked
-from chisel.cloud.providers.digitalocean.api import Droplet
+from chisel.cloud.token import fingerprint
 from chisel.errors import ChiselError, UsageError
 
 
@@ -67,7 +68,7 @@ def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
     """This account's droplets that a laptop made. Those in `also` are asked for by id if no listing has them."""
     records = ledger.records()
     try:
-        listed = [found for found in account.api.droplets() if found.labels and found.labels.kind == account.api.kind]
+        listed = [found for found in account.api.list() if found.labels and found.labels.kind == account.api.kind]
     except Revoked:
         end_revoked(account)
         raise
@@ -85,7 +86,7 @@ def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
 def end_revoked(account: Account) -> None:
     """The broker destroys them all, and will tell this token nothing more."""
     for record in filter(account.may_use, ledger.records()):
-        ledger.end(ledger.note(record, doomed="revoked"), account.api.now())
+        ledger.end(ledger.note(record, delete_reason="revoked"), account.api.now())
 
 
 def of_each(
@@ -152,18 +153,18 @@ def observe(record: InstanceRecord, droplet: Droplet) -> InstanceRecord:
     changes = {"id": droplet.id, "created_at": droplet.created_at, "address": droplet.address or record.address}
     if droplet.labels and droplet.labels.deadline and droplet.labels.deadline > record.deadline:
         changes["deadline"] = droplet.labels.deadline
-    if droplet.ending and record.ready and not record.doomed:
-        changes["doomed"] = droplet.ending
+    if droplet.ending and record.ready and not record.delete_reason:
+        changes["delete_reason"] = droplet.ending
     return ledger.note(record, **changes) if any(getattr(record, key) != changes[key] for key in changes) else record
 
 
 def _by_id(account: Account, droplet_id: int) -> Droplet | None:
-    droplet = account.api.droplet(droplet_id)
+    droplet = account.api.get(droplet_id)
     return droplet if droplet and droplet.status != "archive" else None
 
 
 def _unlisted(account: Account, record: InstanceRecord) -> Entry | None:
-    if droplet := account.api.droplet(record.id) if record.id else None:
+    if droplet := account.api.get(record.id) if record.id else None:
         record = observe(record, droplet)
         if droplet.status != "archive":
             return Entry(record, droplet)
@@ -175,13 +176,7 @@ def _unlisted(account: Account, record: InstanceRecord) -> Entry | None:
     elif record.id is None and ledger.find(record.launch) != record:
         return Entry(record, None, expected=True)  # it was asked for again while we listed
     ledger.end(record, account.api.now())
-    _drop_tags(account, record)
-    return None
-
-
-def _drop_tags(account: Account, record: InstanceRecord) -> None:
-    """Tags outlast their droplet. They cost nothing, so this is only tidiness; a droplet never seen keeps them."""
-    if record.ready and isinstance(account, OwnAccount):
+    if record.ready:  # a droplet that was never seen keeps its tags, in case it appears late
         with contextlib.suppress(ChiselError):
-            account.api.delete_tag(tags.launch_tag(record.launch))
-            account.api.delete_tag(f"{tags.deadline_prefix(record.launch)}{record.deadline}")
+            account.api.forget(record)
+    return None

@@ -8,16 +8,18 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from chisel import disk
+from chisel.model import validate
 from chisel.model.target import Target
 
 LENT = "lease_token"
 _KEEP_ENDED_S = 90 * 24 * 3600  # to tell `attach` what became of a run
 _LARGEST_NUMBER = 1e10  # of a time or a price; a date far beyond it cannot be printed
+_IDS = ("id", "action_id")
 _WRITE_ERRORS = (OSError, disk.LockStuck)
 
 
@@ -46,11 +48,12 @@ class InstanceRecord:
     address: str | None = None
     ready: bool = False
     absence_is_final: bool = False  # until then a 404 may only mean "not yet"
-    doomed: str | None = None  # why it is to be deleted
+    delete_reason: str | None = None  # why it is to be deleted
     expected_until: float = 0.0  # after this, it may have deleted itself
     off_since: float | None = None
     ended_at: float | None = None
     runs: dict[str, str] = field(default_factory=dict)  # job id to directory, until collected
+    provider: str = "digitalocean"  # format 1 has no such key, and marks a broker's droplet only by `protection`
 
     @property
     def is_lent(self) -> bool:
@@ -190,7 +193,9 @@ def _path(folder: str, launch: str) -> Path:
 
 def _write(folder: str, record: InstanceRecord) -> None:
     _folder(folder)
-    disk.write_atomically(_path(folder, record.launch), json.dumps(asdict(record), indent=1).encode(), durable=True)
+    data = asdict(record)
+    data["doomed"] = data.pop("delete_reason")  # the key's name in format 1
+    disk.write_atomically(_path(folder, record.launch), json.dumps(data, indent=1).encode(), durable=True)
 
 
 def _write_live(record: InstanceRecord) -> None:
@@ -217,18 +222,8 @@ def _read_live(launch: str) -> InstanceRecord | None:
 def _read(path: Path) -> InstanceRecord | None:
     try:
         data = json.loads(path.read_bytes())
-        record = InstanceRecord(
-            **{entry.name: data[entry.name] for entry in fields(InstanceRecord) if entry.name in data}
-        )
+        record = validate.record({**data, "delete_reason": {**data}.get("doomed")}, InstanceRecord)
     except (OSError, ValueError, TypeError, RecursionError):
         return None
-    is_whole = all(_fits(getattr(record, entry.name), entry.type) for entry in fields(InstanceRecord))
-    return record if is_whole and record.launch == path.stem else None
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    if kind == dict[str, str]:
-        return isinstance(value, dict) and all(isinstance(item, str) for item in value.values())
-    if type(value) in (int, float) and kind in (int, float, float | None):  # all but the ids
-        return bool(abs(value) < _LARGEST_NUMBER)
-    return isinstance(value, kind)
+    numbers = [value for name, value in vars(record).items() if isinstance(value, int | float) and name not in _IDS]
+    return record if record.launch == path.stem and all(abs(value) < _LARGEST_NUMBER for value in numbers) else None

@@ -4,22 +4,21 @@ import contextlib
 from collections.abc import Iterator
 
 from chisel.cloud import inventory, ledger
-from chisel.cloud.account import Account, Login, OwnAccount
-from chisel.cloud.boot import Boot, NotPlaced, SetUpFailed
+from chisel.cloud.account import Account
+from chisel.cloud.boot import NotPlaced, SetUpFailed
 from chisel.cloud.cost_cap import InstanceRequest, check_affordable
+from chisel.cloud.create import await_appearance
 from chisel.cloud.destroy import destroy
 from chisel.cloud.gpu_types import Size, type_of
 from chisel.cloud.inventory import Entry
 from chisel.cloud.keep_awake import signals_as_interrupts, staying_awake
 from chisel.cloud.ledger import InstanceRecord
-from chisel.cloud.providers.broker.create import BrokerBoot, BrokerCreator
-from chisel.cloud.providers.digitalocean.create import Creator, await_appearance
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model.progress import Progress
 
 
 def provision(
-    account: Account, size: Size, entries: list[Entry], order: InstanceRequest, progress: Progress
+    account: Account, size: Size, entries: list[Entry], wanted: InstanceRequest, progress: Progress
 ) -> InstanceRecord:
     """Call it with the size's lock held, which shows the scheduler that somebody still wants the droplet."""
     alike = [entry for entry in entries if entry.size == size.slug]
@@ -29,43 +28,34 @@ def provision(
                 raise UsageError(*inventory.without_record(entry))
             progress.warn(" ".join(inventory.without_record(entry)))
     for entry in alike:
-        if entry.record and not (entry.record.ready or entry.record.doomed):
+        if entry.record and not (entry.record.ready or entry.record.delete_reason):
             progress.note(f"Taking up {entry.name}, which an earlier command asked for")
             with contextlib.suppress(NotPlaced), _undone_on_failure(account, entry.record, progress):
                 if record := await_appearance(account, entry.record):
                     with _awake(record.protection, progress) as awake:
-                        return _boot(account, record, order, progress).complete(awake.close)
-                ledger.note(entry.record, doomed="abandoned")
-    destroy(account, [(e, e.record.doomed) for e in alike if e.record and e.record.doomed and e.may_bill], progress)
-    check_affordable(order, size)
+                        return account.boot(record, wanted, progress).complete(awake.close)
+                ledger.note(entry.record, delete_reason="abandoned")
+    destroy(
+        account,
+        [(e, e.record.delete_reason) for e in alike if e.record and e.record.delete_reason and e.may_bill],
+        progress,
+    )
+    check_affordable(wanted, size)
     for entry in entries:
-        if entry.record and entry.droplet and entry.size != size.slug and not entry.record.doomed:
+        if entry.record and entry.droplet and entry.size != size.slug and not entry.record.delete_reason:
             progress.warn(f"{entry.name} is billing as well, for `--gpu-type {type_of(entry.size)}`.")
-    creator = _creator(account, size, order, progress)
+    creator = account.creator(size, wanted, progress)
     creator.prepare()
     with _awake(account.protection, progress) as awake:
         while True:
-            record, body = creator.plan()
+            record = creator.plan()
             try:
                 with _undone_on_failure(account, record, progress):
-                    return _boot(account, creator.request(record, body), order, progress).complete(awake.close)
+                    return account.boot(creator.request(record), wanted, progress).complete(awake.close)
             except NotPlaced as error:
-                if (ledger.find(record.launch) or record).doomed == "down":
+                if (ledger.find(record.launch) or record).delete_reason == "down":
                     raise SetUpFailed(f"{record.name} was destroyed by `chisel down`.") from error
                 progress.note(error.message.partition(".")[0])
-
-
-def _creator(account: Account, size: Size, order: InstanceRequest, progress: Progress) -> Creator | BrokerCreator:
-    if isinstance(account, Login):
-        return BrokerCreator(account, size, order, progress)
-    assert isinstance(account, OwnAccount)
-    return Creator(account, size, order, progress)
-
-
-def _boot(account: Account, record: InstanceRecord, order: InstanceRequest, progress: Progress) -> Boot:
-    if isinstance(account, Login):
-        return BrokerBoot(account, record, order, progress)
-    return Boot(account, record, order, progress, account.boot_s)
 
 
 @contextlib.contextmanager
@@ -96,7 +86,8 @@ def _undone_on_failure(account: Account, record: InstanceRecord, progress: Progr
             first = f"{error.message} " if isinstance(error, ChiselError) else ""
             raise TargetError(first + second.message, second.hint) from error
         if isinstance(error, ChiselError) and stored.id:
-            error.message += " It is destroyed, and bills no more." * bool(stored.address or not stored.is_lent)
+            if stored.address or not stored.is_lent:
+                error.message += " It is destroyed, and bills no more."
         elif stored.id:
             progress.note(f"{stored.name} is destroyed")
         raise

@@ -7,13 +7,15 @@ import sys
 from pathlib import Path
 
 from chisel import disk
+from chisel.cloud import account as accounts
 from chisel.cloud import ledger
-from chisel.cloud.account import Account, Login, OwnAccount, fingerprint
+from chisel.cloud.account import Account
+from chisel.cloud.token import fingerprint
 from chisel.errors import ChiselError
 
 _PATH_VARIABLES = ("CHISEL_CONFIG", "CHISEL_SSH_CONFIG", "CHISEL_CACHE_DIR", "CHISEL_STATE_DIR")
 _MOST_LOG_BYTES = 1 << 20
-STARTED_BY_CHISEL = "CHISEL_SCHEDULER"  # its value says for which account
+STARTED_BY_CHISEL = "CHISEL_SCHEDULER"  # its value is the account's provider
 
 
 def lock_path(account: Account) -> Path:
@@ -44,17 +46,16 @@ def ensure(account: Account) -> bool:
 
 def resume() -> None:
     """After a restart of the laptop, any command brings the scheduler back."""
-    for kind in (OwnAccount, Login):
+    for kind in accounts.kinds():
         with contextlib.suppress(ChiselError):
-            ensure(kind(only_deleting=True))
+            if account := kind.for_deleting():
+                ensure(account)
 
 
 def account_to_watch() -> Account | None:
     """None in a scheduler that was started by hand."""
     started_for = os.environ.get(STARTED_BY_CHISEL)
-    if started_for is None:
-        return None
-    return Login(only_deleting=True) if started_for == ledger.LENT else OwnAccount(only_deleting=True)
+    return accounts.for_deleting(started_for) if started_for else None
 
 
 def _start(account: Account) -> None:
@@ -69,7 +70,7 @@ def _start(account: Account) -> None:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "chisel", "cleanup", "--watch"],
             cwd=disk.state_dir(),
-            env={**os.environ, **paths, STARTED_BY_CHISEL: account.protection},
+            env={**os.environ, **paths, STARTED_BY_CHISEL: account.provider},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from chisel.cloud import gpu_types, inventory, sweep, watchdog_client
-from chisel.cloud.account import Account, Login
+from chisel.cloud.account import Account
 from chisel.cloud.inventory import Entry
 from chisel.errors import ChiselError
 from chisel.model.codec import Json, iso
@@ -51,7 +51,7 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
         if record and job in record.runs and not Path(record.runs[job]).is_dir():
             hint = "Attach from where it is now, or give it up with `chisel down`."
             warnings.append(f"{entry.name} keeps the results for {record.runs[job]}, which is gone. {hint}")
-    found, is_lent = summary(account, entry), isinstance(account, Login)
+    found, is_lent = summary(account, entry), account.lends
     swept = entry.droplet and not is_lent and sweep.deadline_of(entry.droplet) + account.grace_s
     return {
         **found,
@@ -74,7 +74,7 @@ def _state(entry: Entry, status: watchdog_client.Status | None) -> str:
     record, droplet = entry.record, entry.droplet
     if droplet is None:
         return "unconfirmed"
-    if (record and record.doomed) or (status and status.closed) or droplet.ending:
+    if (record and record.delete_reason) or (status and status.closed) or droplet.ending:
         return "deleting"
     if status:
         return "busy" if status.busy else "idle"

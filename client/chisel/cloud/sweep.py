@@ -8,10 +8,10 @@ from chisel import disk
 from chisel.cloud import ledger, watchdog_client
 from chisel.cloud.account import Account
 from chisel.cloud.acquire import creation_lock
-from chisel.cloud.destroy import doom
+from chisel.cloud.destroy import mark_for_deletion
 from chisel.cloud.inventory import Entry
 from chisel.cloud.ledger import InstanceRecord
-from chisel.cloud.providers.digitalocean.api import Droplet
+from chisel.cloud.providers.base import Droplet
 from chisel.config import CloudSettings
 from chisel.errors import ChiselError, TargetError
 from chisel.model.progress import Progress
@@ -35,12 +35,12 @@ def deadline_of(droplet: Droplet) -> float:
 def verdict(account: Account, entry: Entry, *, dry_run: bool = False) -> str | None:
     """From the API and the ledger alone."""
     record, droplet = entry.record, entry.droplet
-    if record and record.doomed:
-        return record.doomed
+    if record and record.delete_reason:
+        return record.delete_reason
     if droplet and _is_overdue(account, entry):
         # Asked again, since a listing may be older than an extension.
         with contextlib.suppress(TargetError):
-            droplet = account.api.droplet(droplet.id) or droplet
+            droplet = account.api.get(droplet.id) or droplet
         if _is_overdue(account, replace(entry, droplet=droplet)):
             return "deadline"
     if record and not record.ready:
@@ -63,7 +63,7 @@ def _abandoned(account: Account, record: InstanceRecord, dry_run: bool) -> str |
         stored = ledger.find(record.launch)
         if stored is None or stored.ready:
             return None
-        return "abandoned" if dry_run else doom(stored, "abandoned").doomed
+        return "abandoned" if dry_run else mark_for_deletion(stored, "abandoned").delete_reason
 
     # This covers a command that is suspended, and a file system without locks. A broker limits its own boots.
     if not record.is_lent and account.api.now() - record.asked_at > 2 * account.boot_s + account.settle_s:
@@ -101,7 +101,7 @@ def visit(
                 progress.warn(fault)
             finished = [job for job, has_ended in status.waiting.items() if has_ended]
             collected = [job for job in finished if collector.collect(record, job, progress)]
-            if (ledger.find(record.launch) or record).doomed:
+            if (ledger.find(record.launch) or record).delete_reason:
                 return None  # collecting its last run drained it
             status = watchdog_client.release(record, remote, collected, close=may_close)
     except (ChiselError, OSError) as error:

@@ -8,6 +8,7 @@ import yaml
 from chisel.model.codec import Json
 
 _MOST_BYTES = 64 << 10
+_LONGEST_MARGIN_S = 300
 _END = "CHISEL_END_OF_FILE"
 
 # bootcmd, because runcmd waits for the image's own scripts. It runs before write_files, and at every boot.
@@ -27,6 +28,11 @@ if [ ! -e "$state/installed-{launch}" ]; then
 fi
 systemctl start --no-block chisel-watchdog.service
 """
+
+
+def margin_s(lifetime_s: float) -> float:
+    """How long before its deadline a droplet stops its jobs, so that their results can come home."""
+    return min(_LONGEST_MARGIN_S, lifetime_s / 10)
 
 
 def render(launch: str, host_key: tuple[str, str], state: Json) -> str:

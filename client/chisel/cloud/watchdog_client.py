@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from chisel.cloud import ledger
-from chisel.cloud.account import Account, OwnAccount, fingerprint
+from chisel.cloud.account import Account
 from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.token import fingerprint
 from chisel.errors import TargetError
 from chisel.model.codec import Json
 from chisel.remote.link.session import Remote
@@ -64,14 +65,14 @@ class Status:
         if record.is_lent:
             return None if self.is_armed else f"{record.name} is not renewing its lease, so the broker will destroy it."
         if self.token == "refused":
-            return f"DigitalOcean refuses the token on {record.name}, {risk}. Give `chisel configure` a new one."
+            return f"The cloud refuses the token on {record.name}, {risk}. Give `chisel configure` a new one."
         if not self.watchdog or self.token == "missing":
             return f"The watchdog on {record.name} is not at work, {risk}. Run `chisel down` when you are done."
         return None
 
 
 def ask(remote: Remote, **order: object) -> Status:
-    """chisel_agent.droplet lists what an order can hold."""
+    """chisel_agent/watchdog_client.py lists the fields that a request can have."""
 
     def conversation() -> Json | None:
         remote.send("droplet", b"", **order)
@@ -106,7 +107,7 @@ def rearm(account: Account, record: InstanceRecord, remote: Remote, status: Stat
 
     Without `rotate` a token that works is kept, or two schedulers with different ones would take turns.
     """
-    if not isinstance(account, OwnAccount):
+    if account.lends:
         return status  # a lease keeps its own token
     if account.config_fault:
         return status  # the line that is missing may be the one that keeps a token off the droplet
@@ -122,7 +123,7 @@ def rearm(account: Account, record: InstanceRecord, remote: Remote, status: Stat
         return status
     api = account.api_with(token)
     api.check_may_delete()
-    if record.id is None or api.droplet(record.id) is None:
+    if record.id is None or api.get(record.id) is None:
         return status  # it is another team's
     ledger.note(record, protection=protection)
     return ask(remote, token=token.value)

@@ -10,7 +10,7 @@ from chisel.mcp.dispatch import Call, balance, examine, on_laptop
 from chisel.mcp.inputs import Text
 from chisel.mcp.results import Balance, Warnings
 from chisel.model.run import Gpu
-from chisel.pipeline.tasks.doctor import Check
+from chisel.model.status import Check
 
 
 class Examination(BaseModel):

@@ -1,7 +1,7 @@
 """The ways in which a run can end."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from chisel.model.message import Message
 
@@ -40,3 +40,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, run: "Run") -> None:
         super().__init__()
         self.run = run
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "warning", "fault"]
+    detail: str
+    fix: str | None = None

@@ -34,10 +34,9 @@ def choose(name: str | None, gpu_type: str | None = None) -> Target | Cloud:
         name, gpu_type = default_host(settings), settings.default_gpu_type
     if name:
         return Cloud(name=name) if DROPLET_NAME.fullmatch(name) and name not in settings.hosts else host(name, settings)
-    from chisel.cloud.providers.broker import login
-    from chisel.cloud.providers.digitalocean import credentials
+    from chisel.cloud import account
 
-    if gpu_type or credentials.main_token(settings.cloud) or login.is_complete(config.load_login()):
+    if gpu_type or any(kind.is_set_up() for kind in account.kinds()):
         return Cloud(gpu_type)
     if _has_gpu():
         return host(LOCAL, settings)

@@ -33,15 +33,15 @@ class Rental:
             or (cloud.name and cloud.name.split("-")[1])
             or gpu_types.DEFAULT_TYPES[_vendor_wanted(prepared)]
         )
-        self.order = InstanceRequest(
+        self.wanted = InstanceRequest(
             gpu_type, cloud.name, job_id, prepared.request.max_cost_usd, prepared.request.down, check=self._check_size
         )
         self.limits = JobLimits(self.account.settings.job_minutes * 60)
 
     def unseen(self, vendor: str | None = None) -> Machine:
-        vendor = vendor or gpu_types.vendor_of(self.order.gpu_type)
+        vendor = vendor or gpu_types.vendor_of(self.wanted.gpu_type)
         gpu = Gpu(name=vendor and f"an {profilers.VENDOR_NAMES[vendor]} GPU", vendor=vendor)
-        return Machine.unseen(Target(self.order.name or self.order.gpu_type), gpu)
+        return Machine.unseen(Target(self.wanted.name or self.wanted.gpu_type), gpu)
 
     def _check_size(self, size: gpu_types.Size) -> None:
         self._check(size.vendor)
@@ -56,29 +56,29 @@ class Rental:
 
     def quote(self, warnings: list[str]) -> tuple[Machine, float | None]:
         """For a dry run: the machine, and its price by the hour."""
-        for record in warm(self.account, self.order):
+        for record in warm(self.account, self.wanted):
             self._check(record.vendor)
             facts = Remote(record.target(), Progress(), self.prepared.request.python).facts
             machine = Machine(record.target(), facts, may_change=True) if facts else self.unseen(record.vendor)
             return machine, record.price_per_hour_usd
-        if self.order.name:
-            raise UsageError(f"There is no droplet {self.order.name} any more.", "Use --gpu-type in place of --host.")
+        if self.wanted.name:
+            raise UsageError(f"There is no droplet {self.wanted.name} any more.", "Use --gpu-type in place of --host.")
         self._check()
         try:
-            size = gpu_types.find(self.account.api.gpu_sizes(), self.order.gpu_type, self.account.name)
+            size = gpu_types.find(self.account.api.offers(), self.wanted.gpu_type, self.account.name)
         except TargetError as error:
             warnings.append(f"The price is not known. {error.message}")
             return self.unseen(), None
         self._check(size.vendor)
-        check_affordable(self.order, size)
+        check_affordable(self.wanted, size)
         return replace(self.unseen(size.vendor), target=Target(size.slug)), size.price_per_hour_usd
 
     @contextlib.contextmanager
     def begin(self, results_root: Path) -> Iterator[CloudSession]:
         """Yields a droplet that has all that the run needs."""
-        self._check(next((record.vendor for record in warm(self.account, self.order)), None))
+        self._check(next((record.vendor for record in warm(self.account, self.wanted)), None))
         _check_writable(results_root)
-        session = Acquirer(self.account, self.order, self._progress, self.prepared.request.python).acquire()
+        session = Acquirer(self.account, self.wanted, self._progress, self.prepared.request.python).acquire()
         self.limits = replace(self.limits, stop_at=session.cap.stop_job_at if session.cap else None)
         with session.remote:
             equipped = False
@@ -110,8 +110,8 @@ class Rental:
         if needs := cloud_preflight.lacking_tools(self.prepared, machine):
             from chisel.cloud.install_tools import install
 
-            install(remote, needs, str(self.order.job_id), self.limits)
-            session.status = watchdog_client.ask(remote, enter=True, job=self.order.job_id)
+            install(remote, needs, str(self.wanted.job_id), self.limits)
+            session.status = watchdog_client.ask(remote, enter=True, job=self.wanted.job_id)
 
     def _leave(self, session: CloudSession, *, down: bool) -> None:
         """For a run that failed before it had a job."""
@@ -119,7 +119,7 @@ class Rental:
 
         with contextlib.suppress(ChiselError):
             session.remote.disconnect()
-            job_id = str(self.order.job_id)
+            job_id = str(self.wanted.job_id)
             if job_id not in (ledger.find(session.record.launch) or session.record).runs:
                 drain(self.account, session.record, session.remote, self._progress, down=down, leave=[job_id])
 

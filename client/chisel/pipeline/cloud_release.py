@@ -137,15 +137,15 @@ def lose(run: Run, record: InstanceRecord) -> None:
 
     assert run.droplet
     deadline = f"Its deadline was {units.moment(record.deadline)}"
-    if record.doomed in REASONS:
-        why = f"was destroyed, because {REASONS[record.doomed]},"
+    if record.delete_reason in REASONS:
+        why = f"was destroyed, because {REASONS[record.delete_reason]},"
     else:
         why = "was deleted, by its watchdog or by hand,"
     due = run.droplet.collect_by and epoch(run.droplet.collect_by)
     promise = f", and the results were to be collected by {units.moment(due)}" if due else ""
     message = f"The run was lost: {record.name} {why} before it was collected. {deadline}{promise}."
     hint = "`chisel rerun` starts it again. For a long run, first give the droplet time with `chisel up --hours N`."
-    if record.doomed in ("credit", "revoked"):
+    if record.delete_reason in ("credit", "revoked"):
         hint = "Ask your broker's operator. Then `chisel rerun` starts it again."
     run.status, run.error, run.job = "lost", Failure(message, hint), None
     run.droplet = replace(run.droplet, destroyed=True, ends_at=None, droplet_cost_usd=None)

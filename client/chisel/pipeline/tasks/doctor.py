@@ -2,9 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
 from chisel import pipeline, project
 from chisel.errors import ChiselError
@@ -13,25 +11,15 @@ from chisel.model.codec import Json
 from chisel.model.host import Machine
 from chisel.model.progress import Progress
 from chisel.model.request import Request
+from chisel.model.status import Check
 from chisel.model.target import Target
 from chisel.pipeline import choose_target
 from chisel.remote.link.session import Remote
 from chisel_agent.tools import VENDOR_TOOLS
 
-if TYPE_CHECKING:
-    from chisel.cloud.account import Login, OwnAccount
-
 _PROGRAMS = Path(__file__).parents[2] / "data" / "doctor"
 _LITTLE_SPACE_BYTES = 2 << 30
 _TRIAL_LIMIT_S = 120.0
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    state: Literal["ok", "warning", "fault"]
-    detail: str
-    fix: str | None = None
 
 
 def examine(
@@ -52,16 +40,13 @@ def examine(
 def _droplet(cloud: choose_target.Cloud, checks: list[Check], progress: Progress) -> Target | None:
     """Adds the account's checks. It uses a droplet that is there, and never rents one."""
     from chisel.cloud import ledger
-    from chisel.cloud.account import Login, OwnAccount, for_droplet
+    from chisel.cloud.account import for_droplet
     from chisel.cloud.acquire import Acquirer
     from chisel.cloud.cost_cap import InstanceRequest
 
     account = for_droplet(cloud.name)
     try:
-        if isinstance(account, Login):
-            checks += _login(account)
-        elif isinstance(account, OwnAccount):
-            checks += _tokens(account, progress)
+        checks += account.checks(progress)
     except ChiselError as error:
         checks.append(Check("token", "fault", error.message, error.hint))
     if account.protection in ("off", "main_token"):
@@ -79,22 +64,6 @@ def _droplet(cloud: choose_target.Cloud, checks: list[Check], progress: Progress
         checks.append(Check("droplet", "warning", "a run has its GPU", "Run this again once that is over."))
         return None
     return session.record.target()
-
-
-def _login(account: "Login") -> Iterator[Check]:
-    me = account.me
-    yield Check("token", "ok", f"from {account.token.source}, for {me.email} at {account.url}")
-    is_low = bool(me.warnings) or me.balance == 0
-    fix = "Ask your operator for more." if is_low else None
-    yield Check("credit", "warning" if is_low else "ok", units.credit(me.balance), fix)
-
-
-def _tokens(account: "OwnAccount", progress: Progress) -> Iterator[Check]:
-    from chisel.cloud.providers.digitalocean import check_token
-
-    team = check_token.check_main_token(account)
-    yield Check("token", "ok", f"from {account.token.source}{f', for {team}' if team else ''}")
-    check_token.check_cleanup_token(account, progress)
 
 
 def _hardware(machine: Machine) -> Iterator[Check]:

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import httpx
@@ -10,9 +11,10 @@ import httpx
 from chisel.cloud import tags
 from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import TokenRefused, Transport, Unanswered
+from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.providers.base import Droplet, Provider
 from chisel.cloud.providers.broker.login import Revoked
-from chisel.cloud.providers.digitalocean.api import Droplet, Provider, Team
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.token import Token
 from chisel.errors import TargetError, UsageError
 from chisel.model.codec import MICROS, Json
 
@@ -69,14 +71,10 @@ class Broker(Provider):
                 warnings=tuple(map(str, data["warnings"])),
             )
 
-    def team(self) -> Team:
-        me = self.me()
-        return Team(me.id, me.email, "active", "")
-
     def check_may_read(self) -> None:
         self.me()
 
-    def gpu_sizes(self) -> list[Size]:
+    def offers(self) -> Sequence[Size]:
         with self._reading():
             return [
                 Size(
@@ -91,15 +89,12 @@ class Broker(Provider):
                 for gpu in self._call("GET", "gpus")["gpus"]
             ]
 
-    def open_regions(self) -> dict[str, list[str]]:
-        return {}  # each size lists its own
-
     def lease(self, order: Json) -> Loan:
         """Safe to repeat: the order's `launch` names the lease."""
         with self._reading():
             return _loan(self._call("POST", "leases", order))
 
-    def droplet(self, droplet_id: int) -> Loan | None:
+    def get(self, droplet_id: int) -> Loan | None:
         try:
             with self._reading():
                 return _loan(self._call("GET", f"leases/{droplet_id}"))
@@ -108,7 +103,7 @@ class Broker(Provider):
                 raise
         return None
 
-    def droplets(self) -> list[Droplet]:
+    def list(self) -> Sequence[Droplet]:
         with self._reading():
             return [_loan(lease) for lease in self._call("GET", "leases")["leases"]]
 
@@ -117,10 +112,10 @@ class Broker(Provider):
             return bool(self._call("DELETE", f"leases/{droplet_id}"))
         return False
 
-    def extend(self, droplet_id: int, lifetime_s: float | None) -> int:
+    def set_deadline(self, record: InstanceRecord, deadline: int, lifetime_s: float | None) -> int:
         """Returns the deadline, which the operator's limit may hold short."""
         with self._reading():
-            return int(self._call("PATCH", f"leases/{droplet_id}", {"lifetime_s": lifetime_s})["deadline"])
+            return int(self._call("PATCH", f"leases/{record.id}", {"lifetime_s": lifetime_s})["deadline"])
 
     def _call(self, method: str, path: str, body: Json | None = None) -> Json:
         return self._http.call(method, path, "", body)

@@ -4,9 +4,10 @@ import os
 import re
 
 from chisel import config
-from chisel.cloud.providers.digitalocean.credentials import Token, first_token, safe_url
+from chisel.cloud.token import Token, first_token
 from chisel.config import LoginSettings
 from chisel.errors import UsageError
+from chisel.model.safe_url import safe_url
 
 ASK_FOR_URL = "Your broker's operator has it. Pass it to `chisel login --url`, or set CHISEL_API_URL."
 

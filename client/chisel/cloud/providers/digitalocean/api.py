@@ -1,100 +1,28 @@
-"""The operations that chisel uses, and their answers as records."""
+"""DigitalOcean's API."""
 
-import abc
+from __future__ import annotations
+
 import base64
 import contextlib
 import hashlib
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import datetime
 
 from chisel.cloud import tags
 from chisel.cloud.gpu_types import Size
-from chisel.cloud.http import Refused, ScopeMissing, Transport, Unanswered
-from chisel.cloud.providers.digitalocean.credentials import Token
+from chisel.cloud.http import Refused, ScopeMissing, Transport
+from chisel.cloud.ledger import InstanceRecord
+from chisel.cloud.providers.base import Droplet, Provider, Team
+from chisel.cloud.providers.digitalocean import credentials
+from chisel.cloud.token import Token
 from chisel.model.codec import Json
 
 
-@dataclass(frozen=True)
-class Droplet:
-    id: int
-    name: str
-    status: str  # new, active, off or archive
-    size: str
-    region: str | None
-    price_per_hour_usd: float | None
-    created_at: float
-    address: str | None
-    labels: tags.Labels | None  # None unless chisel made it
-    # Only a broker tells these.
-    ending: str | None = None  # why
-    cost_usd: float | None = None
-
-
-@dataclass(frozen=True)
-class Team:
-    id: str
-    name: str
-    status: str
-    status_message: str
-
-
-class Provider(abc.ABC):
-    """What looking after droplets needs. A broker offers it too."""
-
-    kind: str  # of the droplets that a laptop gets here
-    _http: Transport
-    _if_unreadable: str
-
-    @property
-    def skew_s(self) -> float:
-        return self._http.skew_s
-
-    def now(self) -> float:
-        """By the API's clock, as of its last answer. A laptop's own may be hours off."""
-        return time.time() + self.skew_s
-
-    @abc.abstractmethod
-    def team(self) -> Team | None: ...
-
-    @abc.abstractmethod
-    def gpu_sizes(self) -> list[Size]: ...
-
-    @abc.abstractmethod
-    def open_regions(self) -> dict[str, list[str]]: ...
-
-    @abc.abstractmethod
-    def droplet(self, droplet_id: int) -> Droplet | None: ...
-
-    @abc.abstractmethod
-    def droplets(self) -> list[Droplet]: ...
-
-    @abc.abstractmethod
-    def delete(self, droplet_id: int) -> bool: ...
-
-    @abc.abstractmethod
-    def check_may_read(self) -> None: ...
-
-    def action_status(self, action_id: int) -> str | None:
-        """None where it is not known."""
-        return None
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            message = f"{self._http.url} gave an answer that chisel cannot read ({type(error).__name__}: {error})."
-            raise Unanswered(message, self._if_unreadable) from error
-
-
 class Api(Provider):
-    kind = tags.DIRECT
     _if_unreadable = "Check DIGITALOCEAN_API_URL, and upgrade chisel."
 
     def __init__(self, url: str, token: Token, pause_s: float) -> None:
-        self._http = Transport(url, token.checked(), pause_s)
+        self._http = Transport(url, credentials.checked(token), pause_s)
 
     def team(self) -> Team | None:
         """None for a token that may not read the account."""
@@ -106,13 +34,12 @@ class Api(Provider):
             return Team(identity, name, account.get("status", "active"), account.get("status_message") or "")
         return None
 
-    def gpu_sizes(self) -> list[Size]:
+    def offers(self) -> Sequence[Size]:
         with self._reading():
             listed = self._http.listing("sizes", "sizes:read")
             return [Size.from_json(size) for size in listed if size.get("gpu_info") or size["slug"].startswith("gpu-")]
 
-    def open_regions(self) -> dict[str, list[str]]:
-        """Each with the sizes that it claims to have."""
+    def open_regions(self) -> dict[str, Sequence[str]]:
         with self._reading():
             listed = self._http.listing("regions", "regions:read")
             return {region["slug"]: region.get("sizes") or [] for region in listed if region.get("available", True)}
@@ -143,12 +70,12 @@ class Api(Provider):
             return str(found["action"]["status"]) if found else None
         return None
 
-    def droplet(self, droplet_id: int) -> Droplet | None:
+    def get(self, droplet_id: int) -> Droplet | None:
         with self._reading():
             found = self._find(f"droplets/{droplet_id}", "droplet:read")
             return _droplet(found["droplet"]) if found else None
 
-    def droplets(self) -> list[Droplet]:
+    def list(self) -> Sequence[Droplet]:
         """Those that chisel made. The plain listing omits GPUs, and the one by tag is not promised to have them."""
         with self._reading():
             listed = self._http.listing("droplets", "droplet:read", "type=gpus")
@@ -165,11 +92,6 @@ class Api(Provider):
             return False
         return True
 
-    def check_may_delete(self) -> None:
-        """No droplet has the id 0, so this can only fail for the token or its scopes."""
-        with contextlib.suppress(Refused):
-            self._http.call("DELETE", "droplets/0", "droplet:delete")
-
     def check_may_read(self) -> None:
         self._find("droplets?type=gpus&per_page=1", "droplet:read")
 
@@ -177,6 +99,15 @@ class Api(Provider):
         """A cleanup token that was given as the main one fails here."""
         with contextlib.suppress(Refused):
             self._http.call("GET", "account/keys/0", "ssh_key:read")
+
+    def set_deadline(self, record: InstanceRecord, deadline: int, lifetime_s: float | None) -> int:
+        assert record.id
+        self.add_tag(record.id, f"{tags.deadline_prefix(record.launch)}{deadline}")
+        return deadline
+
+    def forget(self, record: InstanceRecord) -> None:
+        self.delete_tag(tags.launch_tag(record.launch))
+        self.delete_tag(f"{tags.deadline_prefix(record.launch)}{record.deadline}")
 
     def add_tag(self, droplet_id: int, tag: str) -> None:
         with contextlib.suppress(Refused):  # if it was not for existing already, the next call says so

@@ -1,13 +1,13 @@
 """Checks tokens before they are saved or relied on. Every check is free."""
 
 from chisel.cloud import inventory, ledger, watchdog_client
-from chisel.cloud.account import OwnAccount
+from chisel.cloud.providers.digitalocean.account import DigitalOceanAccount
 from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model.progress import Progress
 from chisel.remote.link.session import Remote
 
 
-def check_main_token(account: OwnAccount) -> str | None:
+def check_main_token(account: DigitalOceanAccount) -> str | None:
     """Returns the team's name. Never make a droplet that could not be deleted."""
     team = account.team
     if team is None:
@@ -17,7 +17,7 @@ def check_main_token(account: OwnAccount) -> str | None:
     return team.name if team else None
 
 
-def check_cleanup_token(account: OwnAccount, progress: Progress) -> None:
+def check_cleanup_token(account: DigitalOceanAccount, progress: Progress) -> None:
     if account.protection != "cleanup_token" or account.cleanup_token is None:
         return
     if account.cleanup_token.value == account.token.value:
@@ -37,7 +37,7 @@ def check_cleanup_token(account: OwnAccount, progress: Progress) -> None:
         progress.warn("The cleanup token can do more than delete droplets, and every program on a droplet can read it.")
 
 
-def update_droplets(account: OwnAccount, progress: Progress) -> None:
+def update_droplets(account: DigitalOceanAccount, progress: Progress) -> None:
     """A new token, or a change of mind, also holds for the droplets that exist."""
     for record in [record for record in ledger.records() if not record.is_lent]:
         try:
@@ -54,7 +54,7 @@ def update_droplets(account: OwnAccount, progress: Progress) -> None:
             progress.warn(f"The watchdog on {record.name} keeps its token: {error.message}")
 
 
-def cleanup_token_faults(account: OwnAccount) -> list[str]:
+def cleanup_token_faults(account: DigitalOceanAccount) -> list[str]:
     try:
         if account.protection == "cleanup_token" and account.cleanup_token:
             account.api_with(account.cleanup_token).check_may_read()

@@ -3,22 +3,18 @@
 import re
 from typing import Literal
 
-from chisel.cloud import gpu_types, tags
+from chisel.cloud import tags
 from chisel.cloud.gpu_types import Size
 from chisel.model.codec import Json
 
 Obstacle = Literal["new_key", "droplet_quota", "gpu_quota", "stock"]
-_LONGEST_MARGIN_S = 300
+METADATA = {"metadata_url": "http://169.254.169.254/metadata/v1.json", "id_key": "droplet_id"}
 _OBSTACLES: dict[Obstacle, str] = {
     "new_key": "invalid key identifiers",  # also said of a key that was just uploaded
     "droplet_quota": "exceed your droplet limit",
     "gpu_quota": "exceed your gpu limit",
     "stock": "not available|is unavailable|capacity",
 }
-
-
-def name_of(slug: str, launch: str) -> str:
-    return f"chisel-{re.sub('[^a-z0-9]', '', gpu_types.type_of(slug))}-{launch}"
 
 
 def body(name: str, size: Size, image: str | None, key: int | str, labels: tags.Labels, user_data: str) -> Json:
@@ -35,9 +31,9 @@ def body(name: str, size: Size, image: str | None, key: int | str, labels: tags.
     }
 
 
-def margin_s(lifetime_s: float) -> float:
-    """How long before its deadline a droplet stops its jobs, so that their results can come home."""
-    return min(_LONGEST_MARGIN_S, lifetime_s / 10)
+def self_destruct(api_url: str) -> Json:
+    """Tells the watchdog how to learn its droplet's id, read its tags and delete it."""
+    return {**METADATA, "url": f"{api_url}/v2/droplets/{{id}}", "tags_path": ["droplet", "tags"]}
 
 
 def obstacle(said: str) -> Obstacle | None:

@@ -3,31 +3,26 @@
 import os
 import re
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from chisel import config
+from chisel.cloud.token import Token, first_token
 from chisel.config import CloudSettings
 from chisel.errors import UsageError
+from chisel.model.safe_url import safe_url
 
 DEFAULT_URL = "https://api.digitalocean.com"
 # Other tools set these, perhaps for another team, so a token that was given to chisel comes first.
 SHARED_VARIABLES = ("DIGITALOCEAN_ACCESS_TOKEN", "DIGITALOCEAN_TOKEN")
 
 
-@dataclass(frozen=True)
-class Token:
-    value: str = field(repr=False)
-    source: str  # completes "the token from ..."
-
-    def checked(self) -> "Token":
-        if self.value.startswith("chisel_"):
-            raise UsageError(f"The token from {self.source} is a broker's.", "Give that one to `chisel login`.")
-        if not re.fullmatch(r"[\w.~+/=-]+", self.value, re.ASCII):
-            hint = "Copy just the token, which starts with dop_v1_, from DigitalOcean's control panel."
-            raise UsageError(f"The token from {self.source} is empty, or holds spaces or odd characters.", hint)
-        return self
+def checked(token: Token) -> Token:
+    if token.value.startswith("chisel_"):
+        raise UsageError(f"The token from {token.source} is a broker's.", "Give that one to `chisel login`.")
+    if not re.fullmatch(r"[\w.~+/=-]+", token.value, re.ASCII):
+        hint = "Copy just the token, which starts with dop_v1_, from DigitalOcean's control panel."
+        raise UsageError(f"The token from {token.source} is empty, or holds spaces or odd characters.", hint)
+    return token
 
 
 def main_token(settings: CloudSettings) -> Token | None:
@@ -44,10 +39,6 @@ def cleanup_token(settings: CloudSettings) -> Token | None:
 
 def _in_config() -> str:
     return str(config.config_path())
-
-
-def first_token(*candidates: tuple[str | None, str]) -> Token | None:
-    return next((Token(value.strip(), source) for value, source in candidates if value and value.strip()), None)
 
 
 def doctl_token() -> Token | None:
@@ -72,23 +63,3 @@ def api_url(settings: CloudSettings) -> str:
     url = os.environ.get("DIGITALOCEAN_API_URL") or settings.api_url or DEFAULT_URL
     hint = f"Set DIGITALOCEAN_API_URL, or api_url in the config, to an address such as {DEFAULT_URL}."
     return safe_url(url, "The address of DigitalOcean's API", hint).removesuffix("/v2")
-
-
-def safe_url(url: str, what: str, hint: str) -> str:
-    """One that a token may be sent to."""
-    url = url.strip()
-    try:
-        parts = urlsplit(url)
-        is_plain = re.fullmatch(r"[\w.:/~\[\]-]+", url, re.ASCII) and parts.port != 0
-        (parts.hostname or "").encode("idna")
-    except ValueError:
-        is_plain = False
-    if not (is_plain and parts.hostname and parts.scheme in ("http", "https")):
-        raise UsageError(f"{what} is not a plain URL.", hint)
-    if parts.scheme == "http" and not is_loopback(url):
-        raise UsageError(f"{url} would send your token unencrypted.", hint)
-    return url.rstrip("/")
-
-
-def is_loopback(url: str) -> bool:
-    return bool(re.fullmatch(r"localhost|127(\.\d+){3}|::1", urlsplit(url).hostname or ""))
