@@ -6,8 +6,9 @@ import tarfile
 import pytest
 
 import chisel
+from chisel.analysis.causes import HEALTHY
 from chisel.analysis.ranking import leading
-from chisel.model.counter_names import COUNTERS, HEALTHY
+from chisel.model.counter_names import COUNTERS
 from support import EXAMPLES, NVIDIA, ROOT, shared_sample
 
 OF_KERNELS = (

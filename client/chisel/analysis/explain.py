@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from chisel.analysis import peaks, roofline, source_lines
+from chisel.analysis import causes, diagnose, peaks, roofline, source_lines
 from chisel.analysis.kernel import amd_counters, nvidia_counters
-from chisel.analysis.kernel.diagnose import diagnose
 from chisel.analysis.kernel.launch_counters import LaunchCounters
-from chisel.model.counter_names import COUNTERS, HEALTHY
+from chisel.model.counter_names import COUNTERS
 from chisel.model.counters import Place, RawLaunch
 from chisel.model.message import code_of
 from chisel.model.profile import Finding, Kernel, Source
@@ -60,10 +59,11 @@ def _explain_timeline(profile: Profile, timeline: Timeline, sources: source_line
             )
     if "graphs_hide_kernels" in map(code_of, profile.warnings):
         return  # whole graphs would look like idle time
-    profile.steady, findings = Gaps(ordered).explain()
-    profile.findings = [
-        replace(finding, source=_source(source_lines.of_timeline(clue, sources))) for finding, clue in findings
-    ]
+    time = Gaps(ordered).measure()
+    profile.steady, profile.findings = time.steady, []
+    for finding in diagnose.of_timeline(time):
+        cause = causes.OF_TIMELINES.get(finding.cause)
+        profile.findings.append(replace(finding, source=_source(cause.find_line(time, sources) if cause else None)))
 
 
 def _explain_kernel(
@@ -73,10 +73,17 @@ def _explain_kernel(
     counted = (profile.counted or {}).get(kernel.name)
     if counted:
         launch, time_ns, covered_ns = _representative(kernel, counted)
-        measured = LaunchCounters(nvidia_counters.neutral(launch), launch.shape, "nvidia", kernel.name)
-    elif kernel.counted_launches and (counters := amd_counters.neutral(kernel, profile.gpu)):
-        launch = RawLaunch(Shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes), None, {})
-        measured, covered_ns = LaunchCounters(counters, launch.shape, "amd", kernel.name), kernel.steady_total_ns or 0
+        measured = LaunchCounters(nvidia_counters.neutral(launch), launch.shape, launch.vendor, kernel.name)
+    elif profile.gpu.vendor == "amd" and kernel.counted_launches:
+        if not (counters := amd_counters.neutral(kernel, profile.gpu)):
+            return 0
+        launch = RawLaunch(
+            Shape(kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes), None, {}, vendor="amd"
+        )
+        measured, covered_ns = (
+            LaunchCounters(counters, launch.shape, launch.vendor, kernel.name),
+            kernel.steady_total_ns or 0,
+        )
         time_ns = kernel.steady_total_ns or kernel.total_ns
     else:
         return 0
@@ -91,10 +98,10 @@ def _explain_kernel(
             item.place = item.place._replace(file=path)
     source_lines.in_users_code(code, sources)
     kernel.lines = source_lines.heat(code)
-    for found in diagnose(measured):
-        is_fault = found.cause not in HEALTHY
-        saving_ns = round(found.share * time_ns) if is_fault and time_ns else None
-        place = source_lines.of_kernel(found.cause, kernel.name, code, sources) if is_fault else None
+    for found in diagnose.of_kernel(measured):
+        cause = causes.OF_KERNELS.get(found.cause)  # None for a healthy finding
+        saving_ns = round(found.share * time_ns) if cause and time_ns else None
+        place = cause.find_line(source_lines.KernelCode(kernel.name, code, sources)) if cause else None
         kernel.findings.append(Finding(found.cause, found.evidence, found.advice, saving_ns, _source(place)))
     return covered_ns
 

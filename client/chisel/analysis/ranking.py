@@ -1,6 +1,6 @@
 """Which findings lead a report."""
 
-from chisel.model.counter_names import HEALTHY
+from chisel.analysis.causes import HEALTHY
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Profile
 from chisel_agent.steady_state import REPEATED

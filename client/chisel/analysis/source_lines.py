@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from chisel.analysis.kernel import sass
-from chisel.analysis.timeline.rules import Clue
 from chisel.model.counters import Instruction, Place
 from chisel.model.profile import Line
 
@@ -34,8 +33,16 @@ _STALLS = {
     "wait": "the previous instruction",
     "not_selected": "its turn",
 }
-_OF_THE_LAUNCH = ("small_grid", "tail_wave", "low_occupancy")
 _MOST_LINES = 400
+
+
+class KernelCode(NamedTuple):
+    name: str
+    instructions: list[Instruction]
+    sources: Sources
+
+
+LineFinder = Callable[[KernelCode], Place | None]
 
 
 def in_users_code(code: list[Instruction], sources: Sources) -> None:
@@ -80,59 +87,55 @@ def heat(code: list[Instruction]) -> list[Line]:
     )
 
 
-def of_kernel(cause: str, name: str, code: list[Instruction], sources: Sources) -> Place | None:
-    if cause in _OF_THE_LAUNCH:
-        return (
-            _only(_launches(name, sources))
-            or _only(_definitions(name, sources))
-            or next((i.place for i in code if i.place), None)
-        )
+def launch_line(kernel: KernelCode) -> Place | None:
+    """Finds the launch, or else the kernel's definition or its first line."""
+    return (
+        _only(_launches(kernel.name, kernel.sources))
+        or _only(_definitions(kernel.name, kernel.sources))
+        or next((item.place for item in kernel.instructions if item.place), None)
+    )
+
+
+def by_instruction(
+    weigh: Callable[[Instruction], float] = lambda item: item.executed, opcodes: re.Pattern[str] | None = None
+) -> LineFinder:
+    """Finds the line whose instructions, of those with a matching opcode, weigh most."""
+    return lambda kernel: _heaviest(
+        (item, weigh(item)) for item in kernel.instructions if opcodes is None or opcodes.match(item.opcode)
+    )
+
+
+def by_stall(reason: str, awaited: Callable[[list[Instruction], int], Instruction]) -> LineFinder:
+    """Finds the line that stalled warps wait for most. `awaited` leads from a stalled instruction to its cause."""
+
+    def find(kernel: KernelCode) -> Place | None:
+        code = kernel.instructions
+        has_reasons = any(item.stalls for item in code)
+        weights = (item.stalls.get(reason, 0) if has_reasons else item.samples for item in code)
+        return _heaviest((awaited(code, at), weight) for at, weight in enumerate(weights) if weight)
+
+    return find
+
+
+def _heaviest(weighed: Iterable[tuple[Instruction, float]]) -> Place | None:
     weights: Counter[Place] = Counter()
-    for item, weight in _culprits(cause, code):
+    for item, weight in weighed:
         if item.place and weight > 0:
             weights[item.place] += round(weight)
     return next((place for place, _ in weights.most_common(1)), None)
 
 
-def _culprits(cause: str, code: list[Instruction]) -> Iterator[tuple[Instruction, float]]:
-    def among(pattern: re.Pattern[str], weigh: Callable[[Instruction], float]) -> Iterator[tuple[Instruction, float]]:
-        return ((item, weigh(item)) for item in code if pattern.match(item.opcode))
-
-    def stalled(
-        reason: str, blame: Callable[[list[Instruction], int], Instruction]
-    ) -> Iterator[tuple[Instruction, float]]:
-        has_reasons = any(item.stalls for item in code)
-        weights = (item.stalls.get(reason, 0) if has_reasons else item.samples for item in code)
-        return ((blame(code, at), weight) for at, weight in enumerate(weights) if weight)
-
-    if cause.startswith("uncoalesced"):
-        return among(
-            sass.LOADS if cause.endswith("loads") else sass.STORES, lambda item: item.sectors - item.ideal_sectors
-        )
-    if cause == "bank_conflicts":
-        return ((item, item.wavefronts - item.ideal_wavefronts) for item in code)
-    if cause == "divergence":
-        return ((item, 32 * item.executed - item.threads) for item in code)
-    if cause == "barrier_wait":
-        return stalled("barrier", sass.awaited_barrier)
-    if cause == "memory_latency":
-        return stalled("long_sb", sass.awaited_load)
-    patterns = {
-        "local_memory": sass.LOCAL,
-        "atomic_contention": sass.ATOMIC,
-        "double_precision": sass.FP64,
-        "tensor_cores_unused": sass.FUSED,
-    }
-    return among(patterns[cause], lambda item: item.executed) if cause in patterns else iter(())
+def call_in_loop(call: str, sources: Sources) -> Place | None:
+    in_python = r"|\.(item|cpu|tolist|synchronize)\(" if "Synchronize" in call else ""
+    return _only_in_loop(_matches(rf"\b{re.escape(call)}\s*\({in_python}", sources), sources)
 
 
-def of_timeline(clue: Clue, sources: Sources) -> Place | None:
-    """A trace has no lines. So this is by the text: the one place in a loop that makes that call or launch."""
-    if clue.kernel:
-        found = list(_launches(clue.kernel, sources))
-    else:
-        in_python = r"|\.(item|cpu|tolist|synchronize)\(" * bool(re.search("Synchronize", clue.call or ""))
-        found = list(_matches(rf"\b{re.escape(clue.call)}\s*\({in_python}", sources)) if clue.call else []
+def launch_in_loop(kernel: str, sources: Sources) -> Place | None:
+    return _only_in_loop(_launches(kernel, sources), sources)
+
+
+def _only_in_loop(found: Iterator[Place], sources: Sources) -> Place | None:
+    """A trace has no lines, so the source is searched. A match counts only if it is the only one in a loop."""
     looped = [place for place in found if _is_in_loop(sources[place.file], place.line)]
     return _only(iter(looped)) or _only(place for place in looped if not place.file.endswith((".h", ".hpp", ".cuh")))
 

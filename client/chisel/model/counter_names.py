@@ -63,7 +63,6 @@ COUNTERS = {
     **{f"flops_{name}": Meaning(f"{name.replace('_', ' ')} operations", "") for name in PRECISIONS},
 }
 
-HEALTHY = ("at_memory_roof", "at_compute_roof", "gpu_busy")
 KERNEL_CAUSES = (
     *("uncoalesced_loads", "uncoalesced_stores", "bank_conflicts", "small_grid", "tail_wave", "low_occupancy"),
     *("local_memory", "divergence", "atomic_contention", "double_precision", "barrier_wait", "memory_latency"),

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from chisel.analysis.causes import HEALTHY
 from chisel.analysis.ranking import leading
 from chisel.model import units
-from chisel.model.counter_names import HEALTHY
 from chisel.model.kernel_names import short_name
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Run

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from chisel.model.counter_names import COUNTERS, HEALTHY, Meaning
+from chisel.analysis.causes import HEALTHY
+from chisel.model.counter_names import COUNTERS, Meaning
 from chisel.model.profile import Dimensions, Finding, Kernel
 
 _LEAST_POINTS = 5.0

@@ -12,14 +12,6 @@ _LAUNCH_NS = 2500  # what an empty kernel takes under the counters
 
 
 @dataclass(frozen=True)
-class CandidateFinding:
-    cause: str
-    share: float  # the most of the kernel's time that a fix could save
-    evidence: str
-    advice: str
-
-
-@dataclass(frozen=True)
 class LaunchCounters:
     counters: dict[str, float]
     shape: Shape
@@ -81,6 +73,10 @@ class LaunchCounters:
     @property
     def overhead(self) -> float:
         return min(1.0, _LAUNCH_NS / self["duration_ns"]) if self["duration_ns"] else 0.0
+
+    def headroom(self, share: float) -> float:
+        """Bounds what filling idle units could save, by the arithmetic and the DRAM traffic that stay."""
+        return self.bounded(share, self.arithmetic, self.share("dram"))
 
     def bounded(self, share: float, *remaining: float) -> float:
         """No fix saves the time that the other, useful work takes."""

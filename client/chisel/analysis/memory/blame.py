@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from chisel.analysis.kernel.rules_wasted_work import COALESCE
+from chisel.analysis.causes.memory_access import COALESCE
 from chisel.analysis.memory import rows
 from chisel.model.memory_trace import SECTOR_BYTES, Buffer, Traced
 from chisel.model.profile import Finding, Kernel, Source

@@ -5,13 +5,13 @@ from collections import Counter
 
 import numpy as np
 
-from chisel.analysis.timeline import rules, steady_window
+from chisel.analysis.timeline import steady_window
+from chisel.analysis.timeline.gpu_time import Blame, GpuTime
 from chisel.analysis.timeline.intervals import Spans
 from chisel.analysis.timeline.launches import Launches
-from chisel.analysis.timeline.rules import Account, Blame, Clue
 from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined
-from chisel.model.profile import Finding, Steady
+from chisel.model.profile import Steady
 from chisel.model.timeline import NO_LINK
 from chisel_agent.steady_state import TUNING, WARM_UP
 
@@ -63,13 +63,13 @@ class Gaps:
         calls = self._copy_calls
         self._transfers = self._bulk + calls.where(self._bulk.touch(calls.starts, calls.ends))
 
-    def explain(self) -> tuple[Steady, list[tuple[Finding, Clue]]]:
+    def measure(self) -> GpuTime:
         launches = self._launches
         loop = steady_window.of_loop(launches, self._own)
         inside = self._own[launches.phases[self._own] != TUNING]
         start, end = loop or self._extent(inside)
         inside = inside[(start <= launches.starts_ns[inside]) & (launches.starts_ns[inside] <= end)]
-        account = self._account(inside, has_loop=loop is not None)
+        time = self._gpu_time(inside, has_loop=loop is not None)
         busy_starts, busy_ends = self._busy(inside, start, end)
         starts, ends = np.append(start, busy_ends), np.append(busy_starts, end)
         worked_ns = columns.running(busy_ends - busy_starts)  # before each gap
@@ -82,24 +82,25 @@ class Gaps:
             recurs = ~steady_window.one_offs(launches, self._own, starts, ends, len(inside))
             starts, ends, worked_ns = starts[recurs], ends[recurs], worked_ns[recurs]
         moving_ns = self._transfers.within_ns(starts, ends)
-        self._blame_calls(account, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
+        self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
         if loop:  # without one, the rest is start-up
-            self._blame_rest(account, starts, ends, moving_ns, worked_ns, longest_call_ns)
-        idle_ns = sum(blame.time_ns for blame in account.blames.values())
+            self._blame_rest(time, starts, ends, moving_ns, worked_ns, longest_call_ns)
+        idle_ns = sum(blame.time_ns for blame in time.blames.values())
         tuning, warm_up = (int(np.count_nonzero(launches.phases == phase)) for phase in (TUNING, WARM_UP))
-        steady = Steady(start, end, busy_ns, idle_ns, tuning, warm_up)
-        return steady, rules.findings(account, steady)
+        time.steady = Steady(start, end, busy_ns, idle_ns, tuning, warm_up)
+        return time
 
     def _extent(self, places: Column) -> tuple[int, int]:
         starts = joined((self._launches.starts_ns[places], self._bulk.starts))
         ends = joined((self._launches.ends_ns[places], self._bulk.ends))
         return (int(starts.min()), int(ends.max())) if len(starts) else (0, 0)
 
-    def _account(self, inside: Column, *, has_loop: bool) -> Account:
+    def _gpu_time(self, inside: Column, *, has_loop: bool) -> GpuTime:
         launches, durations_ns = self._launches, self._launches.durations_ns[inside]
         collectives = {name for name in {label.name for label in launches.timeline.labels} if _COLLECTIVE.search(name)}
         is_collective = np.array([label.name in collectives for label in launches.timeline.labels])
-        return Account(
+        return GpuTime(
+            timeline=launches.timeline,
             has_loop=has_loop,
             has_calls=self._has_calls,
             launches=len(inside),
@@ -122,27 +123,27 @@ class Gaps:
         return columns.united(joined((starts, copies.starts)), joined((ends, copies.ends)))
 
     def _blame_rest(
-        self, account: Account, starts: Column, ends: Column, moving_ns: Column, worked_ns: Column, call_ns: float
+        self, time: GpuTime, starts: Column, ends: Column, moving_ns: Column, worked_ns: Column, call_ns: float
     ) -> None:
         """What copies leave of each gap goes to the first cause that fits."""
         covered_ns = (self._transfers + self._allocations).within_ns(starts, ends)
-        self._blame_calls(account, "allocation_in_loop", self._allocations, starts, ends, covered_ns - moving_ns)
+        self._blame_calls(time, "allocation_in_loop", self._allocations, starts, ends, covered_ns - moving_ns)
         rest_ns = ends - starts - covered_ns
         is_covered, is_moving = covered_ns > rest_ns, moving_ns > covered_ns - moving_ns
         for cause, chosen in (("transfer_bound", is_moving), ("allocation_in_loop", ~is_moving)):
-            account.add(cause, Blame(int(rest_ns[is_covered & chosen].sum())))
+            time.add(cause, Blame(int(rest_ns[is_covered & chosen].sum())))
         copies = self._small.count_ending(starts, ends)
         is_copying = ~is_covered & (copies >= _MANY_SMALL_COPIES) & (rest_ns < copies * _CALL_NS)
-        self._blame_calls(account, "transfer_bound", self._copy_calls, starts, ends, rest_ns * is_copying)
+        self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, rest_ns * is_copying)
         is_left = ~is_covered & ~is_copying
         is_sync = is_left & self._is_hidden_without_waits(starts, ends, rest_ns, worked_ns)
         waits = self._waits.longest_ending(starts[is_sync], ends[is_sync])
-        account.add("sync_in_loop", self._blame(rest_ns[is_sync], waits))
+        time.add("sync_in_loop", self._blame(rest_ns[is_sync], waits))
         launches, is_short = self._launches, rest_ns < call_ns
         for cause, chosen in (("launch_bound", is_short), ("host_bound", ~is_short)):
             places = np.flatnonzero(is_left & ~is_sync & chosen)
             following = np.searchsorted(launches.starts_ns[:-1], ends[places])
-            account.add(cause, self._blame(rest_ns[places], launches.labels[following]))
+            time.add(cause, self._blame(rest_ns[places], launches.labels[following]))
 
     def _is_hidden_without_waits(self, starts: Column, ends: Column, rest_ns: Column, worked_ns: Column) -> Mask:
         """Had the host run ahead, its own part of a gap would have passed while the GPU worked since the last wait."""
@@ -152,10 +153,10 @@ class Gaps:
         return found
 
     def _blame_calls(
-        self, account: Account, cause: str, calls: Spans, starts: Column, ends: Column, times_ns: Column
+        self, time: GpuTime, cause: str, calls: Spans, starts: Column, ends: Column, times_ns: Column
     ) -> None:
         places = np.flatnonzero(times_ns > 0)
-        account.add(cause, self._blame(times_ns[places], calls.labels_ending(starts[places], ends[places])))
+        time.add(cause, self._blame(times_ns[places], calls.labels_ending(starts[places], ends[places])))
 
     def _blame(self, times_ns: Column, labels: Column) -> Blame:
         firsts, numbers = columns.distinct(labels)

@@ -1,8 +1,8 @@
 """Findings as cards: the cause, its evidence, the line, and what to do."""
 
 from chisel.analysis import ranking
+from chisel.analysis.causes import HEALTHY
 from chisel.model import units
-from chisel.model.counter_names import HEALTHY
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Run
 from chisel.model.units import amount

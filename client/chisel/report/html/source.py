@@ -6,8 +6,8 @@ import zlib
 from functools import cached_property
 from pathlib import Path
 
+from chisel.analysis.causes import HEALTHY
 from chisel.model import units
-from chisel.model.counter_names import HEALTHY
 from chisel.model.profile import Kernel, Line
 from chisel.model.run import Run
 from chisel.report.html import names

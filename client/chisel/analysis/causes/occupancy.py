@@ -1,29 +1,17 @@
-"""Causes by which a kernel leaves the GPU's units idle."""
+"""Launches with too few blocks or warps to fill the GPU."""
 
 import math
 from collections.abc import Iterator
 
-from chisel.analysis.kernel.launch_counters import CandidateFinding, LaunchCounters
+from chisel.analysis.causes.base import CandidateFinding, KernelCause
+from chisel.analysis.kernel.launch_counters import LaunchCounters
+from chisel.analysis.source_lines import launch_line
 from chisel.model.units import amount, duration, percent, size
-
-_TENSOR_WORK = 0.1  # kernels that feed tensor cores trade occupancy and barriers for large tiles, on purpose
-
-
-def suspicions(kernel: LaunchCounters, at_roof: bool) -> Iterator[CandidateFinding]:
-    if kernel.share("tensor") < 0.7:
-        yield from _grid(kernel)
-    if not at_roof and kernel.has_throughput and kernel.share("tensor") < _TENSOR_WORK:
-        for rule in (_low_occupancy, _barrier, _latency):
-            yield from rule(kernel)
-
-
-def _headroom(kernel: LaunchCounters, share: float) -> float:
-    return kernel.bounded(share, kernel.arithmetic, kernel.share("dram"))
 
 
 def _grid(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     blocks, count, waves = kernel.blocks, round(kernel["multiprocessors"]), kernel["waves"]
-    if not (blocks and count):
+    if not (blocks and count) or kernel.share("tensor") >= 0.7:
         return
     active = kernel.share("multiprocessors_active") if "multiprocessors_active_pct" in kernel else None
     advice = (
@@ -40,7 +28,7 @@ def _grid(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
             f"{amount(blocks, 'block')} for {count} multiprocessors: {percent(1 - blocks / count)} of them get no work."
         )
         yield CandidateFinding(
-            "small_grid", _headroom(kernel, 1 - blocks / count * min(1.0, 2 * waves or 1)), evidence, advice
+            "small_grid", kernel.headroom(1 - blocks / count * min(1.0, 2 * waves or 1)), evidence, advice
         )
     elif active is not None and blocks > count and waves < 6 and 1 - active - kernel.overhead >= 0.15:
         evidence = (
@@ -49,18 +37,18 @@ def _grid(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         )
         evidence += f" ({waves:.2f} waves)." if waves else "."
         yield CandidateFinding(
-            "tail_wave", _headroom(kernel, 1 - active - kernel.overhead), evidence, _tail_advice(kernel)
+            "tail_wave", kernel.headroom(1 - active - kernel.overhead), evidence, _tail_advice(kernel)
         )
     elif 0 < waves < 0.4 and kernel.busiest < 0.5:
         evidence = f"Its {blocks:,} blocks fill only {percent(waves)} of the GPU, too few warps to hide latency."
-        yield CandidateFinding("small_grid", _headroom(kernel, 1 - waves), evidence, advice)
+        yield CandidateFinding("small_grid", kernel.headroom(1 - waves), evidence, advice)
     elif 1 < waves < 3 and kernel.busiest < 0.6 and kernel["occupancy_pct"] < 0.8 * kernel["occupancy_limit_pct"]:
         evidence = (
             f"Its {blocks:,} blocks make {waves:.2f} waves, so the last wave "
             f"runs on a GPU that is {percent(waves % 1)} full."
         )
         yield CandidateFinding(
-            "tail_wave", _headroom(kernel, 1 - waves / math.ceil(waves)), evidence, _tail_advice(kernel)
+            "tail_wave", kernel.headroom(1 - waves / math.ceil(waves)), evidence, _tail_advice(kernel)
         )
 
 
@@ -98,23 +86,18 @@ def _low_occupancy(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     }[limiter]
     evidence = f"Occupancy is {percent(achieved or limit)}" + f", capped at {percent(limit)} by {reason}" * bool(reason)
     evidence += f". No unit is more than {percent(kernel.busiest)} busy."
-    yield CandidateFinding("low_occupancy", _headroom(kernel, 1 - (achieved or limit)), evidence, advice)
+    yield CandidateFinding("low_occupancy", kernel.headroom(1 - (achieved or limit)), evidence, advice)
 
 
-def _barrier(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
-    if (waiting := kernel.share("stall_barrier")) >= 0.25:
-        evidence = f"Warps spend {percent(waiting)} of their time waiting at a barrier for the rest of their block."
-        advice = "Spread the work before the barrier over all warps, reduce with warp shuffles, or use smaller blocks."
-        yield CandidateFinding("barrier_wait", _headroom(kernel, waiting), evidence, advice)
-
-
-def _latency(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
-    waiting = kernel.share("stall_memory")
-    if waiting >= 0.4:
-        evidence = f"Warps wait for memory {percent(waiting)} of the time"
-        evidence += f", yet DRAM is only {percent(kernel.share('dram'))} busy." if "dram_pct" in kernel else "."
-        advice = (
-            "Have more bytes in flight for each thread: 16-byte loads, "
-            "several independent loads before the first use, no pointer chains."
-        )
-        yield CandidateFinding("memory_latency", _headroom(kernel, waiting), evidence, advice)
+CAUSES = (
+    KernelCause("small_grid", "Small grid", _grid, launch_line),
+    KernelCause("tail_wave", "Tail wave", _grid, launch_line, symptom_of=("atomic_contention",)),
+    KernelCause(
+        "low_occupancy",
+        "Low occupancy",
+        _low_occupancy,
+        launch_line,
+        symptom_of=("small_grid", "tail_wave", "atomic_contention"),
+        needs_idle_units=True,
+    ),
+)

@@ -1,46 +1,16 @@
-"""What is wrong with one kernel: the root cause first, and no symptom of it beside that."""
+"""The findings for a kernel or a timeline in which no other cause is found."""
 
-from chisel.analysis.kernel import rules_stalls, rules_wasted_work
-from chisel.analysis.kernel.launch_counters import CandidateFinding, LaunchCounters
-from chisel.model.units import percent
+from chisel.analysis.causes.base import CandidateFinding, Cause
+from chisel.analysis.causes.idle_gpu import HOST_WORK_NS
+from chisel.analysis.kernel.launch_counters import LaunchCounters
+from chisel.analysis.timeline.gpu_time import GpuTime
+from chisel.model.profile import Finding
+from chisel.model.units import duration, percent
 
-_WORTH_SAYING = 0.15
 _LESS_INDEXING = "Only fewer instructions help: avoid the copy or its strides, or handle 16 bytes in each thread."
-_UNCOALESCED = ("uncoalesced_loads", "uncoalesced_stores")
-_GRID = ("small_grid", "tail_wave", "low_occupancy")
-_TRAFFIC = (*_UNCOALESCED, "local_memory", "atomic_contention")
-# Each is what its roots look like from further away.
-_ROOTS = {
-    "memory_latency": (*_TRAFFIC, *_GRID, "barrier_wait", "divergence", "tensor_cores_unused"),
-    "barrier_wait": (*_TRAFFIC, "bank_conflicts", "double_precision"),
-    "divergence": ("atomic_contention", "barrier_wait"),
-    "low_occupancy": ("small_grid", "tail_wave", "atomic_contention"),
-    "tail_wave": ("atomic_contention",),
-}
 
 
-def diagnose(kernel: LaunchCounters) -> list[CandidateFinding]:
-    """Empty where the counters allow no verdict."""
-    roof = _roof(kernel)
-    is_starved = 0 < kernel["occupancy_pct"] < 25 and kernel.share("stall_memory") >= 0.7 and kernel.share("dram") < 0.7
-    raised = [
-        *rules_wasted_work.suspicions(kernel),
-        *rules_stalls.suspicions(kernel, roof is not None and not is_starved),
-    ]
-    serious = [one for one in raised if one.share >= _WORTH_SAYING]
-    kept = [
-        one
-        for one in serious
-        if not any(root.cause in _ROOTS.get(one.cause, ()) and root.share >= one.share / 2 for root in serious)
-    ]
-    # A fault comes before tensor cores, which are a rewrite.
-    first = max(kept, key=lambda one: (one.cause != "tensor_cores_unused", one.share), default=None)
-    if first:
-        return [first, *sorted((one for one in kept if one is not first), key=lambda one: -one.share)]
-    return [roof] if roof else [one for one in raised if one.cause == "small_grid"]
-
-
-def _roof(kernel: LaunchCounters) -> CandidateFinding | None:
+def roof(kernel: LaunchCounters) -> CandidateFinding | None:
     """It holds only if no waste is found: a unit can be saturated with work that is not needed."""
     dram, compute = kernel.share("dram"), kernel.arithmetic
     knows_waste = any(
@@ -109,3 +79,30 @@ def _compute_roof(kernel: LaunchCounters) -> CandidateFinding:
         ),
     }
     return CandidateFinding("at_compute_roof", 0, evidence, advice.get(unit, "Only fewer instructions help."))
+
+
+def gpu_busy(time: GpuTime) -> list[Finding]:
+    steady, whole_ns = time.steady, time.whole_ns
+    paused_ns = steady.end_ns - steady.start_ns - whole_ns
+    if not whole_ns or (not time.has_loop and paused_ns > max(whole_ns, 10 * HOST_WORK_NS)):
+        return []  # mostly start-up or host work, and with no loop nothing tells which
+    evidence = f"The GPU works for {percent(steady.busy_ns / whole_ns)} of "
+    evidence += f"the steady state's {duration(whole_ns)}." if time.has_loop else f"{duration(whole_ns)}, with no loop."
+    if paused_ns > whole_ns / 10:
+        evidence += f" That leaves out {duration(paused_ns)} of pauses that do not recur."
+    if time.has_loop and time.copying_ns > whole_ns:
+        evidence += f" Copies before and after it take {duration(time.copying_ns)}."
+    advice = "The host keeps up, so any gain is in the kernels." if time.has_loop else "Any gain is in the kernels."
+    if time.collective_ns > 0.3 * steady.busy_ns:
+        advice = (
+            f"Collectives take {duration(time.collective_ns)} of that, "
+            "waiting included. Overlap them, or look for a slow rank."
+        )
+    return [Finding("gpu_busy", evidence, advice)]
+
+
+CAUSES = (
+    Cause("at_memory_roof", "At the memory roof"),
+    Cause("at_compute_roof", "At the compute roof"),
+    Cause("gpu_busy", "GPU busy"),
+)

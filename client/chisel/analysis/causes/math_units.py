@@ -1,0 +1,87 @@
+"""Arithmetic that runs on a slower unit than it could."""
+
+from collections.abc import Iterator
+
+from chisel.analysis.causes.base import CandidateFinding, KernelCause
+from chisel.analysis.kernel import sass
+from chisel.analysis.kernel.launch_counters import LaunchCounters
+from chisel.analysis.source_lines import by_instruction
+from chisel.model.units import percent
+
+_MATMUL_FLOPS_PER_BYTE = 16
+_TENSOR_SPEED_UP = 7  # TF32 over FP32 on the data-centre GPUs; half precision gains more
+
+
+def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
+    """Float data that is computed in double. A kernel on double data is left alone, unless the GPU is poor at it."""
+    if "conversions" in kernel:
+        # The maths library loads its tables as doubles, so what is stored says more than what is loaded.
+        is_narrow = not kernel["wide_loads"] or (kernel["stores"] > 0 and not kernel["wide_stores"])
+        on_floats = is_narrow or kernel["conversions"] >= 0.05 * kernel["fp64_instructions"]
+        is_accident = kernel["conversions"] > 0 and on_floats
+    else:
+        is_accident = kernel.share("special") >= 0.02 or kernel["flops_fp32"] > 0.02 * kernel["flops_fp64"]
+    if not (kernel["flops_fp64"] or kernel.share("fp64") >= 0.02) or not (is_accident or kernel["fp64_ratio"] >= 16):
+        return
+    converting = kernel.share("special") * is_accident
+    evidence = f"The FP64 units are {percent(kernel.share('fp64'))} busy"
+    evidence += (
+        f", and the unit that converts between float and double {percent(converting)}." if converting >= 0.1 else "."
+    )
+    evidence += f" This GPU runs FP32 {kernel['fp64_ratio']:.0f}x as fast." * bool(kernel["fp64_ratio"])
+    advice = (
+        "Write constants with an f (0.5f), and call sinf, expf and powf: "
+        "one double constant makes the whole expression double."
+    )
+    if not is_accident:
+        advice = "Use float if its precision will do, or a GPU with fast FP64."
+    time = max(kernel.share("fp64"), converting)
+    if time >= 0.3:
+        yield CandidateFinding("double_precision", kernel.bounded(time, kernel.share("dram")), evidence, advice)
+
+
+def _no_tensor_cores(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
+    """A matrix product is nearly all multiply-adds, on operands that are loaded and used many times over."""
+    fused, others = (kernel[f"{kind}_fp32"] + kernel[f"{kind}_fp16"] for kind in ("fused", "unfused"))
+    flops = kernel["flops_fp32"] + kernel["flops_fp16"]
+    uses_them = kernel.share("tensor") >= 0.05 or any(
+        name.startswith("flops_tensor") and kernel[name] for name in kernel.counters
+    )
+    loads = 32 * kernel["load_instructions"]
+    is_product = fused >= 9 * others and loads >= max(fused / 32, kernel["dram_bytes"]) and flops >= 1e7
+    if (
+        uses_them
+        or not is_product
+        or "dram_bytes" not in kernel
+        or flops < _MATMUL_FLOPS_PER_BYTE * kernel["dram_bytes"]
+    ):
+        return
+    is_half = kernel["flops_fp16"] > kernel["flops_fp32"]
+    if kernel.share("fma") >= 0.6 and not is_half:
+        return  # as good as FP32 gets: going on costs precision, which is the user's choice
+    evidence = (
+        f"It looks like a matrix product ({flops / max(1, kernel['dram_bytes']):,.0f} FLOPs a byte, "
+        "nearly all multiply-adds), and the tensor cores are idle."
+    )
+    advice = (
+        "Use cuBLAS, wmma, CUTLASS or tl.dot, with half or bfloat16 inputs, or TF32 for floats. "
+        "Without them, compute a tile of results in each thread's registers."
+    )
+    yield CandidateFinding(
+        "tensor_cores_unused",
+        kernel.bounded(1, kernel.share("dram"), kernel.share("fma") / _TENSOR_SPEED_UP),
+        evidence,
+        advice,
+    )
+
+
+CAUSES = (
+    KernelCause("double_precision", "Double precision", _double_precision, by_instruction(opcodes=sass.FP64)),
+    KernelCause(
+        "tensor_cores_unused",
+        "Tensor cores unused",
+        _no_tensor_cores,
+        by_instruction(opcodes=sass.FUSED),
+        is_rewrite=True,
+    ),
+)

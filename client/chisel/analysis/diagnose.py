@@ -1,0 +1,40 @@
+"""Runs every cause's detection, and keeps the findings that matter: root causes first, without their symptoms."""
+
+from dataclasses import replace
+
+from chisel.analysis import causes
+from chisel.analysis.causes import healthy
+from chisel.analysis.causes.base import CandidateFinding
+from chisel.analysis.kernel.launch_counters import LaunchCounters
+from chisel.analysis.timeline.gpu_time import GpuTime
+from chisel.model.profile import Finding
+
+_LEAST_SHARE = 0.15
+_TENSOR_WORK = 0.1  # kernels that feed tensor cores trade occupancy and barriers for large tiles, on purpose
+
+
+def of_kernel(kernel: LaunchCounters) -> list[CandidateFinding]:
+    """Returns nothing where the counters allow no verdict."""
+    roof = healthy.roof(kernel)
+    is_starved = 0 < kernel["occupancy_pct"] < 25 and kernel.share("stall_memory") >= 0.7 and kernel.share("dram") < 0.7
+    has_idle_units = (roof is None or is_starved) and kernel.has_throughput and kernel.share("tensor") < _TENSOR_WORK
+    detectors = (cause.detect for cause in causes.OF_KERNELS.values() if has_idle_units or not cause.needs_idle_units)
+    found = [candidate for detect in dict.fromkeys(detectors) for candidate in detect(kernel)]
+    serious = [candidate for candidate in found if candidate.share >= _LEAST_SHARE]
+    kept = [candidate for candidate in serious if not _is_symptom(candidate, serious)]
+    if first := max(kept, key=lambda one: (not causes.OF_KERNELS[one.cause].is_rewrite, one.share), default=None):
+        return [first, *sorted((one for one in kept if one is not first), key=lambda one: -one.share)]
+    return [roof] if roof else [candidate for candidate in found if candidate.cause == "small_grid"]
+
+
+def _is_symptom(candidate: CandidateFinding, others: list[CandidateFinding]) -> bool:
+    roots = causes.OF_KERNELS[candidate.cause].symptom_of
+    return any(other.cause in roots and other.share >= candidate.share / 2 for other in others)
+
+
+def of_timeline(time: GpuTime) -> list[Finding]:
+    found = [finding for cause in causes.OF_TIMELINES.values() if (finding := cause.detect(time))]
+    found = sorted(found, key=lambda finding: -(finding.saving_ns or 0)) or healthy.gpu_busy(time)
+    if time.device is None:
+        return found
+    return [replace(one, evidence=f"{one.evidence} This is GPU {time.device}, the busiest.") for one in found]
