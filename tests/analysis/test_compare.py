@@ -16,7 +16,9 @@ from chisel.analysis.compare.match_kernels import pair, without_layouts
 from chisel.analysis.compare.runs import compare
 from chisel.model.profile import Configuration, Finding, Kernel, Roofline, Steady
 from chisel.model.run import Gpu, Run
-from chisel.report import diff, markdown, multi_target
+from chisel.report import markdown, multi_target, terminal
+from chisel.report.blocks import as_lines
+from chisel.report.sections import comparison as wording
 from chisel.store import sources
 from support import write
 
@@ -103,12 +105,14 @@ def test_launches_of_two_lengths_are_compared_by_their_means(short, long):
 def test_one_stray_launch_is_in_the_total_but_no_regression():
     held = regression_gate.hold(compare(measured(*[100] * 30), measured(*[100] * 29, 9000)), 5)
     assert (held.after_ns, held.kernels[0].verdict, held.status) == (11_900_000, "same", "ok")
-    assert "noise of over 100%" in diff.verdict(held.to_json())
+    assert "noise of over 100%" in wording.verdict(held.to_json())
 
 
 def test_totals_are_shown_as_measured():
     few, many = run(kernel(launches=10)), run(kernel(us=200, launches=20_000))
-    assert diff.verdict(compare(few, many).to_json()) == ("2.00x slower for equal launches (1.00 ms -> 4.00 s in all)")
+    assert wording.verdict(compare(few, many).to_json()) == (
+        "2.00x slower for equal launches (1.00 ms -> 4.00 s in all)"
+    )
     assert "later run launches its kernels 2,000 times" in compare(few, many).warnings[0]
     assert "earlier run launches its kernels 2,000 times" in compare(many, few).warnings[0]
 
@@ -128,7 +132,7 @@ def test_the_steady_state_has_wider_noise_and_needs_equal_work(idle_ms, launches
     held = regression_gate.hold(compare(before, after), 5)
     assert (held.steady_state and held.steady_state.verdict) == verdict
     assert [change.name for change in held.regressions] == [regression_gate.STEADY_STATE] * (verdict == "slower")
-    lines = diff.since_last_lines(replace(after, since_last=held.to_json()))
+    lines = list(as_lines(next(wording.sections(replace(after, since_last=held.to_json()), 10)).blocks))
     assert any("steady state" in line for line in lines) == (verdict in ("faster", "slower"))
 
 
@@ -210,7 +214,7 @@ def test_the_cause_leads_the_counters_and_what_was_not_measured_did_not_move():
     slow = kernel(counters=counters, registers=32, findings=[Finding("uncoalesced_loads", "", "")])
     counters = {"dram_pct": 90, "load_efficiency_pct": 100, "l2_hit_pct": 52}
     fast = kernel(us=25, counters=counters, registers=40, findings=[Finding("at_memory_roof", "", "")])
-    assert diff.facts(compare(run(slow), run(fast)).to_json()["kernels"][0]) == [
+    assert wording.facts(compare(run(slow), run(fast)).to_json()["kernels"][0]) == [
         "gone: uncoalesced loads",
         "useful share of loaded sectors 25.0% -> 100.0%",
         "registers a thread 32 -> 40",
@@ -236,7 +240,7 @@ def test_the_gate(after, failing):
     held = regression_gate.hold(compare(run(kernel("a", 1000), kernel("b", 100)), run(*after)), 10)
     assert [change.name for change in held.regressions] == failing
     assert held.status == ("regressed" if failing else "ok")
-    assert ("Regressed" in markdown.render(json.loads(json.dumps(held.to_json())), 10)) == bool(failing)
+    assert ("Regressed" in markdown.render(wording.blocks(json.loads(json.dumps(held.to_json())), 10))) == bool(failing)
 
 
 def test_noise_passes_the_gate_with_a_warning():
@@ -249,11 +253,16 @@ def test_names_and_source_stay_text(name, capsys):
     before, after = run(kernel(name), kernel("old " + name)), run(kernel(name, 200), kernel("new " + name), gpu=name)
     source = "+```\n ````\n </details><script>\x1b[2J\r```\n"
     document = replace(compare(before, after), source_diff=source).to_json()
-    page = MarkdownIt("commonmark").enable("table").render(markdown.render(document, 10))
+    page = (
+        MarkdownIt("commonmark")
+        .enable("table")
+        .render(markdown.render(wording.blocks(document, 10), document["warnings"]))
+    )
     assert not any(tag in page for tag in ("<b>", "<a ", "<img", "<h1", "<script", "<strong>k", "\x1b"))
     assert (page.count("<td"), page.count("</details>")) == (7, 1)
-    diff.print_comparison(document, 10)
-    shown = capsys.readouterr().out + "\n".join(diff.since_last_lines(replace(after, since_last=document)))
+    terminal.print_blocks(wording.blocks(document, 10))
+    terminal.print_run(replace(after, since_last=document), 10)
+    shown = capsys.readouterr().out
     assert "2.00x slower" in shown and "\x1b" not in shown and "\n# h" not in shown
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from chisel.analysis import diagnose
 from chisel.analysis.timeline.gaps import Gaps
 from chisel.analysis.timeline.launches import Launches
 from chisel.model.timeline import Label, Shape, Timeline
@@ -109,6 +110,6 @@ def two_launches_far_apart(program):
 )
 def test_the_cause_of_idle_time(play, causes, said):
     play(program := Program())
-    findings = [finding for finding, _ in Gaps(Launches(program.timeline)).explain()[1]]
+    findings = diagnose.of_timeline(Gaps(Launches(program.timeline)).measure())
     assert [finding.cause for finding in findings] == causes
     assert said in "".join(finding.evidence for finding in findings)

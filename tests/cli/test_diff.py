@@ -126,7 +126,7 @@ def test_the_api_and_its_errors(slowed):
         (lambda: chisel.run("true", env=["A=1"]), "env: expected `object`"),
         (lambda: chisel.run("true", cflags=["-O2"]), "cflags: expected"),
         (lambda: chisel.run("true", sudo="no"), "sudo: expected"),
-        (lambda: chisel.run(["sleep", 1]), "command cannot be 1"),
+        (lambda: chisel.run(["sleep", 1]), "command.1.: expected"),
         (lambda: chisel.analyze(None), "paths.0.: expected"),
         (lambda: chisel.analyze(""), "empty"),
         (lambda: chisel.analyze(TRACE, output_dir=5), "output_dir: expected"),

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import chisel
+from chisel.analysis.compare.runs import compare
 from chisel.cli import commands
 from chisel.model import redact, units
 from chisel.model.message import Message
@@ -17,10 +18,12 @@ from chisel.model.status import Failure, as_warning
 from chisel.pipeline import failures
 from chisel.profilers import automatic
 from chisel.profilers.rocprofv3 import steps as rocprofv3
-from chisel.report import html, markdown, terminal
+from chisel.report import html, markdown, sections, terminal
+from chisel.report.blocks import Cell, Section, Table, Text
 from chisel.report.dashboard import pages
 from chisel.report.dashboard.run_index import Shelf
 from chisel.report.html import redact_command
+from chisel.report.sections import comparison
 from support import NVIDIA
 from support.pictured import make_run
 
@@ -94,7 +97,7 @@ def test_page_terminal_and_lists_all_leave_out_autotuning(tmp_path, capsys):
     product = next(kernel for kernel in run.kernels if kernel.name == "product")
     product.compute_pct, product.counters = 11.1, {"compute_pct": 77.7}
     total = units.duration(sum(kernel.steady_total_ns or 0 for kernel in run.kernels))
-    terminal.print_profile(run, 10)
+    terminal.print_run(run, 10)
     terminal.print_history([run])
     printed, page = words(capsys.readouterr().out), words(html.render(run))
     row = re.search(rf"product 50 {units.duration(product.steady_total_ns)} \S+ \S+ \w+", printed)[0]
@@ -117,7 +120,7 @@ def test_the_demo_is_named_after_its_source(tmp_path):
 def test_only_counted_kernels_have_metrics_and_no_device_facts(tmp_path, capsys, counted):
     kernel = Kernel("add", 1, 10, counted_launches=counted, metrics={"Scratch_Size": 0, "Cu_Count": 304})
     run = replace(make_run(tmp_path), kernels=[kernel])
-    terminal.print_profile(run, 10)
+    terminal.print_run(run, 10)
     for shown in (capsys.readouterr().out, html.render(run)):
         assert ("Scratch_Size" in shown, "Cu_Count" in shown) == (bool(counted), False)
 
@@ -127,3 +130,29 @@ def test_a_benchmark_without_a_verdict_is_summed_up_without_quoting_its_output(t
     run = Run(run_id="r", directory=tmp_path, kind="verify", started_at="", status="program_failed", error=error)
     summary = markdown.of_verdict(run)
     assert summary == "### No verdict: program_failed\n\n**The reference, or its inputs, raised KeyError.**\n"
+
+
+def test_every_printer_gives_a_slowdown_in_the_same_words(tmp_path, capsys):
+    before, after = (make_run(tmp_path, launch_ns=launch_ns) for launch_ns in (500_000, 600_000))
+    after.since_last = document = compare(before, after).to_json()
+    terminal.print_run(after, 10)
+    pages = capsys.readouterr().out, html.render(after), markdown.render(comparison.blocks(document, 10))
+    assert all("16.9% slower" in page for page in pages) and all("20.0% slower" in page for page in pages[:2])
+
+
+def test_the_total_of_several_replaced_kernels_is_not_put_under_one_name(tmp_path):
+    before, after = make_run(tmp_path), make_run(tmp_path)
+    before.kernels = [replace(before.kernels[0], name=f"unfused{'x' * number}") for number in range(19)]
+    after.kernels = [replace(after.kernels[0], name="triton_fused")]
+    after.since_last = compare(before, after).to_json()
+    assert "and 18 more" in html.render(after)
+
+
+def test_a_new_section_reaches_every_printer(tmp_path, capsys, monkeypatch):
+    section = Section("extra", "Extra", [Text("<b>words</b>"), Table(["Key", "Value"], [["row", Cell("7 things", 7)]])])
+    monkeypatch.setattr(sections, "_BUILDERS", (lambda run, top: [section],))
+    run = make_run(tmp_path)
+    terminal.print_run(run, 10)
+    pages = capsys.readouterr().out, html.render(run), markdown.render(section.blocks)
+    assert all("7 things" in page for page in pages)
+    assert ["<b>words" in page for page in pages] == [True, False, False]

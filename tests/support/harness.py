@@ -38,7 +38,7 @@ class Harness:
         request = workload.with_candidate(Request(str(Path.cwd()), timeout_s=timeout_s), bench_request)
         prepared = prepare.prepare(request, project.find(Path.cwd()))
         run = runs.create(Path("chisel-results").absolute(), "bench" if bench_request.timed else "verify")
-        sources.keep(prepared.selection, (), run.directory)
+        sources.keep(prepared.selection.entries, prepared.selection.roots, run.directory)
         run.request, run.inputs, run.command = request.to_json(), [candidate], prepared.program.describe()
         places = {"result": str(run.directory / "bench.json"), "log": str(run.directory / "stderr.log")}
         print(json.dumps([os.getcwd(), {**prepared.program.spec, **places}]), file=self._process.stdin, flush=True)

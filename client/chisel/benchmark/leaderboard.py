@@ -6,20 +6,18 @@ from chisel import disk
 from chisel.benchmark.history import Board, Entry
 from chisel.errors import UsageError
 from chisel.model import units
-from chisel.report.bench import Table, ratio
+from chisel.model.units import ratio
 from chisel.report.markdown import prose
 
 _MARK = "<!-- Written by `chisel history --leaderboard`, which replaces this file. -->"
-_MOST_CASES = 3
 
 
 def title(board: Board) -> str:
-    more = f" and {len(board.cases) - _MOST_CASES} more" * (len(board.cases) > _MOST_CASES)
     timer = "self-reported" if board.timer == "self-reported" else f"{board.timer} time"
-    return f"{board.device}, {timer}: {', '.join(board.cases[:_MOST_CASES])}{more}"
+    return f"{board.device}, {timer}: {units.some_of(board.cases)}"
 
 
-def versions(board: Board, most: int) -> Table:
+def versions(board: Board, most: int) -> tuple[list[str], list[list[str]]]:
     """The latest few, and always the baseline and the best."""
     roles = {"baseline": board.baseline, "best": board.ranked[0], "current": board.entries[-1]}
     shown = [entry for entry in board.entries if entry in board.entries[-most:] or entry in roles.values()]

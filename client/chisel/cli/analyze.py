@@ -35,7 +35,8 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
 def demo(output_dir: str | None, as_json: bool) -> None:
     """Show a slow kernel's diagnosis, its fix and the difference, as recorded on an H200. Needs no GPU."""
     from chisel.pipeline import analyze as reports
-    from chisel.report import diff, terminal
+    from chisel.report import terminal
+    from chisel.report.sections.comparison import blocks
 
     printer, root = Printer(as_json), project.results_root(output_dir)
     before, after = (
@@ -45,10 +46,10 @@ def demo(output_dir: str | None, as_json: bool) -> None:
     if as_json:
         print_json({**before.to_json(), "fixed": after.to_json(), "diff": comparison})
         return
-    click.secho("A recording from an H200; nothing runs now.\n\n$ chisel profile -f transpose.cu\n", bold=True)
-    terminal.print_profile(before, TOP_KERNELS)
-    click.secho("\nAfter turning the tile in shared memory, and profiling again:\n\n$ chisel diff", bold=True)
-    diff.print_comparison(comparison, TOP_KERNELS)
+    click.secho("A recording from an H200; nothing runs now.\n\n$ chisel profile -f transpose.cu", bold=True)
+    terminal.print_run(before, TOP_KERNELS)
+    click.secho("After turning the tile in shared memory, and profiling again:\n\n$ chisel diff", bold=True)
+    terminal.print_blocks(blocks(comparison, TOP_KERNELS))
     click.echo()
     for run in (before, after):
         printer.show_ending(run)

@@ -12,8 +12,8 @@ from chisel.model.codec import Json
 from chisel.model.kernel_names import short_name
 from chisel.model.status import EXIT_CODES
 from chisel.pipeline import analyze
-from chisel.report import diff as difference
-from chisel.report import markdown
+from chisel.report import markdown, terminal
+from chisel.report.sections import comparison
 
 
 @click.command()
@@ -51,9 +51,10 @@ def diff(
     if as_json:
         print_json({"status": document["status"], **document, **_error(document)})
     elif as_markdown:
-        click.echo(markdown.render(document, top).encode(), nl=False)  # UTF-8, whatever the console's code page
+        text = markdown.render(comparison.blocks(document, top), document["warnings"])
+        click.echo(text.encode(), nl=False)  # UTF-8, whatever the console's code page
     else:
-        difference.print_comparison(document, top)
+        terminal.print_blocks(comparison.blocks(document, top))
     sys.exit(EXIT_CODES[document["status"]])
 
 
@@ -68,5 +69,5 @@ def _error(document: Json) -> Json:
     if not (regressions := document["regressions"]):
         return {}
     first, more = regressions[0], f", and {len(regressions) - 1} more" * (len(regressions) > 1)
-    message = f"{difference.gate_line(document)} {short_name(first['name'])}, {difference.verdict(first)}{more}."
+    message = f"{comparison.regressed(document)} {short_name(first['name'])}, {comparison.verdict(first)}{more}."
     return {"error": {"message": message, "hint": "`regressions` has the counters that moved, `source_diff` the edit."}}

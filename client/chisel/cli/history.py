@@ -14,7 +14,7 @@ from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
 from chisel.model.run import Run
 from chisel.model.safe_text import one_line, plain
-from chisel.report import format as text
+from chisel.report import summary
 from chisel.store import runs
 
 _ON_ONE_SCREEN = 20
@@ -97,7 +97,7 @@ def _print(listed: list[Run], boards: list[versions.Board], limit: int) -> None:
 def _is_of(run: Run, candidate: Path, *, exactly: bool = False) -> bool:
     """By its path, or by its bare name wherever it lay. Unless `exactly`, it may have played any part."""
     if run.kind == "demo":
-        return str(candidate) == text.DEMO_SOURCE
+        return str(candidate) == summary.DEMO_SOURCE
     cwd = (run.request or {}).get("cwd", ".")
     words = (run.bench.candidate,) if run.bench and exactly else (*run.inputs, *(run.command or "").split())
     return any(_names(cwd, word, candidate) for word in words)

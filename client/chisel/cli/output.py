@@ -21,7 +21,7 @@ from chisel.model.progress import Progress
 from chisel.model.safe_text import one_line, plain
 from chisel.model.status import EXIT_CODES, Failure, Interrupted
 from chisel.model.units import moment, money, size
-from chisel.report.format import cost_line
+from chisel.report.summary import cost_line
 
 if TYPE_CHECKING:
     from chisel.model.run import Rented, Run
@@ -134,24 +134,10 @@ class Printer(Progress):
 
     def show(self, run: Run, top: int = TOP_KERNELS) -> None:
         self._clear_bar()
-        if run.bench and not self.as_json:
+        if (run.bench or run.search or run.kernels or run.analyses) and not self.as_json:
             from chisel.report import terminal
 
-            terminal.print_verdict(run, run.bench)
-        if run.search and not self.as_json:
-            from chisel.report import terminal
-
-            terminal.print_search(run, run.search)
-        if (run.kernels or run.analyses) and not self.as_json:
-            from chisel.report import terminal
-
-            click.echo()
-            terminal.print_profile(run, top)
-            click.echo()
-        if run.since_last and not self.as_json:
-            from chisel.report.diff import since_last_lines
-
-            click.echo("\n".join(since_last_lines(run)) + "\n")
+            terminal.print_run(run, top)
         self.show_ending(run)
         if self.as_json:
             print_json(run.to_json())

@@ -19,7 +19,10 @@ from chisel.model.kernel_names import short_name
 from chisel.model.profile import Copies
 from chisel.model.run import Run
 from chisel.model.sections import Value
-from chisel.report import format as text
+from chisel.report import sections, summary
+from chisel.report.blocks import as_lines
+
+_SECTIONS_WITH_FIELDS = ("findings", "kernels", "copies", "operators", "change")
 
 
 class Change(BaseModel):
@@ -62,6 +65,7 @@ class Profile(RunResult):
     copies: list[Copies] = Field([], description="By direction.")
     analyses: dict[str, Analysis] = Field({}, description="Of each memory tool.")
     since_last: Change | None = Field(None, description="Against the last comparable run; `diff` has the details.")
+    sections: dict[str, Annotated[str, within(1500)]] = Field({}, description="The rest of the report, by title.")
 
 
 class Moved(BaseModel):
@@ -210,7 +214,10 @@ def _analysis(found: Json, top: int) -> Json:
 
 
 def _profile(document: Json, top: int) -> Profile:
-    kernels = text.tabled(Run.from_json(document, Path(document["directory"])))
+    run = Run.from_json(document, Path(document["directory"]))
+    kernels = summary.steady_kernels(run)
+    others = [one for one in sections.of(run, top) if one.key not in _SECTIONS_WITH_FIELDS and not one.label]
+    document["sections"] = {section.title: "\n".join(as_lines(section.blocks)) for section in others}
     operators = sorted(document["operators"], key=lambda operator: -operator["gpu_ns"])
     lists = {"kernels": list(map(asdict, kernels[:top])), "operators": operators[:top]}
     document["analyses"] = {name: _analysis(found, top) for name, found in document["analyses"].items()}

@@ -1,6 +1,7 @@
 """Quantities in words, for findings and for every kind of report."""
 
 import time
+from collections.abc import Sequence
 
 from chisel.model.codec import MICROS
 
@@ -29,6 +30,31 @@ def pct(value: float | None) -> str:
     return MISSING if value is None else f"{value:.1f}%"
 
 
+def ratio(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    if 0.9 < value < 1.1:
+        return f"{value:.3f}x"
+    return f"{value:,.3g}x" if value < 100 else f"{value:,.0f}x"
+
+
+def quantity(value: float | Sequence[int], unit: str) -> str:
+    """Formats a counter's value, or the dimensions of a grid or a block."""
+    if isinstance(value, Sequence):
+        return "x".join(map(str, value)).removesuffix("x1").removesuffix("x1")
+    if unit == "%":
+        return pct(value)
+    if unit in ("B", "ns"):
+        return size(round(value)) if unit == "B" else duration(round(value))
+    return f"{value:,.0f}" if abs(value) >= 100 or value == round(value) else f"{value:.2f}"
+
+
+def some_of(names: Sequence[str], most: int = 3, count: int | None = None) -> str:
+    """Lists the first few names, and says how many more there are of `count`."""
+    rest = (len(names) if count is None else count) - len(names[:most])
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
 def money(usd: float | None) -> str:
     return MISSING if usd is None else "under $0.01" if usd < 0.005 else f"${usd:,.2f}"
 
@@ -45,7 +71,7 @@ def span(seconds: float | None) -> str:
         return MISSING
     minutes, whole = divmod(round(max(0.0, seconds)), 60)
     hours, minutes = divmod(minutes, 60)
-    parts = [(hours, "h"), (minutes, "min"), (whole * (hours == 0 and minutes < 10), "s")]
+    parts = [(hours, "h"), (minutes, "min"), (whole if hours == 0 and minutes < 10 else 0, "s")]
     return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
 
 

@@ -3,14 +3,15 @@
 import re
 from pathlib import Path
 
-from chisel.model import counter_names
+from chisel.model import counter_names, units
 from chisel.model.kernel_names import short_name
 from chisel.model.profile import Kernel
 from chisel.model.run import Run
 from chisel.model.search import Variant
 from chisel.optimize.principles import Principle, applying
 from chisel.optimize.search_dir import Folder
-from chisel.report import bench
+from chisel.report.blocks import as_lines
+from chisel.report.sections import verdict
 
 _TEXTS = Path(__file__).parents[1] / "data" / "optimize"
 _PRIMERS = {"triton": r"\btriton\b", "cuda": r"__global__|cpp_extension|RawKernel", "cute": r"\bcutlass\b"}
@@ -32,7 +33,7 @@ def of(parent: Variant, variants: list[Variant], folder: Folder, principles: lis
     sections = {
         f"The file to improve ({parent.id})": _fenced(folder.source(parent.id), "python"),
         "The problem, which cannot change": folder.problem and _fenced(folder.problem, "python"),
-        f"Measured on {run.bench.device}": "\n\n".join([*map(_table, bench.tables(run.bench)), _headroom(run)]),
+        f"Measured on {run.bench.device}": "\n".join([*as_lines(verdict.tables(run.bench)), "", _headroom(run)]),
         "Diagnosis": "\n\n".join(map(_diagnosis, run.kernels[:_MOST_KERNELS])) or "There are no counters.",
         "Principles that apply": "\n\n".join(
             f"#{one.text}" for one in applying(principles, run.kernels[:_MOST_KERNELS])
@@ -46,11 +47,6 @@ def of(parent: Variant, variants: list[Variant], folder: Folder, principles: lis
 def _fenced(code: str, language: str) -> str:
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
     return f"{fence}{language}\n{code.rstrip()}\n{fence}"
-
-
-def _table(table: bench.Table) -> str:
-    header, rows = table
-    return "\n".join(" | ".join(row) for row in (header, *rows))
 
 
 def _headroom(run: Run) -> str:
@@ -77,7 +73,7 @@ def _diagnosis(kernel: Kernel) -> str:
 
 
 def _earlier(variant: Variant, folder: Folder) -> str:
-    result = variant.problem or f"{variant.verdict}, {bench.ratio(variant.speedup)} the original's speed."
+    result = variant.problem or f"{variant.verdict}, {units.ratio(variant.speedup)} the original's speed."
     lines = folder.diff(variant.id).splitlines()[2:]
     change = _fenced("\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES)), "diff") if lines else ""
     return f"{variant.id}, from {variant.parent}: {variant.idea or 'no idea was stated'}. {result}\n{change}".rstrip()

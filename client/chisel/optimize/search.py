@@ -22,7 +22,7 @@ from chisel.optimize.protected_code import Fixed
 from chisel.optimize.search_dir import ORIGINAL, Folder
 from chisel.optimize.trials import Crashed, Trials
 from chisel.report import run_files
-from chisel.report import search as words
+from chisel.report.sections.variants import outcome
 
 _MOST_CONFIRMATIONS = 3
 
@@ -103,7 +103,7 @@ class Loop:
                 self.folder.record(variants[-1], None)
                 return "cost"
             if variants[-1].verdict:
-                self.progress.note(words.outcome(variants[-1]))
+                self.progress.note(outcome(variants[-1]))
             elif self.trials.at_once > 1:
                 self.trials.start(variants[-1].id)
             self._measure(leaving=self.trials.at_once - 1)
@@ -167,7 +167,7 @@ class Loop:
             variants[index] = variant
             self.folder.record(variant, run)
             self.save()
-            self.progress.note(words.outcome(variant))
+            self.progress.note(outcome(variant))
 
     def _tried(self, variant: Variant, *, again: bool = False) -> tuple[Variant, Run | None]:
         """A fault of the variant's own is its verdict, or the search could never get past it."""

@@ -1,5 +1,6 @@
 """The runs of one program on several targets, as one table."""
 
+from chisel.analysis import causes
 from chisel.analysis.compare import noise
 from chisel.analysis.compare.match_kernels import pair
 from chisel.errors import ChiselError
@@ -63,4 +64,4 @@ def _share_pct(kernel: Kernel | None) -> float | None:
 def _cause(kernel: Kernel | None) -> str | None:
     if kernel is None or not kernel.findings:
         return None
-    return kernel.findings[0].cause.replace("_", " ")
+    return causes.title(kernel.findings[0].cause).lower()

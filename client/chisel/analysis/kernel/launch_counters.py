@@ -15,7 +15,7 @@ _LAUNCH_NS = 2500  # what an empty kernel takes under the counters
 class LaunchCounters:
     counters: dict[str, float]
     shape: Shape
-    vendor: str = "nvidia"
+    vendor: str | None = None
     name: str = ""
 
     def __contains__(self, name: str) -> bool:

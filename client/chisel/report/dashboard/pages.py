@@ -8,12 +8,11 @@ from chisel.errors import ChiselError
 from chisel.model import units
 from chisel.model.codec import Json, epoch
 from chisel.model.run import Run
-from chisel.report import format as text
-from chisel.report import html, run_files
+from chisel.report import html, run_files, summary
 from chisel.report.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, Shelf
-from chisel.report.diff import STEADY_STATE, noise_words
-from chisel.report.html import comparison, findings, markup, names, overview, page
+from chisel.report.html import blocks, comparison, findings, markup, names, overview, page
 from chisel.report.html.markup import Content, Markup, tag
+from chisel.report.sections.comparison import STEADY_STATE, noise_words, short_verdict
 from chisel.store import runs, sources
 
 _LINKS = [("Runs", "/"), ("Trends", "/trends")]
@@ -69,7 +68,7 @@ def _row(run: Run, chosen: dict[str, str]) -> list[Content]:
         [_link(run), tag("div.note", run.run_id)],
         started(run),
         [run.gpu.name or units.MISSING, tag("div.note", run.host or run.kind)],
-        markup.measured(units.duration(text.kernel_time_ns(run))),
+        markup.measured(units.duration(summary.kernel_time_ns(run))),
         first or overview.status(run),
         *(choices if run.kernels else [None, None]),
     ]
@@ -96,7 +95,8 @@ def report(shelf: Shelf, run: Run) -> str:
 
 def _grounds(change: Json) -> str:
     noise = "" if change["noise_pct"] is None else f"noise is {noise_words(change)}: "
-    return f"{'for equal launches; ' * change['for_equal_launches']}{noise}{change['reason']}"
+    scope = "for equal launches; " if change["for_equal_launches"] else ""
+    return f"{scope}{noise}{change['reason']}"
 
 
 def difference(before: Run, after: Run) -> str:
@@ -105,11 +105,11 @@ def difference(before: Run, after: Run) -> str:
     figures = [
         ("Before", units.duration(change["before_ns"]), f"on {before.gpu.name or 'an unknown GPU'}"),
         ("After", units.duration(change["after_ns"]), f"on {after.gpu.name or 'an unknown GPU'}"),
-        ("Steady kernel time", comparison.verdict_words(change), _grounds(change)),
+        ("Steady kernel time", short_verdict(change), _grounds(change)),
     ]
     if steady := change["steady_state"]:
         times = f"{units.duration(steady['before_ns'])} \u2192 {units.duration(steady['after_ns'])}; "
-        figures.append((STEADY_STATE, comparison.verdict_words(steady), times + _grounds(steady)))
+        figures.append((STEADY_STATE, short_verdict(steady), times + _grounds(steady)))
     no_patch = tag("p.note", "The sources are alike, or a run kept none.")
     return frame(
         "Comparison",
@@ -118,5 +118,5 @@ def difference(before: Run, after: Run) -> str:
         (tag("p.notice", warning) for warning in change["warnings"]),
         comparison.causes(change),
         markup.section("Kernels", table, anchor="kernels") if table else None,
-        markup.section("Source", comparison.patch(patch) if patch else no_patch, anchor="source"),
+        markup.section("Source", blocks.patch(patch) if patch else no_patch, anchor="source"),
     )

@@ -4,49 +4,37 @@ from collections.abc import Sequence
 
 from chisel.model.codec import Json
 from chisel.model.run import Run
-from chisel.report.html import (
-    bench,
-    comparison,
-    findings,
-    kernels,
-    overview,
-    page,
-    roofline,
-    search,
-    source,
-    tables,
-    timeline,
-)
-from chisel.report.html import sections as analyses
+from chisel.report import sections
+from chisel.report.html import blocks, comparison, findings, kernels, overview, page, roofline, source, timeline
 from chisel.report.html.markup import Content
+
+_MOST_ROWS = 500
+_AT_THE_TOP = ("verdict", "variants")
 
 
 def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]] = (), end: Content = None) -> str:
     """`packed` is the timeline, as timeline.pack made it. The dashboard adds `links` and `end`."""
     files = source.Files(run.directory / "sources")
-    sections = [
-        ("Verdict", "verdict", bench.verdict(run)),
-        ("Variants", "variants", search.variants(run)),
-        ("Findings", "findings", findings.leading(run, files)),
-        ("Change", "change", comparison.since_last(run)),
-        ("Kernels", "kernels", kernels.listing(run, files)),
-        ("Timeline", "timeline", timeline.view(run, packed)),
-        ("Source", "source", source.heat(run, files)),
-        ("Roofline", "roofline", roofline.plot(run)),
-        *(
-            (analyses.title(name), f"analysis-{number}", analyses.section(name, f"analysis-{number}", found))
-            for number, (name, found) in enumerate(run.analyses.items())
-        ),
-        ("Ranges", "ranges", tables.ranges(run)),
-        ("Operators", "operators", tables.operators(run)),
-        ("Autotuning", "autotuning", tables.autotuned(run)),
-        ("Copies", "copies", tables.copies(run)),
-    ]
+    # Interactive views, which take the place of the section with the same key. The page's heading covers `basis`.
+    views = {
+        "findings": ("Findings", findings.leading(run, files)),
+        "change": ("Change", comparison.since_last(run)),
+        "kernels": ("Kernels", kernels.listing(run, files)),
+        "timeline": ("Timeline", timeline.view(run, packed)),
+        "source": ("Source", source.heat(run, files)),
+        "roofline": ("Roofline", roofline.plot(run)),
+        "basis": ("", None),
+    }
+    ranks = {kernel.name: rank for rank, kernel in enumerate(run.kernels)}
+    others = {
+        one.key: (one.title, blocks.section(one, ranks)) for one in sections.of(run, _MOST_ROWS) if one.key not in views
+    }
+    parts = {**{key: others[key] for key in _AT_THE_TOP if key in others}, **views, **others}
     return page.document(
         f"{overview.program(run)} - chisel {run.run_id}",
-        [*links, *((title, f"#{anchor}") for title, anchor, content in sections if content)],
+        [*links, *((title, f"#{anchor}") for anchor, (title, content) in parts.items() if content)],
         overview.heading(run),
-        (content for _, _, content in sections),
+        (content for _, content in parts.values()),
         end,
         scripts=("timeline.js",) if packed else (),
     )

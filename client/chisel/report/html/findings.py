@@ -1,7 +1,6 @@
 """Findings as cards: the cause, its evidence, the line, and what to do."""
 
-from chisel.analysis import ranking
-from chisel.analysis.causes import HEALTHY
+from chisel.analysis import causes, ranking
 from chisel.model import units
 from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Run
@@ -9,12 +8,13 @@ from chisel.model.units import amount
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, prose, section, tag
 from chisel.report.html.source import Files, anchor
+from chisel.report.sections.findings import smaller
 
 _MOST_SMALLER = 50
 
 
 def chip(finding: Finding) -> Markup:
-    return tag(f"span.chip.{_mood(finding)}", names.cause(finding.cause))
+    return tag(f"span.chip.{_mood(finding)}", causes.title(finding.cause))
 
 
 def leading(run: Run, files: Files) -> Markup | None:
@@ -25,28 +25,21 @@ def leading(run: Run, files: Files) -> Markup | None:
         subject = names.link(kernel.name, rank) if kernel else tag("span.note", "across the timeline")
         return card(finding, files, kernel, rank, subject)
 
-    first, rest = ranking.leading(run), _smaller(run)
+    first, rest = ranking.leading(run), smaller(run)
     cards = [with_subject(*entry) for entry in rest[:_MOST_SMALLER]]
     summary = amount(len(rest), "smaller finding")
-    summary += f", of which these are the largest {len(cards)}" * (len(rest) > len(cards))
+    if len(rest) > len(cards):
+        summary += f", of which these are the largest {len(cards)}"
     folded = tag("details.smaller", tag("summary.note", summary), cards) if rest else None
     content = [with_subject(*entry) for entry in first]
     return section("Findings", content, folded, anchor="findings") if first or rest else None
-
-
-def _smaller(run: Run) -> list[tuple[Kernel | None, Finding]]:
-    shown = {id(finding) for _, finding in ranking.leading(run)}
-    every: list[tuple[Kernel | None, Finding]] = [(None, finding) for finding in run.findings]
-    every += [(kernel, finding) for kernel in run.kernels for finding in kernel.findings]
-    rest = [entry for entry in every if id(entry[1]) not in shown and entry[1].cause not in HEALTHY]
-    return sorted(rest, key=lambda entry: -(entry[1].saving_ns or 0))
 
 
 def card(finding: Finding, files: Files, kernel: Kernel | None, rank: int, subject: Content = None) -> Markup:
     saving = tag("span.saving", "saves up to ", tag("b", units.duration(finding.saving_ns)))
     return tag(
         f"article.card.finding.{_mood(finding)}",
-        tag("div.title", tag("h3", names.cause(finding.cause)), subject, saving if finding.saving_ns else None),
+        tag("div.title", tag("h3", causes.title(finding.cause)), subject, saving if finding.saving_ns else None),
         tag("p", prose(finding.evidence)),
         _quotation(finding, files, kernel, rank),
         tag("p.advice", prose(finding.advice)) if finding.advice else None,
@@ -65,4 +58,4 @@ def _quotation(finding: Finding, files: Files, kernel: Kernel | None, rank: int)
 
 
 def _mood(finding: Finding) -> str:
-    return "good" if finding.cause in HEALTHY else "warn"
+    return "good" if finding.cause in causes.HEALTHY else "warn"

@@ -8,7 +8,7 @@ from chisel.model.counter_names import COUNTERS
 from chisel.model.kernel_names import short_name
 from chisel.model.profile import Dimensions, Kernel
 from chisel.model.run import Run
-from chisel.report import format as text
+from chisel.report import summary
 from chisel.report.html import findings, markup, names
 from chisel.report.html.markup import Cell, Content, Markup, count_cell, duration_cell, measured, tag
 from chisel.report.html.source import Files
@@ -20,15 +20,19 @@ def listing(run: Run, files: Files) -> Markup | None:
     if not (shown := _ranked(run)):
         return None
     gauges = {
-        title: key for title, key in text.GAUGES.items() if any(text.gauge(each, key) is not None for _, each in shown)
+        title: key
+        for title, key in summary.GAUGES.items()
+        if any(summary.gauge(each, key) is not None for _, each in shown)
     }
     diagnosed = any(kernel.findings for _, kernel in shown)
-    header = [text.kernel_title(run), "Launches", "Total", "Share", "Median", *gauges, *["Finding"] * diagnosed]
-    words = {0, len(header) - 1} if diagnosed else {0}
-    whole_ns, groups = text.kernel_time_ns(run), []
+    header = [summary.kernel_title(run), "Launches", "Total", "Share", "Median", *gauges]
+    words = {0, len(header)}
+    if diagnosed:
+        header.append("Finding")
+    whole_ns, groups = summary.kernel_time_ns(run), []
     for rank, kernel in shown:
         cells = _cells(kernel, rank, whole_ns)
-        for value in (text.gauge(kernel, key) for key in gauges.values()):
+        for value in (summary.gauge(kernel, key) for key in gauges.values()):
             cells.append(Cell(measured(units.pct(value)), value))
         if diagnosed:
             first = kernel.findings[:1]
@@ -43,7 +47,7 @@ def listing(run: Run, files: Files) -> Markup | None:
 def _ranked(run: Run) -> list[tuple[int, Kernel]]:
     """Each with its place in the run, which gives its colour and anchor. Those that only an autotuner ran come last."""
     ranks = {kernel.name: rank for rank, kernel in enumerate(run.kernels)}
-    rows = {ranks[kernel.name]: kernel for kernel in text.tabled(run)}
+    rows = {ranks[kernel.name]: kernel for kernel in summary.steady_kernels(run)}
     for rank, kernel in enumerate(run.kernels):
         rows.setdefault(rank, replace(kernel, launches=0, total_ns=None, median_ns=None))
     return list(rows.items())[: names.MOST_KERNELS]
@@ -68,7 +72,7 @@ def _details(kernel: Kernel, rank: int, files: Files) -> list[Content]:
         facts.append(f"Launches took {units.duration(kernel.min_ns)} to {units.duration(kernel.max_ns)}.")
     if kernel.steady_launches is not None:
         facts.append(f"In the steady state: {kernel.steady_launches:,} of {kernel.launches:,}.")
-    if not (kernel.counters or text.counted_metrics(kernel)):
+    if not (kernel.counters or summary.counted_metrics(kernel)):
         facts.append("No counters were collected for this kernel.")
     return [
         tag("p", tag("code.full", kernel.name)),
@@ -117,19 +121,11 @@ def _counters(kernel: Kernel) -> Content:
     for key, meaning in COUNTERS.items():
         if (value := kernel.counters.get(key)) is not None:
             gauge = markup.bar(value) if meaning.unit == "%" else tag("span.bar")
-            entries.append(tag("div", tag("dt", meaning.title), tag("dd", quantity(value, meaning.unit), gauge)))
+            entries.append(tag("div", tag("dt", meaning.title), tag("dd", units.quantity(value, meaning.unit), gauge)))
     if entries:
         return [tag("h4", "Counters of one launch"), tag("dl.counters", entries)]
-    metrics = text.counted_metrics(kernel)
+    metrics = summary.counted_metrics(kernel)
     shown = list(metrics.items())[:_MOST_METRICS]
-    entries = [tag("div", tag("dt", key), tag("dd", quantity(value, ""))) for key, value in shown]
-    rest = f", and {len(metrics) - len(shown):,} more in run.json" * (len(metrics) > len(shown))
+    entries = [tag("div", tag("dt", key), tag("dd", units.quantity(value, ""))) for key, value in shown]
+    rest = f", and {len(metrics) - len(shown):,} more in run.json" if len(metrics) > len(shown) else ""
     return [tag("h4", f"Metrics, as the mean of a launch{rest}"), tag("dl.counters", entries)] if entries else None
-
-
-def quantity(value: float, unit: str) -> str:
-    if unit == "%":
-        return units.pct(value)
-    if unit in ("B", "ns"):
-        return (units.size if unit == "B" else units.duration)(round(value))
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}".removesuffix(".00")

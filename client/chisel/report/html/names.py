@@ -5,15 +5,6 @@ from chisel.report.html.markup import Markup, tag
 
 COLOURS = 8  # --c0 to --c7 in page.css; the kernels after them share one
 MOST_KERNELS = 500
-_CAUSES = {
-    "gpu_busy": "The GPU is kept busy",
-    "at_memory_roof": "At the memory roof",
-    "at_compute_roof": "At the compute roof",
-}
-
-
-def cause(name: str) -> str:
-    return _CAUSES.get(name) or name.replace("_", " ").capitalize()
 
 
 def colour(rank: int) -> str:

@@ -6,7 +6,7 @@ import zlib
 from functools import cached_property
 from pathlib import Path
 
-from chisel.analysis.causes import HEALTHY
+from chisel.analysis import causes
 from chisel.model import units
 from chisel.model.profile import Kernel, Line
 from chisel.model.run import Run
@@ -86,7 +86,7 @@ def _listing(kernel: Kernel, rank: int, file: str, heated: list[Line], files: Fi
     blamed = {
         finding.source.line: finding.cause
         for finding in reversed(kernel.findings)
-        if finding.source and finding.source.file == file and finding.cause not in HEALTHY
+        if finding.source and finding.source.file == file and finding.cause not in causes.HEALTHY
     }
     hottest_pct = max(line.samples_pct for line in kernel.lines)
     parts: list[Content] = []
@@ -112,7 +112,7 @@ def _line(number: int, code: str, line: Line | None, hottest_pct: float, cause: 
         return tag("div.line", tag("span"), tag("span.number", str(number)), words)
     level = round(_HEATS * (line.samples_pct / hottest_pct) ** 0.6) if line.samples_pct > 0 else 0
     stall = line.stall and f"waits for {line.stall}"
-    chip = tag("span.chip.warn", names.cause(cause)) if cause else None
+    chip = tag("span.chip.warn", causes.title(cause)) if cause else None
     return tag(
         f"div.line.h{level}",
         tag("span.share", units.pct(line.samples_pct)),

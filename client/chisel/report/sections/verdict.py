@@ -1,32 +1,42 @@
-"""A verdict and its times as sentences and rows, for the terminal and the page alike."""
+"""The result of `verify` or `bench`: the verdict, the checks that were made, and the times."""
+
+from collections.abc import Iterator
 
 from chisel.model import units
 from chisel.model.bench import Bench, Case, Launched, Speedup, Timing
-from chisel.model.kernel_names import short_name
 from chisel.model.run import Run
-from chisel.model.units import amount
+from chisel.model.units import amount, ratio
+from chisel.report.blocks import Block, Inline, Name, Section, Table, Text, without_empty_columns
 
-Table = tuple[list[str], list[list[str]]]
 _TIMERS = {"device": "device time with a cold L2", "wall": "wall time", "self-reported": "self-reported time"}
 _MOST_KERNELS = 5
 
 
-def headline(run: Run, bench: Bench) -> str:
+def sections(run: Run, top: int = 0) -> Iterator[Section]:
+    if bench := run.bench:
+        blocks: list[Block] = [Text(_headline(run, bench), "heading"), *map(Text, _stages(bench)), *tables(bench)]
+        yield Section("verdict", "Verdict", [*blocks, *(Text(line, "note") for line in _method(bench))])
+
+
+def _headline(run: Run, bench: Bench) -> str:
     line = f"{bench.candidate} on {bench.device}: {run.verdict}"
     if bench.speedup and bench.speedup.ratio:
-        mean = f" over {len(bench.cases)} cases" * (len(bench.cases) > 1)
-        line += f", {ratio(bench.speedup.ratio)} the {bench.against}'s speed{mean}"
-        line += f" (95% interval {_interval(bench.speedup)}, p {_p(bench.speedup)})" * bool(bench.speedup.low)
+        line += f", {ratio(bench.speedup.ratio)} the {bench.against}'s speed"
+        if len(bench.cases) > 1:
+            line += f" over {len(bench.cases)} cases"
+        if bench.speedup.low:
+            line += f" (95% interval {_interval(bench.speedup)}, p {_p(bench.speedup)})"
     return line
 
 
-def gate(bench: Bench) -> list[str]:
+def _stages(bench: Bench) -> list[str]:
     lines = []
     for state in ("passed", "failed", "not_reached"):
         if names := [stage.name for stage in bench.stages if stage.state == state]:
             calls = sum(stage.calls for stage in bench.stages)
             lines.append(f"{state.replace('_', ' ').capitalize()}: {', '.join(names)}")
-            lines[-1] += f" ({calls:,} calls checked)" * (state == "passed")
+            if state == "passed":
+                lines[-1] += f" ({calls:,} calls checked)"
     for note in dict.fromkeys(stage.note for stage in bench.stages if stage.note):
         noted = [stage for stage in bench.stages if stage.note == note]
         names = [stage.name if stage.state == "skipped" else f"part of {stage.name}" for stage in noted]
@@ -56,7 +66,7 @@ def _cases(bench: Bench) -> Table | None:
         ]
         for case, ours in timed
     ]
-    return _without_empty(header, rows) if rows else None
+    return without_empty_columns(header, rows) if rows else None
 
 
 def _longest(bench: Bench) -> Case | None:
@@ -66,23 +76,24 @@ def _longest(bench: Bench) -> Case | None:
 
 
 def _kernels(case: Case) -> Table | None:
-    """Fused beside unfused."""
-    rows = [
+    """Lists the candidate's kernels beside those of the reference."""
+    rows: list[list[Inline]] = [
         [
-            short_name(kernel.name),
+            Name(kernel.name),
             role,
             f"{kernel.launches:g}",
             units.duration(kernel.time_ns),
             *(units.MISSING if value is None else f"{value:,}" for value in _resources(kernel)),
         ]
         for role in ("candidate", "baseline", "reference")
-        for kernel in (getattr(case, role).kernels[:_MOST_KERNELS] if getattr(case, role) else ())
+        if getattr(case, role)
+        for kernel in getattr(case, role).kernels[:_MOST_KERNELS]
     ]
     header = [f"Kernel, for {case.name}", "Of", "Launches", "Time", "Registers", "Shared bytes", "Spill bytes"]
-    return _without_empty(header, rows) if rows else None
+    return without_empty_columns(header, rows) if rows else None
 
 
-def basis(bench: Bench) -> list[str]:
+def _method(bench: Bench) -> list[str]:
     case = _longest(bench)
     if case is None or case.candidate is None:
         return []
@@ -96,18 +107,6 @@ def basis(bench: Bench) -> list[str]:
             f"Launches in a call: {ours:g}, and {theirs:g} in the reference. With the host: {' and '.join(walls)}."
         )
     return lines
-
-
-def ratio(value: float | None) -> str:
-    return (
-        units.MISSING
-        if value is None
-        else f"{value:.3f}x"
-        if 0.9 < value < 1.1
-        else f"{value:,.3g}x"
-        if value < 100
-        else f"{value:,.0f}x"
-    )
 
 
 def _resources(kernel: Launched) -> list[int | None]:
@@ -131,8 +130,3 @@ def _interval(speedup: Speedup) -> str:
 def _p(speedup: Speedup) -> str:
     value = speedup.p_value
     return units.MISSING if value is None else "< 0.001" if value < 0.001 else f"= {value:.3f}"
-
-
-def _without_empty(header: list[str], rows: list[list[str]]) -> Table:
-    kept = [index for index in range(len(header)) if any(row[index] != units.MISSING for row in rows)]
-    return [header[index] for index in kept], [[row[index] for index in kept] for row in rows]

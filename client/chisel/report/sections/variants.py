@@ -1,9 +1,12 @@
-"""A search as sentences and rows, for the terminal and the page alike."""
+"""The result of `optimize`: the tree of variants, and the fastest of them."""
+
+from collections.abc import Iterator
 
 from chisel.model import units
 from chisel.model.run import Run
 from chisel.model.search import Search, Variant
-from chisel.report.bench import Table, ratio
+from chisel.model.units import ratio
+from chisel.report.blocks import Block, Inline, Section, Table, Text, Verbatim
 
 _STOPS = {
     "proposals": "its proposals were used up",
@@ -17,7 +20,16 @@ _STOPS = {
 _MOST_LEADERS = 10
 
 
-def headline(run: Run, search: Search) -> str:
+def sections(run: Run, top: int) -> Iterator[Section]:
+    if run.search is None:
+        return
+    rows = [_tree_row(branch, variant) for branch, variant in tree(run.variants)]
+    tables = Table(["Variant", "Verdict", "Speedup", "Idea"], rows, (0, 1, 3), flexible=3), _fastest(run.variants)
+    blocks: list[Block] = [Text(_headline(run, run.search), "heading"), *(table for table in tables if table.rows)]
+    yield Section("variants", "Variants", [*blocks, Text(_spending(run, run.search), "note")])
+
+
+def _headline(run: Run, search: Search) -> str:
     if run.best is None:
         return f"{search.candidate}: the search has no result"
     if run.best.low is None:
@@ -45,15 +57,12 @@ def tree(variants: list[Variant]) -> list[tuple[str, Variant]]:
     return lines
 
 
-def tree_cells(variant: Variant, problem: str | None) -> list[str]:
-    return [
-        variant.verdict or "not measured",
-        ratio(variant.speedup),
-        " ".join(filter(None, [variant.idea, problem and f"[{problem}]"])),
-    ]
+def _tree_row(branch: str, variant: Variant) -> list[Inline]:
+    idea = [variant.idea, " [", variant.problem, "]"] if variant.problem else variant.idea
+    return [Verbatim(branch), variant.verdict or "not measured", ratio(variant.speedup), idea]
 
 
-def leaderboard(variants: list[Variant]) -> Table:
+def _fastest(variants: list[Variant]) -> Table:
     timed = sorted((variant for variant in variants if variant.speedup), key=lambda variant: -(variant.speedup or 0))
     rows = [
         [
@@ -66,14 +75,14 @@ def leaderboard(variants: list[Variant]) -> Table:
         ]
         for one in timed[:_MOST_LEADERS]
     ]
-    return ["Fastest", "Verdict", "Speedup", "Time", "Of roofline", "Bottleneck"], rows
+    return Table(["Fastest", "Verdict", "Speedup", "Time", "Of roofline", "Bottleneck"], rows, (0, 1, 5))
 
 
-def basis(run: Run, search: Search) -> list[str]:
+def _spending(run: Run, search: Search) -> str:
     used = [units.span(search.elapsed_s)]
-    used += [f"{units.money(search.gpu_cost_usd)} of GPU time"] * (search.gpu_cost_usd is not None)
-    used += [f"{search.input_tokens or 0:,} tokens in and {search.output_tokens or 0:,} out"] * (
-        search.input_tokens is not None
-    )
+    if search.gpu_cost_usd is not None:
+        used.append(f"{units.money(search.gpu_cost_usd)} of GPU time")
+    if search.input_tokens is not None:
+        used.append(f"{search.input_tokens:,} tokens in and {search.output_tokens or 0:,} out")
     stop = f" It stopped because {_STOPS.get(search.stopped_by, search.stopped_by)}." if search.stopped_by else ""
-    return [f"{len(run.variants[1:])} proposals from {search.proposer}, in {', '.join(used)}.{stop}"]
+    return f"{len(run.variants[1:])} proposals from {search.proposer}, in {', '.join(used)}.{stop}"

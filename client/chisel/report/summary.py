@@ -1,18 +1,16 @@
-"""Quantities and names in words, the same in every kind of report."""
+"""The figures and phrases about a run that several reports show."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from chisel.model.codec import epoch
-from chisel.model.units import MISSING, duration, moment, money, pct, size
+from chisel.model.units import duration, moment, money, pct
 
 if TYPE_CHECKING:
-    from chisel.model.profile import Copies, Kernel
+    from chisel.model.profile import Kernel
     from chisel.model.run import Run
 
 DEMO_SOURCE = "transpose.cu"
@@ -56,7 +54,7 @@ def is_tuned(run: Run) -> bool:
     return bool(run.steady and run.steady.tuning_launches)
 
 
-def tabled(run: Run) -> list[Kernel]:
+def steady_kernels(run: Run) -> list[Kernel]:
     """The kernels as tables and totals count them. An autotuner's trials would drown what the program itself does."""
     if not is_tuned(run):
         return run.kernels
@@ -78,7 +76,7 @@ def kernel_title(run: Run) -> str:
 
 
 def kernel_time_ns(run: Run) -> int | None:
-    return sum(kernel.total_ns or 0 for kernel in tabled(run)) or None
+    return sum(kernel.total_ns or 0 for kernel in steady_kernels(run)) or None
 
 
 def gauge(kernel: Kernel, key: str) -> float | None:
@@ -92,62 +90,10 @@ def counted_metrics(kernel: Kernel) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if name not in _DEVICE_FACTS}
 
 
-def busy_line(run: Run) -> str | None:
-    if not run.gpu_span_ns or run.gpu_busy_ns is None:
-        return None
+def busy(run: Run) -> tuple[str, str] | None:
+    """Returns how busy the GPU was, and of what time."""
     if run.steady and (whole_ns := run.steady.busy_ns + run.steady.idle_ns):
-        return f"GPU busy {pct(100 * run.steady.busy_ns / whole_ns)} of the steady state's {duration(whole_ns)}"
-    share = pct(100 * run.gpu_busy_ns / run.gpu_span_ns)
-    return f"GPU busy {share}: {duration(run.gpu_busy_ns)} of the {duration(run.gpu_span_ns)} from first work to last"
-
-
-def kernel_rows(run: Run, kernels: list[Kernel]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows, without the name's column."""
-    whole_ns = kernel_time_ns(run)
-    rows = [
-        [
-            f"{kernel.launches:,}",
-            duration(kernel.total_ns),
-            pct(100 * kernel.total_ns / whole_ns if whole_ns and kernel.total_ns is not None else None),
-            duration(kernel.median_ns),
-        ]
-        for kernel in kernels
-    ]
-    header = ["Launches", "Total", "Share", "Median"]
-    extras: dict[str, Callable[[Kernel], str]] = {
-        "Spread": _spread,
-        **{title: partial(_gauge_cell, key=key) for title, key in GAUGES.items()},
-        "Of roofline": lambda kernel: pct(kernel.roofline.share_of_peak_pct if kernel.roofline else None),
-    }
-    for title, cell in extras.items():
-        if set(cells := list(map(cell, kernels))) - {MISSING}:
-            header.append(title)
-            for row, value in zip(rows, cells, strict=True):
-                row.append(value)
-    return header, rows
-
-
-def _gauge_cell(kernel: Kernel, key: str) -> str:
-    return pct(gauge(kernel, key))
-
-
-def _spread(kernel: Kernel) -> str:
-    """Half the distance between the quartiles of its main shape's launches."""
-    main = next(iter(kernel.configurations), None)
-    is_known = main and main.median_ns and (main.steady_launches or main.launches) >= 4
-    return pct(50 * (main.q3_ns - main.q1_ns) / main.median_ns if main and is_known else None)
-
-
-COPY_HEADER = ["Count", "Total", "Size", "Rate"]
-
-
-def copy_row(copies: Copies) -> list[str]:
-    has_rate = copies.total_bytes is not None and copies.total_ns
-    rate = size(round((copies.total_bytes or 0) / copies.total_ns * 1e9)) + "/s" if has_rate else MISSING
-    return [
-        copies.direction.replace("_", " "),
-        f"{copies.count:,}",
-        duration(copies.total_ns),
-        size(copies.total_bytes),
-        rate,
-    ]
+        return pct(100 * run.steady.busy_ns / whole_ns), f"of the steady state's {duration(whole_ns)}"
+    if run.gpu_span_ns and run.gpu_busy_ns is not None:
+        return pct(100 * run.gpu_busy_ns / run.gpu_span_ns), f"of {duration(run.gpu_span_ns)} from first work to last"
+    return None

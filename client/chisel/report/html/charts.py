@@ -1,42 +1,16 @@
-"""The sections of the memory tools and of plug-ins: their tables, heat maps and curves."""
+"""Draws heat maps and curves."""
 
 import math
 
 from chisel.model import units
 from chisel.model.kernel_names import short_name
-from chisel.model.sections import Analysis, Curves, Heatmap, Table
-from chisel.report import sections
-from chisel.report.html import markup, names
-from chisel.report.html.markup import Cell, Content, Markup, tag
+from chisel.model.sections import Curves, Heatmap
+from chisel.report.html import names
+from chisel.report.html.markup import Content, Markup, tag
 
 _WIDTH, _LABELS, _RIGHT = 1080, 300, 1064
 _ROW, _SHADES = 14, 8
 _LEFT, _TOP, _BOTTOM = 72, 30, 230
-
-
-def section(name: str, anchor: str, analysis: Analysis) -> Markup:
-    content = [
-        *map(_curves, analysis.curves),
-        *map(_table, analysis.tables.values()),
-        *map(_heatmap, analysis.heatmaps),
-    ]
-    return markup.section(title(name), content, anchor=anchor, note=" ".join(sections.remarks(analysis)))
-
-
-def title(name: str) -> str:
-    return "Memory over time" if name == "timeline" else name.replace("_", " ").capitalize()
-
-
-def _table(table: Table) -> Markup | None:
-    if not (shown := sections.shown(table)):
-        return None
-
-    def cell(key: str, value: object, words: str) -> Cell:
-        content = names.short(value, 48) if key == "kernel" and isinstance(value, str) else words
-        return Cell(content, value if isinstance(value, int | float) else words[:200])
-
-    rows = [[cell(key, row.get(key), sections.cell(key, row.get(key))) for key in shown.keys] for row in table.rows]
-    return markup.sortable(shown.header, [tag("tbody", markup.row(row, shown.words)) for row in rows], shown.words)
 
 
 def _card(heading: str, note: str, height: int, *parts: Content) -> Markup:
@@ -44,7 +18,7 @@ def _card(heading: str, note: str, height: int, *parts: Content) -> Markup:
     return tag("div.card.picture", tag("div.title", tag("b", heading), tag("span.note", note)), picture)
 
 
-def _heatmap(heatmap: Heatmap) -> Markup | None:
+def heatmap(heatmap: Heatmap) -> Markup | None:
     if not (most := max((count for row in heatmap.cells for count in row), default=0)) > 0:
         return None
     width = min(3 * _ROW, (_RIGHT - _LABELS) / max(map(len, heatmap.cells)))
@@ -69,7 +43,7 @@ def _heatmap(heatmap: Heatmap) -> Markup | None:
     return _card(names.clip(short_name(heatmap.title), 70), note, len(heatmap.cells) * _ROW + 8, parts)
 
 
-def _curves(curves: Curves) -> Markup | None:
+def curves(curves: Curves) -> Markup | None:
     points = [point for curve in curves.points.values() for point in curve]
     if not points:
         return None

@@ -1,0 +1,67 @@
+"""The leading findings, and the lines that say what the diagnosis rests on."""
+
+from collections.abc import Iterator
+
+from chisel.analysis import causes, ranking
+from chisel.model import units
+from chisel.model.profile import Finding, Kernel
+from chisel.model.run import Run
+from chisel.report import summary
+from chisel.report.blocks import Block, Inline, Name, Points, Section, Text, Verbatim
+
+
+def sections(run: Run, top: int) -> Iterator[Section]:
+    if not (run.kernels or run.analyses):
+        return
+    leading = ranking.leading(run)
+    blocks: list[Block] = [Text(summary.headline(run), "heading")]
+    blocks += [_finding(run, number, *entry) for number, entry in enumerate(leading, 1)]
+    if more := len(smaller(run)):
+        blocks.append(
+            Text(f"{units.amount(more, 'smaller finding')} {'are' if more > 1 else 'is'} in report.html.", "note")
+        )
+    yield Section("findings", "Findings", blocks)
+
+
+def smaller(run: Run) -> list[tuple[Kernel | None, Finding]]:
+    """Returns the faults that do not lead, the largest first."""
+    shown = {id(finding) for _, finding in ranking.leading(run)}
+    every: list[tuple[Kernel | None, Finding]] = [(None, finding) for finding in run.findings]
+    every += [(kernel, finding) for kernel in run.kernels for finding in kernel.findings]
+    rest = [entry for entry in every if id(entry[1]) not in shown and entry[1].cause not in causes.HEALTHY]
+    return sorted(rest, key=lambda entry: -(entry[1].saving_ns or 0))
+
+
+def _finding(run: Run, number: int, kernel: Kernel | None, finding: Finding) -> Points:
+    title: list[str | Name] = [f"{number}. {causes.title(finding.cause)}"]
+    if kernel:
+        title += [" in ", Name(kernel.name)]
+    if finding.saving_ns is not None:
+        title.append(
+            f": a fix saves at most {units.duration(finding.saving_ns)}{_share(run, kernel, finding.saving_ns)}"
+        )
+    lines: list[Inline] = [finding.evidence, finding.advice]
+    if source := finding.source:
+        lines.insert(0, Verbatim(f"{source.file}:{source.line}  {(source.text or '')[:160]}".rstrip()))
+    return Points(title, lines, "good" if finding.cause in causes.HEALTHY else "warn", is_prose=True)
+
+
+def _share(run: Run, kernel: Kernel | None, saving_ns: int) -> str:
+    if kernel:
+        whole_ns = kernel.steady_total_ns or kernel.total_ns
+    else:
+        whole_ns = run.steady.busy_ns + run.steady.idle_ns if run.steady else None
+    return f", {100 * saving_ns / whole_ns:.0f}% of {'its' if kernel else 'the'} time" if whole_ns else ""
+
+
+def basis_sections(run: Run, top: int) -> Iterator[Section]:
+    lines = []
+    if busy := summary.busy(run):
+        lines.append(f"GPU busy {' '.join(busy)}")
+    if run.steady:
+        parts = [(run.steady.tuning_launches, "autotuning or cache flushes"), (run.steady.warm_up_launches, "warm-up")]
+        if left_out := " and ".join(f"{units.amount(count, 'launch')} of {what}" for count, what in parts if count):
+            lines.append(f"The diagnosis leaves out {left_out}")
+    if run.counted_pct is not None:
+        lines.append(f"Counters cover {units.pct(run.counted_pct)} of the steady kernel time")
+    yield Section("basis", "Coverage", list(map(Text, lines)))
