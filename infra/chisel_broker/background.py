@@ -92,10 +92,11 @@ class Keeper:
 
     def _hand_out_steps(self) -> None:
         for state, hands in self._busy.items():
-            for lease in self.due(state) if len(hands) < _HANDS[state] else ():
-                if lease.id not in hands and len(hands) < _HANDS[state]:
-                    hands[lease.id] = thread = threading.Thread(target=self._lend_hand, args=(lease,), daemon=True)
-                    thread.start()
+            if len(hands) < _HANDS[state]:
+                for lease in self.due(state):
+                    if lease.id not in hands and len(hands) < _HANDS[state]:
+                        hands[lease.id] = thread = threading.Thread(target=self._lend_hand, args=(lease,), daemon=True)
+                        thread.start()
 
     def _lend_hand(self, lease: Lease) -> None:
         try:

@@ -73,7 +73,7 @@ def revoke(email: str) -> None:
     """Refuse a user's token, and have their droplets destroyed. Their credit is kept."""
     count = users.revoke(_database(), email)
     then = f" Droplets to destroy: {count}. A running broker does that now; `chisel-broker reconcile` does too."
-    click.echo(plain(f"{email} is revoked.{then * bool(count)}"))
+    click.echo(plain(f"{email} is revoked.{then if count else ''}"))
 
 
 @commands.command()

@@ -30,7 +30,7 @@ def begin(wallet: Wallet, settings: Settings, order: Order, size: Size) -> Lease
     price, ahead_ms = money.from_price(size.price_per_hour_usd), minutes_ms(settings.reserve_minutes)
     wallet.meter(ahead_ms)
     if (needed := money.cost(price, ahead_ms)) > wallet.free:
-        held = f", and your other droplets have reserved {units.credit(user.reserved)} of it" * bool(user.reserved)
+        held = f", and your other droplets have reserved {units.credit(user.reserved)} of it" if user.reserved else ""
         message = (
             f"Starting {type_of(size.slug)} takes {units.credit(needed + 9_999)} of credit, for its first "
             f"{units.span(max(60, ahead_ms / 1000))}. You have {units.credit(user.balance)}{held}."

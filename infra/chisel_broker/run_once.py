@@ -19,10 +19,11 @@ _POLLS_A_ROUND = 3
 
 def reconcile(database: Database, api: Api, settings: Settings, *, end_all: bool) -> list[str]:
     """Returns the droplets that should be gone, and are not known to be."""
-    for user_id in {lease.user_id for lease in _in(database, LIVE)} if end_all else ():
-        with wallet.locked(database, user_id) as found:
-            for lease in found.leases:
-                leases.end(found, lease, "operator")
+    if end_all:
+        for user_id in {lease.user_id for lease in _in(database, LIVE)}:
+            with wallet.locked(database, user_id) as found:
+                for lease in found.leases:
+                    leases.end(found, lease, "operator")
     left: list[str] = []
     for _ in range(_ROUNDS):
         # A new one each time: nothing here hears renewals, so no silence may count.

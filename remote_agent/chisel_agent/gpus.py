@@ -18,7 +18,7 @@ class Visible(NamedTuple):
 def variable_of(gpus: list[Message], env: dict[str, str]) -> str:
     """The one that limits which GPUs a program sees."""
     is_amd = bool(gpus) and gpus[0]["vendor"] == "amd"
-    names = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] * is_amd + ["CUDA_VISIBLE_DEVICES"]
+    names = (["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] if is_amd else []) + ["CUDA_VISIBLE_DEVICES"]
     return next((name for name in names if name in env), names[0])
 
 

@@ -26,11 +26,11 @@ class Job:
         if not job_id.replace("-", "").isalnum():
             raise ProtocolError(f"{job_id!r} is not a job id")
         self.root, self.id = root, job_id
-        self.directory = os.path.join(root, "jobs", job_id, *[f"part{part}"] * bool(part))
+        self.directory = os.path.join(root, "jobs", job_id, *[f"part{part}"] if part else [])
         self.artifacts = self.path("artifacts")
         self.locks = os.path.join(root, "locks")  # shared by all jobs
         # Short, because programs make sockets in it and a socket's path has about 100 bytes.
-        self.tmp = os.path.join(root, "tmp", job_id[-8:] + f"-{part}" * bool(part))
+        self.tmp = os.path.join(root, "tmp", job_id[-8:] + (f"-{part}" if part else ""))
         self.stop_reason: str | None = None  # set inside the supervisor, so it works on a full disk
         self.described: dict[str, Message] = {}  # the artifacts that were hashed as they were made, by name
         self._journal: int | None = None

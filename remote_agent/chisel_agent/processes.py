@@ -53,10 +53,11 @@ def adopt_orphans() -> None:
 def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
     """Living processes below `pid`, leaving out the families of those in `spare`."""
     children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else []:
-        fields = _stat(int(name)) if name.isdigit() else None
-        if fields and fields[0] != "Z":
-            children.setdefault(int(fields[1]), []).append(int(name))
+    if os.path.isdir("/proc"):
+        for name in os.listdir("/proc"):
+            fields = _stat(int(name)) if name.isdigit() else None
+            if fields and fields[0] != "Z":
+                children.setdefault(int(fields[1]), []).append(int(name))
     found, spared = [pid], set(spare)
     for parent in found:
         found.extend(child for child in children.get(parent, []) if child not in spared)

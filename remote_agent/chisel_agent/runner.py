@@ -89,9 +89,10 @@ class Runner:
         }
 
     def close(self) -> None:
-        for pid in processes.descendants(os.getpid(), self._servers) if self._has_children else []:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        if self._has_children:
+            for pid in processes.descendants(os.getpid(), self._servers):
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
 
     def take_report(self) -> bytes:
         report, self._report = self._report, b""

@@ -82,8 +82,9 @@ def same_python(first: str | None, second: str) -> bool:
 def _folders(extra: Iterable[str], patterns: Iterable[str]) -> list[str]:
     folders = [*map(os.path.expanduser, extra), *os.environ.get("PATH", os.defpath).split(os.pathsep)]
     # CHISEL_SEARCH=path on the target keeps chisel to PATH and the host's configured folders.
-    for pattern in () if os.environ.get("CHISEL_SEARCH") == "path" else patterns:
-        folders += sorted(glob.glob(os.path.expanduser(os.path.expandvars(pattern))), key=_version, reverse=True)
+    if os.environ.get("CHISEL_SEARCH") != "path":
+        for pattern in patterns:
+            folders += sorted(glob.glob(os.path.expanduser(os.path.expandvars(pattern))), key=_version, reverse=True)
     return [folder for folder in dict.fromkeys(folders) if os.path.isabs(folder) and os.path.isdir(folder)]
 
 

@@ -29,8 +29,13 @@ def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[
     if steady_ns and any(kernel.counted_launches for kernel in profile.kernels):
         profile.counted_pct = round(100 * covered_ns / steady_ns, 1)
     if silent := [kernel for kernel in profile.kernels[:3] if kernel.counted_launches and not kernel.findings]:
-        advice = " Add the source page, which a plain `chisel profile` records." * all(
-            not any(launch.instructions for launch in (profile.counted or {}).get(kernel.name, ())) for kernel in silent
+        advice = (
+            " Add the source page, which a plain `chisel profile` records."
+            if all(
+                not any(launch.instructions for launch in (profile.counted or {}).get(kernel.name, ()))
+                for kernel in silent
+            )
+            else ""
         )
         profile.warnings.append(
             f"The counters of {amount(len(silent), 'kernel')} show neither a known cause nor a sure limit.{advice}"

@@ -50,12 +50,13 @@ def in_users_code(code: list[Instruction], sources: Sources) -> None:
     own = [at for at, item in enumerate(code) if item.place and not _LIBRARY.search(item.place.file)]
     neighbours = iter(own)
     before, after = None, next(neighbours, None)
-    for at, item in enumerate(code) if own else ():
-        if at == after:
-            before, after = after, next(neighbours, None)
-        elif item.place:
-            around = [place for index in (before, after) if index is not None and (place := code[index].place)]
-            item.place = _call_near(item, around, sources) or around[0]
+    if own:
+        for at, item in enumerate(code):
+            if at == after:
+                before, after = after, next(neighbours, None)
+            elif item.place:
+                around = [place for index in (before, after) if index is not None and (place := code[index].place)]
+                item.place = _call_near(item, around, sources) or around[0]
 
 
 def _call_near(item: Instruction, around: list[Place], sources: Sources) -> Place | None:
@@ -75,13 +76,14 @@ def heat(code: list[Instruction]) -> list[Line]:
         if item.place:
             by_place[item.place].append(item)
     total, lines = sum(item.samples for item in code), []
-    for place, own in by_place.items() if total else ():
-        stalls = sum((Counter(item.stalls) for item in own), Counter[str]())
-        stall = next((_STALLS.get(reason) for reason, _ in stalls.most_common(1)), None)
-        share = round(100 * sum(item.samples for item in own) / total, 2)
-        lines.append(
-            Line(place.file, place.line, place.text[:400], share, round(sum(item.executed for item in own)), stall)
-        )
+    if total:
+        for place, own in by_place.items():
+            stalls = sum((Counter(item.stalls) for item in own), Counter[str]())
+            stall = next((_STALLS.get(reason) for reason, _ in stalls.most_common(1)), None)
+            share = round(100 * sum(item.samples for item in own) / total, 2)
+            lines.append(
+                Line(place.file, place.line, place.text[:400], share, round(sum(item.executed for item in own)), stall)
+            )
     return sorted(
         sorted(lines, key=lambda line: -line.samples_pct)[:_MOST_LINES], key=lambda line: (line.file, line.line)
     )

@@ -89,7 +89,7 @@ def _takes_nothing(source: Source) -> bool:
 
 
 def _reference_entry(form: str, source: Source, candidates: str | None, *, is_named: bool) -> str:
-    wanted = {"run": ["reference", *["run"] * is_named], "model": ["Model"]}.get(form)
+    wanted = {"run": ["reference", *(["run"] if is_named else [])], "model": ["Model"]}.get(form)
     found = [name for name in wanted if name in source.names][:1] if wanted else source.ending_in("_ref", "_torch")
     if not found:
         hint = _SEE if is_named else f"Add it, or name the file that has it: chisel bench {source.typed} REFERENCE."

@@ -123,7 +123,7 @@ def _change(earlier: Run | None, run: Run) -> str:
     moved = [
         f"{name} {before[name]} -> {after[name]}" for name in after if before.get(name, after[name]) != after[name]
     ]
-    counted = [f"+{marks.count('+')} -{marks.count('-')} lines"] * bool(marks)
+    counted = [f"+{marks.count('+')} -{marks.count('-')} lines"] if marks else []
     elsewhere = "another file changed" if sources.difference(earlier, run) else "none"
     return "; ".join(counted + moved[:_MOST_CONSTANTS]) or elsewhere
 

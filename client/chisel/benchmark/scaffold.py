@@ -109,11 +109,11 @@ def _of_file(source: Source, name: str) -> tuple[str, str, str, dict[str, str]]:
     named = [argument for argument, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default is None]
     if not needed + named:
         raise UsageError(f"{name} takes no named argument.", "Give it its tensors as arguments.")
-    local = {one.arg: one.arg + "_" * (one.arg in _TAKEN | {name}) for one in needed + named}
+    local = {one.arg: one.arg + ("_" if one.arg in _TAKEN | {name} else "") for one in needed + named}
     alias = f"original_{name}" if name in _TAKEN else name
     words = [*(local[one.arg] for one in needed), *(f"{one.arg}={local[one.arg]}" for one in named)]
     arguments = {local[one.arg]: _guess(one.arg, one.annotation) for one in needed + named}
-    imports = f"\nfrom {module} import {name}{f' as {alias}' * (alias != name)}\n"
+    imports = f"\nfrom {module} import {name}{f' as {alias}' if alias != name else ''}\n"
     return name, imports, f"{alias}({', '.join(words)})", arguments
 
 

@@ -46,10 +46,11 @@ def _stage(alike: tuple[Json, ...]) -> Json:
 def _conditions(each: list[Json]) -> Json:
     """The worst of each."""
     worst: Json = {}
-    for key in each[0] if each else ():
-        values = [one[key] for one in each if one[key] is not None]
-        if key == "throttled_by":
-            worst[key] = sorted({reason for reasons in values for reason in reasons})
-        else:
-            worst[key] = (min if key.startswith("lowest") else max)(values, default=None)
+    if each:
+        for key in each[0]:
+            values = [one[key] for one in each if one[key] is not None]
+            if key == "throttled_by":
+                worst[key] = sorted({reason for reasons in values for reason in reasons})
+            else:
+                worst[key] = (min if key.startswith("lowest") else max)(values, default=None)
     return worst

@@ -157,7 +157,9 @@ def _timing(side: Json) -> Timing:
 
 def _host_doubt(cases: list[Case], bench: Bench) -> str | None:
     """Work that moved from the GPU to the host is no gain."""
-    for case in cases if bench.timer == "device" else ():
+    if bench.timer != "device":
+        return None
+    for case in cases:
         ours, theirs = case.candidate, getattr(case, str(bench.against))
         assert ours and ours.wall_ns
         is_ahead = ours.median_ns < theirs.median_ns
@@ -200,13 +202,14 @@ def _kernels(case: Case, role: str) -> list[Launched]:
 
 
 def _hold_to_limit(run: Run, cases: list[Case], limit_pct: float | None) -> None:
-    for case in cases if limit_pct is not None else ():
-        if case.speedup and case.speedup.verdict == "slower":
-            slower_pct = 100 * (1 / (case.speedup.ratio or 1) - 1)
-            if slower_pct > (limit_pct or 0):
-                message = f"For {case.name} it is {slower_pct:.1f}% slower, and the limit is {limit_pct:g}%."
-                run.status, run.error = "regressed", Failure(message, "--explain says what holds it back.")
-                return
+    if limit_pct is not None:
+        for case in cases:
+            if case.speedup and case.speedup.verdict == "slower":
+                slower_pct = 100 * (1 / (case.speedup.ratio or 1) - 1)
+                if slower_pct > (limit_pct or 0):
+                    message = f"For {case.name} it is {slower_pct:.1f}% slower, and the limit is {limit_pct:g}%."
+                    run.status, run.error = "regressed", Failure(message, "--explain says what holds it back.")
+                    return
 
 
 def _failure(bench: Bench, mismatch: Mismatch, found: Json) -> Failure:
@@ -234,7 +237,7 @@ def _hint(bench: Bench, mismatch: Mismatch, said: str) -> str:
         step = "If less precision is meant, say how much with --rtol."
     elif mismatch.stage in ("unaligned", "extreme", "nan_inf"):
         step += f" If it is not meant for such inputs, pass --skip {mismatch.stage}."
-    return step + f" --seed {bench.seed} draws the same inputs again." * (bench.seed is not None)
+    return step + (f" --seed {bench.seed} draws the same inputs again." if bench.seed is not None else "")
 
 
 def keep_candidates_kernels(run: Run) -> None:

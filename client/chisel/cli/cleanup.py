@@ -55,8 +55,9 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
         if not account.lends:
             raise error
         printer.warn(str(error))
-    for record in [] if watch else inventory.elsewhere(left, failures):
-        printer.warn(" ".join(inventory.out_of_reach(record)))
+    if not watch:
+        for record in inventory.elsewhere(left, failures):
+            printer.warn(" ".join(inventory.out_of_reach(record)))
     destroyed = [{**overview.summary(at, entry), "reason": reason} for at in ended for entry, reason in ended[at]]
     remaining = [overview.summary(at, entry) for at in left for entry in left[at]]
     if as_json:

@@ -114,7 +114,7 @@ def _ask_for_token(settings: config.CloudSettings, printer: Printer) -> Token | 
         typed = "" if sys.stdin.isatty() else options.secret("-")
         if typed or current:
             return Token(typed, "standard input") if typed else None
-        other = ", or --doctl for the one that doctl uses" * bool(doctl)
+        other = ", or --doctl for the one that doctl uses" if doctl else ""
         raise UsageError("No token was given, and there is no terminal to ask at.", f"{_WHERE}. Pass --token{other}.")
     if not current and doctl and click.confirm(f"Use the token from {doctl.source}?", default=True, err=True):
         return doctl

@@ -68,6 +68,6 @@ def _percentage(typed: str | None) -> float | None:
 def _error(document: Json) -> Json:
     if not (regressions := document["regressions"]):
         return {}
-    first, more = regressions[0], f", and {len(regressions) - 1} more" * (len(regressions) > 1)
+    first, more = regressions[0], f", and {len(regressions) - 1} more" if len(regressions) > 1 else ""
     message = f"{comparison.regressed(document)} {short_name(first['name'])}, {comparison.verdict(first)}{more}."
     return {"error": {"message": message, "hint": "`regressions` has the counters that moved, `source_diff` the edit."}}

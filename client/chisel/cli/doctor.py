@@ -32,9 +32,10 @@ def doctor(hosts: tuple[str, ...], gpu_types: tuple[str, ...], sudo: bool, as_js
         error = {"error": {"message": f"{fault.name}: {fault.detail}", "hint": fault.fix}} if fault else {}
         found = {"host": machine and machine.target.name, "gpu": asdict(machine.gpu if machine else Gpu())}
         print_json({"status": status, **error, **found, "checks": list(map(asdict, checks))})
-    for check in () if as_json else checks:
-        state = click.style(check.state.ljust(7), fg=_COLOURS[check.state])
-        click.echo(f"{state}  {one_line(check.name):<9}  {plain(check.detail)}")
-        if check.fix:
-            click.echo(" " * 20 + plain(check.fix))
+    if not as_json:
+        for check in checks:
+            state = click.style(check.state.ljust(7), fg=_COLOURS[check.state])
+            click.echo(f"{state}  {one_line(check.name):<9}  {plain(check.detail)}")
+            if check.fix:
+                click.echo(" " * 20 + plain(check.fix))
     sys.exit(EXIT_CODES[status])

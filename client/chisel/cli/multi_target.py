@@ -94,7 +94,7 @@ def plan(requests: list[Request], printer: Printer) -> NoReturn:
     documents: list[Json] = []
     for request in split_request.divide(requests, printer):
         if not printer.as_json:
-            click.echo("\n" * bool(documents) + plain(f"[{split_request.label(request)}]"))
+            click.echo(("\n" if documents else "") + plain(f"[{split_request.label(request)}]"))
         try:
             documents.append(
                 dry_run.describe(split_request.for_vendor(request, Progress(), may_contact=False), printer)

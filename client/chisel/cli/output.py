@@ -181,7 +181,7 @@ class Printer(Progress):
 
     def _say(self, line: str) -> None:
         self._clear_bar()
-        click.echo("\n" * self._line_is_open + line, err=True)
+        click.echo(("\n" if self._line_is_open else "") + line, err=True)
         self._line_is_open = False
 
     def _clear_bar(self) -> None:
@@ -215,15 +215,16 @@ def print_plan(plan: Json) -> None:
     lines = [f"Target: {plan['host']} ({plan['gpu']['name'] or 'GPU not known yet'}); {price}"]
     lines.append(f"Files: {len(files):,}, {size(sum(file['size_bytes'] for file in files))}")
     lines += [f"  {file['path']}" for file in files[:_MOST_LISTED]]
-    lines += [f"  and {len(files) - _MOST_LISTED:,} more; --json lists them all"] * (len(files) > _MOST_LISTED)
-    lines += ["Left out:"] * bool(plan["left_out"]) + [f"  {path}" for path in plan["left_out"][:_MOST_LISTED]]
+    if len(files) > _MOST_LISTED:
+        lines.append(f"  and {len(files) - _MOST_LISTED:,} more; --json lists them all")
+    lines += (["Left out:"] if plan["left_out"] else []) + [f"  {path}" for path in plan["left_out"][:_MOST_LISTED]]
     lines = [*map(one_line, lines), "Commands:", *(f"  {command}" for command in plan["commands"])]
     click.echo(plain("\n".join(lines + [f"warning: {warning}" for warning in plan["warnings"]])))
 
 
 def _collect_by(droplet: Rented) -> str:
     assert droplet.collect_by
-    later = "; later if the run is long" * (droplet.collect_by < droplet.deadline)
+    later = "; later if the run is long" if droplet.collect_by < droplet.deadline else ""
     return (
         f"Collect by {moment(epoch(droplet.collect_by))}{later}. Uncollected results go with the droplet, whose "
         f"deadline is {moment(epoch(droplet.deadline))}. While this laptop is awake, chisel collects them itself."

@@ -47,10 +47,11 @@ def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, lis
             warnings.append(f"{entry.name} cannot be reached. Check this laptop's state folder: {error}.")
     elif entry.has_lost_record:
         warnings.append(" ".join(inventory.without_record(entry)))
-    for job in status.waiting if status else ():
-        if record and job in record.runs and not Path(record.runs[job]).is_dir():
-            hint = "Attach from where it is now, or give it up with `chisel down`."
-            warnings.append(f"{entry.name} keeps the results for {record.runs[job]}, which is gone. {hint}")
+    if status:
+        for job in status.waiting:
+            if record and job in record.runs and not Path(record.runs[job]).is_dir():
+                hint = "Attach from where it is now, or give it up with `chisel down`."
+                warnings.append(f"{entry.name} keeps the results for {record.runs[job]}, which is gone. {hint}")
     found, is_lent = summary(account, entry), account.lends
     swept = entry.droplet and not is_lent and sweep.deadline_of(entry.droplet) + account.grace_s
     return {

@@ -79,7 +79,7 @@ def _off(account: Account, record: InstanceRecord, droplet: Droplet) -> str | No
     since = (record.off_since or now) if droplet.status == "off" else None
     if since != record.off_since:
         ledger.note(record, off_since=since)
-    limit_s = record.idle_s + account.settings.collect_minutes * 60 * bool(record.runs)
+    limit_s = record.idle_s + (account.settings.collect_minutes * 60 if record.runs else 0)
     return "off" if since and now - since >= limit_s else None
 
 

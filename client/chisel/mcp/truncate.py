@@ -17,7 +17,7 @@ def clipped(text: str, most: int) -> str:
 def tail(file: IO[bytes]) -> str:
     start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
     lines = file.read(_TAIL_BYTES).decode(errors="replace").rstrip().splitlines()
-    return "\n".join([_CUT] * (start > 0 or len(lines) > _TAIL_LINES) + lines[-_TAIL_LINES:])
+    return "\n".join(([_CUT] if start > 0 or len(lines) > _TAIL_LINES else []) + lines[-_TAIL_LINES:])
 
 
 def log_tails(directory: Path, *, failed: bool) -> dict[str, str]:

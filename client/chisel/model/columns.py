@@ -62,15 +62,16 @@ def changes(values: Column) -> Mask:
 def distinct(*columns: Column) -> tuple[Column, Column]:
     """Numbers the different rows as they first appear. Returns where each does, and the number of every row."""
     keys, count = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns if len(keys) else ():
-        least = int(column.min())
-        width = int(column.max()) - least + 1
-        if count * width > _ROOM:
-            keys, count = _ranks(keys)
-        if count * width > _ROOM:
-            (column, width), least = _ranks(column), 0
-        if width > 1:
-            keys, count = keys * width + (column - least), count * width
+    if len(keys):
+        for column in columns:
+            least = int(column.min())
+            width = int(column.max()) - least + 1
+            if count * width > _ROOM:
+                keys, count = _ranks(keys)
+            if count * width > _ROOM:
+                (column, width), least = _ranks(column), 0
+            if width > 1:
+                keys, count = keys * width + (column - least), count * width
     if count > len(keys):
         keys, count = _ranks(keys)
     firsts = np.full(count, len(keys))

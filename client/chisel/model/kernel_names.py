@@ -29,10 +29,11 @@ def short_name(name: str) -> str:
         r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
     )
     depth = 0
-    for index in reversed(range(len(name))) if name.endswith(")") else ():
-        depth += (name[index] == ")") - (name[index] == "(")
-        if depth == 0:
-            return name[:index] or name
+    if name.endswith(")"):
+        for index in reversed(range(len(name))):
+            depth += (name[index] == ")") - (name[index] == "(")
+            if depth == 0:
+                return name[:index] or name
     return name
 
 

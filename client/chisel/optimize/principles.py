@@ -76,7 +76,7 @@ def load(path: Path) -> tuple[list[Principle], list[str]]:
         hint = f"Give each a `## Title`, and bold fields Triggers and Action, as in {OURS}."
         raise UsageError(f"{path} holds no principle.", hint)
     named = ", ".join(dict.fromkeys(unknown))
-    return found, [f"These triggers in {path.name} are no cause or test that chisel knows: {named}."] * bool(unknown)
+    return found, [f"These triggers in {path.name} are no cause or test that chisel knows: {named}."] if unknown else []
 
 
 def _triggers(text: str) -> tuple[frozenset[str], tuple[tuple[str, str, float], ...], list[str]]:

@@ -58,7 +58,7 @@ def _headroom(run: Run) -> str:
             room = f" Headroom: at most {100 / case.share_of_peak_pct:.2f}x, to the floor that {case.bound} sets."
         lines.append(f"Inputs: {case.inputs}.{room}")
     skipped = [stage.name for stage in run.bench.stages if stage.state == "skipped"]
-    return "\n".join(lines + [f"Not checked here: {', '.join(skipped)}."] * bool(skipped))
+    return "\n".join(lines + ([f"Not checked here: {', '.join(skipped)}."] if skipped else []))
 
 
 def _diagnosis(kernel: Kernel) -> str:
@@ -75,5 +75,7 @@ def _diagnosis(kernel: Kernel) -> str:
 def _earlier(variant: Variant, folder: Folder) -> str:
     result = variant.problem or f"{variant.verdict}, {units.ratio(variant.speedup)} the original's speed."
     lines = folder.diff(variant.id).splitlines()[2:]
-    change = _fenced("\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES)), "diff") if lines else ""
+    change = (
+        _fenced("\n".join(lines[:_DIFF_LINES] + (["..."] if len(lines) > _DIFF_LINES else [])), "diff") if lines else ""
+    )
     return f"{variant.id}, from {variant.parent}: {variant.idea or 'no idea was stated'}. {result}\n{change}".rstrip()

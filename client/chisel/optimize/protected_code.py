@@ -17,7 +17,7 @@ class Fixed:
     def __init__(self, entrants: Entrants, source: str) -> None:
         reference, is_shared = entrants.sides["reference"], entrants.is_shared
         makers = [name for name in MAKERS[entrants.form][0] if entrants.makers.get(name) != "reference" or is_shared]
-        self._roots = [*makers, *[str(reference.entry)] * is_shared, *_DECLARED]
+        self._roots = [*makers, *([str(reference.entry)] if is_shared else []), *_DECLARED]
         self._source, self._original = source, needed(_parse(source), self._roots)
         self.names: set[str] = set().union(*map(bound, filter(_is_own, self._original)))
 
@@ -63,12 +63,13 @@ def _imports(statements: list[ast.stmt]) -> dict[str, str]:
     """What each imported name stands for."""
     found = {}
     for one in statements:
-        for alias in one.names if isinstance(one, ast.Import | ast.ImportFrom) else ():
-            if isinstance(one, ast.ImportFrom):
-                found[alias.asname or alias.name] = f"{one.module}.{alias.name}"
-            else:
-                top = alias.name.partition(".")[0]
-                found[alias.asname or top] = alias.name if alias.asname else top
+        if isinstance(one, ast.Import | ast.ImportFrom):
+            for alias in one.names:
+                if isinstance(one, ast.ImportFrom):
+                    found[alias.asname or alias.name] = f"{one.module}.{alias.name}"
+                else:
+                    top = alias.name.partition(".")[0]
+                    found[alias.asname or top] = alias.name if alias.asname else top
     return found
 
 

@@ -59,7 +59,8 @@ def of_preparation(step: Json, log: str, machine: Machine) -> tuple[str, Failure
         message = Message("The Python packages could not be installed.", "install_failed", quote=evidence, joiner=": ")
         if re.search(_OFFLINE, step["tail"]):
             hint = "The target needs uv or pip, and a package index. Offline, --python PATH uses a Python as it is."
-            hint += " With a mirror, -e UV_TORCH_BACKEND= looks for torch there." * (".pytorch.org" in step["tail"])
+            if ".pytorch.org" in step["tail"]:
+                hint += " With a mirror, -e UV_TORCH_BACKEND= looks for torch there."
             return "target_failed", Failure(message, hint)
         return "build_failed", Failure(message, "Correct the requirements; build.log has uv's whole answer.")
     if step["kind"] in ("setup", "init"):

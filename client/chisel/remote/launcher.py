@@ -29,6 +29,7 @@ def words(target: Target, gpus: int | None) -> list[str]:
     kind, colon, count = str(target.slurm.get("gpus", 1)).rpartition(":")
     count = str(gpus or count)
     flags = ["--job-name={name}", "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"]
-    flags += [f"--gres=gpu:{kind}{colon}{count}"] * bool(int(count))
+    if int(count):
+        flags.append(f"--gres=gpu:{kind}{colon}{count}")
     flags += [f"--{name}={target.slurm[name]}" for name in ("partition", "account", "time") if name in target.slurm]
     return ["srun", *flags, *target.slurm.get("flags", ()), *target.launcher]

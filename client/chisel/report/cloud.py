@@ -79,8 +79,10 @@ def _facts(droplet: Json) -> list[tuple[str, str | None]]:
 
 def print_ended(ended: list[Json], remaining: list[Json], if_none: str | None, verb: str = "Destroyed") -> None:
     for droplet in ended:
-        bill = f" after {units.span(droplet['age_s'])} and {units.money(droplet['cost_usd'])}" * bool(
-            droplet["cost_usd"]
+        bill = (
+            f" after {units.span(droplet['age_s'])} and {units.money(droplet['cost_usd'])}"
+            if droplet["cost_usd"]
+            else ""
         )
         click.echo(plain(f"{verb} {droplet['name']}{bill}."))
     if if_none and not ended:

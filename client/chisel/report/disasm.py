@@ -35,7 +35,9 @@ def _lines(block: "Block") -> list[str]:
     lines = [click.style(plain(f"{place}  {block.source or ''}".rstrip()), fg="cyan")]
     for instruction in block.instructions:
         address = "" if instruction.address is None else f"{instruction.address:04x}"
-        lead = "  " if instruction.text.endswith(":") else f"    {click.style(address, dim=True)}{'  ' * bool(address)}"
+        lead = (
+            "  " if instruction.text.endswith(":") else f"    {click.style(address, dim=True)}{'  ' if address else ''}"
+        )
         lines.append(lead + plain(instruction.text))
     return lines
 
@@ -59,7 +61,7 @@ def _print_resources(listings: "list[Listing]") -> None:
 
 def _title(listing: "Listing") -> str:
     kind = None if listing.is_kernel else "(function)"
-    return " ".join(filter(None, ["*" * bool(listing.chosen), short_name(listing.name), listing.variant, kind]))
+    return " ".join(filter(None, ["*" if listing.chosen else "", short_name(listing.name), listing.variant, kind]))
 
 
 def _spills(listing: "Listing") -> str:

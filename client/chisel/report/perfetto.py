@@ -126,7 +126,7 @@ def _slices(timeline: Timeline, track: Track, process: int, labels: Column, valu
 
 def _template(process: int, fields: str, *, is_linked: bool) -> bytes:
     """It takes the thread, the start and the length in microseconds and nanoseconds, and any link."""
-    flow = f',"bind_id":"%#x","flow_{"in" if process == _GPU else "out"}":true' * is_linked
+    flow = f',"bind_id":"%#x","flow_{"in" if process == _GPU else "out"}":true' if is_linked else ""
     head = f'"ph":"X","pid":{process},"tid":%d,"ts":%d.%03d,"dur":%d.%03d'
     return f"{{{head},{fields.replace('%', '%%')}{flow}}}".encode()
 

@@ -46,7 +46,7 @@ def titled(timeline: Timeline) -> list[tuple[str, Track]]:
     tracks = [track for track in timeline.tracks if track.starts_ns]
     tracks.sort(key=lambda track: (_ORDER[track.kind], track.device, track.process, len(track.title), track.title))
     several = len({track.process for track in tracks}) > 1
-    return [(track.title + f", process {track.process}" * several, track) for track in tracks]
+    return [(track.title + (f", process {track.process}" if several else ""), track) for track in tracks]
 
 
 def window(tracks: list[Track], steady: Steady | None, most: int) -> tuple[int, int] | None:

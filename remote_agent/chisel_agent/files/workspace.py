@@ -229,11 +229,12 @@ class Slot:
     def _gather(self, digests: set[str], blobs: Blobs) -> list[str]:
         """Find content that is already on this machine under another name or in another slot."""
         missing = {digest for digest in digests if not os.path.exists(blobs.path(digest))}
-        for tree, _, manifest in self._all_slots() if missing else []:
-            for path, entry in manifest.items():
-                digest = digest_of(entry)
-                if digest and digest in missing and blobs.salvage(f"{tree}/{path}", digest):
-                    missing.remove(digest)
+        if missing:
+            for tree, _, manifest in self._all_slots():
+                for path, entry in manifest.items():
+                    digest = digest_of(entry)
+                    if digest and digest in missing and blobs.salvage(f"{tree}/{path}", digest):
+                        missing.remove(digest)
         return sorted(missing)
 
     def _is_intact(self, path: str, entry: str) -> bool:

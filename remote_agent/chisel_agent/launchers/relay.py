@@ -47,7 +47,7 @@ class _Part:
     def __init__(self, relay: Relay, spec: JobSpec, number: int) -> None:
         self._relay, self._spec, self.number = relay, spec, number
         self.job = Job(relay.job.root, spec["id"], number)
-        self.name = f"chisel-{spec['id']}" + f"-{number}" * bool(number)
+        self.name = f"chisel-{spec['id']}" + (f"-{number}" if number else "")
         self.told: dict[str, Message] = {}
         self.noise: collections.deque[str] = collections.deque(maxlen=12)
         self._process: subprocess.Popen[bytes] | None = None

@@ -86,9 +86,10 @@ def _calls_inside(prefix: str, range_name: str) -> set[str]:
     )
     starts, ends = [start for start, _ in spans], list(itertools.accumulate((end for _, end in spans), max))
     inside = set()
-    for row in rows(prefix + "hip_api_trace.csv") if spans else ():
-        start = int(row["start_timestamp"])
-        before = bisect.bisect_right(starts, start)
-        if before and start <= ends[before - 1]:
-            inside.add(row["correlation_id"])
+    if spans:
+        for row in rows(prefix + "hip_api_trace.csv"):
+            start = int(row["start_timestamp"])
+            before = bisect.bisect_right(starts, start)
+            if before and start <= ends[before - 1]:
+                inside.add(row["correlation_id"])
     return inside

@@ -123,7 +123,7 @@ def main() -> None:
         chosen = {trace.configs[place].name: place for place in reversed(places)}
         summary["chosen"] = list(reversed(chosen))
         if chosen:
-            kernels = f"{len(chosen)} kernel{'s' * (len(chosen) > 1)}"
+            kernels = f"{len(chosen)} kernel{'s' if len(chosen) > 1 else ''}"
             print(f"Running the program {len(request['passes'])} more times, for the counters of {kernels}", flush=True)
             summary.update(Passes(request, trace, list(chosen.values())).run())
 

@@ -110,12 +110,12 @@ def plan(trace: Trace, chosen: list[int], skips_tuning: bool) -> tuple[list[str]
         numbers, counts = set(), dict.fromkeys(symbols, 0)
         for index in (index for index in order if index <= max(wanted)):
             counts[trace.symbols[trace.launches[index]]] += 1
-            numbers.update([counts[trace.symbols[trace.launches[index]]]] * (index in wanted))
+            numbers.update([counts[trace.symbols[trace.launches[index]]]] if index in wanted else [])
         flags = ["--kernel-id", f"::regex:{names}:^({'|'.join(map(str, sorted(numbers)))})$"]
         results = sum(number <= count for count in counts.values() for number in numbers)
         return flags, results, trace.starts_ns[max(wanted)] / 1e9
     flags = ["--kernel-name", "regex:" + names, "--filter-mode", "per-launch-config", "--launch-count", "1"]
-    return flags + ["--launch-skip", str(skip)] * (skip > 0), max(1, shapes), trace.starts_ns[last] / 1e9
+    return flags + (["--launch-skip", str(skip)] if skip > 0 else []), max(1, shapes), trace.starts_ns[last] / 1e9
 
 
 def _typical(trace: Trace, own: dict[int, list[int]]) -> tuple[set[int], dict[int, int]]:
@@ -166,9 +166,10 @@ def _end(ncu: subprocess.Popen[bytes]) -> bytes:
     """ncu saves its report once the program has ended, and passes no signal on to that."""
     output = b""
     for number, patience_s in ((0, 0.2), (signal.SIGINT, 3.0), (signal.SIGKILL, _EXIT_PATIENCE_S)):
-        for pid in processes.descendants(ncu.pid) if number and ncu.poll() is None else ():
-            with contextlib.suppress(OSError):
-                os.kill(pid, number)
+        if number and ncu.poll() is None:
+            for pid in processes.descendants(ncu.pid):
+                with contextlib.suppress(OSError):
+                    os.kill(pid, number)
         if number == signal.SIGINT:
             ncu.send_signal(number)
         give_up_at = time.monotonic() + patience_s
@@ -197,7 +198,7 @@ def main() -> None:
             if chosen:
                 number = len(summary["chosen"])
                 print(
-                    f"Running the program again, until ncu has the counters of {number} kernel{'s' * (number > 1)}",
+                    f"Running the program again, until ncu has counters for {number} kernel{'s' if number > 1 else ''}",
                     flush=True,
                 )
                 flags, expected, last_s = plan(trace, chosen, os.path.exists(request["tuning"]))

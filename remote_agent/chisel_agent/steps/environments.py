@@ -73,15 +73,16 @@ def borrow_metadata(sites: list[str], site: str) -> None:
 
 def borrow_scripts(base: str, folder: str) -> None:
     """Copy the base's entry points, such as torchrun, so that they start this environment's Python."""
-    for name in set(os.listdir(base)) - set(os.listdir(folder)) if base not in ("/bin", "/usr/bin") else ():
-        source = os.path.join(base, name)
-        if os.path.isfile(source) and os.access(source, os.R_OK):
-            with open(source, "rb") as file:
-                first = file.readline(256)
-                if first.startswith(b"#!" + os.fsencode(base) + b"/python"):
-                    with open(os.path.join(folder, name), "wb") as copy:
-                        copy.write(b"#!/usr/bin/env python\n" + file.read())
-                    os.chmod(copy.name, 0o755)
+    if base not in ("/bin", "/usr/bin"):
+        for name in set(os.listdir(base)) - set(os.listdir(folder)):
+            source = os.path.join(base, name)
+            if os.path.isfile(source) and os.access(source, os.R_OK):
+                with open(source, "rb") as file:
+                    first = file.readline(256)
+                    if first.startswith(b"#!" + os.fsencode(base) + b"/python"):
+                        with open(os.path.join(folder, name), "wb") as copy:
+                            copy.write(b"#!/usr/bin/env python\n" + file.read())
+                        os.chmod(copy.name, 0o755)
 
 
 def call(argv: list[str]) -> None:

@@ -91,8 +91,9 @@ class Findings:
             self._reject(rejected)
         except Unfit as unfit:
             self.data["fault"] = unfit.fault
-        for case in self.data["cases"] if self.data["verdict"] != "correct" else ():
-            case.pop("sides", None)  # a wrong kernel never gets a time
+        if self.data["verdict"] != "correct":
+            for case in self.data["cases"]:
+                case.pop("sides", None)  # a wrong kernel never gets a time
         with open(self._path, "w") as file:
             json.dump({**self.data, "stages": list(self._stages.values())}, file, allow_nan=False)
 

@@ -32,7 +32,7 @@ def run(order: Json, findings: Findings) -> None:
     inputs = Arena()
     crew: list[WorkerProcess] = []
     try:
-        for _ in range(len(order["sides"]) + _SPARES * (order["device"] == "cuda")):
+        for _ in range(len(order["sides"]) + (_SPARES if order["device"] == "cuda" else 0)):
             crew.append(WorkerProcess(order, inputs, crew, findings.forget))
         with _explained(order):
             Judge(order, findings, list(crew)).run()
@@ -50,7 +50,7 @@ def _explained(order: Json) -> Iterator[None]:
         if rejected.subject != "reference":
             raise
         status = "timed_out" if rejected.code == "no_answer" else "program_failed"
-        hint = "Check --shape and --dtype. " * (order["form"] == "run") + "stderr.log has any traceback."
+        hint = ("Check --shape and --dtype. " if order["form"] == "run" else "") + "stderr.log has any traceback."
         if rejected.code == "missing_module":
             hint = "Add --with PACKAGE for the missing module, or send your own with -f."
         elif order["is_pruned"]:
@@ -88,7 +88,7 @@ class Judge:
         timer = Timer(order, findings, monitor)
         if not order["trials"]:
             findings.skip("timed", "verify times nothing")
-        for bout, result, (surprises, precise) in zip(bouts * bool(order["trials"]), findings.data["cases"], gated):
+        for bout, result, (surprises, precise) in zip(bouts if order["trials"] else [], findings.data["cases"], gated):
             bout.prepare()
             timer.time(bout, result, surprises, precise)
         findings.data["conditions"] = monitor.summary()

@@ -83,10 +83,11 @@ class Importer:
                 yield _at(statement, f"{_RESEED}({zlib.crc32(f'{text}{seen[text]}'.encode())})")
             seeds_itself |= not self._is_pruned and any(name.endswith("manual_seed") for name in called)
             yield statement
-            for name in bound(statement) & self._constants.keys() if is_plain else ():
-                value = self._constants[name]
-                is_wrapped = "constexpr" in callee(getattr(statement, "value", None))
-                yield _at(statement, f"{name} = type({name})({value})" if is_wrapped else f"{name} = {value}")
+            if is_plain:
+                for name in bound(statement) & self._constants.keys():
+                    value = self._constants[name]
+                    is_wrapped = "constexpr" in callee(getattr(statement, "value", None))
+                    yield _at(statement, f"{name} = type({name})({value})" if is_wrapped else f"{name} = {value}")
 
 
 def _is_installed(name: str, folder: str) -> bool:

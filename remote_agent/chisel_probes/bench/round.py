@@ -137,7 +137,8 @@ class Bout:
             yield
         except Rejected as rejected:
             rejected.subject = role if rejected.subject == "candidate" else rejected.subject
-            rejected.problem += ", and left a thread running" * bool(report.get("left_running"))
+            if report.get("left_running"):
+                rejected.problem += ", and left a thread running"
             raise
         except (LookupError, TypeError, ValueError) as error:
             forged = Rejected("invalid", "wrote into the harness's channel")

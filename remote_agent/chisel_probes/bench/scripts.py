@@ -25,8 +25,9 @@ def compare(order: Json, findings: Findings) -> None:
         for key in _MUST_AGREE:
             if any(line.get(key) != said["candidate"].get(key) for line in said.values()):
                 raise Rejected("invalid", f"reports another {key} than the baseline")
-        for role in roles if trial else ():
-            times[role].append(round(said[role]["ms"] * 1e6))
+        if trial:
+            for role in roles:
+                times[role].append(round(said[role]["ms"] * 1e6))
         findings.advance("self-reported")
     sides = {role: {"trials_ns": found, "wall_trials_ns": None, "kernels": []} for role, found in times.items()}
     inputs = " ".join(f"{key}={said['candidate'][key]}" for key in _MUST_AGREE if key in said["candidate"])

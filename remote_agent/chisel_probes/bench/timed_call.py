@@ -108,11 +108,12 @@ class Rig:
     def _glance(self, returned: Any) -> list[bytes]:
         """The ends of each output, read without letting another Python thread run. On a GPU the trace shows that."""
         seen = []
-        for tensor in [] if self._is_gpu else tensors.among(returned):
-            if type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.is_cpu:
-                address, size = torch.Tensor.data_ptr(tensor), tensor.nbytes if tensor.is_contiguous() else 0
-                count = min(size, _GLANCE_BYTES)
-                seen += [ctypes.string_at(start, count) for start in (address + size - count, address) if count]
+        if not self._is_gpu:
+            for tensor in tensors.among(returned):
+                if type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.is_cpu:
+                    address, size = torch.Tensor.data_ptr(tensor), tensor.nbytes if tensor.is_contiguous() else 0
+                    count = min(size, _GLANCE_BYTES)
+                    seen += [ctypes.string_at(start, count) for start in (address + size - count, address) if count]
         return seen
 
     def _snapshot(self, returned: Any) -> Json:

@@ -31,7 +31,7 @@ class Timer:
             ask_all(list(bout.hands.values()), "record")
         rounds = [bout.play("timed", "standard", roles) for _ in range(_WARM_UP_CALLS)]
         calls = result["calls_per_trial"] = self._calls(rounds[-1], result)
-        extra = {kind: chance.randrange(trials) for kind in [*surprises, *["precision"] * precise]}
+        extra = {kind: chance.randrange(trials) for kind in [*surprises, *(["precision"] if precise else [])]}
         places: list[range] = []
         for trial in range(trials):
             places.append(range(len(rounds), len(rounds) + calls))

@@ -64,7 +64,7 @@ class WorkerProcess:
             os.setpgid(self.pid, self.pid)
 
     def _close(self, arena: bool) -> None:
-        for descriptor in (self._asking, self._answers, *[self.outputs.descriptor] * arena):
+        for descriptor in (self._asking, self._answers, *([self.outputs.descriptor] if arena else [])):
             os.close(descriptor)
 
     @contextlib.contextmanager
@@ -133,7 +133,7 @@ class WorkerProcess:
         self.dismiss()
         if problem is None and os.WIFSIGNALED(self._status or 0):
             name = signal.Signals(os.WTERMSIG(self._status or 0)).name
-            problem = f"was killed by {name}" + ", perhaps for want of memory" * (name == "SIGKILL")
+            problem = f"was killed by {name}" + (", perhaps for want of memory" if name == "SIGKILL" else "")
         return Rejected("invalid", problem or f"exited early, with code {os.WEXITSTATUS(self._status or 0)}", code=code)
 
     def signal(self, number: int) -> None:

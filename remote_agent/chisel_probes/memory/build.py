@@ -74,7 +74,8 @@ def torch_hook(nvcc: str, tracer: str, torch_folder: str, new_abi: bool, cache: 
     # As PyTorch's releases are built: without NDEBUG its classes have other members.
     argv = [nvcc, *_HOST_FLAGS, "-cudart=none", "-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={int(new_abi)}"]
     argv += [f"-I{torch_folder}/include", f"{NATIVE}/torch_hook.cpp", f"-L{libraries}", "-lc10", "-ltorch_cpu"]
-    argv += ["-DWITH_ALLOCATOR", "-lc10_cuda"] * os.path.exists(f"{libraries}/libc10_cuda.so")
+    if os.path.exists(f"{libraries}/libc10_cuda.so"):
+        argv += ["-DWITH_ALLOCATOR", "-lc10_cuda"]
     argv += ["-Xlinker", tracer, "-Xlinker", f"-rpath={libraries}"]
     return _built(cache, "hook.so", [[*argv, f"-std=c++{year}"] for year in (20, 17)], [f"{libraries}/libc10.so"])
 

@@ -37,7 +37,9 @@ def roof(kernel: LaunchCounters) -> CandidateFinding | None:
             "Only moving fewer bytes helps: fuse it with its neighbours, or use a narrower type.",
         )
     if load >= 0.75 and knows_waste:
-        evidence = f"{cache} run{'s' * (cache == 'L2')} at {percent(load)} of peak, and the accesses waste little."
+        evidence = (
+            f"{cache} {'runs' if cache == 'L2' else 'run'} at {percent(load)} of peak, and the accesses waste little."
+        )
         return CandidateFinding(
             "at_memory_roof",
             0,
@@ -55,7 +57,7 @@ def _compute_roof(kernel: LaunchCounters) -> CandidateFinding:
         "fma": "FMA units",
         "issue": "issue slots",
     }
-    unit = max(titles, key=lambda name: kernel.share(name) + 0.15 * (name != "issue"))
+    unit = max(titles, key=lambda name: kernel.share(name) + (0 if name == "issue" else 0.15))
     unit = "tensor" if kernel.share("tensor") >= 0.45 else unit
     evidence = f"The {titles[unit]} are {percent(kernel.share(unit))} busy."
     if not kernel.share(unit):
@@ -69,7 +71,11 @@ def _compute_roof(kernel: LaunchCounters) -> CandidateFinding:
         return CandidateFinding(
             "at_compute_roof", 0, evidence + " That is integer and address arithmetic.", _LESS_INDEXING
         )
-    overlap = " The rest could only come from overlapping them better with other work." * (kernel.share("tensor") < 0.7)
+    overlap = (
+        " The rest could only come from overlapping them better with other work."
+        if kernel.share("tensor") < 0.7
+        else ""
+    )
     advice = {
         "tensor": "Leave it: a narrower type or fewer operations is what would help." + overlap,
         "fp64": "Only fewer operations help, or float if its precision will do.",

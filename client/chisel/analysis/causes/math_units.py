@@ -23,12 +23,13 @@ def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         is_accident = kernel.share("special") >= 0.02 or kernel["flops_fp32"] > 0.02 * kernel["flops_fp64"]
     if not (kernel["flops_fp64"] or kernel.share("fp64") >= 0.02) or not (is_accident or kernel["fp64_ratio"] >= 16):
         return
-    converting = kernel.share("special") * is_accident
+    converting = kernel.share("special") if is_accident else 0
     evidence = f"The FP64 units are {percent(kernel.share('fp64'))} busy"
     evidence += (
         f", and the unit that converts between float and double {percent(converting)}." if converting >= 0.1 else "."
     )
-    evidence += f" This GPU runs FP32 {kernel['fp64_ratio']:.0f}x as fast." * bool(kernel["fp64_ratio"])
+    if kernel["fp64_ratio"]:
+        evidence += f" This GPU runs FP32 {kernel['fp64_ratio']:.0f}x as fast."
     advice = (
         "Write constants with an f (0.5f), and call sinf, expf and powf: "
         "one double constant makes the whole expression double."

@@ -15,9 +15,11 @@ COALESCE = (
 
 
 def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
+    if not kernel.memory_matters:
+        return
     kinds = [kind for kind in ("load", "store") if f"{kind}_efficiency_pct" in kernel]
     all_sectors = kernel["load_sectors"] + kernel["store_sectors"] + kernel["local_sectors"] + kernel["wavefronts"]
-    if not kinds and kernel["ideal_bytes"] < 0.75 * kernel["moved_bytes"] and kernel.memory_matters:
+    if not kinds and kernel["ideal_bytes"] < 0.75 * kernel["moved_bytes"]:
         used = kernel["ideal_bytes"] / kernel["moved_bytes"]
         evidence = (
             f"Global accesses move {1 / max(used, 1 / 32):.1f}x what is needed. "
@@ -26,21 +28,21 @@ def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         yield CandidateFinding(
             "uncoalesced_loads", kernel.bounded(1 - used, kernel.needed_dram, kernel.arithmetic), evidence, COALESCE
         )
-    for kind in kinds if kernel.memory_matters else ():
+    for kind in kinds:
         used = kernel.share(f"{kind}_efficiency")
         if used > 0.75:
             continue
-        if kernel[f"{kind}_sectors"]:
-            wasted = (1 - used) * kernel[f"{kind}_sectors"] / all_sectors
-        else:  # how they compare is not known; nearly every kernel loads more than it stores
-            wasted = (1 - used) * (0.5 if kind == "store" and kernel["load_efficiency_pct"] else 1)
-            wasted *= not (kind == "store" and 0 < kernel["load_efficiency_pct"] <= 75)
         evidence = (
             f"Global {kind}s use {32 * used:.1f} of each sector's 32 bytes, "
             f"so they move {1 / max(used, 1 / 32):.1f}x what is needed."
         )
+        wasted = 1 - used
         if kernel[f"{kind}_sectors"]:
+            wasted = wasted * kernel[f"{kind}_sectors"] / all_sectors
             evidence += f" The excess is {percent(wasted)} of the kernel's memory transactions."
+        elif kind == "store" and kernel["load_efficiency_pct"]:
+            # The stores' share is not known, and nearly every kernel loads more than it stores.
+            wasted *= 0.5 if kernel["load_efficiency_pct"] > 75 else 0
         # A store to part of a sector costs more than its share, so the bound is the time that the useful work needs.
         bound = kernel.bounded(1 if wasted >= 0.5 else wasted, kernel.needed_dram, kernel.arithmetic)
         yield CandidateFinding(f"uncoalesced_{kind}s", bound, evidence, COALESCE)
@@ -92,7 +94,8 @@ def _local_memory(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     others = (kernel["load_sectors"] + kernel["store_sectors"] or kernel["moved_bytes"] / 32) + kernel["wavefronts"]
     of_traffic = sectors / (sectors + others)
     evidence = f"{percent(of_instructions)} of its instructions go to local memory"
-    evidence += f", {percent(of_traffic)} of its memory transactions" * bool(others)
+    if others:
+        evidence += f", {percent(of_traffic)} of its memory transactions"
     evidence += f" ({kernel.shape.registers} registers a thread)." if kernel.shape.registers else "."
     time = of_traffic if kernel.memory_matters else of_instructions
     # Its address arithmetic goes too, so only the floating-point work is sure to stay.

@@ -84,7 +84,9 @@ def _low_occupancy(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         "slots": (f"blocks of only {kernel.threads} threads", "Use blocks of 128 to 512 threads."),
         None: ("", "Use blocks of 128 to 512 threads with even work, and fewer registers and less shared memory."),
     }[limiter]
-    evidence = f"Occupancy is {percent(achieved or limit)}" + f", capped at {percent(limit)} by {reason}" * bool(reason)
+    evidence = f"Occupancy is {percent(achieved or limit)}" + (
+        f", capped at {percent(limit)} by {reason}" if reason else ""
+    )
     evidence += f". No unit is more than {percent(kernel.busiest)} busy."
     yield CandidateFinding("low_occupancy", kernel.headroom(1 - (achieved or limit)), evidence, advice)
 

@@ -40,10 +40,11 @@ def _respelled(name: str) -> str:
 
 def _without_parameters(name: str) -> str:
     name, depth = _respelled(name), 0
-    for index in reversed(range(len(name))) if name.endswith(")") else ():
-        depth += (name[index] == ")") - (name[index] == "(")
-        if depth == 0:
-            return name[:index] or name
+    if name.endswith(")"):
+        for index in reversed(range(len(name))):
+            depth += (name[index] == ")") - (name[index] == "(")
+            if depth == 0:
+                return name[:index] or name
     return name
 
 

@@ -130,7 +130,7 @@ def between(before: Timing, after: Timing) -> Noise:
     if fewest < FEW_LAUNCHES:
         cold_ns = min(time_ns for side, time_ns in zip(sides, times, strict=True) if side.samples < FEW_LAUNCHES)
         share = max(WITH_FEW_LAUNCHES, COLD_LAUNCH_NS / max(1.0, cold_ns))
-        allowances.append((share, f"only {fewest} launch{'es' * (fewest > 1)}"))
+        allowances.append((share, f"only {fewest} {'launches' if fewest > 1 else 'launch'}"))
     if any(side.spread_ns is None for side in sides):
         allowances.append((OF_A_MEAN, "only a mean is known"))
     if before.under_counters != after.under_counters:

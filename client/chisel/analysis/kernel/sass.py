@@ -28,7 +28,7 @@ def totals(code: list[Instruction]) -> dict[str, float]:
     for at, item in enumerate(code):
         opcode = item.opcode
         add(instructions=item.executed, threads=item.threads, local_sectors=item.local_sectors)
-        add(ideal_bytes=32 * item.ideal_sectors, conversions=item.executed * bool(_CONVERSION.match(opcode)))
+        add(ideal_bytes=32 * item.ideal_sectors, conversions=item.executed if _CONVERSION.match(opcode) else 0)
         add(**_operations(item))
         for kind, pattern in (("load", LOADS), ("store", STORES)):
             if pattern.match(opcode):
@@ -38,7 +38,7 @@ def totals(code: list[Instruction]) -> dict[str, float]:
         if LOADS.match(opcode) and re.search(r"\.(64|128)", opcode):
             add(wide_loads=item.executed)
         if STORES.match(opcode):
-            add(stores=item.executed, wide_stores=item.executed * bool(re.search(r"\.(64|128)", opcode)))
+            add(stores=item.executed, wide_stores=item.executed if re.search(r"\.(64|128)", opcode) else 0)
         if FP64.match(opcode):
             add(fp64_instructions=item.executed)
         if LOCAL.match(opcode):

@@ -52,7 +52,7 @@ def _picture(launch: Traced, counts: list[int]) -> Heatmap:
     step = -(-len(counts) // (_COLUMNS * _MOST_ROWS))
     most = [max(counts[start : start + step]) for start in range(0, len(counts), step)]
     starts = range(0, len(most), _COLUMNS)
-    across = "Blocks in order, x fastest" + f"; each cell is the busiest of {step}" * (step > 1)
+    across = "Blocks in order, x fastest" + (f"; each cell is the busiest of {step}" if step > 1 else "")
     labels = [f"from block {start * step:,}" for start in starts]
     return Heatmap(launch.kernel, across, "instructions", labels, [most[start : start + _COLUMNS] for start in starts])
 

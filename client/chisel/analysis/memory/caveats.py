@@ -25,7 +25,7 @@ def of(recording: Recording) -> Iterator[str]:
     passed = sum(recording.passed.values(), Counter[str]())
     del passed["off"]  # no tool asked for accesses
     if passed:
-        whole = f"{'at least ' * (not recording.is_whole)}{len(recording.launches) + passed.total():,}"
+        whole = f"{'' if recording.is_whole else 'at least '}{len(recording.launches) + passed.total():,}"
         reasons = "; ".join(f"{count:,} {_REASONS.get(why, why)}" for why, count in passed.most_common())
         yield f"The memory figures cover {len(recording.launches):,} of {whole} launches: {reasons}."
     for unseen, words in _UNSEEN.items():

@@ -101,7 +101,8 @@ def _picture(launch: Traced, sectors: _Sectors) -> Heatmap:
             offsets = range(start, start + _ROW_BYTES, SECTOR_BYTES)
             cells.append([own[offset].accesses if offset in own else 0 for offset in offsets])
     across = f"The 64 sectors from each offset, for block {rows.coordinates(launch.chosen_block, launch.grid)}"
-    across += f"; {left_out:,} more rows are not drawn" * bool(left_out)
+    if left_out:
+        across += f"; {left_out:,} more rows are not drawn"
     return Heatmap(launch.kernel, across, "accesses", labels, cells)
 
 

@@ -57,7 +57,7 @@ def _names(launches: list[Traced]) -> dict[_Range, str]:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:2]) + f" and {len(names) - 2} more" * (len(names) > 2) or "outside any allocation"
+    return ", ".join(names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "") or "outside any allocation"
 
 
 def _kernels(by_kernel: dict[_Range, Counter[str]], names: dict[_Range, str]) -> Table:
@@ -95,8 +95,8 @@ def _over_time(launches: list[Traced], ranges: list[_Range], names: dict[_Range,
     for index, launch in enumerate(launches):
         for address, accesses in launch.ranges.items():
             cells[row_of[launch.process, address]][index // in_column] += accesses
-    title = "Accesses over time" + f", {in_row} ranges a row" * (in_row > 1)
-    across = f"{len(launches):,} traced launches, in order" + f", {in_column} a column" * (in_column > 1)
+    title = "Accesses over time" + (f", {in_row} ranges a row" if in_row > 1 else "")
+    across = f"{len(launches):,} traced launches, in order" + (f", {in_column} a column" if in_column > 1 else "")
     return Heatmap(title, across, "accesses", [names[where] for where in ranges[::in_row]], cells)
 
 

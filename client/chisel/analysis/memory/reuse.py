@@ -27,8 +27,9 @@ def _pairs(number: int, launch: Traced) -> list[rows.Row]:
     for origin, reader, scope, sectors in launch.edges or ():
         reused[reader.buffer.name, rows.instruction(reader), rows.instruction(origin), origin.kind, scope] += sectors
     read = Counter[tuple[str, str]]()
-    for site in launch.sites if reused else ():
-        read[site.buffer.name, rows.instruction(site)] += site.sectors * (site.kind != "store")
+    if reused:
+        for site in launch.sites:
+            read[site.buffer.name, rows.instruction(site)] += 0 if site.kind == "store" else site.sectors
     return [
         {
             **rows.of_launch(number, launch),

@@ -43,7 +43,7 @@ def share(part: float, whole: float | None) -> float | None:
 def gap(launch: Traced, *tables: str) -> str | None:
     """Why a launch's figures are too low, if they are. `tables` are those of the tool, besides the shared ones."""
     is_cut = not {"instructions", "ranges", *tables}.isdisjoint(launch.cut)
-    return ", ".join(filter(None, [launch.unseen and _UNSEEN.get(launch.unseen), "cut" * is_cut])) or None
+    return ", ".join(filter(None, [launch.unseen and _UNSEEN.get(launch.unseen), "cut" if is_cut else ""])) or None
 
 
 def coordinates(index: int, sizes: Dimensions) -> str:
@@ -65,7 +65,7 @@ def detailed(recording: Recording) -> list[tuple[int, Traced]]:
 def coverage(recording: Recording) -> list[str]:
     examined, traced = len(detailed(recording)), len(recording.launches)
     note = f"This is of {examined:,} of the {traced:,} traced launches: the first of each kernel's first four shapes."
-    return [note] * (examined < traced)
+    return [note] if examined < traced else []
 
 
 def of_launch(number: int, launch: Traced) -> Row:

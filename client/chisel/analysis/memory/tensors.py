@@ -111,7 +111,7 @@ def _advice(launch: Traced, buffer: Buffer, is_read_mostly: bool) -> str:
     reached = sum(start - RANGE_BYTES < address < start + size_bytes for address in launch.ranges)
     if reached * RANGE_BYTES < _SPARSE * size_bytes and not rows.gap(launch):
         return f"only the {2 * reached} MiB that it reaches"
-    return "all of it" + "; advise read-mostly" * is_read_mostly
+    return "all of it" + ("; advise read-mostly" if is_read_mostly else "")
 
 
 TOOL = MemoryTool(analyse, ("accesses", "hotness"))

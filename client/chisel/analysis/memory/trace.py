@@ -33,7 +33,11 @@ def analyse(recording: Recording) -> Analysis:
         for address, site, block, thread in launch.accesses or ()
     ]
     columns = {"kernel": "", "launch": "Launch", "kept": "Kept", "accesses": "Of accesses", "incomplete": "Incomplete"}
-    notes = ["--accesses sets how many of a launch are kept."] * any("trace" in launch.cut for _, launch in launches)
+    notes = (
+        ["--accesses sets how many of a launch are kept."]
+        if any("trace" in launch.cut for _, launch in launches)
+        else []
+    )
     return Analysis(
         {"launches": Table("Kernel", columns, kept), "accesses": Table("Each access", {}, every)},
         notes=rows.coverage(recording) + notes,

@@ -42,7 +42,7 @@ def _united(labels: Column, starts: Column, ends: Column) -> tuple[Column, Colum
 def _launched(timeline: Timeline, process: int) -> tuple[Column, Column, Column]:
     """When each launching call began, and running sums of the GPU time and the kernels that it caused."""
     has_processes = any(track.process for track in timeline.of("kernel"))  # rocprofv3's CSV names none
-    work = [track for track in timeline.of("kernel", "copy") if track.process == process * has_processes]
+    work = [track for track in timeline.of("kernel", "copy") if track.process == (process if has_processes else 0)]
     links = joined(track.links for track in work)
     order = columns.ordered(links)
     firsts = np.flatnonzero(columns.changes(links[order]))
@@ -53,11 +53,12 @@ def _launched(timeline: Timeline, process: int) -> tuple[Column, Column, Column]
     kernels = np.add.reduceat(are_kernels[order], firsts)
     never = np.iinfo(np.int64).max
     starts = np.full(len(links), never)
-    for track in timeline.of("call") if len(links) else ():
-        if track.process == process:
-            own = columns.view(track.links)
-            places = np.searchsorted(links[:-1], own)
-            is_linked = (links[places] == own) & (own != NO_LINK)
-            np.minimum.at(starts, places[is_linked], columns.view(track.starts_ns)[is_linked])
+    if len(links):
+        for track in timeline.of("call"):
+            if track.process == process:
+                own = columns.view(track.links)
+                places = np.searchsorted(links[:-1], own)
+                is_linked = (links[places] == own) & (own != NO_LINK)
+                np.minimum.at(starts, places[is_linked], columns.view(track.starts_ns)[is_linked])
     order = columns.ordered(starts)
     return starts[order], running(times_ns[order]), running(kernels[order])

@@ -101,7 +101,7 @@ def _nvcc_target(machine: Machine) -> str | None:
     if not architecture.startswith("sm_"):
         return None
     too_old = (machine.version_of("nvcc") or "").startswith("11.")
-    return architecture[3:] + "a" * (architecture in _WITH_OWN_INSTRUCTIONS and not too_old)
+    return architecture[3:] + ("a" if architecture in _WITH_OWN_INSTRUCTIONS and not too_old else "")
 
 
 def _has(flags: list[str], pattern: str) -> bool:

@@ -72,7 +72,8 @@ def take_headers_along(selection: Selection, request: Request) -> None:
         source = selection.local(remote)
         for header in _headers_of([source], folders):
             bases = [(source.parent, posixpath.dirname(remote))]
-            bases += [(Path(request.cwd), selection.cwd)] * any(map(header.is_relative_to, folders))
+            if any(map(header.is_relative_to, folders)):
+                bases.append((Path(request.cwd), selection.cwd))
             for base, there in bases:
                 if header.is_relative_to(base):
                     landing = posixpath.join(there, header.relative_to(base).as_posix())

@@ -224,16 +224,17 @@ def load(path: Path, lines: Lines, signatures: list[Signature]) -> tuple[Table, 
     for number, line in enumerate(lines, 1):
         separators = [separator for separator in _SEPARATORS if 0 < line.count(separator) < _MOST_COLUMNS]
         letters = _letters(line) if separators else ""
-        for signature in signatures if letters else ():
-            if not all(map(letters.__contains__, signature)):
-                continue
-            # A program's last line may lack its newline, and then the header follows it directly.
-            if '"ID"' in line and '"Process ID"' in line and line[0] not in '",;\t':
-                line = line[line.index('"ID"') :]
-            for separator in separators:
-                header = _cells(line, separator)
-                if set(signature) <= set(map(key_of, set(header))):
-                    return Table(path, lines, header, number, separator), signature
+        if letters:
+            for signature in signatures:
+                if not all(map(letters.__contains__, signature)):
+                    continue
+                # A program's last line may lack its newline, and then the header follows it directly.
+                if '"ID"' in line and '"Process ID"' in line and line[0] not in '",;\t':
+                    line = line[line.index('"ID"') :]
+                for separator in separators:
+                    header = _cells(line, separator)
+                    if set(signature) <= set(map(key_of, set(header))):
+                        return Table(path, lines, header, number, separator), signature
         passed_bytes += len(line)
         if number > _LINES_BEFORE_HEADER or passed_bytes > _BYTES_BEFORE_HEADER:
             raise UnknownFormat(f"{path} has no report's header in its first {number:,} lines.", "Check the path.")

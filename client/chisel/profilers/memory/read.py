@@ -288,7 +288,7 @@ def _place_tensors(buffers: list[Buffer]) -> None:
     starts: list[int] = []
     allocations: dict[int, Buffer] = {}
     # PyTorch's history has a clock of its own, which may be a little behind the tracer's.
-    for buffer in sorted(buffers, key=lambda one: one.made_ns + 1_000_000 * (one.kind == "tensor")):
+    for buffer in sorted(buffers, key=lambda one: one.made_ns + (1_000_000 if one.kind == "tensor" else 0)):
         start, end = buffer.address or 0, (buffer.address or 0) + (buffer.size_bytes or 0)
         first, last = bisect.bisect_right(starts, start), bisect.bisect_left(starts, end)
         if buffer.kind != "tensor":

@@ -37,7 +37,7 @@ class Result:
 def collect(path: Path, results: list[Result], gpu_name: str | None, capability: str) -> Reading:
     reading = Reading(path, "ncu", "counters", "no profiled kernel", vendor="nvidia")
     digits = "".join(filter(str.isdigit, capability))
-    architecture = f"sm_{digits}{'0' * (len(digits) == 1)}" if digits else None  # a spreadsheet turns 9.0 into 9
+    architecture = f"sm_{digits.ljust(2, '0')}" if digits else None  # a spreadsheet turns 9.0 into 9
     reading.gpu = Gpu(gpu_name, "nvidia", architecture)
     for result in results:
         values = result.values

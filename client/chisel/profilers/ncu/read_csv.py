@@ -57,8 +57,9 @@ def _quoted_metrics(rule: str, advice: str) -> Iterator[tuple[str, float]]:
         yield "derived__memory_l1_wavefronts_shared_excessive", float(excess[1])
         yield "memory_l1_wavefronts_shared", float(excess[2])
     stall = re.search(r"stalled waiting (.{60}).*? about (\d+\.\d+)% of the total average", advice)
-    for words, reason in (("L1TEX", "memory"), ("sibling warps", "barrier")) if stall and rule == "CPIStall" else ():
-        yield from [(f"stall_{reason}_pct", float(stall[2]))] if stall and words in stall[1] else []
+    if stall and rule == "CPIStall":
+        for words, reason in (("L1TEX", "memory"), ("sibling warps", "barrier")):
+            yield from [(f"stall_{reason}_pct", float(stall[2]))] if stall and words in stall[1] else []
 
 
 def _raw(found: Table) -> list[Reading]:

@@ -109,17 +109,19 @@ def _attach(counted: dict[str, list[RawLaunch]], listings: list[tuple[str, list[
     for name, launches in counted.items():
         totals = {sum(instruction.executed for instruction in code): code for code in by_name[name]}
         placed: dict[float, list[Instruction]] = {}
-        for launch in launches if by_name[name] else ():
-            wanted = next((launch.values[key] for key in _EXECUTED if key in launch.values), None)
-            if wanted is None and len(launches) > 1:
-                continue
-            total = min(totals, key=lambda total: abs(total - wanted) if wanted else -total)
-            if not launch.instructions and (wanted is None or abs(total - wanted) <= 0.1 * wanted):
-                if total not in placed:
-                    placed[total] = [
-                        replace(item, place=item.place or places.get((name, item.address))) for item in totals[total]
-                    ]
-                launch.instructions = placed[total]
+        if by_name[name]:
+            for launch in launches:
+                wanted = next((launch.values[key] for key in _EXECUTED if key in launch.values), None)
+                if wanted is None and len(launches) > 1:
+                    continue
+                total = min(totals, key=lambda total: abs(total - wanted) if wanted else -total)
+                if not launch.instructions and (wanted is None or abs(total - wanted) <= 0.1 * wanted):
+                    if total not in placed:
+                        placed[total] = [
+                            replace(item, place=item.place or places.get((name, item.address)))
+                            for item in totals[total]
+                        ]
+                    launch.instructions = placed[total]
 
 
 FORMATS = (FileFormat(read, has_signature=False),)

@@ -103,9 +103,10 @@ def _gpus(found: Table) -> list[Row]:
 def _calls(found: Table) -> list[Reading]:
     reading, process = amd.new_reading(found.path, "other", "only API calls or markers"), _process(found.path)
     try:
-        for row in found.rows("domain", "starttimestamp", "endtimestamp") if found.has("endtimestamp") else ():
-            thread, link = _number(row, "threadid"), _number(row, "correlationid")
-            amd.add_host(reading, row.text("domain"), row.text("function"), _span(row), process, thread, link)
+        if found.has("endtimestamp"):
+            for row in found.rows("domain", "starttimestamp", "endtimestamp"):
+                thread, link = _number(row, "threadid"), _number(row, "correlationid")
+                amd.add_host(reading, row.text("domain"), row.text("function"), _span(row), process, thread, link)
     except InputError as error:  # the kernels are worth having without these
         reading.timeline = None
         reading.warnings.append(f"{error.message} Its calls or ranges are left out.")
@@ -122,8 +123,9 @@ def device_beside(path: Path) -> list[Reading]:
 
 def _device_facts(path: Path) -> dict[str, float]:
     with contextlib.suppress(InputError, OSError):
-        for gpu in _gpus(agents) if (agents := _agents_beside(path)) else ():
-            return {name: value for name in amd.DEVICE_FACTS if (value := gpu.whole(csv_table.key_of(name)))}
+        if agents := _agents_beside(path):
+            for gpu in _gpus(agents):
+                return {name: value for name in amd.DEVICE_FACTS if (value := gpu.whole(csv_table.key_of(name)))}
     return {}
 
 

@@ -95,7 +95,7 @@ def _shapes(dimensions: object, types: object) -> str | None:
         if isinstance(sizes, list) and sizes:
             is_list = isinstance(sizes[0], list)
             tensors += map(_sizes, sizes) if is_list else [str(kind).removeprefix("c10::") + _sizes(sizes)]
-    more = [f"and {len(tensors) - _MOST_INPUTS} more"] * (len(tensors) > _MOST_INPUTS)
+    more = [f"and {len(tensors) - _MOST_INPUTS} more"] if len(tensors) > _MOST_INPUTS else []
     return ", ".join(tensors[:_MOST_INPUTS] + more) or None
 
 

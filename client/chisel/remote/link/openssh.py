@@ -69,7 +69,15 @@ def shell_command(target: Target, command: str | None, terminal: bool) -> list[s
     """For a person's own session, on a connection of its own."""
     assert target.ssh
     flags = _as_flags(["RemoteCommand=none", "ConnectTimeout=20", "ServerAliveInterval=30", *_NO_MASTER])
-    return ["ssh", *_destination_flags(target), *flags, *["-t"] * terminal, "--", target.ssh, *filter(None, [command])]
+    return [
+        "ssh",
+        *_destination_flags(target),
+        *flags,
+        *(["-t"] if terminal else []),
+        "--",
+        target.ssh,
+        *filter(None, [command]),
+    ]
 
 
 def _as_flags(options: Iterable[str]) -> list[str]:

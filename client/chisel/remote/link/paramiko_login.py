@@ -102,9 +102,10 @@ def _keys(settings: dict[str, Any], agent: paramiko.Agent, interactive: bool) ->
             locked.append(path)
     if settings.get("identitiesonly", "no").lower() != "yes":
         yield from others.values()
-    for path in locked if interactive else []:
-        if key := _load(path, getpass.getpass(f"Passphrase for {path}: ")):
-            yield key
+    if interactive:
+        for path in locked:
+            if key := _load(path, getpass.getpass(f"Passphrase for {path}: ")):
+                yield key
 
 
 def _load(path: Path, passphrase: str | None) -> paramiko.PKey | None:

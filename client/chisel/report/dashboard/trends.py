@@ -39,10 +39,11 @@ def _series(newest_first: list[Run]) -> dict[str, dict[tuple[str, bool], list[_P
     """Times under the counters are a series of their own: they cannot be compared with a trace's."""
     by_gpu: dict[str, dict[tuple[str, bool], list[_Point]]] = {}
     for run in newest_first:
-        for kernel in run.kernels if run.status == "ok" else ():
-            if (timing := noise.timing(kernel, run)) and timing.launch_ns > 0:
-                series = by_gpu.setdefault(run.gpu.name or "Unknown GPU", {})
-                series.setdefault((kernel.name, timing.under_counters), []).append(_Point(run, timing))
+        if run.status == "ok":
+            for kernel in run.kernels:
+                if (timing := noise.timing(kernel, run)) and timing.launch_ns > 0:
+                    series = by_gpu.setdefault(run.gpu.name or "Unknown GPU", {})
+                    series.setdefault((kernel.name, timing.under_counters), []).append(_Point(run, timing))
     return by_gpu
 
 

@@ -35,9 +35,10 @@ def table(change: Json, most: int = _MOST_KERNELS) -> Markup | None:
     rows = [_row(wording.subject(change, pair), pair) for pair in pairs[:most]]
     for key in ("added", "removed"):
         is_told = replacement and len(change["added"]) == len(change["removed"]) == 1
-        for kernel in [] if is_told else change[key][:most]:
-            times = [None, units.duration(kernel["median_ns"])][:: 1 if key == "added" else -1]
-            rows.append([names.short(kernel["name"]), *times, None, tag("span.chip", key), None])
+        if not is_told:
+            for kernel in change[key][:most]:
+                times = [None, units.duration(kernel["median_ns"])][:: 1 if key == "added" else -1]
+                rows.append([names.short(kernel["name"]), *times, None, tag("span.chip", key), None])
     grid = markup.table(["Kernel", "Before", "After", "Noise", "Verdict", "What changed"], rows, words=(0, 4, 5))
     more = any(len(listed) > most for listed in (pairs, change["added"], change["removed"]))
     rest = tag("div.tools.note", tag("code", "chisel diff"), "lists the other kernels.") if more else None

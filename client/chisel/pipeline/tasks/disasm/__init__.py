@@ -62,7 +62,7 @@ def _read(run: Run, job: plan.Job, pattern: re.Pattern[str], ptx: bool) -> list[
     if tool := files.get("missing", "").strip():
         install = _WHERE_TO_GET.get(tool, "Install it")
         hint = f"{install} there, or add its folder to `path` under [hosts.{run.host}] in chisel's config."
-        other = " For a source, --ptx needs only nvcc." * (tool == "nvdisasm" and job.kind == "source")
+        other = " For a source, --ptx needs only nvcc." if tool == "nvdisasm" and job.kind == "source" else ""
         raise TargetError(f"{tool} was not found on {run.host}.", hint + other)
     found = gather.listings(files, job.sources.find)
     if ptx and any(listing.language == "amdgcn" for listing in found):
@@ -82,7 +82,7 @@ def _read(run: Run, job: plan.Job, pattern: re.Pattern[str], ptx: bool) -> list[
 def _nothing_found(subject: str, kind: plan.Kind, kernel: str | None, ptx: bool, found: list[Listing]) -> InputError:
     if found:
         names = list(dict.fromkeys(short_name(listing.name) for listing in found))
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         return InputError(f"No kernel's name matches {kernel!r}.", f"It has {', '.join(names[:_MOST_NAMED])}{more}.")
     if kind == "script":
         return InputError(

@@ -25,13 +25,16 @@ class LocalSources:
         return (name, lines[place.line - 1].strip()) if 0 < place.line <= len(lines) else None
 
     def _read(self, path: str) -> tuple[str, list[str]] | None:
-        for candidate in self._candidates(path) if path.endswith(_ENDINGS) else ():
-            try:
-                # Not splitlines: a compiler starts no line at a form feed.
-                lines = candidate.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-            except (OSError, ValueError):
-                continue
-            return str(candidate.relative_to(self._cwd) if candidate.is_relative_to(self._cwd) else candidate), lines
+        if path.endswith(_ENDINGS):
+            for candidate in self._candidates(path):
+                try:
+                    # Not splitlines: a compiler starts no line at a form feed.
+                    lines = candidate.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+                except (OSError, ValueError):
+                    continue
+                return str(
+                    candidate.relative_to(self._cwd) if candidate.is_relative_to(self._cwd) else candidate
+                ), lines
         return None
 
     def _candidates(self, path: str) -> list[Path]:

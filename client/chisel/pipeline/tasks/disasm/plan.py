@@ -134,9 +134,10 @@ def _widened(home: Project, files: list[Path], own_files: tuple[str, ...]) -> Pr
         **(home.settings or {}),
         "files": [*(str(home.root / own) for own in own_files), *map(str, files)],
     }
-    for key in ("setup", "init") if root != home.root else ():
-        if script := home.script(key):
-            settings[key] = f"cd {shlex.quote(_relative(home.root, root))} || exit\n{script}"
+    if root != home.root:
+        for key in ("setup", "init"):
+            if script := home.script(key):
+                settings[key] = f"cd {shlex.quote(_relative(home.root, root))} || exit\n{script}"
     return Project(root, settings)
 
 
