@@ -24,7 +24,7 @@ def build(service: Service) -> FastAPI:
     app.router.redirect_slashes = False
     app.state.service = service
     app.include_router(routes.router)
-    app.add_middleware(_Doorway, most_bytes=service.settings.max_body_bytes)
+    app.add_middleware(_Middleware, most_bytes=service.settings.max_body_bytes)
     for kind in (RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _on_bad_request)
     return app
@@ -48,7 +48,7 @@ def _answer(refusal: Refusal) -> JSONResponse:
     return JSONResponse(body, refusal.http_status, headers)
 
 
-class _Doorway:
+class _Middleware:
     """Bounds the body, turns errors into answers, and counts and logs each request."""
 
     def __init__(self, app: ASGIApp, most_bytes: int) -> None:

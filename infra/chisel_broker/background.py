@@ -21,11 +21,11 @@ from chisel_broker.settings import Settings
 from chisel_broker.tables import ENDED, ENDING, LIVE, REQUESTED, Lease
 
 # Each kind of step has hands of its own, so that a rush of orders never delays a deletion.
-_HANDS = {REQUESTED: 4, ENDING: 4, ENDED: 1}
+_MOST_TASKS = {REQUESTED: 4, ENDING: 4, ENDED: 1}
 _STALLED_S = 120
 
 
-class Keeper:
+class BackgroundLoop:
     def __init__(self, database: Database, api: Api, catalogue: Catalogue, settings: Settings) -> None:
         self._database, self._catalogue, self._settings = database, catalogue, settings
         self._droplets = Droplets(database, api, catalogue, settings)
@@ -33,7 +33,7 @@ class Keeper:
         self.cloud_works: bool | None = None
         self._listening_since = database.now()
         self._metered_at = time.monotonic()
-        self._busy: dict[str, dict[int, threading.Thread]] = {state: {} for state in _HANDS}
+        self._busy: dict[str, dict[int, threading.Thread]] = {state: {} for state in _MOST_TASKS}
         self._threads: list[threading.Thread] = []
         self._stopping, self._has_work = threading.Event(), threading.Event()
 
@@ -50,7 +50,7 @@ class Keeper:
         until = time.monotonic() + patience_s
         for thread in self._threads:
             thread.join(max(0.0, until - time.monotonic()))
-        for thread in [thread for hands in self._busy.values() for thread in list(hands.values())]:
+        for thread in [thread for tasks in self._busy.values() for thread in list(tasks.values())]:
             thread.join(max(0.0, until - time.monotonic()))
 
     def wake(self) -> None:
@@ -91,11 +91,11 @@ class Keeper:
         _attempt("step", functools.partial(self._droplets.step, lease), lease=lease.id)
 
     def _hand_out_steps(self) -> None:
-        for state, hands in self._busy.items():
-            if len(hands) < _HANDS[state]:
+        for state, tasks in self._busy.items():
+            if len(tasks) < _MOST_TASKS[state]:
                 for lease in self.due(state):
-                    if lease.id not in hands and len(hands) < _HANDS[state]:
-                        hands[lease.id] = thread = threading.Thread(target=self._lend_hand, args=(lease,), daemon=True)
+                    if lease.id not in tasks and len(tasks) < _MOST_TASKS[state]:
+                        tasks[lease.id] = thread = threading.Thread(target=self._lend_hand, args=(lease,), daemon=True)
                         thread.start()
 
     def _lend_hand(self, lease: Lease) -> None:

@@ -1,6 +1,6 @@
 """The rules of a lease: who may have one, when it is paid for, and when it must end.
 
-Everything here changes only the database, under the user's lock. The keeper makes the cloud follow.
+Everything here changes only the database, under the user's lock. The background loop makes the cloud follow.
 """
 
 import sqlalchemy as sa

@@ -144,9 +144,9 @@ def end_own_lease(service: _Service, token: _LeaseToken, farewell: payloads.Fare
 def health(service: _Service) -> payloads.Health:
     """It fails without the database or the meter. A failing cloud is only reported: a restart would not mend it."""
     service.database.read_clock()
-    if service.keeper.is_stalled():
+    if service.background.is_stalled():
         raise Refusal(503, "stalled", "This replica's meter has stopped.", "Read its log, and restart it.")
-    works = service.keeper.cloud_works
+    works = service.background.cloud_works
     return payloads.Health(status="ok", cloud="unknown" if works is None else "ok" if works else "failing")
 
 

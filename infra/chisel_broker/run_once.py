@@ -1,4 +1,4 @@
-"""The keeper's work without a server, until nothing is due. It creates nothing."""
+"""The background loop's work without a server, until nothing is due. It creates nothing."""
 
 import time
 
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from chisel.cloud import gpu_types
 from chisel.cloud.providers.digitalocean.api import Api
 from chisel_broker import leases, wallet
-from chisel_broker.background import Keeper
+from chisel_broker.background import BackgroundLoop
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
 from chisel_broker.settings import Settings
@@ -27,18 +27,18 @@ def reconcile(database: Database, api: Api, settings: Settings, *, end_all: bool
     left: list[str] = []
     for _ in range(_ROUNDS):
         # A new one each time: nothing here hears renewals, so no silence may count.
-        keeper = Keeper(database, api, Catalogue(api, settings), settings)
-        keeper.meter()
-        for lease in keeper.due(ENDING):
-            keeper.step(lease)
-        keeper.survey.run()
+        background = BackgroundLoop(database, api, Catalogue(api, settings), settings)
+        background.meter()
+        for lease in background.due(ENDING):
+            background.step(lease)
+        background.survey.run()
         left = [gpu_types.instance_name(lease.size, lease.launch) for lease in _in(database, (ENDING,))]
-        left += [droplet.name for droplet in keeper.survey.orphans]
+        left += [droplet.name for droplet in background.survey.orphans]
         if not left:
             break
         time.sleep(_POLLS_A_ROUND * settings.poll_seconds)
-    for lease in keeper.due(ENDED):
-        keeper.step(lease)
+    for lease in background.due(ENDED):
+        background.step(lease)
     return left
 
 

@@ -1,4 +1,4 @@
-"""Starts a replica: the checks that come first, the socket, the keeper and the web server."""
+"""Starts a replica: the checks that come first, the socket, the background loop and the web server."""
 
 import contextlib
 import os
@@ -54,7 +54,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             logs.warning("no_public_address", hint=hint)
         service = Service(database, api, settings)
         _check_offer(service)
-        service.keeper.start()
+        service.background.start()
         logs.info("serving", address=address, url=settings.url, database=str(database), broker=database.broker_id)
         # uvicorn raises the signal again when it has stopped, which would cut a create short.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -62,7 +62,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
             with contextlib.suppress(KeyboardInterrupt):
                 web_server(service).run([listener])
         finally:
-            service.keeper.stop()
+            service.background.stop()
             logs.info("stopped")
 
 

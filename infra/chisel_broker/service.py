@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from chisel.cloud.providers.digitalocean.api import Api
 from chisel_broker import leases, tokens, wallet
-from chisel_broker.background import Keeper
+from chisel_broker.background import BackgroundLoop
 from chisel_broker.catalogue import Catalogue
 from chisel_broker.database import Database
 from chisel_broker.errors import Refusal
@@ -25,7 +25,7 @@ class Service:
     def __init__(self, database: Database, api: Api, settings: Settings) -> None:
         self.database, self.settings = database, settings
         self.catalogue = Catalogue(api, settings)
-        self.keeper = Keeper(database, api, self.catalogue, settings)
+        self.background = BackgroundLoop(database, api, self.catalogue, settings)
         self.user_limit = RateLimit(settings.requests_per_minute)
         # Apart from its user's, so that a busy laptop can never silence its own droplet.
         self._droplet_limit = RateLimit(max(1, round(_DROPLET_REQUESTS_PER_POLL * 60 / settings.poll_seconds)))
@@ -49,7 +49,7 @@ class Service:
         with wallet.locked(self.database, user_id) as found:
             yield found
         if found.events:
-            self.keeper.wake()
+            self.background.wake()
 
     @contextlib.contextmanager
     def own_lease(self, token: str) -> Iterator[tuple[Wallet, Lease]]:

@@ -11,7 +11,7 @@ from chisel.benchmark import statistics as speedup
 from chisel.benchmark import verdict
 from chisel.store import runs
 from chisel_probes.bench import activity
-from chisel_probes.bench.findings import Rejected
+from chisel_probes.bench.results import Rejected
 from support import NVIDIA
 
 

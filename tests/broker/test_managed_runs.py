@@ -25,12 +25,12 @@ SECOND_USD = 4.41 / 3600
 
 @pytest.fixture
 def lender(cloud, tmp_path):
-    """Starts a broker whose keeper is at work, on a clock that a test can put forward."""
+    """Starts a broker whose background loop is at work, on a clock that a test can put forward."""
     desks = []
 
     def start(laptop=None, dollars=10, **settings):
         desks.append(desk := Desk(cloud, f"sqlite:///{tmp_path / 'lender.db'}", **{"poll_seconds": 0.1, **settings}))
-        desk.keeper.start()
+        desk.background.start()
         desk.ada = desk.user(dollars=dollars)
         if laptop:
             laptop.set(token=None)

@@ -180,7 +180,7 @@ def test_while_nothing_can_be_written_no_droplet_counts_as_silent(desk, cloud, m
 
 
 def test_replicas_take_turns_at_the_survey(open_desk, cloud):
-    surveys = [open_desk().keeper.survey for _ in range(2)]
+    surveys = [open_desk().background.survey for _ in range(2)]
     assert [survey.is_my_turn() for survey in surveys] == [True, False]
     cloud.faults.clock_ahead_s += 61
     assert [survey.is_my_turn() for survey in surveys[::-1]] == [True, False]

@@ -14,7 +14,7 @@ import pytest
 from chisel.pipeline import baseline
 from chisel.report import run_files
 from chisel.report.dashboard import pages, trends
-from chisel.report.dashboard.run_index import Shelf
+from chisel.report.dashboard.run_index import RunIndex
 from chisel.store import runs
 from support import NVIDIA, write
 from support.commands import run_command
@@ -61,13 +61,13 @@ def test_every_report_of_a_run_with_odd_names_is_plain_text(tmp_path):
     for words in (["show"], ["history"], ["diff"], ["diff", "--markdown"], ["show", "--json"], ["diff", "--json"]):
         result = run_command(*words, "-o", root)
         assert result.returncode == 0 and "title" in result.stdout and not CONTROL.search(result.text), words
-    shelf = Shelf(root)
-    before, after = map(shelf.run, shelf.ids(2)[::-1])
+    index = RunIndex(root)
+    before, after = map(index.run, index.ids(2)[::-1])
     shown = [
-        pages.listing(shelf, None),
-        pages.report(shelf, after),
+        pages.listing(index, None),
+        pages.report(index, after),
         pages.difference(before, after),
-        trends.page(shelf),
+        trends.page(index),
     ]
     for page in [*shown, (run.directory / runs.REPORT).read_text("utf-8")]:
         assert "a?]0;title" in page and not CONTROL.search(page.encode().decode())

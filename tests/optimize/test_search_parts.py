@@ -19,8 +19,8 @@ from chisel.optimize.proposers.base import Brief, from_reply
 from chisel.optimize.proposers.claude import Claude
 from chisel.optimize.proposers.command import Command
 from chisel.optimize.proposers.tune import Tuner
-from chisel.optimize.protected_code import Fixed
-from chisel.optimize.search_dir import Folder, Frozen, read_source
+from chisel.optimize.protected_code import ProtectedCode
+from chisel.optimize.search_dir import Frozen, SearchDir, read_source
 from chisel.report import run_files
 from support import EXAMPLES, ROOT, write
 from support.messages_api import MessagesApi, fails, says
@@ -92,7 +92,7 @@ def test_krnls_principles_load_and_fire(tmp_path, encoding):
 
 
 def test_the_prompt_has_findings_with_their_lines_headroom_and_what_applies(tmp_path):
-    folder = Folder(tmp_path, Frozen("k.py", {"k.py": b"import triton\nDOC = '```'\n"}), None)
+    folder = SearchDir(tmp_path, Frozen("k.py", {"k.py": b"import triton\nDOC = '```'\n"}), None)
     run = chisel.analyze(ROOT / "client/chisel/data/demo/before", output_dir=folder.results("v0"))
     case = Case("c", "float32[8]", candidate=Timing(1000, 1.0, 2000, [1000]), bound="memory", share_of_peak_pct=25.0)
     run.bench = Bench("k.py", "k.py", "NVIDIA H200", "device", None, None, None, [], [case])
@@ -128,7 +128,7 @@ def test_reading_a_reply(reply, source, words):
 def test_only_the_kernel_may_change(tmp_path):
     problem = "import torch\nN = 4\nclass Model:\n    pass\n@torch.no_grad()\ndef get_inputs():\n    return [N]\n"
     write(tmp_path, {"k.py": problem + "TILE = 1\nclass ModelNew: ...\n"})
-    fixed = Fixed(entry_points.find(BenchRequest("k.py"), tmp_path), Path("k.py").read_text())
+    fixed = ProtectedCode(entry_points.find(BenchRequest("k.py"), tmp_path), Path("k.py").read_text())
     assert fixed.names == {"N", "Model", "get_inputs"}
     assert fixed.changed(fixed.completed("import os\nos.environ['A'] = '1'\nTILE = 8\nclass ModelNew: ...")) == []
     assert fixed.changed(problem.replace("N = 4", "N = 1")) == fixed.changed(problem + "N //= 2") == ["N"]

@@ -17,7 +17,7 @@ from chisel.model.request import Request
 from chisel.remote import targets
 from chisel.report import html, run_files
 from chisel.report.dashboard import pages
-from chisel.report.dashboard.run_index import Shelf
+from chisel.report.dashboard.run_index import RunIndex
 from chisel.report.html import timeline
 from chisel.store import runs
 from support.desk import Caller, Desk
@@ -59,9 +59,9 @@ def test_each_run_opens_with_every_value(directories):
 
 def test_a_timeline_that_is_only_in_the_report_outlasts_it_once_the_run_is_saved_again(directories, laptop):
     run = chisel.load_run(directories[0])
-    packed, shelf = run_files.packed_timeline(run), Shelf(run.directory.parent)
+    packed, index = run_files.packed_timeline(run), RunIndex(run.directory.parent)
     assert packed["lanes"] and not (run.directory / runs.TIMELINE).exists()
-    assert timeline.recover(pages.report(shelf, shelf.run(run.run_id))) == packed
+    assert timeline.recover(pages.report(index, index.run(run.run_id))) == packed
     run_files.save(run)
     (run.directory / runs.REPORT).unlink()
     assert "transpose" in laptop.chisel("show", run.directory).stdout

@@ -175,7 +175,7 @@ def test_the_theme_follows_the_system_and_the_button(browser, tmp_path):
 
 
 def test_hostile_names_stay_text_on_every_page(browser, dashboard):
-    root = dashboard.shelf.root
+    root = dashboard.index.root
     before, after = (make_run(root, HOSTILE, gpu=HOSTILE, code=CODE + HOSTILE * count) for count in (1, 2))
     after.since_last = compare(before, after).to_json()
     paths = ["", "trends", f"runs/{after.run_id}", f"diff?before={before.run_id}&after={after.run_id}"]
@@ -190,7 +190,7 @@ def test_hostile_names_stay_text_on_every_page(browser, dashboard):
 
 
 def test_the_dashboard_leads_from_runs_to_a_diff_and_trends(browser, dashboard):
-    root = dashboard.shelf.root
+    root = dashboard.index.root
     saved(make_run(root, gpu="NVIDIA A100"))
     saved(make_run(root))
     saved(latest := make_run(root, launch_ns=150_000, code=CODE.replace("i * stride", "i")))
@@ -209,7 +209,7 @@ def test_the_dashboard_leads_from_runs_to_a_diff_and_trends(browser, dashboard):
 
 
 def test_the_dashboard_checks_the_host_header(dashboard):
-    run, port = make_run(dashboard.shelf.root), dashboard.server_address[1]
+    run, port = make_run(dashboard.index.root), dashboard.server_address[1]
     run_files.save(run)
     hosts = {f"localhost:{port}": 200, "127.0.0.1:9000": 200, "other.test": 403, f"localhost.other.test:{port}": 403}
     assert {host: get(port, f"/runs/{run.run_id}/run.json", host)[0] for host in hosts} == hosts
@@ -218,7 +218,7 @@ def test_the_dashboard_checks_the_host_header(dashboard):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege on Windows")
 def test_the_dashboard_serves_only_a_runs_own_files(dashboard, tmp_path):
-    root, port = dashboard.shelf.root, dashboard.server_address[1]
+    root, port = dashboard.index.root, dashboard.server_address[1]
     run, outside = make_run(root), make_run(tmp_path / "elsewhere")
     run_files.save(run), run_files.save(outside)
     write(
@@ -239,7 +239,7 @@ def test_the_dashboard_serves_only_a_runs_own_files(dashboard, tmp_path):
 
 @pytest.mark.parametrize("damage", ["{", '{"format": 1, "run_id": "x", "kind": "run", "started_at": "soon"}'])
 def test_a_damaged_run_hides_no_other(dashboard, damage):
-    good, bad = (make_run(dashboard.shelf.root) for _ in range(2))
+    good, bad = (make_run(dashboard.index.root) for _ in range(2))
     run_files.save(good)
     write(bad.directory, {"run.json": damage})
     status, page = get(dashboard.server_address[1], "/")

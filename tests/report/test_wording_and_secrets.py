@@ -21,7 +21,7 @@ from chisel.profilers.rocprofv3 import steps as rocprofv3
 from chisel.report import html, markdown, sections, terminal
 from chisel.report.blocks import Cell, Section, Table, Text
 from chisel.report.dashboard import pages
-from chisel.report.dashboard.run_index import Shelf
+from chisel.report.dashboard.run_index import RunIndex
 from chisel.report.html import redact_command
 from chisel.report.sections import comparison
 from support import NVIDIA
@@ -104,7 +104,7 @@ def test_page_terminal_and_lists_all_leave_out_autotuning(tmp_path, capsys):
     assert product.launches > 2000 and "in 53 launches" in page
     assert row in page and "77.7%" in printed and "11.1%" not in page
     assert f"Steady kernel time {total}" in page and f"analyze {total}" in printed
-    assert total in pages.listing(Shelf(tmp_path / "runs"), None)
+    assert total in pages.listing(RunIndex(tmp_path / "runs"), None)
 
 
 def test_the_demo_is_named_after_its_source(tmp_path):

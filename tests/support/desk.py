@@ -1,4 +1,4 @@
-"""A broker inside the test's process, on the simulator's clock. Its keeper works only when it is told to."""
+"""A broker inside the test's process, on the simulator's clock. Its background loop works only when it is told to."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ class Desk:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.settings = replace(Settings(url=self.url, requests_per_minute=100_000), **settings)
         self.service = Service(self.database, Api(cloud.url, Token(cloud.tokens["main"], "a test"), 0), self.settings)
-        self.keeper = self.service.keeper
+        self.background = self.service.background
         self._web = server.web_server(self.service)
         self._thread = threading.Thread(target=self._web.run, args=([self._listener],), daemon=True)
         self._thread.start()
@@ -46,22 +46,22 @@ class Desk:
         self.http.close()
         self._web.should_exit = True
         self._thread.join()
-        self.keeper.stop()
+        self.background.stop()
         self.database.engine.dispose()
 
     def user(self, name="ada", dollars=10):
         return Caller(self, users.add(self.database, f"{name}@example.org", round(dollars * DOLLAR)))
 
     def turn(self):
-        """Each of the keeper's duties, once."""
-        self.keeper.meter()
+        """Each of the background loop's duties, once."""
+        self.background.meter()
         for state in ("requested", "ending", "ended"):
-            for lease in self.keeper.due(state):
-                self.keeper.step(lease)
+            for lease in self.background.due(state):
+                self.background.step(lease)
         # The simulator takes a moment of real time to place a droplet, and to delete one.
         wait_until(lambda: not any(d.status == "new" or d.delete_accepted_at for d in self.cloud.live()))
         with contextlib.suppress(TargetError):
-            self.keeper.survey.run()
+            self.background.survey.run()
 
     def wait(self, seconds, renewing=(), every=20):
         """Let time pass, with these droplets' watchdogs at work."""

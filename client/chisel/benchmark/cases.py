@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 
-from chisel.benchmark.entry_points import Entrants
+from chisel.benchmark.entry_points import EntryPoints
 from chisel.errors import UsageError
 from chisel.model.bench import STAGES
 from chisel.model.codec import Json
@@ -51,8 +51,8 @@ def check(bench_request: BenchRequest) -> None:
         raise UsageError("--explain reads a GPU's counters.", "Leave out that, or --device cpu.")
 
 
-def of(bench_request: BenchRequest, entrants: Entrants) -> list[Json]:
-    if entrants.form == "script":
+def of(bench_request: BenchRequest, points: EntryPoints) -> list[Json]:
+    if points.form == "script":
         given = (
             bench_request.shapes,
             bench_request.dtypes,
@@ -66,9 +66,9 @@ def of(bench_request: BenchRequest, entrants: Entrants) -> list[Json]:
         return []
     shapes: list[list[int] | None] = [None]
     dtypes: list[str | None] = [*map(dtype_of, bench_request.dtypes or _GRID_DTYPES * bench_request.grid)]
-    if entrants.form == "run":
+    if points.form == "run":
         own_shape, own_dtype = (
-            bench_request.constants.get(name) or _declared(entrants, name, bench_request.constants)
+            bench_request.constants.get(name) or _declared(points, name, bench_request.constants)
             for name in ("DEFAULT_SHAPE", "DEFAULT_DTYPE")
         )
         usual = (own_shape or _USUAL_SHAPE[bench_request.device],)
@@ -80,9 +80,7 @@ def of(bench_request: BenchRequest, entrants: Entrants) -> list[Json]:
         dtypes = dtypes or [dtype_of(own_dtype or "float32")]
     elif bench_request.shapes:
         hint = "Change its size constants with --set NAME=VALUE."
-        raise UsageError(
-            f"--shape cannot apply: {entrants.sides['reference'].source.typed} makes its own inputs.", hint
-        )
+        raise UsageError(f"--shape cannot apply: {points.sides['reference'].source.typed} makes its own inputs.", hint)
     if len(shapes) * len(dtypes) > _MOST_CASES:
         raise UsageError(f"That is over {_MOST_CASES:,} cases.", "Give fewer shapes or dtypes.")
     cases = {
@@ -92,8 +90,8 @@ def of(bench_request: BenchRequest, entrants: Entrants) -> list[Json]:
     return [{"name": name, "shape": shape, "dtype": dtype} for name, (shape, dtype) in cases.items()]
 
 
-def _declared(entrants: Entrants, name: str, given: dict[str, str]) -> str | None:
-    found = (entrants.sides[role].source.literal(name, given) for role in ("reference", entrants.owner))
+def _declared(points: EntryPoints, name: str, given: dict[str, str]) -> str | None:
+    found = (points.sides[role].source.literal(name, given) for role in ("reference", points.owner))
     return next((str(value) for value in found if value is not None), None)
 
 

@@ -20,15 +20,15 @@ _REFERENCES = {"run": "reference(inputs)", "model": "class Model", "krnl": "func
 
 
 @dataclass(frozen=True)
-class Entrant:
+class EntryPoint:
     source: Source
     entry: str | None  # None: a script
 
 
 @dataclass(frozen=True)
-class Entrants:
+class EntryPoints:
     form: str  # run, model, krnl or script
-    sides: dict[str, Entrant]  # by role; the reference is first
+    sides: dict[str, EntryPoint]  # by role; the reference is first
     makers: dict[str, str]  # a function's name, to the role whose file has it
     owner: str = "candidate"  # the role whose file may hold what the reference's lacks
 
@@ -38,7 +38,7 @@ class Entrants:
         return self.sides["reference"].source.path.resolve() == self.sides[self.owner].source.path.resolve()
 
 
-def find(bench_request: BenchRequest, cwd: Path) -> Entrants:
+def find(bench_request: BenchRequest, cwd: Path) -> EntryPoints:
     candidate, named, baseline = (
         None if typed is None else Source(project.existing(cwd, typed, f"the path of the {role}"), typed)
         for role, typed in (
@@ -55,16 +55,16 @@ def find(bench_request: BenchRequest, cwd: Path) -> Entrants:
         if named and baseline:
             raise UsageError("A script that times itself has no reference.", "Name just the one to compare it with.")
         other = baseline or named
-        return Entrants(form, {"candidate": Entrant(candidate, None), **_baseline(form, other)}, {})
+        return EntryPoints(form, {"candidate": EntryPoint(candidate, None), **_baseline(form, other)}, {})
     reference = named or candidate
-    sides = {"reference": Entrant(reference, _reference_entry(form, reference, entry, is_named=bool(named)))}
-    sides |= {"candidate": Entrant(candidate, entry), **_baseline(form, baseline)}
+    sides = {"reference": EntryPoint(reference, _reference_entry(form, reference, entry, is_named=bool(named)))}
+    sides |= {"candidate": EntryPoint(candidate, entry), **_baseline(form, baseline)}
     names, is_needed = MAKERS[form]
     owner = "baseline" if bench_request.variant_of and baseline else "candidate"
     makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
     if is_needed and names[0] not in makers:
         raise UsageError(f"{reference.typed} has no {names[0]}().", f"Add it. {_SEE}")
-    return Entrants(form, sides, makers, owner)
+    return EntryPoints(form, sides, makers, owner)
 
 
 def _entry(source: Source) -> tuple[str, str | None]:
@@ -98,13 +98,13 @@ def _reference_entry(form: str, source: Source, candidates: str | None, *, is_na
     return _only([name for name in found if name.rpartition("_")[0] == stem] or found, source)
 
 
-def _baseline(form: str, source: Source | None) -> dict[str, Entrant]:
+def _baseline(form: str, source: Source | None) -> dict[str, EntryPoint]:
     if source is None:
         return {}
     theirs, entry = _entry(source)
     if theirs != form:
         raise UsageError(f"{source.typed} is not written in the same form as the candidate.", _SEE)
-    return {"baseline": Entrant(source, entry)}
+    return {"baseline": EntryPoint(source, entry)}
 
 
 def _only(names: list[str], source: Source) -> str:

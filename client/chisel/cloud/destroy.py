@@ -29,7 +29,7 @@ PATIENT_POLLS = 200
 _POLLS_BEFORE_ASKING_AGAIN = 10
 
 
-class StillThere(TargetError):
+class DeletionUnconfirmed(TargetError):
     pass
 
 
@@ -42,7 +42,7 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
     left = [replace(entry, record=entry.record and mark_for_deletion(entry.record, reason)) for entry, reason in due]
     for entry, reason in due:
         if entry.record and entry.droplet is None and not account.holds(entry.record):
-            raise StillThere(*inventory.out_of_reach(entry.record))
+            raise DeletionUnconfirmed(*inventory.out_of_reach(entry.record))
         progress.note(f"Destroying {entry.name}: {why(reason)}")
     accepted: dict[int, float] = {}
     give_up_at, problem = time.monotonic() + polls * account.poll_s, ""
@@ -58,7 +58,7 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
                     inventory.end_revoked(account)
                     return
                 except ChiselError as error:
-                    raise _still_there(account, left, f" {error.message}", error.hint) from error
+                    raise _unconfirmed(account, left, f" {error.message}", error.hint) from error
         try:
             left = [
                 found for found in inventory.take(account, left) if found.may_bill and any(map(found.is_same, left))
@@ -67,7 +67,7 @@ def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, 
             problem = f" {error.message}"
             give_up_at = min(give_up_at, time.monotonic() + account.outage_polls * account.poll_s)
         if left and time.monotonic() > give_up_at:
-            raise _still_there(account, left, problem, "Run `chisel down` again.")
+            raise _unconfirmed(account, left, problem, "Run `chisel down` again.")
         if left:
             account.pause()
 
@@ -84,7 +84,7 @@ def _delete(account: Account, entry: Entry) -> bool:
     return accepted
 
 
-def _still_there(account: Account, left: list[Entry], problem: str, step: str) -> StillThere:
+def _unconfirmed(account: Account, left: list[Entry], problem: str, step: str) -> DeletionUnconfirmed:
     names = ", ".join(entry.name for entry in left)
     hint = f"{step} {account.last_resort}"
-    return StillThere(f"{names} may still be billing: its deletion is not confirmed.{problem}", hint)
+    return DeletionUnconfirmed(f"{names} may still be billing: its deletion is not confirmed.{problem}", hint)

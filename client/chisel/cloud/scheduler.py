@@ -6,7 +6,7 @@ import time
 from chisel import disk
 from chisel.cloud import inventory, ledger, start_scheduler, sweep
 from chisel.cloud.account import Account
-from chisel.cloud.destroy import PATIENT_POLLS, StillThere, destroy
+from chisel.cloud.destroy import PATIENT_POLLS, DeletionUnconfirmed, destroy
 from chisel.cloud.http import TokenRefused
 from chisel.cloud.inventory import Entry
 from chisel.cloud.sweep import Collector
@@ -27,7 +27,7 @@ def sweep_once(
         failure = None
         try:
             _end(account, judged, progress, polls)  # first, since looking in on a hung droplet takes time
-        except StillThere as error:
+        except DeletionUnconfirmed as error:
             failure = error
         visited = [(entry, _visit(account, entry, collector, progress)) for entry, reason in judged if not reason]
         _end(account, visited, progress, polls)

@@ -9,7 +9,7 @@ from chisel.model.profile import Kernel
 from chisel.model.run import Run
 from chisel.model.search import Variant
 from chisel.optimize.principles import Principle, applying
-from chisel.optimize.search_dir import Folder
+from chisel.optimize.search_dir import SearchDir
 from chisel.report.blocks import as_lines
 from chisel.report.sections import verdict
 
@@ -25,7 +25,7 @@ def instructions(source: str, device: str) -> str:
     return "\n".join((_TEXTS / f"{name}.md").read_text("utf-8") for name in names)
 
 
-def of(parent: Variant, variants: list[Variant], folder: Folder, principles: list[Principle]) -> str:
+def of(parent: Variant, variants: list[Variant], folder: SearchDir, principles: list[Principle]) -> str:
     run, others = folder.measured(parent.id), [variant for variant in variants[1:] if variant.verdict][-_MOST_EARLIER:]
     assert run and run.bench
     speedups = {variant.id: variant.speedup or 1.0 for variant in variants}
@@ -72,7 +72,7 @@ def _diagnosis(kernel: Kernel) -> str:
     return "\n".join(lines)
 
 
-def _earlier(variant: Variant, folder: Folder) -> str:
+def _earlier(variant: Variant, folder: SearchDir) -> str:
     result = variant.problem or f"{variant.verdict}, {units.ratio(variant.speedup)} the original's speed."
     lines = folder.diff(variant.id).splitlines()[2:]
     change = (

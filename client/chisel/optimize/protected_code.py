@@ -7,16 +7,20 @@ import ast
 import copy
 import warnings
 
-from chisel.benchmark.entry_points import MAKERS, Entrants
+from chisel.benchmark.entry_points import MAKERS, EntryPoints
 from chisel_probes.bench.pruning import bound, needed
 
 _DECLARED = ("DEFAULT_SHAPE", "DEFAULT_DTYPE")
 
 
-class Fixed:
-    def __init__(self, entrants: Entrants, source: str) -> None:
-        reference, is_shared = entrants.sides["reference"], entrants.is_shared
-        makers = [name for name in MAKERS[entrants.form][0] if entrants.makers.get(name) != "reference" or is_shared]
+class ProtectedCode:
+    def __init__(self, entry_points_found: EntryPoints, source: str) -> None:
+        reference, is_shared = entry_points_found.sides["reference"], entry_points_found.is_shared
+        makers = [
+            name
+            for name in MAKERS[entry_points_found.form][0]
+            if entry_points_found.makers.get(name) != "reference" or is_shared
+        ]
         self._roots = [*makers, *([str(reference.entry)] if is_shared else []), *_DECLARED]
         self._source, self._original = source, needed(_parse(source), self._roots)
         self.names: set[str] = set().union(*map(bound, filter(_is_own, self._original)))

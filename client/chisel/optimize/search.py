@@ -18,8 +18,8 @@ from chisel.optimize import prompt, selection
 from chisel.optimize import protected_code as fixed
 from chisel.optimize.principles import Principle
 from chisel.optimize.proposers.base import Brief, Proposal, Proposer
-from chisel.optimize.protected_code import Fixed
-from chisel.optimize.search_dir import ORIGINAL, Folder
+from chisel.optimize.protected_code import ProtectedCode
+from chisel.optimize.search_dir import ORIGINAL, SearchDir
 from chisel.optimize.trials import Crashed, Trials
 from chisel.report import run_files
 from chisel.report.sections.variants import outcome
@@ -39,10 +39,10 @@ class Limits:
 @dataclass
 class Loop:
     run: Run
-    folder: Folder
+    folder: SearchDir
     trials: Trials
     proposer: Proposer
-    fixed: Fixed
+    fixed: ProtectedCode
     principles: list[Principle]
     instructions: str
     limits: Limits

@@ -31,7 +31,7 @@ class Frozen:
         return cls(bundle.main, {name: path.read_bytes() for name, path in bundle.files.items()})
 
 
-class Folder:
+class SearchDir:
     def __init__(self, root: Path, candidate: Frozen, reference: Frozen | None) -> None:
         """No `reference` if the candidate's file holds it."""
         self._root, self._name, self._files = root, candidate.main, candidate.files

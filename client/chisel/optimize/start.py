@@ -21,9 +21,9 @@ from chisel.optimize.proposers.base import Proposer
 from chisel.optimize.proposers.claude import Claude
 from chisel.optimize.proposers.command import Command
 from chisel.optimize.proposers.tune import Tuner
-from chisel.optimize.protected_code import Fixed
+from chisel.optimize.protected_code import ProtectedCode
 from chisel.optimize.search import Limits, Loop
-from chisel.optimize.search_dir import Folder, Frozen, read_source
+from chisel.optimize.search_dir import Frozen, SearchDir, read_source
 from chisel.pipeline import choose_target
 from chisel.remote import targets
 from chisel.store import runs
@@ -61,7 +61,7 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
         )
     cases.of(bench_request, found)
     source = read_source(found.sides["candidate"].source.path)
-    fixed = Fixed(found, source)
+    fixed = ProtectedCode(found, source)
     proposer = _proposer(options, request, source, fixed.names | bench_request.constants.keys())
     known, warnings = principles.load(
         cwd / Path(options.principles).expanduser() if options.principles else principles.OURS
@@ -88,7 +88,7 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
                 shlex.join(["chisel", "optimize", bench_request.candidate]),
             )
             run.warnings += [warning for warning in warnings if warning not in run.warnings]
-            folder = Folder(run.directory, candidate, None if found.is_shared else reference)
+            folder = SearchDir(run.directory, candidate, None if found.is_shared else reference)
             measuring = trials.Trials(request, folder, progress, run.search.droplets)
             instructions, limits = prompt.instructions(source, bench_request.device), _limits(options, proposer)
             return _supervised(Loop(run, folder, measuring, proposer, fixed, known, instructions, limits, progress))

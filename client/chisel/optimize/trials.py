@@ -17,7 +17,7 @@ from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.model.target import Target
 from chisel.optimize.proposers import claude
-from chisel.optimize.search_dir import ORIGINAL, Folder
+from chisel.optimize.search_dir import ORIGINAL, SearchDir
 from chisel.pipeline import choose_target
 
 _LEAST_MEASUREMENT_S = 30
@@ -48,7 +48,9 @@ class Crashed(ChiselError):
 
 
 class Trials:
-    def __init__(self, request: Request, folder: Folder, progress: Progress, droplets: dict[str, list[float]]) -> None:
+    def __init__(
+        self, request: Request, folder: SearchDir, progress: Progress, droplets: dict[str, list[float]]
+    ) -> None:
         """It keeps `droplets` up to date."""
         self._request, self._folder, self._progress, self._spans = request, folder, progress, droplets
         self._home = project.find(Path(request.cwd))

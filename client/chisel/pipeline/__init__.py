@@ -100,18 +100,18 @@ def _execute_rented(
     batch: str | None,
 ) -> Run:
     from chisel.pipeline import lifecycle, prepare, submit
-    from chisel.pipeline.cloud_acquire import Rental
+    from chisel.pipeline.cloud_acquire import CloudRun
 
-    rental = Rental(cloud, prepare.prepare(request, home, progress), job_id, progress)
-    with rental.begin(home.results_root(Path(request.cwd), request.output_dir)) as session:
-        submission = submit.Submission(rental.prepared, session.remote, job_id, rental.limits)
+    cloud_run = CloudRun(cloud, prepare.prepare(request, home, progress), job_id, progress)
+    with cloud_run.begin(home.results_root(Path(request.cwd), request.output_dir)) as session:
+        submission = submit.Submission(cloud_run.prepared, session.remote, job_id, cloud_run.limits)
         # A rerun wants this kind of GPU, not this very droplet.
         run = _new_run(
-            replace(typed, host=None, gpu_type=session.record.size), rental.prepared, session.record.name, batch
+            replace(typed, host=None, gpu_type=session.record.size), cloud_run.prepared, session.record.name, batch
         )
-        rental.open(run, session, submission.plan)
+        cloud_run.open(run, session, submission.plan)
         job = lifecycle.Lifecycle(run, session.remote)
-        return _then_release(lambda: job.start(submission), job_id, session.remote, rental.account)
+        return _then_release(lambda: job.start(submission), job_id, session.remote, cloud_run.account)
 
 
 def _new_run(again: Request, prepared: PreparedRun, host: str, batch: str | None) -> Run:
@@ -129,16 +129,16 @@ def _new_run(again: Request, prepared: PreparedRun, host: str, batch: str | None
 
 
 def _then_release(action: Callable[[], Run], job_id: str, remote: Remote, payer: Account | None = None) -> Run:
-    from chisel.pipeline.cloud_release import settle
+    from chisel.pipeline.cloud_release import release
 
     try:
         run = action()
     except Interrupted as interrupted:
         if interrupted.run.job is None:  # after a second Ctrl-C the user waits for nothing more
             with contextlib.suppress(KeyboardInterrupt):
-                settle(interrupted.run, job_id, remote, payer)
+                release(interrupted.run, job_id, remote, payer)
         raise
-    settle(run, job_id, remote, payer)
+    release(run, job_id, remote, payer)
     return run
 
 
@@ -161,7 +161,7 @@ def attach(run: Run, progress: Progress, *, cancel: bool = False, patient: bool 
             return Lifecycle(run, remote).resume(cancel=cancel)
     from chisel.pipeline import cloud_release
 
-    if (target := cloud_release.way_back(run)) is None:
+    if (target := cloud_release.target_of(run)) is None:
         return run
     with Remote(target, progress, patient=patient) as remote:
         return _then_release(lambda: Lifecycle(run, remote).resume(cancel=cancel), handle.id, remote)
@@ -173,7 +173,7 @@ def up_to_date(run: Run) -> Run:
         from chisel.pipeline import cloud_release
 
         if (record := cloud_release.record_of(run)) and record.ended_at is not None:
-            cloud_release.lose(run, record)
+            cloud_release.mark_lost(run, record)
     return run
 
 

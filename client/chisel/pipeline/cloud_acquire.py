@@ -25,7 +25,7 @@ from chisel.pipeline.prepare import PreparedRun, prepare
 from chisel.remote.link.session import Remote
 
 
-class Rental:
+class CloudRun:
     def __init__(self, cloud: Cloud, prepared: PreparedRun, job_id: str, progress: Progress) -> None:
         self.prepared, self._progress, self.account = prepared, progress, account.for_droplet(cloud.name)
         gpu_type = (

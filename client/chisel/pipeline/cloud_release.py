@@ -26,7 +26,7 @@ def record_of(run: Run) -> InstanceRecord | None:
     return ledger.find(launch) or ledger.revive(launch)
 
 
-def way_back(run: Run) -> Target | None:
+def target_of(run: Run) -> Target | None:
     """To an uncollected run's droplet. None if that is gone, which the run then says."""
     assert run.droplet
     record = record_of(run)
@@ -37,12 +37,12 @@ def way_back(run: Run) -> Target | None:
         if record.ended_at is not None or (
             record.now() > record.expected_until and is_gone(accounts.of(record), record)
         ):
-            lose(run, ledger.find(record.launch) or record)
+            mark_lost(run, ledger.find(record.launch) or record)
             return None
     return record.target()
 
 
-def settle(run: Run, job_id: str, remote: Remote, payer: Account | None = None) -> None:
+def release(run: Run, job_id: str, remote: Remote, payer: Account | None = None) -> None:
     """Never raises for the droplet's sake: the run's result is worth more.
 
     `payer` is the account that the run began with. It is used if the config file has been damaged since.
@@ -52,7 +52,7 @@ def settle(run: Run, job_id: str, remote: Remote, payer: Account | None = None) 
         return
     if run.status == "lost" and run.job is not None:
         if has_lost_droplet(run):
-            lose(run, ledger.find(record.launch) or record)
+            mark_lost(run, ledger.find(record.launch) or record)
         return
     try:
         account = accounts.of(record)
@@ -131,7 +131,7 @@ def is_gone(account: Account, record: InstanceRecord) -> bool:
     return entry is None or bool(entry.droplet and entry.droplet.ending)
 
 
-def lose(run: Run, record: InstanceRecord) -> None:
+def mark_lost(run: Run, record: InstanceRecord) -> None:
     """The droplet went, with results that were not collected."""
     from chisel.cloud.destroy import REASONS
 

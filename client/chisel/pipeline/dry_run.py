@@ -18,9 +18,9 @@ def describe(typed: Request, progress: Progress | None = None) -> Json:
     target, prepared = choose_target.choose(request.host, request.gpu_type), prepare.prepare(request, home, progress)
     price, warnings = None, prepared.warnings()
     if isinstance(target, choose_target.Cloud):
-        from chisel.pipeline.cloud_acquire import Rental
+        from chisel.pipeline.cloud_acquire import CloudRun
 
-        machine, price = Rental(target, prepared, "JOB", Progress()).quote(warnings)
+        machine, price = CloudRun(target, prepared, "JOB", Progress()).quote(warnings)
     else:
         facts = Remote(target, Progress(), request.python or target.python).facts
         machine = Machine(target, facts, may_change=True) if facts else Machine.unseen(target)

@@ -16,7 +16,7 @@ from chisel.remote.sync import manifest
 from chisel.remote.sync.selection import Selection, select
 
 if TYPE_CHECKING:
-    from chisel.pipeline.build.requirements import Needs
+    from chisel.pipeline.build.requirements import Requirements
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class PreparedRun:
     selection: Selection
     snapshot: manifest.Snapshot
     program: Program
-    needs: "Needs | None"
+    needs: "Requirements | None"
 
     def warnings(self) -> list[str]:
         found = self.selection.warnings[:3] + (self.needs.warnings if self.needs else [])

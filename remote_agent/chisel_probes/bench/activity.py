@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import statistics
 
-from chisel_probes.bench.findings import Json, Rejected, Unfit
+from chisel_probes.bench.results import HarnessError, Json, Rejected
 
 _ON_THE_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _MARKER = "bitwise_not"
@@ -23,7 +23,7 @@ def calls(path: str, count: int, draws_inputs: bool) -> list[list[Json]]:
         hint = (
             "Another profiler may be holding the GPU, or this PyTorch lacks CUPTI. `chisel doctor` checks the target."
         )
-        raise Unfit("profiler_failed", "no_gpu_records", "PyTorch's profiler recorded nothing on the GPU.", hint)
+        raise HarnessError("profiler_failed", "no_gpu_records", "PyTorch's profiler recorded nothing on the GPU.", hint)
     own = events[0]["args"]["stream"]
     found: list[list[Json]] = []
     is_inside = False

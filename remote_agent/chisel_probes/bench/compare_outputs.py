@@ -9,7 +9,7 @@ from typing import Callable, Dict, Optional
 import torch
 
 from chisel_probes.bench import tensors, tolerance
-from chisel_probes.bench.findings import Findings, Json, Rejected
+from chisel_probes.bench.results import Json, Rejected, Results
 from chisel_probes.bench.tolerance import Tolerance
 
 Outputs = Dict[str, torch.Tensor]
@@ -19,9 +19,9 @@ _FEW_ELEMENTS = 64
 _PLANTED = 2
 
 
-class Examiner:
-    def __init__(self, order: Json, findings: Findings) -> None:
-        self._atol, self._rtol, self._findings = order["atol"], order["rtol"], findings
+class OutputChecker:
+    def __init__(self, spec: Json, results: Results) -> None:
+        self._atol, self._rtol, self._results = spec["atol"], spec["rtol"], results
         self._sizes: dict[str, float] = {}  # of each output under standard inputs
         self._seen: dict[bool, set[tuple[float, ...]]] = {True: set(), False: set()}
         self._dtypes: list[torch.dtype] = []
@@ -72,7 +72,7 @@ class Examiner:
             return mask & ~should_be_lost if (is_lost & should_be_lost).any() else mask
         mask = mask & ~wanted.float().isnan()
         if int((mask & is_lost).sum()) > _PLANTED or ((mask & is_lost).any() and len(mask) < _FEW_ELEMENTS):
-            self._findings.warn("An infinite input makes NaN or Inf of outputs that the reference keeps finite.")
+            self._results.warn("An infinite input makes NaN or Inf of outputs that the reference keeps finite.")
             return mask & ~is_lost
         return mask
 
@@ -93,7 +93,7 @@ class Examiner:
         if kind != "standard":
             given = replace(given, atol=max(given.atol, default.atol), rtol=max(given.rtol, default.rtol))
         if size and wanted.is_floating_point() and _lets_zeros_pass(wanted, given):
-            self._findings.warn(
+            self._results.warn(
                 f"Zeros would pass under the given tolerances, since a typical value of {label} is "
                 f"{usual_size or size:.2g}. The usual tolerances were used instead."
             )

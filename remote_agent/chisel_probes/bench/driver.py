@@ -6,7 +6,7 @@ import ctypes
 import functools
 from typing import Any
 
-from chisel_probes.bench.findings import Json
+from chisel_probes.bench.results import Json
 
 # nvml.h's reasons for a lowered clock. Idleness and a clock that someone has set are not among these.
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}

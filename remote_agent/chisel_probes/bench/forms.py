@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from chisel_probes.bench import tensors
-from chisel_probes.bench.findings import Json
 from chisel_probes.bench.loading import Importer
+from chisel_probes.bench.results import Json
 
 _set_torch_seed = torch.manual_seed
 
@@ -24,13 +24,13 @@ def reseed(seed: int) -> None:
         __import__("numpy.random").random.seed(seed % 2**32)
 
 
-class Subject:
+class EntryPoint:
     """One side of the contest, and for the reference also the maker of inputs."""
 
-    def __init__(self, order: Json, role: str, seed: int) -> None:
-        self._form, self._seed, self.device = order["form"], seed, torch.device(order["device"])
-        side, makers = order["sides"][role], order["makers"] if role == "reference" else {}
-        self._importer = Importer(order["constants"], lambda salt: reseed(seed ^ salt), order["is_pruned"])
+    def __init__(self, spec: Json, role: str, seed: int) -> None:
+        self._form, self._seed, self.device = spec["form"], seed, torch.device(spec["device"])
+        side, makers = spec["sides"][role], spec["makers"] if role == "reference" else {}
+        self._importer = Importer(spec["constants"], lambda salt: reseed(seed ^ salt), spec["is_pruned"])
         names = [side["entry"], *(name for name, path in makers.items() if path == side["path"])]
         module = self._importer.load(side["path"], names if side["shared"] else ())
         self._entry = getattr(module, side["entry"])

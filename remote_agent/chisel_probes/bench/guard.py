@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from chisel_probes.bench.findings import Rejected
+from chisel_probes.bench.results import Rejected
 
 _WATCHED = {
     "time": (time, "perf_counter perf_counter_ns monotonic monotonic_ns time time_ns process_time"),

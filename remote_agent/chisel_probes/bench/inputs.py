@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from chisel_probes.bench import tensors
-from chisel_probes.bench.forms import Subject, reseed
+from chisel_probes.bench.forms import EntryPoint, reseed
 
 _LARGE, _LARGE_IN_HALVES, _SMALL, _SMALL_IN_HALVES, _CONSTANT = 1e4, 100.0, 1e-3, 1e-2, 3.0
 
@@ -20,8 +20,8 @@ class NotApplicable(Exception):
     pass
 
 
-class Draws:
-    def __init__(self, subject: Subject) -> None:
+class InputMaker:
+    def __init__(self, subject: EntryPoint) -> None:
         self._subject, self._on_device = subject, subject.device.type != "cpu"
         self._last: list[Any] = []
 

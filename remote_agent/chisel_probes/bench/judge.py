@@ -13,11 +13,11 @@ import torch
 
 from chisel_probes.bench import tensors
 from chisel_probes.bench.driver import Monitor
-from chisel_probes.bench.findings import Findings, Json, Rejected, Unfit
-from chisel_probes.bench.round import Bout, Inapplicable, derived_seed
-from chisel_probes.bench.shared_memory import Arena
+from chisel_probes.bench.results import HarnessError, Json, Rejected, Results
+from chisel_probes.bench.round import CaseRounds, Inapplicable, derived_seed
+from chisel_probes.bench.shared_memory import SharedBuffer
 from chisel_probes.bench.timing import Timer
-from chisel_probes.bench.worker_pool import Raised, WorkerProcess, ask_all, dismiss_all
+from chisel_probes.bench.worker_pool import Raised, WorkerProcess, ask_all, stop_all
 
 _STANDARD_CALLS = 3
 _LEAST_WORTH_CACHING = 1024  # bytes
@@ -28,20 +28,20 @@ _ODD_SIZES = {1: ((1021,), (133,)), 2: ((133, 77), (17, 131))}
 _SMALL_ODD_SIZES = ((3, 5, 7, 9, 11), (2, 3, 5, 3, 7))
 
 
-def run(order: Json, findings: Findings) -> None:
-    inputs = Arena()
-    crew: list[WorkerProcess] = []
+def run(spec: Json, results: Results) -> None:
+    inputs = SharedBuffer()
+    pool: list[WorkerProcess] = []
     try:
-        for _ in range(len(order["sides"]) + (_SPARES if order["device"] == "cuda" else 0)):
-            crew.append(WorkerProcess(order, inputs, crew, findings.forget))
-        with _explained(order):
-            Judge(order, findings, list(crew)).run()
+        for _ in range(len(spec["sides"]) + (_SPARES if spec["device"] == "cuda" else 0)):
+            pool.append(WorkerProcess(spec, inputs, pool, results.forget))
+        with _explained(spec):
+            Judge(spec, results, list(pool)).run()
     finally:
-        dismiss_all(crew)
+        stop_all(pool)
 
 
 @contextlib.contextmanager
-def _explained(order: Json) -> Iterator[None]:
+def _explained(spec: Json) -> Iterator[None]:
     try:
         yield
     except Rejected as rejected:
@@ -50,96 +50,98 @@ def _explained(order: Json) -> Iterator[None]:
         if rejected.subject != "reference":
             raise
         status = "timed_out" if rejected.code == "no_answer" else "program_failed"
-        hint = ("Check --shape and --dtype. " if order["form"] == "run" else "") + "stderr.log has any traceback."
+        hint = ("Check --shape and --dtype. " if spec["form"] == "run" else "") + "stderr.log has any traceback."
         if rejected.code == "missing_module":
             hint = "Add --with PACKAGE for the missing module, or send your own with -f."
-        elif order["is_pruned"]:
+        elif spec["is_pruned"]:
             hint += " Only what it seems to need of the candidate's file was run; a file of its own is run whole."
         message = f"The reference, or its inputs, {rejected.problem}."
-        raise Unfit(status, "reference_failed", message, hint, rejected.said) from rejected
+        raise HarnessError(status, "reference_failed", message, hint, rejected.said) from rejected
     except getattr(torch.cuda, "OutOfMemoryError", MemoryError) as error:
-        raise Unfit(
+        raise HarnessError(
             "target_failed", "out_of_memory", "The GPU has no room for comparing the outputs.", "Use a smaller shape."
         ) from error
 
 
 class Judge:
-    def __init__(self, order: Json, findings: Findings, idle: list[WorkerProcess]) -> None:
-        self._order, self._findings, self._idle = order, findings, idle
-        self._secret = order["seed"] if order["seed"] is not None else secrets.randbelow(10**15)
-        self._hands: dict[str, WorkerProcess] = {}
+    def __init__(self, spec: Json, results: Results, idle: list[WorkerProcess]) -> None:
+        self._spec, self._results, self._idle = spec, results, idle
+        self._secret = spec["seed"] if spec["seed"] is not None else secrets.randbelow(10**15)
+        self._workers: dict[str, WorkerProcess] = {}
         self._loading_seed = derived_seed(str(self._secret))
         self._fatal_kinds: set[str] = set()
         self._unaligned_dtypes: set[tuple[str, int]] = set()
 
     def run(self) -> None:
-        order, findings = self._order, self._findings
+        spec, results = self._spec, self._results
         monitor = self._look_at_device()
-        findings.data["seed"] = self._secret
-        findings.total = len(order["cases"]) * (1 + order["trials"])
-        findings.advance("loading", 0)
-        ask_all(self._idle[-len(order["sides"]) :], "set_up", lambda: torch.zeros(1, device=order["device"]))
-        before = _contents(order["protected"])
-        for role in sorted(order["sides"], key=lambda role: role == "candidate"):  # it could edit the others' files
-            findings.before_inputs("while it was imported")
-            findings.data.setdefault("problem", self._hire(role)["digest"])
-        bouts = [Bout(order, case, self._hands, findings, self._secret) for case in order["cases"]]
-        gated = [self._gate(bout) for bout in bouts]
-        timer = Timer(order, findings, monitor)
-        if not order["trials"]:
-            findings.skip("timed", "verify times nothing")
-        for bout, result, (surprises, precise) in zip(bouts if order["trials"] else [], findings.data["cases"], gated):
-            bout.prepare()
-            timer.time(bout, result, surprises, precise)
-        findings.data["conditions"] = monitor.summary()
-        if edited := [path for path, content in _contents(order["protected"]).items() if content != before[path]]:
+        results.data["seed"] = self._secret
+        results.total = len(spec["cases"]) * (1 + spec["trials"])
+        results.advance("loading", 0)
+        ask_all(self._idle[-len(spec["sides"]) :], "set_up", lambda: torch.zeros(1, device=spec["device"]))
+        before = _contents(spec["protected"])
+        for role in sorted(spec["sides"], key=lambda role: role == "candidate"):  # it could edit the others' files
+            results.before_inputs("while it was imported")
+            results.data.setdefault("problem", self._assign(role)["digest"])
+        all_rounds = [CaseRounds(spec, case, self._workers, results, self._secret) for case in spec["cases"]]
+        verified = [self._verify(case_rounds) for case_rounds in all_rounds]
+        timer = Timer(spec, results, monitor)
+        if not spec["trials"]:
+            results.skip("timed", "verify times nothing")
+        for case_rounds, result, (surprises, precise) in zip(
+            all_rounds if spec["trials"] else [], results.data["cases"], verified
+        ):
+            case_rounds.prepare()
+            timer.time(case_rounds, result, surprises, precise)
+        results.data["conditions"] = monitor.summary()
+        if edited := [path for path, content in _contents(spec["protected"]).items() if content != before[path]]:
             raise Rejected("invalid", f"changed {os.path.basename(edited[0])}, which it is measured against")
 
     def _look_at_device(self) -> Monitor:
-        if self._order["device"] == "cpu":
-            self._findings.data["device"] = f"{_processor()}, {torch.get_num_threads()} threads"
+        if self._spec["device"] == "cpu":
+            self._results.data["device"] = f"{_processor()}, {torch.get_num_threads()} threads"
             return Monitor(None)
         if not torch.cuda.is_available():
             hint = "Choose another --host, or pass --device cpu. `chisel doctor` checks the target."
-            raise Unfit(
+            raise HarnessError(
                 "target_failed", "no_gpu", f"PyTorch {torch.__version__} at {sys.executable} sees no GPU.", hint
             )
         known = torch.cuda.get_device_properties(0)
-        self._findings.data.update(device=known.name, l2_bytes=getattr(known, "L2_cache_size", None))
+        self._results.data.update(device=known.name, l2_bytes=getattr(known, "L2_cache_size", None))
         return Monitor(str(known.uuid) if hasattr(known, "uuid") else None)
 
-    def _hire(self, role: str) -> Json:
-        hand = self._hands[role] = self._idle.pop()
-        hand.role = role
-        return hand.ask("load", role=role, seed=self._loading_seed)
+    def _assign(self, role: str) -> Json:
+        worker = self._workers[role] = self._idle.pop()
+        worker.role = role
+        return worker.ask("load", role=role, seed=self._loading_seed)
 
-    def _gate(self, bout: Bout) -> tuple[list[str], bool]:
+    def _verify(self, case_rounds: CaseRounds) -> tuple[list[str], bool]:
         """Returns what is worth repeating among the timed calls: some kinds of input, and whether precision."""
-        order, findings, case = self._order, self._findings, bout.case
-        findings.before_inputs("while its model was made")
-        bout.prepare()
-        *earlier, played = [bout.play("standard", "standard", list(self._hands)) for _ in range(_STANDARD_CALLS)]
-        for index, (known, mark) in enumerate(zip(played.draw["layouts"], played.draw["marks"])):
+        spec, results, case = self._spec, self._results, case_rounds.case
+        results.before_inputs("while its model was made")
+        case_rounds.prepare()
+        *earlier, last = [case_rounds.run("standard", "standard", list(self._workers)) for _ in range(_STANDARD_CALLS)]
+        for index, (known, mark) in enumerate(zip(last.draw["layouts"], last.draw["marks"])):
             if known["bytes"] >= _LEAST_WORTH_CACHING and all(
                 one.draw["marks"][index : index + 1] == [mark] for one in earlier
             ):
-                findings.warn(f"Input {index} never changes, so a candidate may keep what it works out from it.")
-        outputs = played.reports["reference"]["outputs"]
+                results.warn(f"Input {index} never changes, so a candidate may keep what it works out from it.")
+        outputs = last.reports["reference"]["outputs"]
         result = {
             "name": case["name"],
-            "inputs": tensors.describe(played.draw["layouts"]),
-            "dtypes": [known["dtype"] for known in played.draw["layouts"]],
-            "input_bytes": sum(known["bytes"] for known in played.draw["layouts"]),
+            "inputs": tensors.describe(last.draw["layouts"]),
+            "dtypes": [known["dtype"] for known in last.draw["layouts"]],
+            "input_bytes": sum(known["bytes"] for known in last.draw["layouts"]),
             "output_bytes": sum(
                 known["bytes"] for known in outputs if known["view_of"] is None and not known["is_lazy"]
             ),
         }
-        findings.data["cases"].append(result)
-        self._unaligned(bout)
-        kinds = [(stage, kind) for stage in _KINDS if stage not in order["skip"] for kind in _KINDS[stage]]
-        applied = [kind for stage, kind in kinds if self._attempt(bout, stage, kind)]
-        if not bout.examiner.depends_on_inputs():
-            findings.at("standard", result["inputs"])
+        results.data["cases"].append(result)
+        self._unaligned(case_rounds)
+        kinds = [(stage, kind) for stage in _KINDS if stage not in spec["skip"] for kind in _KINDS[stage]]
+        applied = [kind for stage, kind in kinds if self._attempt(case_rounds, stage, kind)]
+        if not case_rounds.checker.depends_on_inputs():
+            results.at("standard", result["inputs"])
             vacuous = Rejected(
                 "invalid",
                 "proves nothing: the reference's output is the same whatever the inputs",
@@ -148,43 +150,43 @@ class Judge:
             vacuous.subject = "comparison"
             raise vacuous
         errors = None
-        if "precision" not in order["skip"]:
-            errors = bout.play("precision", "standard", ["reference", "candidate"], precise=True).errors
+        if "precision" not in spec["skip"]:
+            errors = case_rounds.run("precision", "standard", ["reference", "candidate"], precise=True).errors
             result.update(zip(("error", "reference_error"), errors or ()))
-        findings.advance(f"checked {case['name']}")
+        results.advance(f"checked {case['name']}")
         return [kind for kind in applied if kind in _SURPRISES], errors is not None
 
-    def _unaligned(self, bout: Bout) -> None:
-        shape, dtype = bout.case["shape"], bout.case["dtype"]
+    def _unaligned(self, case_rounds: CaseRounds) -> None:
+        shape, dtype = case_rounds.case["shape"], case_rounds.case["dtype"]
         if shape is None:
-            self._findings.skip("unaligned", "the file fixes its inputs' shapes")
-        elif "unaligned" not in self._order["skip"] and (dtype, len(shape)) not in self._unaligned_dtypes:
+            self._results.skip("unaligned", "the file fixes its inputs' shapes")
+        elif "unaligned" not in self._spec["skip"] and (dtype, len(shape)) not in self._unaligned_dtypes:
             self._unaligned_dtypes.add((dtype, len(shape)))
             for odd in _odd_shapes(shape):
-                self._attempt(bout, "unaligned", "standard", odd)
+                self._attempt(case_rounds, "unaligned", "standard", odd)
 
-    def _attempt(self, bout: Bout, stage: str, kind: str, shape: list[int] | None = None) -> bool:
+    def _attempt(self, case_rounds: CaseRounds, stage: str, kind: str, shape: list[int] | None = None) -> bool:
         if kind in self._fatal_kinds or (self._fatal_kinds and not self._idle):
-            self._findings.skip(stage, "the reference fails on the GPU for such inputs")
+            self._results.skip(stage, "the reference fails on the GPU for such inputs")
             return False
         try:
-            bout.play(stage, kind, ["reference", "candidate"], shape)
+            case_rounds.run(stage, kind, ["reference", "candidate"], shape)
         except Inapplicable as error:
             if str(error):
-                self._findings.skip(stage, str(error))
+                self._results.skip(stage, str(error))
             said = getattr(error.__cause__, "said", "")
             if "CUDA error" in said or "HIP error" in said:
                 self._fatal_kinds.add(kind)
-                self._replace_reference(bout)
+                self._replace_reference(case_rounds)
             return False
         return True
 
-    def _replace_reference(self, bout: Bout) -> None:
-        self._hands["reference"].dismiss()
+    def _replace_reference(self, case_rounds: CaseRounds) -> None:
+        self._workers["reference"].stop()
         self._idle[-1].ask("set_up")
-        self._hire("reference")
-        init = self._hands["reference"].ask("init_inputs")
-        self._hands["reference"].ask("prepare", dtype=bout.case["dtype"], init=init)
+        self._assign("reference")
+        init = self._workers["reference"].ask("init_inputs")
+        self._workers["reference"].ask("prepare", dtype=case_rounds.case["dtype"], init=init)
 
 
 def _contents(paths: list[str]) -> dict[str, bytes | None]:

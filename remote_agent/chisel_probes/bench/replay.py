@@ -5,22 +5,22 @@ from __future__ import annotations
 import torch
 
 from chisel_probes.bench import resources, tensors
-from chisel_probes.bench.findings import Json
-from chisel_probes.bench.forms import Subject
-from chisel_probes.bench.inputs import Draws
+from chisel_probes.bench.forms import EntryPoint
+from chisel_probes.bench.inputs import InputMaker
+from chisel_probes.bench.results import Json
 
 
-def run(order: Json) -> None:
-    case = order["cases"][0]
+def run(spec: Json) -> None:
+    case = spec["cases"][0]
     dtype = tensors.dtype_of(case["dtype"]) if case["dtype"] else None
     resources.use_own_build_folder("candidate")
     with torch.no_grad():
-        reference, candidate = (Subject(order, role, 0) for role in ("reference", "candidate"))
-        inputs = Draws(reference).draw(case["shape"] and tuple(case["shape"]), dtype, "standard", 0)
+        reference, candidate = (EntryPoint(spec, role, 0) for role in ("reference", "candidate"))
+        inputs = InputMaker(reference).draw(case["shape"] and tuple(case["shape"]), dtype, "standard", 0)
         candidate.prepare(dtype, reference.init_inputs())
         candidate(inputs)  # compiling and tuning
-        for _ in range(order["replays"]):
+        for _ in range(spec["replays"]):
             torch.cuda.synchronize()
-            with torch.cuda.nvtx.range(order["range"]):
+            with torch.cuda.nvtx.range(spec["range"]):
                 candidate(inputs)
         torch.cuda.synchronize()

@@ -9,36 +9,36 @@ import signal
 import subprocess
 import sys
 
-from chisel_probes.bench.findings import STAGES, Findings, Json, Rejected
+from chisel_probes.bench.results import STAGES, Json, Rejected, Results
 
 _MUST_AGREE = ("shape", "dtype", "iters", "seed", "protocol", "timing")
 
 
-def compare(order: Json, findings: Findings) -> None:
-    roles, findings.total = list(order["sides"]), 1 + order["trials"]
+def compare(spec: Json, results: Results) -> None:
+    roles, results.total = list(spec["sides"]), 1 + spec["trials"]
     times: dict[str, list[int]] = {role: [] for role in roles}
     for stage in STAGES:
-        findings.skip(stage, "the script checks itself")
-    findings.at("standard", "its own")
-    for trial in range(1 + order["trials"]):  # the first is the warm-up
-        said = {role: _run(order, role) for role in (roles if trial % 2 else roles[::-1])}
+        results.skip(stage, "the script checks itself")
+    results.at("standard", "its own")
+    for trial in range(1 + spec["trials"]):  # the first is the warm-up
+        said = {role: _run(spec, role) for role in (roles if trial % 2 else roles[::-1])}
         for key in _MUST_AGREE:
             if any(line.get(key) != said["candidate"].get(key) for line in said.values()):
                 raise Rejected("invalid", f"reports another {key} than the baseline")
         if trial:
             for role in roles:
                 times[role].append(round(said[role]["ms"] * 1e6))
-        findings.advance("self-reported")
+        results.advance("self-reported")
     sides = {role: {"trials_ns": found, "wall_trials_ns": None, "kernels": []} for role, found in times.items()}
     inputs = " ".join(f"{key}={said['candidate'][key]}" for key in _MUST_AGREE if key in said["candidate"])
-    findings.data["cases"].append(
-        {"name": "self-reported", "inputs": inputs[:200], **({"sides": sides} if order["trials"] else {})}
+    results.data["cases"].append(
+        {"name": "self-reported", "inputs": inputs[:200], **({"sides": sides} if spec["trials"] else {})}
     )
 
 
-def _run(order: Json, role: str) -> Json:
+def _run(spec: Json, role: str) -> Json:
     try:
-        return _last_line(_output(order["sides"][role]["path"], order["timeout_s"]))
+        return _last_line(_output(spec["sides"][role]["path"], spec["timeout_s"]))
     except Rejected as rejected:
         rejected.subject = role
         raise

@@ -9,13 +9,13 @@ import tempfile
 import torch
 
 from chisel_probes.bench import driver, tensors
-from chisel_probes.bench.findings import Json
+from chisel_probes.bench.results import Json
 
 _ALIGNMENT = 4096
 _MOST_PINNED_BYTES = 4 << 30
 
 
-class Arena:
+class SharedBuffer:
     def __init__(self) -> None:
         if hasattr(os, "memfd_create"):  # unlike /dev/shm, a container does not cap it
             self.descriptor = os.memfd_create("chisel")

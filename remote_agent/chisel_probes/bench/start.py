@@ -15,25 +15,25 @@ def main() -> int:
 
         replay.run(json.loads(sys.argv.pop()))
         return 0
-    from chisel_probes.bench.findings import Findings, Unfit
+    from chisel_probes.bench.results import HarnessError, Results
 
-    order = json.load(sys.stdin)
-    findings = Findings(order)
-    with findings.saved():
-        if order["form"] == "script":
+    spec = json.load(sys.stdin)
+    results = Results(spec)
+    with results.saved():
+        if spec["form"] == "script":
             from chisel_probes.bench import scripts
 
-            scripts.compare(order, findings)
+            scripts.compare(spec, results)
         else:
             try:
                 from chisel_probes.bench import judge
             except ImportError as error:
                 hint = "Add --with torch, or name a Python that has it with --python."
-                raise Unfit(
+                raise HarnessError(
                     "target_failed", "no_pytorch", f"{sys.executable} cannot import PyTorch: {error}.", hint
                 ) from error
-            judge.run(order, findings)
-    return 0 if findings.data["verdict"] == "correct" else 1
+            judge.run(spec, results)
+    return 0 if results.data["verdict"] == "correct" else 1
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from chisel_probes.bench.findings import Json
+from chisel_probes.bench.results import Json
 
 
 def leaves(tree: Any, label: str = "") -> Iterator[tuple[str, Any]]:

@@ -15,8 +15,8 @@ from typing import Any, Callable, Iterator
 import torch
 
 from chisel_probes.bench import driver, guard, tensors
-from chisel_probes.bench.findings import Json, Rejected
-from chisel_probes.bench.shared_memory import Arena
+from chisel_probes.bench.results import Json, Rejected
+from chisel_probes.bench.shared_memory import SharedBuffer
 
 _POISON = 0xFF  # in every floating-point type but one, a NaN
 _ROW_BYTES = 4096
@@ -25,8 +25,8 @@ _USUAL_L2_BYTES = 256 << 20  # for a PyTorch that does not tell
 _GLANCE_BYTES, _GLANCE_NS = 64, 100_000
 
 
-class Rig:
-    def __init__(self, device: torch.device, inputs: Arena, outputs: Arena) -> None:
+class CallTimer:
+    def __init__(self, device: torch.device, inputs: SharedBuffer, outputs: SharedBuffer) -> None:
         self._device, self._inputs, self._outputs = device, inputs, outputs
         self._is_gpu = device.type == "cuda"
         self._held: collections.deque[Any] = collections.deque()

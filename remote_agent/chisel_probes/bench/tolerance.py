@@ -8,7 +8,7 @@ from typing import Iterator
 
 import torch
 
-from chisel_probes.bench.findings import Json
+from chisel_probes.bench.results import Json
 
 # Each is rtol, and also atol as a share of a typical value.
 _BY_DTYPE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 2e-2}

@@ -10,20 +10,20 @@ from typing import Any, Callable
 import torch
 
 from chisel_probes.bench import resources, tensors
-from chisel_probes.bench.findings import Json, Rejected
-from chisel_probes.bench.forms import Subject, reseed
+from chisel_probes.bench.forms import EntryPoint, reseed
 from chisel_probes.bench.guard import Guard
-from chisel_probes.bench.inputs import Draws, NotApplicable, marks
-from chisel_probes.bench.shared_memory import Arena
-from chisel_probes.bench.timed_call import Rig, outputs_of
+from chisel_probes.bench.inputs import InputMaker, NotApplicable, marks
+from chisel_probes.bench.results import Json, Rejected
+from chisel_probes.bench.shared_memory import SharedBuffer
+from chisel_probes.bench.timed_call import CallTimer, outputs_of
 
 _COUNTED = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::conv2d")
 
 
 class Worker:
-    def __init__(self, order: Json, inputs: Arena, outputs: Arena, send: Callable[[Json], None]) -> None:
-        self._order, self._inputs, self._outputs, self._send = order, inputs, outputs, send
-        self._device = torch.device(order["device"])
+    def __init__(self, spec: Json, inputs: SharedBuffer, outputs: SharedBuffer, send: Callable[[Json], None]) -> None:
+        self._spec, self._inputs, self._outputs, self._send = spec, inputs, outputs, send
+        self._device = torch.device(spec["device"])
         self._profiler: Any = None
 
     def obey(self, message: Json) -> Json:
@@ -38,13 +38,13 @@ class Worker:
             return _failure(error)
 
     def _set_up(self) -> None:
-        self._rig = Rig(self._device, self._inputs, self._outputs)
+        self._timer = CallTimer(self._device, self._inputs, self._outputs)
 
     def _load(self, role: str, seed: int) -> Json:
         self._check: Callable[[], None] = (lambda: None) if role == "reference" else Guard().check
         resources.use_own_build_folder(role)
-        self._subject = Subject(self._order, role, seed)
-        self._draws = Draws(self._subject)
+        self._subject = EntryPoint(self._spec, role, seed)
+        self._input_maker = InputMaker(self._subject)
         self._check()
         return {"digest": self._subject.digest}
 
@@ -57,15 +57,15 @@ class Worker:
 
     def _draw(self, shape: list[int] | None, dtype: str | None, kind: str, seed: int) -> Json:
         sizes = None if shape is None else tuple(shape)
-        drawn = self._draws.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
+        drawn = self._input_maker.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
         return {**self._share(drawn), "marks": marks(drawn) if kind == "standard" else []}
 
     def _stage(self, draw: Json, seed: int) -> None:
         reseed(seed)
-        self._rig.stage(draw)
+        self._timer.stage(draw)
 
     def _call(self) -> Json:
-        return self._rig.call(self._subject, lambda: self._send({"returned": True}), self._check)
+        return self._timer.call(self._subject, lambda: self._send({"returned": True}), self._check)
 
     def _exactly(self, draw: Json, seed: int) -> Json:
         """What it returns in float64, and then every input, in case it works in place."""
@@ -87,7 +87,7 @@ class Worker:
         device = {"use_device": "cuda"} if torch.__version__ >= "2.4" else {"use_cuda": True}
         self._profiler = torch.autograd.profiler.profile(use_kineto=True, use_cpu=False, **device).__enter__()
         for _ in range(2):  # an empty call comes first, and shows which stream is the rig's
-            self._rig.mark()
+            self._timer.mark()
 
     def _save_records(self, path: str) -> Json:
         self._profiler.__exit__(None, None, None)

@@ -12,8 +12,8 @@ import sys
 import time
 from typing import Any, Callable, Iterator
 
-from chisel_probes.bench.findings import Json, Rejected
-from chisel_probes.bench.shared_memory import Arena
+from chisel_probes.bench.results import Json, Rejected
+from chisel_probes.bench.shared_memory import SharedBuffer
 from chisel_probes.bench.worker import Worker
 
 _LONGEST_ANSWER_BYTES = 4 << 20
@@ -40,10 +40,12 @@ class Raised(Rejected):
 class WorkerProcess:
     """One worker. Between its turns it is stopped, so nothing of its own can slow another or work ahead."""
 
-    def __init__(self, order: Json, inputs: Arena, others: list[WorkerProcess], forget: Callable[[], None]) -> None:
-        self.outputs, self.role = Arena(), "reference"
+    def __init__(
+        self, spec: Json, inputs: SharedBuffer, others: list[WorkerProcess], forget: Callable[[], None]
+    ) -> None:
+        self.outputs, self.role = SharedBuffer(), "reference"
         self._limit_s, self._most_bytes = (
-            order["timeout_s"],
+            spec["timeout_s"],
             _MEMORY_SHARE * _kilobytes("meminfo", "MemAvailable") * 1024,
         )
         (asked, self._asking), (self._answers, answering) = os.pipe(), os.pipe()
@@ -53,9 +55,9 @@ class WorkerProcess:
         if self.pid == 0:
             try:
                 forget()
-                for hand in (*others, self):  # above all, the reference's outputs
-                    hand._close(arena=hand is not self)
-                _serve(order, inputs, self.outputs, asked, answering)
+                for worker in (*others, self):  # above all, the reference's outputs
+                    worker._close(buffer=worker is not self)
+                _serve(spec, inputs, self.outputs, asked, answering)
             finally:
                 os._exit(1)
         for descriptor in (asked, answering):
@@ -63,8 +65,8 @@ class WorkerProcess:
         with contextlib.suppress(OSError):
             os.setpgid(self.pid, self.pid)
 
-    def _close(self, arena: bool) -> None:
-        for descriptor in (self._asking, self._answers, *([self.outputs.descriptor] if arena else [])):
+    def _close(self, buffer: bool) -> None:
+        for descriptor in (self._asking, self._answers, *([self.outputs.descriptor] if buffer else [])):
             os.close(descriptor)
 
     @contextlib.contextmanager
@@ -80,15 +82,15 @@ class WorkerProcess:
 
     def ask(self, action: str, **arguments: Any) -> Json:
         with self.awake():
-            self.tell(action, **arguments)
-            return self.hear()
+            self.send(action, **arguments)
+            return self.receive()
 
-    def tell(self, action: str, **arguments: Any) -> None:
+    def send(self, action: str, **arguments: Any) -> None:
         self._turn = os.urandom(8).hex()  # an answer without it is not the worker's
         with contextlib.suppress(BrokenPipeError):  # hearing it will tell why
             _write(self._asking, {"do": action, "turn": self._turn, **arguments})
 
-    def hear(self) -> Json:
+    def receive(self) -> Json:
         give_up_at = time.monotonic() + self._limit_s
         while b"\n" not in self._pending:
             if select.select([self._answers], [], [], 0.05)[0]:
@@ -115,7 +117,7 @@ class WorkerProcess:
             raise self._dismissed("wrote into the harness's channel") from None
         return answer
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self.signal(signal.SIGKILL)
         if self._status is None:
             self._status = os.waitpid(self.pid, 0)[1]
@@ -130,7 +132,7 @@ class WorkerProcess:
         for _ in range(0 if problem else 100):  # its pipe closes a moment before its status can be read
             if not self._has_ended():
                 time.sleep(0.02)
-        self.dismiss()
+        self.stop()
         if problem is None and os.WIFSIGNALED(self._status or 0):
             name = signal.Signals(os.WTERMSIG(self._status or 0)).name
             problem = f"was killed by {name}" + (", perhaps for want of memory" if name == "SIGKILL" else "")
@@ -141,26 +143,26 @@ class WorkerProcess:
             os.killpg(self.pid, number)
 
 
-def ask_all(hands: list[WorkerProcess], action: str, meanwhile: Callable[[], object] = lambda: None) -> None:
+def ask_all(workers: list[WorkerProcess], action: str, meanwhile: Callable[[], object] = lambda: None) -> None:
     """For the harness's own slow steps, which time nothing."""
-    for hand in hands:
-        hand.signal(signal.SIGCONT)
-        hand.tell(action)
+    for worker in workers:
+        worker.signal(signal.SIGCONT)
+        worker.send(action)
     meanwhile()
-    for hand in hands:
-        with hand.awake():
-            hand.hear()
+    for worker in workers:
+        with worker.awake():
+            worker.receive()
 
 
-def dismiss_all(hands: list[WorkerProcess]) -> None:
+def stop_all(workers: list[WorkerProcess]) -> None:
     """Together, since each takes a while to let go of the GPU."""
-    for hand in hands:
-        hand.signal(signal.SIGKILL)
-    for hand in hands:
-        hand.dismiss()
+    for worker in workers:
+        worker.signal(signal.SIGKILL)
+    for worker in workers:
+        worker.stop()
 
 
-def _serve(order: Json, inputs: Arena, outputs: Arena, asked: int, answering: int) -> None:
+def _serve(spec: Json, inputs: SharedBuffer, outputs: SharedBuffer, asked: int, answering: int) -> None:
     os.setpgid(0, 0)
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -171,7 +173,7 @@ def _serve(order: Json, inputs: Arena, outputs: Arena, asked: int, answering: in
     def send(message: Json) -> None:
         _write(answering, {**message, "turn": turn})
 
-    worker = Worker(order, inputs, outputs, send)
+    worker = Worker(spec, inputs, outputs, send)
     sys.argv[:] = sys.argv[:1]
     with open(asked, "rb") as questions:
         for line in questions:

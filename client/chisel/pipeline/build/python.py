@@ -10,7 +10,7 @@ from chisel import disk
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.host import Machine
-from chisel.pipeline.build.requirements import Needs, canonical
+from chisel.pipeline.build.requirements import Requirements, canonical
 from chisel_agent.protocol import Manifest, Step
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Environment:
     step: Step | None = None
 
 
-def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine) -> Environment:
+def plan(needs: Requirements, imported: set[str], manifest: Manifest, machine: Machine) -> Environment:
     usable = machine.facts["pythons"]
     if needs.python:
         usable = [python for python in usable if needs.python.contains(python["version"].rstrip("+"), True)]
@@ -70,14 +70,14 @@ def plan(needs: Needs, imported: set[str], manifest: Manifest, machine: Machine)
     return Environment(f"{directory}/bin/python", step)
 
 
-def _lacking_frozen(python: Json | None, needs: Needs, machine: Machine) -> list[Frozen]:
+def _lacking_frozen(python: Json | None, needs: Requirements, machine: Machine) -> list[Frozen]:
     if python is None or not needs.frozen:
         return needs.frozen
     unmet = _unmet(python, needs, machine)
     return [one for one in needs.frozen if canonical(one.requirement.name) in unmet]
 
 
-def _merit(python: Json, needs: Needs, imported: set[str], machine: Machine) -> tuple[int, ...]:
+def _merit(python: Json, needs: Requirements, imported: set[str], machine: Machine) -> tuple[int, ...]:
     """Ties go to the first, which is the one on PATH."""
     unmet = _unmet(python, needs, machine)
     # cupy-cuda13x provides cupy.
@@ -92,7 +92,7 @@ def _torch_suits(python: Json, machine: Machine) -> bool:
     return machine.gpu.vendor is None or python["torch_vendor"] in (None, machine.gpu.vendor)
 
 
-def _unmet(python: Json, needs: Needs, machine: Machine) -> set[str]:
+def _unmet(python: Json, needs: Requirements, machine: Machine) -> set[str]:
     installed = [item for item in needs.constraints if canonical(item.name) in python["packages"]]
     applying = [item for item in needs.requirements + installed if _applies(item, python, machine)]
     return {canonical(item.name) for item in applying if not _is_met(item, python, machine)}

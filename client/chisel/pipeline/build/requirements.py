@@ -26,7 +26,7 @@ _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
 @dataclass
-class Needs:
+class Requirements:
     requirements: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)  # for uv: the above as written, with options and URLs
@@ -43,7 +43,7 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def read(request: Request, script: Path | None, selection: Selection, project_root: Path) -> Needs:
+def read(request: Request, script: Path | None, selection: Selection, project_root: Path) -> Requirements:
     reader = _Reader(selection)
     if not request.python:  # a Python chosen for this run is used as it is
         try:
@@ -63,7 +63,7 @@ def read(request: Request, script: Path | None, selection: Selection, project_ro
 
 class _Reader:
     def __init__(self, selection: Selection) -> None:
-        self.needs, self.selection = Needs(), selection
+        self.needs, self.selection = Requirements(), selection
         self._seen: set[Path] = set()
 
     def read_nearest(self, script: Path | None, cwd: Path, project_root: Path) -> None:

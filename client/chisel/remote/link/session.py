@@ -16,7 +16,7 @@ from chisel.model.progress import Progress
 from chisel.model.target import Target
 from chisel.remote.link import bootstrap
 from chisel.remote.link.connection import SILENCE_S, AgentMissing, Connection, Silent, open_pipe
-from chisel.remote.link.ssh_errors import Crowded
+from chisel.remote.link.ssh_errors import TooManySessions
 from chisel_agent.protocol import Message
 
 _Result = TypeVar("_Result")
@@ -133,7 +133,7 @@ class Remote:
                     down_since, attempts = now, 0
                 attempts, self._up_since = attempts + 1, None
                 if not self.was_reached:
-                    if isinstance(error, Crowded) and self._patience_s and attempts < _MOST_CROWDED_ATTEMPTS:
+                    if isinstance(error, TooManySessions) and self._patience_s and attempts < _MOST_CROWDED_ATTEMPTS:
                         time.sleep(0.1 * 2**attempts * (0.5 + os.urandom(1)[0] / 256))  # apart from the others
                         continue
                     # Never reached: one more try covers a shared connection that died while idle.

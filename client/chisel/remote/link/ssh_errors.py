@@ -8,7 +8,7 @@ from chisel.remote.link.bootstrap import NO_PYTHON
 _SSH_FAILED = 255
 
 
-class Crowded(Unreachable):
+class TooManySessions(Unreachable):
     """The server hung up before it spoke, as sshd does to some when more than ten log in at once."""
 
 
@@ -59,7 +59,7 @@ _TABLE = (
     ),
     (
         r"kex_exchange_ident|protocol banner|MaxStartups",
-        Crowded,
+        TooManySessions,
         "Cannot reach {host}",
         "Check that the machine is up and that `ssh {host}` works.",
     ),

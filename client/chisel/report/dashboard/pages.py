@@ -9,7 +9,7 @@ from chisel.model import units
 from chisel.model.codec import Json, epoch
 from chisel.model.run import Run
 from chisel.report import html, run_files, summary
-from chisel.report.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, Shelf
+from chisel.report.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, RunIndex
 from chisel.report.html import blocks, comparison, findings, markup, names, overview, page
 from chisel.report.html.markup import Content, Markup, tag
 from chisel.report.sections.comparison import STEADY_STATE, noise_words, short_verdict
@@ -32,10 +32,10 @@ def started(run: Run) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch(run.started_at)))
 
 
-def listing(shelf: Shelf, newest: str | None) -> str:
-    ids = shelf.ids(PAGE_OF_RUNS + 1, newest)
-    found, damaged = shelf.read(ids[:PAGE_OF_RUNS])
-    notes = [tag("p.note", str(shelf.root)), (tag("p.notice", message) for message in damaged)]
+def listing(index: RunIndex, newest: str | None) -> str:
+    ids = index.ids(PAGE_OF_RUNS + 1, newest)
+    found, damaged = index.read(ids[:PAGE_OF_RUNS])
+    notes = [tag("p.note", str(index.root)), (tag("p.notice", message) for message in damaged)]
     if not found:
         commands = [tag("code", "chisel profile"), " or ", tag("code", "chisel demo")]
         return frame("Runs", notes, tag("p", "There are no runs yet. Make one with ", commands, ", and reload."))
@@ -78,9 +78,9 @@ def _link(run: Run) -> Markup:
     return tag("a", names.clip(overview.program(run), 48), href=f"/runs/{run.run_id}")
 
 
-def report(shelf: Shelf, run: Run) -> str:
+def report(index: RunIndex, run: Run) -> str:
     """Rendered anew: a stored page could hold anything, and would run with the dashboard's access."""
-    kept = [name for name in DOWNLOADS if (path := shelf.file(run.run_id, name)) and path.stat().st_size]
+    kept = [name for name in DOWNLOADS if (path := index.file(run.run_id, name)) and path.stat().st_size]
     links = tag("div.tools", (tag("a", name, href=f"/runs/{run.run_id}/{name}") for name in kept))
     tails = [(name, runs.log_tail(run, stream)) for stream, name in runs.LOGS.items() if name in kept]
     logs = [

@@ -23,7 +23,7 @@ class NotFound(UsageError):
         super().__init__(f"There is no {what}.", "The list of runs has links to all that there is.")
 
 
-class Shelf:
+class RunIndex:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
 

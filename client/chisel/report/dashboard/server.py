@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 
 from chisel.errors import ChiselError, InputError, UsageError
 from chisel.report.dashboard import pages, trends
-from chisel.report.dashboard.run_index import DOWNLOADS, NotFound, Shelf
+from chisel.report.dashboard.run_index import DOWNLOADS, NotFound, RunIndex
 
 # With any port, since `ssh -L` may forward from another. A web page that points its own name at 127.0.0.1 fails this.
 _OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I)
@@ -33,7 +33,7 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"  # there it would let two servers share a port
 
     def __init__(self, root: Path, port: int) -> None:
-        self.shelf = Shelf(root)
+        self.index = RunIndex(root)
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -59,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
             refusal = UsageError("The dashboard answers only to 127.0.0.1 and localhost.", f"Open {self.server.url}.")
             return self._send_page(pages.failure(refusal), HTTPStatus.FORBIDDEN)
         try:
-            answer = _route(self.server.shelf, self.path)
+            answer = _route(self.server.index, self.path)
         except ChiselError as error:
             status = HTTPStatus.NOT_FOUND if isinstance(error, NotFound) else HTTPStatus.BAD_REQUEST
             return self._send_page(pages.failure(error), status)
@@ -88,20 +88,20 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for each click would bury the address in the terminal."""
 
 
-def _route(shelf: Shelf, address: str) -> str | Path:
+def _route(index: RunIndex, address: str) -> str | Path:
     path, _, rest = address.partition("?")
     query = dict(parse_qsl(rest))
     match path.split("/")[1:]:
         case [""]:
-            return pages.listing(shelf, query.get("from"))
+            return pages.listing(index, query.get("from"))
         case ["trends"]:
-            return trends.page(shelf)
+            return trends.page(index)
         case ["diff"] if query.keys() >= {"before", "after"}:
-            return pages.difference(shelf.run(query["before"]), shelf.run(query["after"]))
+            return pages.difference(index.run(query["before"]), index.run(query["after"]))
         case ["diff"]:
             raise UsageError("A comparison needs two runs.", "In the list of runs, choose one before and one after.")
         case ["runs", run_id] | ["runs", run_id, ""]:
-            return pages.report(shelf, shelf.run(run_id))
-        case ["runs", run_id, name] if file := shelf.file(run_id, name):
+            return pages.report(index, index.run(run_id))
+        case ["runs", run_id, name] if file := index.file(run_id, name):
             return file
     raise NotFound("such page")

@@ -7,7 +7,7 @@ from chisel.analysis.compare import noise
 from chisel.model import units
 from chisel.model.run import Run
 from chisel.report.dashboard import pages
-from chisel.report.dashboard.run_index import PAGE_OF_RUNS, Shelf
+from chisel.report.dashboard.run_index import PAGE_OF_RUNS, RunIndex
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Markup, tag
 
@@ -21,8 +21,8 @@ class _Point(NamedTuple):
     timing: noise.Timing
 
 
-def page(shelf: Shelf) -> str:
-    found, _ = shelf.read(shelf.ids(PAGE_OF_RUNS))
+def page(run_index: RunIndex) -> str:
+    found, _ = run_index.read(run_index.ids(PAGE_OF_RUNS))
     sections = []
     for index, (gpu, series) in enumerate(_series(found).items()):
         repeated = [(name, points) for (name, _), points in series.items() if len(points) > 1]

@@ -37,7 +37,7 @@ class Me:
 
 
 @dataclass(frozen=True)
-class Loan(Droplet):
+class Lease(Droplet):
     host_key: str | None = None
     detail: str | None = None
 
@@ -89,15 +89,15 @@ class Broker(Provider):
                 for gpu in self._call("GET", "gpus")["gpus"]
             ]
 
-    def lease(self, order: Json) -> Loan:
+    def lease(self, order: Json) -> Lease:
         """Safe to repeat: the order's `launch` names the lease."""
         with self._reading():
-            return _loan(self._call("POST", "leases", order))
+            return _lease(self._call("POST", "leases", order))
 
-    def get(self, droplet_id: int) -> Loan | None:
+    def get(self, droplet_id: int) -> Lease | None:
         try:
             with self._reading():
-                return _loan(self._call("GET", f"leases/{droplet_id}"))
+                return _lease(self._call("GET", f"leases/{droplet_id}"))
         except Declined as error:
             if error.code != "no_such_lease":
                 raise
@@ -105,7 +105,7 @@ class Broker(Provider):
 
     def list(self) -> Sequence[Droplet]:
         with self._reading():
-            return [_loan(lease) for lease in self._call("GET", "leases")["leases"]]
+            return [_lease(lease) for lease in self._call("GET", "leases")["leases"]]
 
     def delete(self, droplet_id: int) -> bool:
         with contextlib.suppress(Declined):
@@ -121,12 +121,12 @@ class Broker(Provider):
         return self._http.call(method, path, "", body)
 
 
-def _loan(data: Json) -> Loan:
+def _lease(data: Json) -> Lease:
     """The address and the key go to ssh, so they must be just that."""
     address, host_key, state = data["address"], data["host_key"], data["state"]
     if host_key is not None and not re.fullmatch(r"[a-z0-9-]+ [A-Za-z0-9+/=]+", host_key):
         raise ValueError("the host key is not one")
-    return Loan(
+    return Lease(
         id=int(data["id"]),
         name=str(data["name"]),
         status="archive" if state == "ended" else "active" if address else "new",

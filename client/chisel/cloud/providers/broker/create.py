@@ -29,9 +29,9 @@ class BrokerCreator(Creator):
             "lifetime_s": self.lifetime_s,
             "cap": cap and {"job": self.wanted.job_id, "in_s": cap.destroy_at},
         }
-        loan = self.account.api.lease(body)
-        assert loan.labels
-        return ledger.note(record, id=loan.id, deadline=loan.labels.deadline, absence_is_final=True)
+        lease = self.account.api.lease(body)
+        assert lease.labels
+        return ledger.note(record, id=lease.id, deadline=lease.labels.deadline, absence_is_final=True)
 
 
 class BrokerBoot(Boot):
@@ -53,16 +53,16 @@ class BrokerBoot(Boot):
         assert self.record.id
         name, waiting = self.record.name, f"The broker is getting {self.record.name}"
         try:
-            loan = self._broker.get(self.record.id)
+            lease = self._broker.get(self.record.id)
         except TargetError as error:
             self._problem = f" {error.message}"
             return waiting
-        if loan is None or loan.ending:
-            cause = loan and (loan.detail or f"{name} ended before it was ready: {why(loan.ending)}.")
-            free = "" if loan and loan.cost_usd else " It has cost you nothing."
+        if lease is None or lease.ending:
+            cause = lease and (lease.detail or f"{name} ended before it was ready: {why(lease.ending)}.")
+            free = "" if lease and lease.cost_usd else " It has cost you nothing."
             raise SetUpFailed(f"{cause or f'The broker no longer knows {name}.'}{free}")
-        if not (loan.address and loan.host_key):
-            return loan.detail or (f"Booting in {loan.region}" if loan.region else waiting)
-        known = {key: getattr(loan, key) for key in ("address", "host_key", "region", "created_at")}
-        self.record = ledger.update(self.record, **known, price_per_hour_usd=loan.price_per_hour_usd)
+        if not (lease.address and lease.host_key):
+            return lease.detail or (f"Booting in {lease.region}" if lease.region else waiting)
+        known = {key: getattr(lease, key) for key in ("address", "host_key", "region", "created_at")}
+        self.record = ledger.update(self.record, **known, price_per_hour_usd=lease.price_per_hour_usd)
         return None

@@ -22,22 +22,22 @@ class Rejected(Exception):
         self.subject = "candidate"
 
 
-class Unfit(Exception):
+class HarnessError(Exception):
     """No verdict can be reached, through no fault of the candidate."""
 
     def __init__(self, status: str, code: str, message: str, hint: str, quote: str = "") -> None:
         self.fault = {"status": status, "code": code, "message": message, "hint": hint, "quote": quote}
 
 
-class Findings:
-    def __init__(self, order: Json) -> None:
-        self._path = order["result"]
+class Results:
+    def __init__(self, spec: Json) -> None:
+        self._path = spec["result"]
         self._stages: dict[str, Json] = {
             name: {"name": name, "state": "not_reached", "calls": 0, "note": None} for name in STAGES
         }
         self.data: Json = {
-            "form": order["form"],
-            "source": order["source"],
+            "form": spec["form"],
+            "source": spec["source"],
             "verdict": None,
             "cases": [],
             "warnings": [],
@@ -47,11 +47,11 @@ class Findings:
         self._done, self.total = 0, 0
         # Standard output is kept for progress. All else, the user's prints included, goes to the run's stderr.
         self._progress = os.fdopen(os.dup(1), "w", buffering=1)
-        log = os.open(order["log"], os.O_WRONLY)
+        log = os.open(spec["log"], os.O_WRONLY)
         for descriptor in (1, 2):
             os.dup2(log, descriptor)
         os.close(log)
-        for name in order["skip"]:
+        for name in spec["skip"]:
             self.skip(name, "--skip names it")
 
     def forget(self) -> None:
@@ -89,7 +89,7 @@ class Findings:
             self.data["verdict"] = "correct"
         except Rejected as rejected:
             self._reject(rejected)
-        except Unfit as unfit:
+        except HarnessError as unfit:
             self.data["fault"] = unfit.fault
         if self.data["verdict"] != "correct":
             for case in self.data["cases"]:
