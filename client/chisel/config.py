@@ -94,19 +94,19 @@ def load() -> Config:
 
 
 def load_cloud() -> CloudSettings:
-    """Just that table, so that a wrong setting in another one is no obstacle."""
+    """Reads only that table, so that a wrong setting in another one is no obstacle."""
     return _cloud(_parse())
 
 
 def load_login() -> LoginSettings:
-    """chisel-cli wrote that table too, so other names in it are passed over."""
+    """chisel-cli wrote that table too, so other names in it are skipped."""
     table = _parse().get("chisel")
     known = {key: value for key, value in table.items() if key in _LOGIN} if isinstance(table, dict) else {}
     return LoginSettings(**_check_table(known, _LOGIN, "chisel"))
 
 
 def salvage_cloud() -> tuple[CloudSettings, UsageError | None]:
-    """For stopping a bill, which no slip in the file may prevent: what can be read, and the fault if there is one."""
+    """Returns the settings that can be read, and any fault. No mistake in the file may prevent stopping a bill."""
     try:
         return load_cloud(), None
     except UsageError as fault:

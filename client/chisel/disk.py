@@ -49,7 +49,7 @@ def _replace(draft: Path, path: Path) -> None:
 
 
 class LockStuck(UsageError):
-    """Its holder shows no sign of life."""
+    """The lock's holder has stopped updating its heartbeat."""
 
 
 @contextlib.contextmanager
@@ -102,7 +102,7 @@ def _touch(path: Path) -> None:
 
 
 def _is_stale(path: Path) -> bool:
-    """Never for a holder that left no mark, such as a chisel of format 1."""
+    """A holder that writes no heartbeat, such as the release with format 1, never counts as stale."""
     info = path.stat()
     return info.st_size > 0 and abs(time.time() - info.st_mtime) > _STALE_S
 

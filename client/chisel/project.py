@@ -69,7 +69,7 @@ class Project:
         """The request with this project's defaults filled in, checked."""
         settings = self.settings or {}
         if "command" in settings and not request.command and not request.files:
-            # It was written with the root in mind.
+            # The command was written for the project's root.
             output_dir = request.output_dir and str(self.results_root(Path(request.cwd), request.output_dir))
             request = replace(request, command=settings["command"], cwd=str(self.root), output_dir=output_dir)
         if not (request.host or request.gpu_type):

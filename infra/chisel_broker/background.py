@@ -20,7 +20,7 @@ from chisel_broker.reconcile import Survey
 from chisel_broker.settings import Settings
 from chisel_broker.tables import ENDED, ENDING, LIVE, REQUESTED, Lease
 
-# Each kind of step has hands of its own, so that a rush of orders never delays a deletion.
+# Each kind of step has its own threads, so that a rush of requests never delays a deletion.
 _MOST_TASKS = {REQUESTED: 4, ENDING: 4, ENDED: 1}
 _STALLED_S = 120
 
@@ -44,7 +44,7 @@ class BackgroundLoop:
             self._threads[-1].start()
 
     def stop(self, patience_s: float = 10) -> None:
-        """Steps get a moment to finish. One that is cut off is taken up like after a crash."""
+        """Steps get a moment to finish. One that is cut off is resumed like after a crash."""
         self._stopping.set()
         self._has_work.set()
         until = time.monotonic() + patience_s
@@ -70,7 +70,7 @@ class BackgroundLoop:
                 self._listening_since = self._database.now()
         now, since = self._database.now(), self._listening_since
         due = {lease.user_id for lease in live if leases.needs_review(lease, self._settings, now, since)}
-        # If nothing can be written, as on a full disk, no renewal can be either.
+        # If nothing can be written, as on a full disk, droplets cannot renew their leases either.
         if sum(_attempt("meter", functools.partial(self._review, user_id)) for user_id in due) or not due:
             self._metered_at = time.monotonic()
         else:
@@ -122,7 +122,7 @@ class BackgroundLoop:
 
 
 def _attempt(doing: str, work: Callable[[], None], **about: object) -> bool:
-    """Nothing may end a duty: whatever failed is tried again at its next turn."""
+    """Logs any exception and goes on, so that the task is tried again at its next turn."""
     try:
         work()
     except ChiselError as error:

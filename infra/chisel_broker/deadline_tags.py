@@ -30,7 +30,7 @@ def catch_up(api: Api, lease: Lease, droplet: Droplet) -> None:
 
 
 def remove(api: Api, lease: Lease) -> None:
-    """Delete an ended lease's tag. The database does not say which of these times is in it."""
+    """Deletes an ended lease's tag. Each possible time is tried, since the database does not say which it has."""
     for deadline_s in dict.fromkeys((lease.deadline // 1000, _extended_s(lease), lease.latest_deadline // 1000)):
         with contextlib.suppress(Refused):
             api.delete_tag(_name(lease, deadline_s))

@@ -141,7 +141,7 @@ class Droplets:
                 leases.end(found, lease, "failed", f"The broker could not get a droplet from its cloud. {_TELL}")
 
     def _delete(self, seen: Lease, droplet_id: int) -> None:
-        """It is asked again until the survey sees the droplet gone."""
+        """The request is repeated until the reconciliation sees that the droplet is gone."""
         accepted, at = self._api.delete(droplet_id), self._database.now()
         with self._locked(seen) as (found, lease):
             if lease.state == ENDING and accepted:

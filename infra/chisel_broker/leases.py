@@ -19,7 +19,7 @@ _POLLS_TO_DELETE = 1  # a lease ends this long before its credit does
 
 
 def begin(wallet: Wallet, settings: Settings, order: Order, size: Size) -> Lease:
-    """The same order again gives the same lease."""
+    """Starts a lease. Repeating a request returns the same lease."""
     user, now = wallet.user, wallet.now
     check_admitted(wallet.user.revoked_at)
     if known := wallet.session.scalar(sa.select(Lease).where(Lease.user_id == user.id, Lease.launch == order.launch)):
@@ -87,7 +87,7 @@ def _check_limits(wallet: Wallet, settings: Settings) -> None:
 
 
 def extend(wallet: Wallet, settings: Settings, lease: Lease, lifetime_s: float | None) -> None:
-    """Never closer, and never past what the operator allows."""
+    """Moves a deadline, never earlier and never past the operator's limit."""
     if lease.state in (ENDING, ENDED):
         raise Refusal(409, "ended", "That droplet is being destroyed, or is gone.", "`chisel up` makes another.")
     lease.deadline = max(lease.deadline, min(lease.latest_deadline, wallet.now + _lifetime_ms(settings, lifetime_s)))
@@ -116,7 +116,7 @@ def renew(wallet: Wallet, settings: Settings, lease: Lease, report: Report) -> N
 
 
 def hand_over(wallet: Wallet, settings: Settings, lease: Lease) -> None:
-    """If it is fit for use and has an address. From here on its user pays, from its creation."""
+    """Gives the droplet to its user once it is usable and has an address. The user then pays from its creation."""
     if lease.state == BOOTING and lease.checked_at and lease.address and not _is_late(lease, settings, wallet.now):
         ahead_ms = minutes_ms(settings.reserve_minutes)
         wallet.meter(ahead_ms)
@@ -129,7 +129,7 @@ def hand_over(wallet: Wallet, settings: Settings, lease: Lease) -> None:
 
 
 def margin_ms(settings: Settings) -> int:
-    """How long before the credit ends a droplet stops its jobs, so that their results can come home."""
+    """How long before the credit ends a droplet stops its jobs, so that their results can be downloaded."""
     return min(_LONGEST_MARGIN_MS, minutes_ms(settings.reserve_minutes) // 3)
 
 
@@ -171,7 +171,7 @@ def review(wallet: Wallet, settings: Settings, listening_since: int) -> None:
 
 
 def needs_review(lease: Lease, settings: Settings, now: int, listening_since: int) -> bool:
-    """From a look without the lock."""
+    """Decides without the lock whether the lease needs a closer look."""
     meter_every_ms = min(settings.polls_ms(20), minutes_ms(settings.reserve_minutes) // 3)
     return now - lease.metered_at >= meter_every_ms or bool(verdict(lease, settings, now, listening_since))
 

@@ -101,7 +101,10 @@ class Survey:
                     leases.hand_over(found, self._settings, lease)
 
     def _absent(self, seen: Lease, began: int) -> None:
-        """For a young droplet that proves nothing. One that shows up after its lease has ended is an orphan."""
+        """Handles a droplet that no listing shows.
+
+        A young one may still appear, and is an orphan if its lease has ended.
+        """
         was_there, action = bool(seen.address or seen.deleted_at), None
         if not was_there:
             with contextlib.suppress(TargetError):

@@ -27,7 +27,7 @@ class Service:
         self.catalogue = Catalogue(api, settings)
         self.background = BackgroundLoop(database, api, self.catalogue, settings)
         self.user_limit = RateLimit(settings.requests_per_minute)
-        # Apart from its user's, so that a busy laptop can never silence its own droplet.
+        # This limit is separate from the user's, so that a busy laptop can never block its own droplet's renewals.
         self._droplet_limit = RateLimit(max(1, round(_DROPLET_REQUESTS_PER_POLL * 60 / settings.poll_seconds)))
 
     @contextlib.contextmanager
@@ -53,7 +53,7 @@ class Service:
 
     @contextlib.contextmanager
     def own_lease(self, token: str) -> Iterator[tuple[Wallet, Lease]]:
-        """All that a droplet's token leads to."""
+        """Returns the lease of a droplet's token, which gives access to nothing else."""
         refusal = Refusal(401, "unknown_token", "That is not the token of a lease.", "It ends with its lease.")
         self._droplet_limit.check(digest := tokens.digest(token))
         with self.database.reading() as session:

@@ -53,7 +53,7 @@ class Lease(Table):
     detail: Mapped[str | None]  # for its user: what a boot waits for, or why it failed
     next_step_at: Mapped[int | None]  # when a replica next creates, deletes or tidies for it
 
-    # The order.
+    # What the user asked for.
     launch: Mapped[str]  # the client's name for it, which makes the request safe to repeat
     laptop: Mapped[str]
     public_key: Mapped[str]
@@ -78,7 +78,7 @@ class Lease(Table):
     action_id: Mapped[int | None]
     address: Mapped[str | None]
 
-    # Its life.
+    # The times and state of the droplet.
     created_at: Mapped[int | None]
     checked_at: Mapped[int | None]  # when the droplet found itself fit for use
     usable_at: Mapped[int | None]

@@ -67,7 +67,7 @@ class Wallet:
             lease.metered_at = self.now
 
     def close(self, lease: Lease, stopped_at: int) -> None:
-        """The last word on a lease whose droplet is gone."""
+        """Makes the final charge for a lease whose droplet is gone."""
         lease.stopped_at = self._meter_end(lease, stopped_at)
         self._charge(lease)
         self._post("refund", lease, max(0, lease.charged - self.price_of(lease)), 0)

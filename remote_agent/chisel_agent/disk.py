@@ -98,7 +98,7 @@ def sha256(path: str, copy_to: str | None = None) -> str:
 
 
 def walk(top: str, is_skipped: Callable[[str], bool] = lambda name: False) -> Iterator[os.DirEntry[str]]:
-    """All that lies below a folder, the shallowest first. It follows no link, and passes over what it cannot read."""
+    """All that lies below a folder, the shallowest first. It follows no link, and skips what it cannot read."""
     folders = collections.deque([top])
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:

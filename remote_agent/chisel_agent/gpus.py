@@ -38,7 +38,7 @@ def alike(seen: list[Visible]) -> list[Visible]:
 
 
 def unused_first(among: list[Visible], facts: Message) -> list[Visible]:
-    """Those that another user's program has come last."""
+    """Sorts the GPUs so that those on which another user's program runs come last."""
     busy = probe.gpus_in_use(facts["tools"])
     return sorted(among, key=lambda one: one.gpu["uuid"] in busy)
 

@@ -25,7 +25,7 @@ def choose(
     pattern: str | None,
     top: int | None,
 ) -> list[int]:
-    """Places in `configs`, the most time first. `eligible` are the indices of the launches that may count."""
+    """Returns indices into `configs`, the most time first. `eligible` are the indices of the launches that count."""
     allowed = {
         place
         for place, config in enumerate(configs)

@@ -174,7 +174,7 @@ class Runner:
     def _stop(
         self, child: subprocess.Popen[bytes], step: Step, cwd: str, env: dict[str, str], spare: list[int]
     ) -> None:
-        """Ask nicely first: profilers write their results only on an orderly exit."""
+        """Stops a step gently at first, since profilers write their results only on an orderly exit."""
         if "stop_argv" in step:
             with contextlib.suppress(OSError):
                 stopper = self._start({"argv": step["stop_argv"], "stream": self._stream}, cwd, env)

@@ -1,4 +1,4 @@
-"""Tells warm-up and autotuning from a program's steady state. Pure, and used by the client too."""
+"""Separates warm-up and autotuning from a program's steady state. It is pure, and the client uses it too."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Config(NamedTuple):
 
 
 def phases(configs: Sequence[Config], launches: Sequence[int], durations_ns: Sequence[int]) -> bytearray:
-    """The phase of each launch. `launches` are places in `configs`, in the order that they started."""
+    """Returns the phase of each launch. `launches` are indices into `configs`, in the order that they started."""
     found = bytearray(len(launches))
     _mark_tuning(configs, launches, found)
     _mark_warm_up(configs, launches, durations_ns, found)
@@ -50,7 +50,7 @@ def _mark_tuning(configs: Sequence[Config], launches: Sequence[int], found: byte
 
 
 def _trials(own: list[tuple[int, int, bool]]) -> list[int]:
-    """Of one kernel: several shapes timed in a row, and then one of them in use. A sweep of sizes never returns."""
+    """Finds one kernel's tuning trials: several shapes timed in a row, one of which is then used again."""
     trials: list[int] = []
     episode: list[int] = []
     shapes: set[int] = set()
@@ -89,9 +89,9 @@ def _end_of_trial(burst: list[tuple[int, int, bool]]) -> int:
 def _mark_warm_up(
     configs: Sequence[Config], launches: Sequence[int], durations_ns: Sequence[int], found: bytearray
 ) -> None:
-    """What ran only once or twice before a loop; and before a loop of many kernels, what ran in one burst.
+    """Marks what ran only once or twice before a loop, or in one burst before a loop of many kernels.
 
-    By name, since a loop's shapes may change in every round.
+    Kernels match by name, since a loop's shapes may change in every iteration.
     """
     kept = found.translate(bytes(phase == STEADY for phase in range(256)))
     first, last, counts = _tally(configs, launches, kept)
@@ -115,7 +115,7 @@ def _mark_warm_up(
 def _tally(
     configs: Sequence[Config], launches: Sequence[int], kept: bytearray
 ) -> tuple[dict[str, int], dict[str, int], Counter[str]]:
-    """Each name's first and last launch, and their count. There may be millions, so Python takes no step for each."""
+    """Returns each name's first and last launch and its count, without a Python loop over millions of launches."""
     by_place = Counter(itertools.compress(launches, kept))
     counts: Counter[str] = Counter()
     for place, count in by_place.items():

@@ -60,7 +60,7 @@ class Supervisor:
 
     @contextlib.contextmanager
     def _recording_errors(self) -> Iterator[None]:
-        """Whatever goes wrong, the job still reports the steps that it ran, and sends home what it has."""
+        """Whatever goes wrong, the job still reports the steps that it ran and the artifacts that it has."""
         try:
             yield
         except Stopped:
@@ -118,7 +118,7 @@ class Supervisor:
             outcome = {"name": step["name"], "kind": step["kind"], **self._run_step(runner, step)}
             outcomes.append(outcome)
             self.interrupted |= outcome.get("stopped") == "cancelled"
-            # A profiler's own failure leaves the next profiler its chance.
+            # A profiler's own failure does not stop the next profiler.
             code = outcome.get("program_exit_code") if "status_file" in step else outcome["exit_code"]
             failed = (code and code not in step.get("ended_codes", ())) or outcome.get("stopped")
             halted = halted or (step["kind"] not in ("export", "counters") and bool(failed))

@@ -126,7 +126,7 @@ class State:
             self.write(f"deadline-{deadline}")
 
     def ending(self) -> str | None:
-        """The deadline or the credit's end, if it is so near that jobs must stop for their results to come home."""
+        """Returns the deadline or the credit's end, if it is so near that jobs must stop to have their results saved."""
         if self.now() >= self.deadline() - self.settings["margin_s"]:
             return "deadline"
         credit = self.read("credit")  # on a broker's droplet
@@ -360,7 +360,10 @@ class LeaseWatchdog(Watchdog):
         self._say(f"renewing: {status or 'no answer'}")
 
     def _admit(self, key: str) -> None:
-        """Not before the broker charges: root could keep this watchdog from ever saying that the droplet is usable."""
+        """Installs the user's key.
+
+        This waits until the broker charges, since root could make the droplet look unusable.
+        """
         folder = os.environ.get(_SYSROOT, "") + "/root/.ssh"
         os.makedirs(folder, 0o700, exist_ok=True)
         with open(os.open(folder + "/authorized_keys", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:

@@ -1,4 +1,4 @@
-"""The agent's dealings with the watchdog, on a droplet that chisel made. Other machines have none."""
+"""The agent's side of the exchange with the watchdog, on a droplet that chisel made. Other machines have none."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Droplet:
         self._state, self._root = state, root
 
     def obey(self, order: Message) -> Message:
-        """Carry out whichever of its parts the client's message has, and report."""
+        """Carries out each part that the client's message has, and returns the droplet's status."""
         state = self._state
         with state.gate():
             if "token" in order:
@@ -112,7 +112,7 @@ class Droplet:
         self._state.stamp(f"{direction}-{job_id}")
 
     def downloading(self, job_id: str, position: int) -> None:
-        """A download that fails at the same place again and again is no work."""
+        """A download that keeps failing at the same place does not count as activity."""
         if position > (self._state.read("downloaded-" + job_id) or 0):
             self._state.write("downloaded-" + job_id, position, lasting=False)
             self.transferring("download", job_id)

@@ -21,7 +21,7 @@ _INSTALLED = (".dist-info", ".egg-info", ".pth")
 
 
 class _Misses:
-    """The last finder, which so hears of each optional module that is absent."""
+    """The last finder on sys.meta_path, which therefore sees each optional module that is absent."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()

@@ -1,4 +1,4 @@
-"""The files that a process's PyTorch traces go into. A `chisel_note` in one says why it is not the whole story."""
+"""The files that a process's PyTorch traces go into. A `chisel_note` in one says why it is incomplete."""
 
 from __future__ import annotations
 

@@ -169,7 +169,7 @@ class Tracer:
             self._lock.close()
 
     def _watch_their_profiler(self, module: Any) -> None:
-        """A process can have only one. Ours makes way, and what theirs records is kept too."""
+        """A process can have only one profiler. Ours stops when the program starts its own, whose trace is kept too."""
         disable = module._disable_profiler
 
         def make_way(records: bool) -> None:

@@ -120,5 +120,5 @@ def test_a_droplet_that_others_still_use_keeps_them_until_its_deadline_at_most(t
     run.droplet = Rented("chisel-h100-1", 1, "size", None, 1.0, deadline, deadline)
     line = target_files.droplet_line(run)
     assert f"and 2 more, {units.size(5000)} in all." in line
-    assert line.endswith(f"by {units.moment(epoch(deadline))} at the latest. `chisel fetch id` brings them home.")
+    assert line.endswith(f"by {units.moment(epoch(deadline))} at the latest. `chisel fetch id` downloads them.")
     assert target_files.droplet_line(replace(run, not_pulled=None)) is None

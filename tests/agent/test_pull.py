@@ -1,4 +1,4 @@
-"""--pull on the target: what it matches, what it passes over, and how it stops."""
+"""--pull on the target: what it matches, what it skips, and how it stops."""
 
 import errno
 import glob
@@ -75,7 +75,7 @@ def test_loops_of_links_are_not_followed(job, tree, pattern):
 
 def test_a_link_to_the_root_is_named_and_not_followed(job, tree):
     (tree / "top").symlink_to("/")
-    assert pulled(job, tree, "*/absent-*")[1].startswith("--pull passed over top (a link up to /,")
+    assert pulled(job, tree, "*/absent-*")[1].startswith("--pull skipped top (a link up to /,")
 
 
 @pytest.mark.parametrize("pattern", ["out/*", "out", "**/*.npy", "o*/r.npy"])

@@ -283,7 +283,7 @@ def test_the_next_command_takes_up_a_droplet_whose_maker_was_killed(renter, clou
         cloud.fail(CREATE, then=lambda: process.kill())  # noqa: PLW0108
         process = renter.start("run", "true")
         finish(process, -signal.SIGKILL)
-        assert "Taking up" in renter.chisel("run", "true").stderr
+        assert "Resuming" in renter.chisel("run", "true").stderr
     assert len(cloud.made()) == 1
 
 

@@ -1,4 +1,4 @@
-"""What programs wrote on a host outlives syncs and spare copies of the workspace, and `fetch` brings it home."""
+"""What programs wrote on a host outlives syncs and spare copies of the workspace, and `fetch` downloads it."""
 
 import fcntl
 import json

@@ -30,6 +30,6 @@ def test_a_warning_masks_the_name_of_a_file_and_none_of_its_own_words(local):
     variables = ("-e", "TOK=hunter2secret", "-e", "MODE=pull", "-e", "SOURCE=file")
     run = local.json("run", *variables, "--pull", "*.pt", "ln -s nowhere $TOK.pt")
     assert run["warnings"] == [
-        "--pull passed over $TOK.pt (a broken link: No such file or directory).",
+        "--pull skipped $TOK.pt (a broken link: No such file or directory).",
         "--pull *.pt matched no file.",
     ]

@@ -43,7 +43,7 @@ def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[
 
 
 def _explain_timeline(profile: Profile, timeline: Timeline, sources: source_lines.Sources) -> None:
-    # They bring numpy, which a run without a trace should not wait for.
+    # These import numpy, which a run without a trace should not wait for.
     from chisel.analysis.timeline import nvtx_ranges
     from chisel.analysis.timeline.gaps import Gaps
     from chisel.analysis.timeline.launches import Launches
@@ -112,7 +112,7 @@ def _explain_kernel(
 
 
 def _representative(kernel: Kernel, counted: list[RawLaunch]) -> tuple[RawLaunch, int | None, int]:
-    """The launch to diagnose, the time of all launches like it, and that of all that have counters."""
+    """Returns the launch to diagnose, the time of all launches like it, and the time of all that have counters."""
     groups: dict[Shape, list[RawLaunch]] = {}
     for launch in counted:
         groups.setdefault(launch.shape, []).append(launch)
@@ -133,7 +133,7 @@ def _representative(kernel: Kernel, counted: list[RawLaunch]) -> tuple[RawLaunch
     else:
         own = max(groups.values(), key=lambda group: sum(launch.duration_ns or 1 for launch in group))
         time_ns = sum(launch.duration_ns or 0 for launch in own)
-    # The middle one by time, and of several exports of it the one that holds most.
+    # Take the launch with the median time. If it was exported several times, take the fullest export.
     middle = sorted(own, key=lambda launch: launch.duration_ns or 0)[(len(own) - 1) // 2].duration_ns or 0
     alike = [launch for launch in own if abs((launch.duration_ns or 0) - middle) <= 0.01 * middle]
     best = max(alike, key=lambda launch: (bool(launch.instructions), len(launch.values)))

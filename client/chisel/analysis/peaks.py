@@ -47,7 +47,7 @@ _AMPERE_PAPERS = "NVIDIA's A100 datasheet and architecture whitepaper"
 _GEFORCE_PAPER = "NVIDIA's RTX Blackwell whitepaper, table 3, accumulating in fp32; fp64 is 1/64 of fp32"
 _HALVED = "with its sparse rates halved"
 
-# Each with the other names that drivers give it.
+# Each GPU is followed by the other names that drivers give it.
 _GPUS: tuple[tuple[Peaks, *tuple[str, ...]], ...] = (
     (_vendor("H100 SXM", 3352, _HOPPER_PAPER, _HOPPER_SXM), "H100 80GB HBM3", "H100 SXM5", "H100 SXM5 80GB"),
     (_vendor("H100 PCIe", 2039, _HOPPER_PAPER, _HOPPER_PCIE), "H100 PCIe 80GB"),

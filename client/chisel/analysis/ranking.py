@@ -10,10 +10,10 @@ _NEGLIGIBLE = 0.02  # of the kernels' time
 
 
 def leading(profile: Profile) -> list[tuple[Kernel | None, Finding]]:
-    """At most three, by what they could save; a kernel's root cause stays ahead of its other findings.
+    """Returns at most three findings, by what they could save. A kernel's root cause precedes its others.
 
-    Where there is room, what is healthy follows: the longest kernel, and with no fault at all the timeline too.
-    That comes first where no kernel has half of the time, as in a training step.
+    If there is room, healthy findings follow: that of the longest kernel, and if nothing has a fault, that of the
+    timeline. The timeline's comes first if no kernel has half of the time, as in a training step.
     """
     total_ns = sum(map(_time_ns, profile.kernels))
     least_ns = _NEGLIGIBLE * total_ns

@@ -1,4 +1,4 @@
-"""Where some work stands against a GPU's peaks."""
+"""Places work on a GPU's roofline."""
 
 import math
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ def place(counters: dict[str, float], duration_ns: int, peaks: Peaks | None) -> 
 
 
 def estimate(peaks: Peaks, precision: str, flops: float | None, dram_bytes: float | None) -> Json:
-    """For work that is counted on paper. With only one count, the floor is that one's, and no bound is named."""
+    """Estimates from counts that the user gave. With only one count, no bound is named."""
     rate = peaks.flops_per_s[precision]
     compute_ns = None if flops is None else math.ceil(flops * 1e9 / rate)
     memory_ns = None if dram_bytes is None else math.ceil(dram_bytes * 1e9 / peaks.bytes_per_s)

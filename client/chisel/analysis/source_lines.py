@@ -169,7 +169,7 @@ def _code_of(line: str) -> str:
 
 
 def _is_in_loop(lines: list[str], number: int) -> bool:
-    """By indentation, which serves for C++ and Python alike."""
+    """Judges by indentation, which works for C++ and Python alike."""
     depth = len(lines[number - 1]) + 1
     for line in filter(str.strip, map(_code_of, reversed(lines[:number]))):
         if (own := len(line) - len(line.lstrip())) < depth and not line.lstrip().startswith("#"):

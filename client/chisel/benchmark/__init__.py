@@ -1,1 +1,1 @@
-"""The laptop's side of `verify` and `bench`: the order for the harness, its verdict, and a candidate's history."""
+"""The laptop's side of `verify` and `bench`: the harness's spec, its verdict, and a candidate's history."""

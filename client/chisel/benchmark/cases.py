@@ -1,4 +1,4 @@
-"""Checks the options of a contest, and turns its shapes and dtypes into cases."""
+"""Checks the options of a benchmark, and turns its shapes and dtypes into cases."""
 
 import ast
 import itertools
@@ -36,7 +36,7 @@ def check(bench_request: BenchRequest) -> None:
             f"There is no device {bench_request.device!r}.", "Give cuda, which means AMD's GPUs too, or cpu."
         )
     if not 1 <= bench_request.trials <= _MOST_TRIALS:
-        raise UsageError(f"--trials {bench_request.trials} cannot be met.", f"Give 1 to {_MOST_TRIALS:,}.")
+        raise UsageError(f"--trials {bench_request.trials} is out of range.", f"Give 1 to {_MOST_TRIALS:,}.")
     limits = (
         ("--atol", bench_request.atol),
         ("--rtol", bench_request.rtol),
@@ -112,7 +112,7 @@ def dtype_of(text: str) -> str:
 
 
 def constants(bench_request: BenchRequest, known: set[str]) -> dict[str, str]:
-    """Each value as Python. A bare word that is no literal stands for itself as text."""
+    """Returns each --set value as Python source. A bare word that is not a literal becomes a string."""
     found = {}
     for name, value in bench_request.constants.items():
         if name not in known:

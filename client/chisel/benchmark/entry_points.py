@@ -1,4 +1,4 @@
-"""Which function of which file plays each part."""
+"""Finds the entry points of the candidate, the reference and the baseline in their files."""
 
 import ast
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from chisel.errors import UsageError
 from chisel.model.request import BenchRequest
 
 _SEE = "docs/bench.md shows the forms, and `chisel new` makes a start."
-# Each form's makers of inputs, and whether the first is needed.
+# For each form, the functions that make inputs, and whether the first of them is required.
 MAKERS = {
     "run": (("make_inputs",), False),
     "model": (("get_inputs", "get_init_inputs"), True),

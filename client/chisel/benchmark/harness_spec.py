@@ -79,7 +79,7 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
 
 @dataclass(frozen=True)
 class FileBundle:
-    """A file and what goes with it, by their paths from its folder, or from that of the package that it is in."""
+    """A file and those that it needs. Paths are relative to its folder, or to the parent of its package."""
 
     main: str
     files: dict[str, Path]
@@ -124,7 +124,7 @@ def _named_by(source: Source) -> dict[str, Path]:
 
 
 def _send(bundle: FileBundle, role: str, selection: Selection) -> str:
-    """Into the working directory, unless a name is taken there: two versions often have one name."""
+    """Adds a bundle to the working directory, or to a folder of its own if one of its names is taken there."""
     folder, files = selection.cwd, bundle.files
     if not all(selection.is_free_for(posixpath.join(folder, name), files[name]) for name in files):
         folder = f".chisel/{role}-{disk.key_of(str(files[bundle.main].parent))[:8]}"
@@ -146,7 +146,7 @@ def _assigned(path: Path) -> set[str]:
 
 
 def step(spec: Json, machine: Machine, job: str) -> Step:
-    """It has no limit of its own: the harness bounds each call."""
+    """Returns the harness's step. It has no time limit, since the harness limits each call."""
     places = {"result": f"{job}/artifacts/{RESULT}", "log": f"{job}/stderr.pipe"}
     text = json.dumps({**spec, **places})
     return {"name": STEP, "kind": "program", "argv": _harness(machine), "stdin": text, "stream": "progress"}

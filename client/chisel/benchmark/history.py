@@ -58,7 +58,7 @@ def boards(runs: Iterable[Run]) -> list[Board]:
     for run in sorted((run for run in runs if run.bench and run.kind == "bench"), key=lambda run: run.run_id):
         assert run.bench
         if run.verdict in REJECTED:
-            # It stopped before its cases were known, so it joins the latest board that asked for the same.
+            # A rejected run stops before its cases are known, so it joins the latest board with the same request.
             alike = (group for group in groups.values() if _request(group[0]) == _request(run))
             max(alike, key=lambda group: group[-1].run_id, default=[]).append(run)
         elif run.speedup is not None or (run.bench.timer and not run.bench.against):
@@ -68,7 +68,7 @@ def boards(runs: Iterable[Run]) -> list[Board]:
 
 
 def _request(run: Run) -> list[object]:
-    """What makes a task easier is part of it."""
+    """Returns what identifies the task. That includes the options that make it easier, such as tolerances."""
     assert run.bench
     asked = (run.request or {}).get("contest") or {}
     rules = [asked.get("atol"), asked.get("rtol"), sorted(asked.get("skip", ()))]
@@ -146,7 +146,7 @@ def _constants(run: Run, path: Path) -> dict[str, str]:
 
 
 def restore(found: list[Board], runs: list[Run], path: Path) -> list[str]:
-    """Write the best version of the latest board. Returns warnings. What `path` holds must be kept by some run."""
+    """Writes the best version of the latest board, and returns warnings. It overwrites only what a run has kept."""
     if not found:
         raise UsageError("No version of that candidate has been timed.", "Run `chisel bench` on it first.")
     best = found[0].ranked[0]

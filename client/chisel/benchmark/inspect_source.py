@@ -36,14 +36,20 @@ class Source:
         self.names = {*self.defined, *self.assigned, *(alias.asname or alias.name for alias in aliases)}
 
     def ending_in(self, *suffixes: str) -> list[str]:
-        """Public names, and of those first the functions without a decorator: a jitted launcher is not the entry."""
+        """Returns the public names with these endings.
+
+        Undecorated functions win, since a jitted one is no entry point.
+        """
         found = sorted(name for name in self.names if name.endswith(suffixes))
         found = [name for name in found if not name.startswith("_")] or found
         decorated = {node.name for node in self.tree.body if isinstance(node, ast.FunctionDef) and node.decorator_list}
         return [name for name in found if name in self.defined and name not in decorated] or found
 
     def literal(self, name: str, given: dict[str, str]) -> object:
-        """A constant's value. It may be made of earlier ones, which `given` overrides. Otherwise its text."""
+        """Evaluates a constant, which may use earlier ones that `given` overrides.
+
+        Otherwise this returns its source.
+        """
         texts: dict[str, str] = {}
         for node in self.tree.body:
             if isinstance(node, ast.Assign):
@@ -66,7 +72,7 @@ class Source:
 
 
 def _outer(node: ast.AST) -> Iterator[ast.AST]:
-    """Without the insides of what has a scope of its own."""
+    """Walks the nodes without entering functions or classes."""
     yield node
     if not isinstance(node, _SCOPES):
         for child in ast.iter_child_nodes(node):

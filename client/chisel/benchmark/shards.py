@@ -1,4 +1,4 @@
-"""A sweep in parts, each with some of the cases and a GPU of its own, and their findings as one."""
+"""Splits a sweep into shards that each run on a GPU of their own, and joins their results."""
 
 from chisel.model.codec import Json
 
@@ -14,7 +14,7 @@ def split(spec: Json, most: int) -> list[Json]:
 
 
 def joined(parts: list[Json]) -> Json:
-    """One that went wrong speaks for all, and then no case has a time."""
+    """Joins the shards' results. If one of them failed, its verdict holds for all, and no case gets a time."""
     if len(parts) == 1:
         return parts[0]
     first = min(parts, key=lambda part: (part["verdict"] == "correct", "fault" in part))
@@ -44,7 +44,7 @@ def _stage(alike: tuple[Json, ...]) -> Json:
 
 
 def _conditions(each: list[Json]) -> Json:
-    """The worst of each."""
+    """Returns the worst value of each condition."""
     worst: Json = {}
     if each:
         for key in each[0]:

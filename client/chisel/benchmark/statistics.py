@@ -14,9 +14,9 @@ def log_ratios(theirs_ns: Sequence[int], ours_ns: Sequence[int]) -> list[float]:
 
 
 def judge(logs: Sequence[float], margin: float) -> Speedup:
-    """Two processes differ by up to `margin` for no reason that more trials would average out.
+    """Compares two sides. Two processes can differ by up to `margin` in a way that trials do not average out.
 
-    So the whole interval must clear it. One that lies within twice the margin means `same`.
+    So the whole interval must lie beyond the margin. An interval within twice the margin means `same`.
     """
     mean, count = statistics.fmean(logs), len(logs)
     if count < 2:
@@ -31,7 +31,7 @@ def judge(logs: Sequence[float], margin: float) -> Speedup:
 
 
 def overall(each_case: Sequence[Sequence[float]], margins: Sequence[float]) -> Speedup:
-    """The geometric mean. A win on one case never outweighs a loss on another, nor do most cases go unheard."""
+    """Returns the geometric mean. `faster` needs half of the cases to be faster and none to be slower."""
     whole = judge([statistics.fmean(trial) for trial in zip(*each_case, strict=True)], statistics.fmean(margins))
     verdicts = [judge(logs, margin).verdict for logs, margin in zip(each_case, margins, strict=True)]
     is_mixed = {"faster": "slower", "slower": "faster"}.get(whole.verdict) in verdicts

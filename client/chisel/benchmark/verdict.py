@@ -1,4 +1,4 @@
-"""From the harness's findings to a run's verdict: statistics, floors and cross-checks."""
+"""Turns the harness's results into a run's verdict, with statistics, roofline floors and cross-checks."""
 
 import json
 import math
@@ -18,7 +18,7 @@ from chisel.model.request import BenchRequest
 from chisel.model.run import Run
 from chisel.model.status import Failure
 
-# The least difference that counts, by timer. docs/performance.md has a kernel against itself.
+# The least difference that counts, for each timer. docs/performance.md times a kernel against itself.
 _MARGINS = {"device": 0.01, "wall": 0.05, "self-reported": 0.02}
 _DEVICE_MARGIN_NS = 250
 _HOST_DOUBT_NS, _HOST_DOUBT = 250_000, 1.5
@@ -43,7 +43,7 @@ def read(artifacts: list[Path], part_count: int = 1) -> Json | None:
 
 
 def apply(run: Run, found: Json) -> None:
-    """Sets the run's status too."""
+    """Sets the run's verdict, speedup and status from the harness's results."""
     bench_request = BenchRequest.from_json((run.request or {})["contest"])
     run.warnings += found["warnings"]
     if fault := found.get("fault"):
@@ -156,7 +156,7 @@ def _timing(side: Json) -> Timing:
 
 
 def _host_doubt(cases: list[Case], bench: Bench) -> str | None:
-    """Work that moved from the GPU to the host is no gain."""
+    """Returns a warning if the work only moved from the GPU to the host, which is no gain."""
     if bench.timer != "device":
         return None
     for case in cases:
@@ -241,7 +241,7 @@ def _hint(bench: Bench, mismatch: Mismatch, said: str) -> str:
 
 
 def keep_candidates_kernels(run: Run) -> None:
-    """Of --explain's profile. Its timeline is the replay's, and the other kernels made its inputs."""
+    """Trims the profile of --explain to the candidate's kernels. The others only made its inputs."""
     run.kernels = [kernel for kernel in run.kernels if kernel.launches >= harness_spec.REPLAYS]
     run.findings, run.ranges, run.copies = [], [], []
     run.steady = run.timeline = run.counted_pct = run.gpu_busy_ns = run.gpu_span_ns = None

@@ -13,7 +13,7 @@ import click
 import chisel
 from chisel.errors import ChiselError, UsageError
 
-# Each command's module and summary. They stand here so that --help imports none of them.
+# Each command's module and summary. They are listed here so that --help imports none of the modules.
 _GROUPS = {
     "Profile": {
         "profile": ("profile", "Run a program on a GPU and show where its time goes"),
@@ -36,7 +36,7 @@ _GROUPS = {
         "rerun": ("rerun", "Repeat a run with today's files"),
         "attach": ("attach", "Follow a detached run and collect its results"),
         "cancel": ("attach", "Stop a run and collect what it recorded"),
-        "fetch": ("fetch", "Bring home files that a run left on its target"),
+        "fetch": ("fetch", "Download files that a run left on its target"),
     },
     "Rented GPUs": {
         "gpus": ("gpus", "List GPU types with their prices"),
@@ -111,7 +111,7 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a kernel's name must not crash a legacy console
     try:
-        # Not expanding: on Windows click would glob --pull '*.npy' against the laptop's files.
+        # Expansion is off, because on Windows click would glob --pull '*.npy' against the laptop's files.
         sys.exit(commands.main(prog_name="chisel", standalone_mode=False, windows_expand_args=False))
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "chisel"

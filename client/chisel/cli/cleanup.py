@@ -46,7 +46,7 @@ def cleanup(watch: bool, dry_run: bool, as_json: bool) -> None:
         ended[account], left = sweep_once(account, collect_detached, printer, dry_run=dry_run)
         return left
 
-    # The user's own account first: only its droplets have nothing else to end them.
+    # The user's own accounts come first, because a broker also ends its droplets by itself.
     swept = [watched] if watched else accounts.every()[::-1]
     for warning in accounts.config_warnings(swept):
         printer.warn(warning)

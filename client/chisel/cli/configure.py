@@ -108,7 +108,7 @@ def _given_token(token: str | None, from_doctl: bool) -> Token | None:
 
 
 def _ask_for_token(settings: config.CloudSettings, printer: Printer) -> Token | None:
-    """None keeps the one that is in use."""
+    """Returns None to keep the token that is in use."""
     current, doctl = credentials.main_token(settings), credentials.doctl_token()
     if not printer.can_ask:
         typed = "" if sys.stdin.isatty() else options.secret("-")

@@ -21,7 +21,7 @@ _MOST_LISTED = 20
 @options.output_dir
 @options.json_flag
 def fetch(reference: str | None, patterns: tuple[str, ...], output_dir: str | None, as_json: bool) -> None:
-    """Bring home files that a run left on its target, into its artifacts. RUN defaults to the latest.
+    """Download files that a run left on its target, into its artifacts. RUN defaults to the latest.
 
     Without GLOB, these are the files that the run named: what its sync set aside, and what it wrote and did not pull.
     A GLOB is matched from the workspace's root. Nothing is rented, run or changed.

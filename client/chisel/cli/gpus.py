@@ -16,7 +16,7 @@ def gpus(as_json: bool) -> None:
     offered, regions = api.offers(), api.open_regions()
     rows = [
         {
-            # A slug, where the short name would choose another size.
+            # Show the slug where the short name would choose another size.
             "gpu_type": gpu_types.type_of(size.slug)
             if gpu_types.find(offered, gpu_types.type_of(size.slug)) == size
             else size.slug,

@@ -71,7 +71,7 @@ def history(
 
 
 def _runs(root: Path, candidate: str | None, limit: int | None, printer: Printer) -> list[Run]:
-    """One more than the limit, if there is one."""
+    """Returns up to one run more than the limit, so that the caller can tell whether there are more."""
     found: list[Run] = []
     for run in runs.history(root):
         if isinstance(run, InputError):
@@ -95,7 +95,7 @@ def _print(listed: list[Run], boards: list[versions.Board], limit: int) -> None:
 
 
 def _is_of(run: Run, candidate: Path, *, exactly: bool = False) -> bool:
-    """By its path, or by its bare name wherever it lay. Unless `exactly`, it may have played any part."""
+    """Whether a run used this file, by path or by bare name. With `exactly`, it must have been the candidate."""
     if run.kind == "demo":
         return str(candidate) == summary.DEMO_SOURCE
     cwd = (run.request or {}).get("cwd", ".")
@@ -105,7 +105,7 @@ def _is_of(run: Run, candidate: Path, *, exactly: bool = False) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _names(cwd: str, word: str, candidate: Path) -> bool:
-    """Thousands of runs have the same few words, and following links is slow."""
+    """This is cached, since thousands of runs have the same few words and following links is slow."""
     path = Path(cwd, word)
     return path.name == str(candidate) or (
         "\0" not in str(path) and os.path.realpath(path) == os.path.realpath(candidate)

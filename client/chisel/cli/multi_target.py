@@ -109,7 +109,7 @@ def plan(requests: list[Request], printer: Printer) -> NoReturn:
 
 
 def _without_run(error: ChiselError) -> Json:
-    """With the keys that a script reads of any run."""
+    """Describes a target that started no run, with the keys that scripts read from every run."""
     missing = dict.fromkeys(("run_id", "directory", "exit_code", "host", "droplet"))
     empty: Json = {"gpu": {"name": None}, "warnings": [], "findings": [], "kernels": []}
     return {"format": FORMAT, "status": error.status, **error_json(error), **missing, **empty}

@@ -107,7 +107,7 @@ def _one(flag: str, values: tuple[str, ...]) -> str | None:
 
 
 def on_each_target(request: Request, hosts: tuple[str, ...], gpu_types: tuple[str, ...]) -> list[Request]:
-    """With no target named, the request as it is."""
+    """Returns a request for each named target, or the request itself if none is named."""
     requests = [replace(request, host=name, gpu_type=None) for name in _distinct("--host", hosts)]
     requests += [replace(request, host=None, gpu_type=name) for name in _distinct("--gpu-type", gpu_types)]
     return requests or [request]
@@ -158,7 +158,7 @@ def warn_of_default_host(progress: Progress) -> None:
 
 
 def asking_for_host(name: str | None, as_json: bool, action: Callable[[str | None], _Result]) -> _Result:
-    """Where nothing names a machine, a person at a terminal may."""
+    """Runs `action`. If no machine is chosen and a person is at the terminal, it asks for one and tries again."""
     try:
         return action(name)
     except NoTarget:

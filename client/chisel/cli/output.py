@@ -191,7 +191,7 @@ class Printer(Progress):
 
 
 def load_numpy() -> None:
-    """Without its threads, which would spin on every core and serve nothing here. No child inherits that."""
+    """Imports numpy without BLAS threads, which would spin on every core. Child processes are not affected."""
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         try:
@@ -205,7 +205,7 @@ def without_chatter(data: bytes) -> bytes:
 
 
 def print_json(document: Json, *, is_long: bool = False) -> None:
-    """Indenting takes several times the time and memory."""
+    """Prints without indentation, which would take several times the time and memory."""
     click.echo(json.dumps({"format": FORMAT, **document}, indent=None if is_long else 1, allow_nan=False))
 
 

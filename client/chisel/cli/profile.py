@@ -25,7 +25,7 @@ _MEMORY_TOOLS = "footprint,hotness,heatmap,blocks,reuse,trace,tensors,timeline"
 
 
 def _names_tools(word: str) -> bool:
-    """Even a misspelt one: as COMMAND, it would fail only on a machine that may have been rented for it."""
+    """Whether a word names memory tools, even misspelt. As COMMAND it would fail only after a GPU was rented."""
     from difflib import get_close_matches
     from importlib.metadata import entry_points
 

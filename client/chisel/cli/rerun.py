@@ -51,7 +51,7 @@ def rerun(reference: str | None, **given: Any) -> None:
 
 
 def _latest_with_a_program(root: Path) -> Run:
-    """A damaged run is not passed over, since an older program would then run in its place."""
+    """Stops at a damaged run, since skipping it would repeat an older program in its place."""
     for run in runs.history(root):
         if isinstance(run, InputError):
             raise InputError(run.message, f"{run.hint} To repeat another run, name it.")
@@ -61,7 +61,7 @@ def _latest_with_a_program(root: Path) -> Run:
 
 
 def _todays_folder(earlier: Run, request: Request) -> Path:
-    """Where a project was copied or moved with its results, the run means the files beside it now."""
+    """Returns the working directory, following a project that was copied or moved together with its results."""
     then, cwd = Path((earlier.request or {}).get("directory", earlier.directory)), Path(request.cwd)
     if then != earlier.directory and then.drive == cwd.drive and then.parent.name == earlier.directory.parent.name:
         moved = Path(os.path.normpath(earlier.directory / os.path.relpath(cwd, then)))

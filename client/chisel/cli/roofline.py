@@ -47,7 +47,7 @@ _LARGEST = 1e30
 
 
 class _Amount(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    """A sum of products. No eval: an agent may pass on anything."""
+    """Parses a sum of products. It avoids eval, since a coding agent may pass on any text."""
 
     name = "amount"
 
@@ -226,7 +226,7 @@ def _show_run(reference: str, output_dir: str | None, as_json: bool) -> None:
 
 
 def _places(run: Run, peaks: Peaks | None) -> list[tuple[str, Roofline]]:
-    """Placed anew, since the GPU may have been measured after the run."""
+    """Places the kernels again, since the GPU's peaks may have been measured after the run."""
     return [
         (kernel.name, place(kernel.counters, kernel.roofline.duration_ns, peaks) or kernel.roofline)
         for kernel in run.kernels

@@ -51,7 +51,7 @@ def up(gpu_types: tuple[str, ...], hours: float | None, idle_minutes: float | No
 
 
 def _usual_type(account: Account) -> str:
-    """That of the droplet that is there, since `up` is how one is extended; else what a run would get."""
+    """Returns the type of the existing droplet, since `up` also extends one. Otherwise it is a run's default."""
     live = {record.size for record in ledger.records() if record.api_url == account.url and not record.delete_reason}
     if len(live) > 1:
         names = " or ".join(sorted(map(sizes.type_of, live)))

@@ -1,1 +1,1 @@
-"""Droplets that this laptop rents: finding or making one, and seeing to it that each one ends."""
+"""Rented machines: finding or creating one, and making sure that each one is deleted."""

@@ -142,7 +142,7 @@ class Account(abc.ABC):
         return record.token_fingerprint == fingerprint(self.token) or bool(self.team and self.team.id == record.team)
 
     def may_use(self, record: InstanceRecord) -> bool:
-        """Without asking the API."""
+        """Whether this account may run jobs on that droplet, judged without asking the API."""
         return record.api_url == self.url
 
     def pause(self, polls: int = 1) -> None:
@@ -150,7 +150,7 @@ class Account(abc.ABC):
 
 
 def recorded_url(token: Token | None) -> str | None:
-    """Where that token has rented from. A faulty config file is less to be trusted."""
+    """Returns the API's address from this token's droplet records, which a faulty config file cannot spoil."""
     used = (record.api_url for record in ledger.records() if token and record.token_fingerprint == fingerprint(token))
     return next(used, None)
 
@@ -186,7 +186,7 @@ def of(record: InstanceRecord) -> Account:
 
 
 def for_droplet(name: str | None) -> Account:
-    """The one that has the droplet of this name, or else the one for a new droplet."""
+    """Returns the account that has the droplet of this name, or else the one for a new droplet."""
     record = ledger.find(name.rpartition("-")[2]) if name else None
     return of(record) if record else preferred()
 

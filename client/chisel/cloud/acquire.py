@@ -18,7 +18,7 @@ _POLLS_FOR_A_SILENT_DROPLET = 20
 
 @dataclass
 class CloudSession:
-    """A droplet that has just let us in, and so is not idle."""
+    """A droplet that we have just logged in to, which has reset its idle timer."""
 
     record: InstanceRecord
     remote: Remote
@@ -90,7 +90,7 @@ class Acquirer:
     def _enter(self, record: InstanceRecord, began_at: float | None = None) -> CloudSession | None:
         """None if the droplet turns out to be gone, or going."""
         account, wanted = self._account, self._wanted
-        # As a duration, since this laptop's clock may have drifted from the droplet's.
+        # The cap is sent as a duration, since this laptop's clock may have drifted from the droplet's.
         cap = Cap.of(wanted, record.price_per_hour_usd, 0.0 if began_at is None else began_at - record.now())
         give_up_at = time.monotonic() + _POLLS_FOR_A_SILENT_DROPLET * account.poll_s
         while True:

@@ -1,4 +1,4 @@
-"""Sees a new droplet through to where it takes jobs, and is sure to delete itself."""
+"""Waits until a new droplet can take jobs and is able to delete itself."""
 
 import time
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class SetUpFailed(TargetError):
 
 
 class NotPlaced(SetUpFailed):
-    """The order was accepted, and then no machine was found for it. Another region may have one."""
+    """The create request was accepted, but no machine was found for it. Another region may have one."""
 
 
 class Boot:

@@ -24,7 +24,7 @@ class InstanceRequest:
 
 @dataclass(frozen=True)
 class Cap:
-    """When a budget is spent. Stopping a profiler, collecting and deleting all come before that."""
+    """The times at which --max-cost stops the job and destroys the droplet. Both come before the money is spent."""
 
     stop_job_at: float
     destroy_at: float

@@ -123,7 +123,7 @@ class Creator(abc.ABC):
 
 
 def await_appearance(account: Account, record: InstanceRecord) -> InstanceRecord | None:
-    """After a request whose answer was lost. None once the droplet has had its time to show."""
+    """Waits for a droplet whose create request got no answer. Returns None if it does not appear in time."""
     while True:
         try:
             entry = inventory.look_up(account, record)

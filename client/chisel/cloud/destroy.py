@@ -17,7 +17,7 @@ REASONS = {
     "cost": "--max-cost was reached",
     "abandoned": "its set-up was never finished",
     "off": "it was powered off, which still bills",
-    # A broker's.
+    # Only a broker gives the remaining reasons.
     "credit": "your credit ran out",
     "revoked": "your token was revoked",
     "silent": "it stopped answering the broker",
@@ -38,7 +38,7 @@ def why(reason: str | None) -> str:
 
 
 def destroy(account: Account, due: list[tuple[Entry, str]], progress: Progress, polls: int = PATIENT_POLLS) -> None:
-    """A delete can be refused, lost or slow, so it is repeated. What is left stays doomed for later sweeps."""
+    """Repeats each delete, since it can be refused, lost or slow. What is left stays marked for later sweeps."""
     left = [replace(entry, record=entry.record and mark_for_deletion(entry.record, reason)) for entry, reason in due]
     for entry, reason in due:
         if entry.record and entry.droplet is None and not account.holds(entry.record):

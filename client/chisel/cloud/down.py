@@ -133,7 +133,7 @@ def _save_runs(account: Account, record: InstanceRecord, collector: Collector, p
             remote.receive(_PATIENCE_S)
         give_up_at = time.monotonic() + PATIENT_POLLS * account.poll_s
         for job_id, directory in _runs_of(record).items():
-            progress.note(f"Bringing home {directory}")
+            progress.note(f"Downloading the results of {directory}")
             while time.monotonic() < give_up_at and _is_under_way(
                 account, collector, watchdog_client.ask(remote), job_id, directory
             ):
@@ -149,7 +149,7 @@ def _save_runs(account: Account, record: InstanceRecord, collector: Collector, p
 def _is_under_way(
     account: Account, collector: Collector, status: watchdog_client.Status, job_id: str, directory: str
 ) -> bool:
-    """Still stopping, or being collected by another chisel. That may be suspended, so the droplet must show it."""
+    """Whether a job is still stopping or being collected. A collector counts only if the droplet sees it work."""
     is_collecting = collector.is_followed(directory) and status.idle_s < _FOLLOWER_POLLS * account.poll_s
     return is_collecting or not status.waiting.get(job_id, True)
 

@@ -31,7 +31,7 @@ def up(account: Account, order: InstanceRequest, progress: Progress) -> CloudSes
 
 
 def _later_deadline(account: Account, record: InstanceRecord, lifetime_s: float | None, progress: Progress) -> int:
-    """Whoever would delete the droplet learns of it first, before the droplet counts on it."""
+    """Moves the deadline at the provider first, so that no sweep deletes a droplet that counts on the later one."""
     assert record.id
     account.api.check_may_read()  # for the API's clock
     wanted = math.ceil(account.api.now() + (lifetime_s or account.lifetime_s))

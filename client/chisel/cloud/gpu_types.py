@@ -75,7 +75,7 @@ def matches(gpu_type: str, slug: str) -> bool:
 
 
 def find(sizes: Sequence[Size], gpu_type: str, seller: str = "DigitalOcean") -> Size:
-    """Of several that match: one on sale, that cannot be reclaimed, with stock, and then the cheapest."""
+    """Chooses among the matching sizes. It prefers one that is on sale, not spot, in stock and then cheapest."""
     matching = [size for size in sizes if matches(gpu_type, size.slug)]
     if not matching:
         offered = ", ".join(sorted({type_of(size.slug) for size in sizes})) or "none"
@@ -94,7 +94,7 @@ def listed_regions(size: Size, open_regions: Mapping[str, Sequence[str]]) -> lis
 
 
 def regions_to_try(size: Size, open_regions: Mapping[str, Sequence[str]]) -> list[str]:
-    """A refusal is free, and listings are often wrong, so every open region gets its turn."""
+    """Returns every open region, the likeliest first. A refusal is free, and listings are often wrong."""
     usual = [region for region in _USUAL_REGIONS[size.vendor or "nvidia"] if region in open_regions or not open_regions]
     return list(dict.fromkeys([*listed_regions(size, open_regions), *usual, *open_regions]))
 

@@ -98,12 +98,12 @@ class Transport:
         return Unanswered(f"DigitalOcean failed ({answer.status_code}): {self._said(answer)}", _LATER)
 
     def listing(self, key: str, scope: str, query: str = "") -> list[Json]:
-        """Every item or an error. An item can slip between pages when another is deleted, so they are counted."""
+        """Returns every item or raises. Items are counted, since one can slip between pages when another is deleted."""
         for _ in range(_ATTEMPTS):
             items: list[Json] = []
             totals = set()
             for page in range(1, _MOST_PAGES):
-                # Not the link itself, which could send the token to another host.
+                # The next page's link is not followed, since it could send the token to another host.
                 data = self.call("GET", f"{key}?per_page=200&page={page}{query and '&'}{query}", scope)
                 items += data[key] or []
                 totals.add((data.get("meta") or {}).get("total"))
@@ -141,7 +141,7 @@ class Transport:
         return self._scrubbed(said)[:500]
 
     def _scrubbed(self, text: str) -> str:
-        # Too short for a real token: replacing it would only garble the words.
+        # A value too short to be a real token is left alone, since replacing it would only garble the text.
         return text.replace(self._token.value, "[token]") if len(self._token.value) > 7 else text
 
     def _read_clock(self, answer: httpx.Response) -> None:

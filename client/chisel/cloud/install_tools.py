@@ -12,7 +12,7 @@ _LIMIT_S = 1800
 
 
 def install(remote: Remote, needs: list[str], for_job: str, limits: JobLimits) -> None:
-    """As a job of its own, so that it outlives a dropped connection and counts as work."""
+    """Installs in a job of its own, so that this outlives a dropped connection and counts as activity."""
     facts, job_id = remote.facts or remote.probe(), f"{INSTALL_PREFIX}{for_job}-{os.urandom(4).hex()}"
     program = [facts["agent_python"], "-I", "-S", f"{facts['agent']}/chisel_agent/steps/install.py", *needs]
     spec: JobSpec = {

@@ -84,7 +84,7 @@ def take(account: Account, also: Iterable[Entry] = ()) -> list[Entry]:
 
 
 def end_revoked(account: Account) -> None:
-    """The broker destroys them all, and will tell this token nothing more."""
+    """Ends the records of a revoked login. The broker destroys its droplets, and no longer answers its token."""
     for record in filter(account.may_use, ledger.records()):
         ledger.end(ledger.note(record, delete_reason="revoked"), account.api.now())
 
@@ -117,7 +117,7 @@ def elsewhere(taken: dict[Account, list[Entry]], failed: Iterable[Account]) -> l
 
 
 def out_of_reach(record: InstanceRecord) -> tuple[str, str]:
-    """A message and a hint."""
+    """Returns a message and a hint for a droplet that no configured account can see."""
     if record.is_lent:
         message = f"{record.name} was lent by {record.api_url}, and may still be spending credit there."
         return message, "It ends once it is idle. To end it now, log in there as before and run `chisel down`."
@@ -127,7 +127,7 @@ def out_of_reach(record: InstanceRecord) -> tuple[str, str]:
 
 
 def without_record(entry: Entry) -> tuple[str, str]:
-    """A message and a hint, for a droplet of this laptop's."""
+    """Returns a message and a hint for a droplet of this laptop's whose record is lost."""
     message = f"{entry.name} is billing, and this laptop's record of it is lost or damaged, so chisel cannot log in."
     return message, f"`chisel down {entry.name}` destroys it, with any results that were not collected."
 

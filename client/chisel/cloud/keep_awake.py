@@ -12,7 +12,7 @@ _CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 0x1
 
 @contextlib.contextmanager
 def staying_awake(why: str) -> Iterator[bool]:
-    """Whether the system agreed. It ends with this process, however that ends."""
+    """Asks the system not to sleep, and yields whether it agreed. The request ends with this process."""
     if sys.platform == "win32":
         import ctypes
 
@@ -42,7 +42,7 @@ def staying_awake(why: str) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def signals_as_interrupts() -> Iterator[None]:
-    """A cancelled CI job takes the scheduler with it, so the deletion cannot be left to that."""
+    """Turns signals into KeyboardInterrupt. A cancelled CI job kills the scheduler too, so we must clean up here."""
     is_ours = (
         threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     )

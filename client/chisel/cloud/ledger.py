@@ -87,7 +87,7 @@ def lock_path(name: str) -> Path:
 
 
 def records() -> list[InstanceRecord]:
-    """Oldest first. One that is damaged, and its backup too, is passed over: its droplet's tags still lead to it."""
+    """Returns the live records, oldest first. Unreadable ones are skipped; tags still lead to their droplets."""
     found = (_read_live(path.stem) for path in (disk.state_dir() / "droplets").glob("*.json"))
     return sorted(filter(None, found), key=lambda record: record.asked_at)
 
@@ -97,7 +97,7 @@ def ended() -> list[InstanceRecord]:
 
 
 def find(launch: str) -> InstanceRecord | None:
-    """Whether it is live or has ended."""
+    """Returns a record, whether it is live or has ended."""
     return _read_live(launch) or _read(_path("ended", launch))
 
 
@@ -113,7 +113,7 @@ def add(record: InstanceRecord) -> InstanceRecord:
 
 
 def discard(launch: str) -> None:
-    """For a request that surely made nothing, or a droplet that is gone and left no entry that can be read."""
+    """Removes the record of a request that surely made nothing, or an unreadable one whose droplet is gone."""
     with contextlib.suppress(*_WRITE_ERRORS), _locked():
         _remove(launch)
 
@@ -130,7 +130,7 @@ def note(record: InstanceRecord, **changes: Any) -> InstanceRecord:
 
 
 def note_run(record: InstanceRecord, job_id: str, directory: Path | None) -> InstanceRecord:
-    """Where a job's results go. None says that they are there."""
+    """Records the folder for a job's results. None means that they have been collected."""
 
     def change(stored: InstanceRecord) -> InstanceRecord:
         others = {job: folder for job, folder in stored.runs.items() if job != job_id}
@@ -153,7 +153,7 @@ def end(record: InstanceRecord, now: float) -> None:
 
 
 def revive(launch: str) -> InstanceRecord | None:
-    """For a droplet that the API shows after all, or that a run still needs."""
+    """Restores an ended or deleted record, when the API shows its droplet after all or a run still needs it."""
     if live := _read_live(launch):
         return live
     record = _read(_path("backups", launch)) or _read(_path("ended", launch))

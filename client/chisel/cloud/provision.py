@@ -1,4 +1,4 @@
-"""From nothing to a ready droplet. Whatever goes wrong on the way, what was made is destroyed."""
+"""Creates and boots a droplet. If anything fails on the way, the droplet is destroyed."""
 
 import contextlib
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def provision(
             progress.warn(" ".join(inventory.without_record(entry)))
     for entry in alike:
         if entry.record and not (entry.record.ready or entry.record.delete_reason):
-            progress.note(f"Taking up {entry.name}, which an earlier command asked for")
+            progress.note(f"Resuming {entry.name}, which an earlier command asked for")
             with contextlib.suppress(NotPlaced), _undone_on_failure(account, entry.record, progress):
                 if record := await_appearance(account, entry.record):
                     with _awake(record.protection, progress) as awake:

@@ -97,7 +97,7 @@ class Scheduler:
         return bool(left) or self._has_records()
 
     def _has_records(self) -> bool:
-        """Those that we can do something about, or may again when the network is back."""
+        """Whether any droplet is left that this account can act on, now or once the network is back."""
         records = [record for record in ledger.records() if record.api_url == self._account.url]
         try:
             if records and self._is_refused:

@@ -12,7 +12,7 @@ from chisel.remote.link.session import Remote
 
 
 def summary(account: Account, entry: Entry) -> Json:
-    """What the API alone tells."""
+    """Describes a droplet from the API alone."""
     droplet, price = entry.droplet, entry.price_per_hour_usd
     age_s = max(0.0, account.api.now() - droplet.created_at) if droplet else None
     deadline = sweep.deadline_of(droplet) if droplet else entry.record.deadline if entry.record else None
@@ -33,7 +33,7 @@ def summary(account: Account, entry: Entry) -> Json:
 
 
 def describe(account: Account, entry: Entry, scheduler: bool) -> tuple[Json, list[str]]:
-    """With what the droplet itself says, and warnings. Looking does not count as use."""
+    """Adds what the droplet itself reports, and returns warnings too. This does not reset its idle timer."""
     record, status = entry.record, None
     warnings: list[str] = []
     if record and record.ready and entry.droplet and entry.droplet.status == "active":

@@ -27,13 +27,13 @@ class Collector(Protocol):
 
 
 def deadline_of(droplet: Droplet) -> float:
-    """One whose tag was removed gets the usual lifetime."""
+    """A droplet whose deadline tag was removed gets the usual lifetime."""
     tagged = droplet.labels.deadline if droplet.labels else None
     return tagged or droplet.created_at + CloudSettings.lifetime_hours * 3600
 
 
 def verdict(account: Account, entry: Entry, *, dry_run: bool = False) -> str | None:
-    """From the API and the ledger alone."""
+    """Returns the reason to delete a droplet, if there is one, from the API and the ledger alone."""
     record, droplet = entry.record, entry.droplet
     if record and record.delete_reason:
         return record.delete_reason
@@ -74,7 +74,7 @@ def _abandoned(account: Account, record: InstanceRecord, dry_run: bool) -> str |
 
 
 def _off(account: Account, record: InstanceRecord, droplet: Droplet) -> str | None:
-    """Nothing runs there, so it is idle, and its watchdog cannot say so."""
+    """A powered-off droplet is idle, but its watchdog is not running and cannot delete it."""
     now = account.api.now()
     since = (record.off_since or now) if droplet.status == "off" else None
     if since != record.off_since:

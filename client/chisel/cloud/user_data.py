@@ -31,7 +31,7 @@ systemctl start --no-block chisel-watchdog.service
 
 
 def margin_s(lifetime_s: float) -> float:
-    """How long before its deadline a droplet stops its jobs, so that their results can come home."""
+    """How long before its deadline a droplet stops its jobs, so that their results can be downloaded."""
     return min(_LONGEST_MARGIN_S, lifetime_s / 10)
 
 

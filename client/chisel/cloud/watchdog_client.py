@@ -1,4 +1,4 @@
-"""The laptop's side of the talk with a droplet's watchdog, which goes through the agent."""
+"""Queries and instructs a droplet's watchdog, through the agent."""
 
 import time
 from dataclasses import dataclass, fields

@@ -88,7 +88,7 @@ class Budget:
         return cloud, allowed_usd
 
     def _catch_up(self) -> None:
-        """Reads the ledger and not the results, since a boot that failed or was cancelled has a bill but no run."""
+        """Adds up the spending from the ledger, since a boot that failed or was cancelled has a bill but no run."""
         if visit := self._visit:
             for launch, record in _every_record().items():
                 earlier = visit.before.get(launch)
@@ -115,7 +115,7 @@ def _fits(cloud: Cloud, record: InstanceRecord) -> bool:
 
 
 def _bill_usd(record: InstanceRecord, since: float) -> float:
-    """Until the laptop saw it gone, which may be later than it went."""
+    """Bills until the laptop saw that the droplet was gone, which may be later than its deletion."""
     if record.id is None and record.ended_at is not None:
         return 0.0
     until = (record.ended_at or record.now()) + _CLOCK_ERROR_S

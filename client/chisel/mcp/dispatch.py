@@ -24,7 +24,7 @@ def budget_of(call: Call) -> Budget:
 
 
 async def on_laptop(call: Call, command: Command) -> Json:
-    """With the warnings that a command only prints, since an agent may never see progress."""
+    """Adds the warnings that a command only prints, since an agent may never see progress messages."""
     notifier = Notifier(call)
     document = checked(await run(command, notifier))
     return {"warnings": notifier.warnings, **document}

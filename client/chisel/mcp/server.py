@@ -55,7 +55,7 @@ class _Server(MCPServer[Budget]):
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Call | None = None
     ) -> CallToolResult | InputRequiredResult:
-        """The SDK passes over unknown arguments, so a misspelt `host` would send a run to the default target."""
+        """The SDK skips unknown arguments, so a misspelt `host` would send a run to the default target."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := arguments.keys() - known.keys()):
@@ -80,7 +80,7 @@ def serve(cap_usd: float | None) -> None:
     )
     for tool, hints in _TOOLS.items():
         server.add_tool(_answering(tool), description=" ".join((tool.__doc__ or "").split()), annotations=hints)
-    # The SDK's reader would outwait a Ctrl-C, and each call's process stops its own job once we are gone.
+    # The SDK's reader would block a Ctrl-C. Each call's process stops its own job once the server is gone.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     server.run("stdio")
 

@@ -13,7 +13,7 @@ _ROOM = 1 << 62
 
 
 def view(values: "array[int]") -> Column:
-    """Not a copy, so `values` cannot grow while this lives."""
+    """Returns a view without copying, so `values` cannot grow while the view exists."""
     return np.frombuffer(values, np.int64)
 
 
@@ -26,12 +26,12 @@ def extend(values: "array[int]", more: Column) -> None:
 
 
 def rows(*columns: NDArray[Any]) -> Iterator[tuple[int, ...]]:
-    """As Python's numbers, which neither overflow nor upset JSON."""
+    """Yields rows of Python numbers, which neither overflow nor upset JSON."""
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
 def running(values: NDArray[Any]) -> Column:
-    """The sum of all before each place, and lastly of all."""
+    """Returns the cumulative sums, from 0 to the total."""
     sums = np.zeros(len(values) + 1, np.int64)
     np.cumsum(values, out=sums[1:])
     return sums
@@ -42,7 +42,7 @@ def ascending(values: Column) -> Column:
 
 
 def ordered(first: Column, *others: Column) -> Column:
-    """The places that sort rows as tuples would be. Few share a time, so only those are sorted by the rest."""
+    """Returns the indices that sort the rows as tuples. Later columns are used only for the few ties in the first."""
     order = np.argsort(first, kind="stable")
     is_new = changes(first[order])
     if others and not is_new.all():
@@ -60,7 +60,7 @@ def changes(values: Column) -> Mask:
 
 
 def distinct(*columns: Column) -> tuple[Column, Column]:
-    """Numbers the different rows as they first appear. Returns where each does, and the number of every row."""
+    """Numbers distinct rows by first appearance. Returns the index of each first one, and every row's number."""
     keys, count = np.zeros(len(columns[0]), np.int64), 1
     if len(keys):
         for column in columns:
@@ -88,7 +88,7 @@ def _ranks(values: Column) -> tuple[Column, int]:
 
 
 def members(numbers: Column) -> Iterator[tuple[int, Column]]:
-    """Each of these small numbers with its places, in the order of their first."""
+    """Yields each of these small numbers with the indices at which it occurs, in order of first appearance."""
     narrow = numbers.astype(np.min_scalar_type(numbers.max(initial=0)))  # up to 16 bits are sorted by radix
     order, counts = np.argsort(narrow, kind="stable"), np.bincount(numbers)
     edges, present = running(counts), np.flatnonzero(counts)
@@ -105,20 +105,20 @@ def totals(numbers: Column, values: Column, count: int) -> Column:
 
 
 def greatest(values: Column, firsts: Column) -> Column:
-    """The place of the first greatest value in each of the runs that begin at `firsts`."""
+    """Returns the index of the first maximum in each of the segments that begin at `firsts`."""
     peaks = np.repeat(np.maximum.reduceat(values, firsts), np.diff(firsts, append=len(values)))
     places = np.flatnonzero(values == peaks)
     return places[np.searchsorted(places, firsts)]
 
 
 def median(values: Column) -> float:
-    """0 of none."""
+    """Returns 0 for an empty column."""
     middle = [(len(values) - 1) // 2, len(values) // 2]
     return sum(map(int, np.sort(values)[middle])) / 2 if len(values) else 0
 
 
 def united(starts: Column, ends: Column) -> tuple[Column, Column]:
-    """The union of spans, in order. Sorting the two columns apart keeps it."""
+    """Returns the union of the spans, in order. Sorting starts and ends separately does not change the union."""
     starts, ends = ascending(starts), ascending(np.maximum(starts, ends))
     is_first = np.ones(len(starts), np.bool_)
     is_first[1:] = starts[1:] > ends[:-1]

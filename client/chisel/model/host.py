@@ -19,7 +19,7 @@ class Machine:
 
     @classmethod
     def unseen(cls, target: Target, gpu: Gpu | None = None) -> Self:
-        """For planning on a target that was never contacted, or is not rented yet."""
+        """Returns assumed facts, for planning on a target that was never contacted or is not rented yet."""
         root = target.remote_dir
         places = {"root": root, "home": "~", "agent": f"{root}/agents/HASH", "agent_python": "python3"}
         return cls(
@@ -59,7 +59,7 @@ class Machine:
         return flag in flags if flags else if_unknown
 
     def require(self, tool: str) -> str:
-        """What to put first in a step's argument list."""
+        """Returns the tool's path for a step's argument list, or raises if the target lacks it."""
         chosen, path = self.target.tools.get(tool), self.path_of(tool)
         if self.may_change and not (chosen and path):
             return chosen or tool

@@ -1,4 +1,4 @@
-"""Each tool demangles a kernel's name in its own way."""
+"""Shortens and compares kernels' names, which each tool demangles in its own way."""
 
 import re
 import zlib
@@ -28,6 +28,10 @@ def short_name(name: str) -> str:
     name = re.sub(
         r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
     )
+    return without_parameters(name)
+
+
+def without_parameters(name: str) -> str:
     depth = 0
     if name.endswith(")"):
         for index in reversed(range(len(name))):
@@ -43,7 +47,7 @@ def outline(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    """What PyTorch and Nsight agree on. It has no parameters, since Nsight writes T1 for a template's first."""
+    """Returns the part on which PyTorch and Nsight agree. It has no parameters, since Nsight writes T1 for a type."""
     for pattern, replacement in _SPELLINGS:
         name = re.sub(pattern, replacement, name)
     name, changes = outline(name), 1

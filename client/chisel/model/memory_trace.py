@@ -53,7 +53,7 @@ class Traffic(NamedTuple):
     accessed_bytes: int
     sectors: int  # that the instructions asked for
     ideal_sectors: int  # had they been coalesced
-    # Distinct ones. Each counts for the kind that reached it first, so that a buffer's kinds add up.
+    # Distinct sectors. Each counts for the kind of access that reached it first, so that a buffer's kinds add up.
     new_bytes: int
     new_sectors: int
 
@@ -100,7 +100,7 @@ class Access(NamedTuple):
 
 @dataclass(eq=False)
 class Traced:
-    """One launch. Only the first of each shape has sites, and what the closer probes add."""
+    """One launch. Only the first launch of each shape has `sites` and the results of the detailed probes."""
 
     kernel: str
     time_ns: int

@@ -42,7 +42,7 @@ class LocalPaths:
         if path.startswith("/"):
             candidates = [_inside_workspace(path)]
         else:
-            # `cd dir && nvcc ...` leaves no trace of the folder, so each synced one gets a try.
+            # `cd dir && nvcc ...` leaves no trace of the folder, so each synced folder is tried.
             folders = [self._make_folder, self._cwd, *self._guessed]
             candidates = [posixpath.join(folder, path) for folder in folders if folder is not None]
         for remote in map(posixpath.normpath, filter(None, candidates)):

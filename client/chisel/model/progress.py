@@ -22,4 +22,4 @@ class Progress:
         """An upload or a download moved on."""
 
     def expect_profile(self) -> None:
-        """A chance to get ready to show one. It is called from another thread."""
+        """Lets the caller load what it needs to show a profile. It is called from another thread."""

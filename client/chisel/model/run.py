@@ -47,7 +47,7 @@ class TargetFile:
 
 @dataclass(frozen=True)
 class TargetFiles:
-    """Files that a run left on its target, which `chisel fetch` brings home."""
+    """Files that a run left on its target, which `chisel fetch` downloads."""
 
     folder: str
     count: int
@@ -93,7 +93,7 @@ class Profile:
     autotuned: list[Json] = field(default_factory=list)  # kernel, winner, winner_ns, runner_up, runner_up_ns, tried
     analyses: "dict[str, Analysis]" = field(default_factory=dict)  # by memory tool or plug-in
 
-    # No fields, since they are never stored: only a profile that was just read has them.
+    # These are not fields, since they are never stored. Only a profile that was just read has them.
     if TYPE_CHECKING:
         timeline: "Timeline | None" = field(default=None, init=False)
         counted: "dict[str, list[RawLaunch]] | None" = field(default=None, init=False)
@@ -109,7 +109,7 @@ class Profile:
 
 @dataclass(kw_only=True)
 class Run(Profile):
-    """A profile with the story of how it was made: the contents of run.json."""
+    """The contents of run.json: a profile, with how and where it was made."""
 
     run_id: str
     directory: Path

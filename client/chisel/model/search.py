@@ -27,7 +27,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Best:
-    """The winner, as it was measured again. If nothing held up it is the original, with a speedup of 1."""
+    """The winner, as it was measured again. If no variant was confirmed, it is the original with a speedup of 1."""
 
     id: str
     path: str

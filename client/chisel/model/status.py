@@ -35,7 +35,7 @@ def as_warning(failure: Failure) -> Message:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, once the job has been told to stop and what it recorded is home."""
+    """Raised after Ctrl-C, once the job has been told to stop and its results are downloaded."""
 
     def __init__(self, run: "Run") -> None:
         super().__init__()

@@ -27,6 +27,6 @@ class Target:
         return bool(self.launcher) or self.slurm is not None
 
     def search(self, python: str | None) -> Json:
-        """What decides which tools and Pythons the agent finds."""
+        """Returns the settings that decide which tools and Pythons the agent finds."""
         behind = {"launcher": [{**(self.slurm or {}), "time": None}, list(self.launcher)]} if self.is_launched else {}
         return {"path": list(self.path), "tools": self.tools, "python": python, **behind}

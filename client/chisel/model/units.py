@@ -21,7 +21,7 @@ def amount(count: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Of a share from 0 to 1, in whole percent."""
+    """Formats a share from 0 to 1 in whole percent."""
     return f"{100 * share:.0f}%"
 
 
@@ -66,7 +66,7 @@ def credit(micros: int) -> str:
 
 
 def span(seconds: float | None) -> str:
-    """A stretch of a person's time."""
+    """Formats a duration in hours, minutes and seconds."""
     if seconds is None:
         return MISSING
     minutes, whole = divmod(round(max(0.0, seconds)), 60)

@@ -111,7 +111,7 @@ def _measured(kernel: Kernel) -> dict[str, float]:
 
 
 def applying(principles: list[Principle], kernels: list[Kernel]) -> list[Principle]:
-    """Those that a trigger selects; else those that share a word with a cause; else all."""
+    """Returns the principles that a trigger selects, else those that share a word with a cause, else all."""
     causes = {
         word for kernel in kernels for finding in kernel.findings for word in finding.cause.split("_") if len(word) > 4
     }

@@ -1,4 +1,4 @@
-"""What a model is told."""
+"""Builds the prompt that asks a model for a faster kernel."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ _MOST_KERNELS, _MOST_EARLIER, _DIFF_LINES = 3, 20, 25
 
 
 def instructions(source: str, device: str) -> str:
-    """With the primers for the file's language. One in plain PyTorch may turn to Triton or CUDA."""
+    """Includes the primers for the file's language. A plain PyTorch file gets those for Triton and CUDA."""
     used = [name for name, pattern in _PRIMERS.items() if re.search(pattern, source)] or ["triton", "cuda"]
     names = ["instructions", *(used if device != "cpu" else ())]
     return "\n".join((_TEXTS / f"{name}.md").read_text("utf-8") for name in names)

@@ -26,7 +26,7 @@ class ProtectedCode:
         self.names: set[str] = set().union(*map(bound, filter(_is_own, self._original)))
 
     def completed(self, source: str) -> str:
-        """A proposal that leaves some of it out gets the original's, as early as what that uses allows."""
+        """Adds the protected code that a proposal left out, as early in the file as its dependencies allow."""
         present, lines = set().union(*map(bound, _parse(source))), self._source.splitlines()
         for missing in (one for one in self._original if bound(one) - present and not _is_first(one)):
             statements = _parse(source)

@@ -83,7 +83,7 @@ class Loop:
         run_files.save(self.run)
 
     def _round(self) -> str | None:
-        """Returns why to stop, if it is time to."""
+        """Runs one round, and returns the reason to stop if there is one."""
         variants, limits = self.run.variants, self.limits
         number = (len(variants) - 1) // limits.beam_width + 1
         done = (len(variants) - 1) % limits.beam_width  # of a round that was interrupted
@@ -146,7 +146,7 @@ class Loop:
         return True
 
     def _objection(self, source: str) -> str | None:
-        """What needs no GPU to see."""
+        """Returns the reason to reject a proposal, if one can be found without a GPU."""
         if names := self.fixed.changed(source):
             return f"It changes {', '.join(names)}, which the reference or the inputs depend on."
         code = fixed.fingerprint(source)
@@ -156,7 +156,7 @@ class Loop:
         return next((f"It is the same code as {name}." for name in twins), None)
 
     def _measure(self, leaving: int = 0) -> None:
-        """The variants that have no verdict yet, in order, but for the last few."""
+        """Measures the variants that have no verdict yet, in order, except for the last few."""
         variants = self.run.variants
         waiting = [index for index, variant in enumerate(variants) if variant.verdict is None]
         for index in waiting[: max(0, len(waiting) - leaving)]:
@@ -170,7 +170,7 @@ class Loop:
             self.progress.note(outcome(variant))
 
     def _tried(self, variant: Variant, *, again: bool = False) -> tuple[Variant, Run | None]:
-        """A fault of the variant's own is its verdict, or the search could never get past it."""
+        """A crash that a variant causes becomes its verdict. Otherwise the search could never get past it."""
         try:
             run = self.trials.measure(variant.id, again=again)
         except (UsageError, Crashed) as error:
@@ -182,7 +182,7 @@ class Loop:
         return _judged(variant, run), run
 
     def _confirm(self) -> None:
-        """The best of many noisy measurements is too good, so the figure that counts is a new one."""
+        """Measures the winner again, since the best of many noisy measurements is too optimistic."""
         run, original = self.run, self.run.variants[0]
         run.best, run.verdict = Best(ORIGINAL, str(original.path), 1.0, time_ns=original.time_ns), "same"
         hopeful = [variant for variant in selection.ranked(run.variants) if variant.verdict == "faster"]

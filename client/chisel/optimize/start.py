@@ -1,4 +1,4 @@
-"""Checks a search's options before anything is spent, and starts it or takes it up."""
+"""Checks a search's options before anything is spent, and starts or resumes it."""
 
 import contextlib
 import hashlib
@@ -116,7 +116,7 @@ def _limits(options: Options, proposer: Proposer) -> Limits:
 
 
 def _key(request: Request, target: object, options: Options, frozen: list[Frozen]) -> str:
-    """What makes measurements comparable. Limits and the proposer may change when a search is taken up."""
+    """Hashes what makes measurements comparable. Limits and the proposer may change when a search is resumed."""
     assert request.bench_request
     hashes = [{name: hashlib.sha256(data).hexdigest() for name, data in one.files.items()} for one in frozen]
     surroundings = (request.files, request.python, request.packages, sorted(request.env))

@@ -60,13 +60,13 @@ class Trials:
         self.at_once = target.spread if isinstance(target, Target) else 1
 
     def start(self, variant_id: str) -> None:
-        """So that it is measured while the next is proposed. Whatever goes wrong here does so again in `measure`."""
+        """Starts measuring while the next variant is proposed. Errors are ignored, since `measure` meets them again."""
         request = self._request_for(variant_id, self._folder.results(variant_id), again=False)
         with contextlib.suppress(ChiselError):
             pipeline.execute(replace(request, detach=True), self._progress, self._home)
 
     def measure(self, variant_id: str, *, again: bool = False) -> Run:
-        """A run with a verdict. One that an interrupted search had started is taken up."""
+        """Returns a run with a verdict. It resumes a run that an interrupted search had started."""
         root = self._folder.results(variant_id, again=again)
         run = self._folder.latest(root)
         try:
@@ -88,7 +88,7 @@ class Trials:
         return run
 
     def _in_its_own_words(self, error: ChiselError) -> ChiselError:
-        """A run knows only what was left for it."""
+        """Rewords a cost error for the whole search, since a run knows only the amount that was left for it."""
         if code_of(error.message) != "max_cost":
             return error
         return UsageError(
@@ -119,7 +119,7 @@ class Trials:
 
     @property
     def spent_usd(self) -> float | None:
-        """With the time in which a droplet waits for the proposer, or for an interrupted search to go on."""
+        """Includes the time in which a droplet waits for the proposer, or for an interrupted search to resume."""
         now = time.time()
         spans = [price * max(0.0, min(until, now) - since) / 3600 for price, since, until in self._spans.values()]
         return round(sum(spans), 4) if spans else None
@@ -129,7 +129,7 @@ class Trials:
         return cap_usd and max(1e-4, math.floor((cap_usd - (self.spent_usd or 0)) * 1e4) / 1e4)
 
     def can_afford_more(self, wait_s: float) -> bool:
-        """That wait, one more variant, the winner's second measurement, and what a capped droplet keeps for its end."""
+        """Whether the budget covers that wait, one more variant, the winner's second run and the cap's reserve."""
         price = max((price for price, _, _ in self._spans.values()), default=0.0)
         needed_s = wait_s + 2 * max(self._longest_s, _LEAST_MEASUREMENT_S) / 0.7
         return (self._left_usd() or math.inf) > price * needed_s / 3600

@@ -1,4 +1,4 @@
-"""The way a run takes: request, target, link, sync, steps, artifacts, readers, store.
+"""Takes a run from its request to its result: target, link, sync, steps, artifacts, readers and store.
 
 Stages are imported where they are first needed, so that the connection opens while they load.
 """
@@ -71,7 +71,7 @@ def _submission(prepared: PreparedRun, remote: Remote, job_id: str) -> Submissio
 
 
 def look(remote: Remote) -> Json:
-    """A target's facts as they are now. Behind a launcher only a job can see them, so one is run that does nothing."""
+    """Returns a target's current facts. Behind a launcher only a job can see them, so this runs an empty job."""
     if remote.target.is_launched:
         import tempfile
 

@@ -14,7 +14,7 @@ from chisel.store import runs, sources
 
 
 def report_paths(typed: Sequence[str]) -> list[Path]:
-    """As a path, an empty name would be the working directory."""
+    """Refuses empty names, which as paths would mean the working directory."""
     if not (typed and all(typed)):
         raise UsageError("A report's name is empty or missing.", "Give the path of a report, or of a folder of them.")
     return list(map(Path, typed))

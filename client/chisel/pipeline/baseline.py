@@ -47,12 +47,12 @@ def previous(run: Run) -> Run | None:
 
 
 def _batch(run: Run) -> str | None:
-    """What the runs of one command with several targets share. None of them comes before another."""
+    """Returns the id that the runs of one side-by-side command share. They are not compared with each other."""
     return (run.request or {}).get("batch")
 
 
 def choose(root: Path, before: Run | str | None, after: Run | str | None) -> tuple[Run | Path, Run | Path]:
-    """A path stands for a report that is no run yet."""
+    """Returns the two sides of a comparison. A path stands for a report that has not been analysed yet."""
     first = None if before is None else _named(root, before)
     if after is not None:
         second = _named(root, after)
@@ -110,7 +110,7 @@ def _named(root: Path, side: Run | str) -> Run | Path:
 
 
 def _latest(root: Path) -> Run:
-    """Even a failed one: comparing two older runs in its place would let a broken build pass."""
+    """Returns the latest profile, even a failed one. Comparing two older runs would let a broken build pass."""
     demo = None
     for name in runs.ids(root):
         if os.path.isfile(root / name / "run.json") and (run := runs.load(root / name)).kind not in _NO_PROFILES:
@@ -133,7 +133,7 @@ def _mark(run: Run) -> str:
     gpu = run.gpu.name or run.host
     if run.request is None:
         return ".comparable-" + disk.key_of(run.kind, gpu, sorted(run.tools))
-    # From where the results lay then, so that a project that moved or was checked out elsewhere keeps its history.
+    # Paths count from the results folder of that time, so that a project that has moved keeps its history.
     root, cwd = Path(run.request.get("directory", run.directory)).parent, run.request.get("cwd", ".")
     paths = [cwd, *(os.path.join(cwd, path) for path in run.inputs if path.endswith(RUNNABLE_SUFFIXES))]
     with contextlib.suppress(ValueError):  # on another drive

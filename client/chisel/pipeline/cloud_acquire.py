@@ -1,4 +1,4 @@
-"""A run on a rented droplet: what is checked before spending, and what is settled afterwards."""
+"""Gets a droplet for a run, after checking everything that can be checked without spending money."""
 
 import contextlib
 import os
@@ -114,7 +114,7 @@ class CloudRun:
             session.status = watchdog_client.ask(remote, enter=True, job=self.wanted.job_id)
 
     def _leave(self, session: CloudSession, *, down: bool) -> None:
-        """For a run that failed before it had a job."""
+        """Releases the droplet of a run that failed before it had a job."""
         from chisel.pipeline.cloud_release import drain
 
         with contextlib.suppress(ChiselError):

@@ -62,7 +62,7 @@ def undeclared_packages(prepared: PreparedRun, machine: Machine) -> list[str]:
 
 
 def lacking_tools(prepared: PreparedRun, machine: Machine) -> list[str]:
-    """In the words of chisel_agent.install. A project's own `setup` or `init` is trusted to bring its tools."""
+    """Returns the names that the agent's install step takes. A project's `setup` or `init` must bring its own tools."""
     request, compiled, facts = prepared.request, prepared.program.compiled, machine.facts
     if prepared.project.get("init") or prepared.project.get("setup"):
         return []

@@ -27,7 +27,7 @@ def record_of(run: Run) -> InstanceRecord | None:
 
 
 def target_of(run: Run) -> Target | None:
-    """To an uncollected run's droplet. None if that is gone, which the run then says."""
+    """Returns the target of an uncollected run. If its droplet is gone, this marks the run as lost and returns None."""
     assert run.droplet
     record = record_of(run)
     if record is None:
@@ -132,7 +132,7 @@ def is_gone(account: Account, record: InstanceRecord) -> bool:
 
 
 def mark_lost(run: Run, record: InstanceRecord) -> None:
-    """The droplet went, with results that were not collected."""
+    """Marks a run as lost, because its droplet was deleted before the results were collected."""
     from chisel.cloud.destroy import REASONS
 
     assert run.droplet

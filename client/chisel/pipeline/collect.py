@@ -1,4 +1,4 @@
-"""Follows a job's output and brings its artifacts home. Either can resume after any interruption."""
+"""Follows a job's output and downloads its artifacts. Both can resume after any interruption."""
 
 import contextlib
 import itertools
@@ -108,7 +108,7 @@ class Collector:
             progress.output(stream, (self._paths.rewrite(text) if stream == "build" else text).encode(errors="replace"))
 
     def _download(self, sizes: dict[str, int], lanes: Sequence[Remote | Connection]) -> None:
-        """The lanes carry the chunks in turn, so each file grows from its start."""
+        """The connections carry the chunks in turn, so each file grows from its start."""
         done, total = sum(download.held(self._incoming).values()), sum(sizes.values())
         parts, turns = download.Download(self._incoming, sizes), itertools.cycle(lanes)
         message, body = _next(next(turns))

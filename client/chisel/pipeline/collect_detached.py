@@ -13,7 +13,7 @@ from chisel.store import runs, unread_output
 
 
 def collect(record: InstanceRecord, job_id: str, progress: Progress) -> bool:
-    """Whether the droplet need keep nothing for that job. It never waits for another chisel that follows the run."""
+    """Returns whether the droplet may forget that job. It never waits for another chisel that follows the run."""
     directory = (ledger.find(record.launch) or record).runs.get(job_id)
     if directory is None:
         return False

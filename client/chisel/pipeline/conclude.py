@@ -58,7 +58,7 @@ def _note_files_on_target(run: Run, result: Json) -> None:
 
 
 def _left_out(handle: JobHandle, output: str) -> str:
-    """Those that the error message mentions come first."""
+    """Lists what the sync left out. Paths that the error message mentions come first."""
     paths = sorted(handle.left_out, key=lambda path: posixpath.basename(path.rstrip("/")) not in output)[:5]
     more = f" and {handle.left_out_count - len(paths)} more" if handle.left_out_count > len(paths) else ""
     return f"Left out of the sync: {', '.join(paths)}{more}. Name a path with -f to send it."

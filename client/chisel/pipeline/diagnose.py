@@ -24,7 +24,7 @@ _MOST_TUNINGS = 50
 
 
 def of_job(run: Run, paths: LocalPaths, artifacts: list[Path]) -> None:
-    """By the sources as they were sent: the user may have edited on since."""
+    """Uses the sources as they were sent, since the user may have edited them since."""
     folder, sources = run.directory / "sources", {}
     for path in filter(Path.is_file, folder.rglob("*")):
         remote = path.relative_to(folder).as_posix()
@@ -35,7 +35,7 @@ def of_job(run: Run, paths: LocalPaths, artifacts: list[Path]) -> None:
 
 
 def of_reports(run: Run, reports: list[Path]) -> None:
-    """A report names files on another machine. One of the same name beside it counts, if its lines are the same."""
+    """A report names files on another machine. A file of that name beside it is used, if its lines match."""
     quoted = defaultdict(set)
     for launches in (run.counted or {}).values():
         for place in (item.place for launch in launches for item in launch.instructions if item.place):
@@ -78,7 +78,7 @@ def _autotuned(path: Path) -> list[Json]:
             rounds[entry["process"], str(entry["kernel"]), entry["round"]].append((ms, str(entry["config"])))
     found = []
     for (_, kernel, _), trials in rounds.items():
-        # One that does not fit the GPU is timed as infinite.
+        # A configuration that does not fit the GPU is timed as infinite.
         ranked = [
             (config, round(ms * 1e6))
             for ms, config in sorted(trials, key=lambda trial: trial[0])

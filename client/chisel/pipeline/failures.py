@@ -1,4 +1,4 @@
-"""The words for a step that failed: the cause, the evidence and the next step."""
+"""Describes a step that failed: the cause, the evidence and the next step."""
 
 import re
 
@@ -143,7 +143,7 @@ def of_profiler(step: Json) -> Failure:
 
 
 def blame(run: Run, error: ChiselError) -> None:
-    """For a fault that shows only in what the job brought home. The run still has a cost to report."""
+    """Fails a run for a fault that shows only in its artifacts. The run still has a cost to report."""
     run.status, run.error = error.status, Failure(error.message, error.hint)
 
 

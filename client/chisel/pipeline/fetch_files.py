@@ -1,4 +1,4 @@
-"""Brings home files that a finished run left on its target. It rents nothing, and changes nothing in the workspace."""
+"""Downloads files that a finished run left on its target. It rents nothing, and changes nothing in the workspace."""
 
 import hashlib
 import itertools
@@ -102,5 +102,5 @@ def _to_droplet(droplet: Rented, progress: Progress) -> Remote:
     session = None if droplet.destroyed else Acquirer(account.for_droplet(droplet.name), order, progress).existing()
     if session is None:
         message = f"{droplet.name} is gone with its files, or was rented from another laptop."
-        raise UsageError(message, "`chisel rerun --pull GLOB` makes the files again and brings them home.")
+        raise UsageError(message, "`chisel rerun --pull GLOB` makes the files again and downloads them.")
     return session.remote

@@ -1,4 +1,4 @@
-"""What became of a job at its launcher: refused, out of reach of the workspace, or ended from outside."""
+"""Explains a job that its launcher refused, started without the workspace, or ended from outside."""
 
 import re
 

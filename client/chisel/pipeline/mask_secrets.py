@@ -22,7 +22,7 @@ def mask(run: Run, result: Json, artifacts: list[Path]) -> None:
 
 
 def _values(run: Run, result: Json, artifacts: list[Path]) -> dict[str, str] | None:
-    """None if they cannot be known, as for a job that an older agent ran. Then no quotation is safe."""
+    """Returns None if the values are unknown, as for a job that an older agent ran. Then no quotation is safe."""
     if "value_places" not in result:
         return None
     paths = {artifact["name"]: path for artifact, path in zip(result["artifacts"], artifacts, strict=True)}

@@ -1,4 +1,4 @@
-"""Turns prepared work and what a machine has into the steps of a job. No input or output."""
+"""Turns a prepared run and a machine's facts into the steps of a job. It does no input or output."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Everything about a run that can be settled on the laptop, before any machine is involved."""
+"""Prepares everything about a run that can be decided on the laptop, before any machine is involved."""
 
 from dataclasses import dataclass
 from pathlib import Path

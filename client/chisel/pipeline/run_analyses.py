@@ -35,7 +35,7 @@ def of_recording(run: Run, recording: Recording) -> None:
 
 
 def keep(run: Run, name: str, analyse: Callable[[], Analysis]) -> None:
-    """One that fails costs the run a warning, and none of its other results."""
+    """Runs one analysis. If it fails, the run gets a warning and keeps its other results."""
     try:
         found = analyse()
         if not isinstance(found, Analysis):

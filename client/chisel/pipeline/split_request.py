@@ -20,7 +20,7 @@ def label(request: Request) -> str:
 
 
 def divide(requests: list[Request], progress: Progress) -> list[Request]:
-    """In equal parts, so that the total holds whatever the others spend."""
+    """Divides --max-cost into equal parts, so that the total holds whatever each target spends."""
     pipeline.check(requests[0])
     rented = [
         request for request in requests if request.gpu_type or choose_target.DROPLET_NAME.fullmatch(label(request))
@@ -39,7 +39,7 @@ def divide(requests: list[Request], progress: Progress) -> list[Request]:
 
 
 def for_vendor(request: Request, progress: Progress, *, may_contact: bool = True) -> Request:
-    """Where a request holds something for each vendor, without the other vendor's."""
+    """Drops the other vendor's source and profiler from a request that has them for both vendors."""
     vendors = {name: profilers.find(name).vendor for name in request.profilers}
     has_both_profilers = set(_SUFFIXES) <= set(vendors.values())
     has_both_sources = _compiles_both(request)

@@ -1,4 +1,4 @@
-"""The words for files that a run left on its target: which they are, how long they stay and what fetches them."""
+"""Describes the files that a run left on its target: which they are, how long they stay and how to fetch them."""
 
 from chisel.model import units
 from chisel.model.codec import epoch
@@ -9,7 +9,7 @@ _MOST_NAMED = 3
 
 def warnings(run: Run) -> list[str]:
     """What is known as soon as the job ends. For a droplet, `droplet_line` says the rest once its end is known."""
-    fetch = "" if run.droplet else f" `chisel fetch {run.reference}` brings {_pronoun(run)} home."
+    fetch = "" if run.droplet else f" `chisel fetch {run.reference}` downloads {_pronoun(run)}."
     found = []
     if run.set_aside:
         files = run.set_aside
@@ -36,7 +36,7 @@ def droplet_line(run: Run) -> str | None:
         when = f"at {units.moment(epoch(droplet.ends_at))} unless that is used again"
     else:
         when = f"once that is no longer in use, and by {units.moment(epoch(droplet.deadline))} at the latest"
-    fetch = f"`chisel fetch {run.reference}` brings {them} home."
+    fetch = f"`chisel fetch {run.reference}` downloads {them}."
     return " ".join([*parts, f"{subject} {goes} with {droplet.name}, {when}.", fetch])
 
 

@@ -48,7 +48,7 @@ class Launch:
         return [stdbuf, "-oL", *argv] if stdbuf else argv
 
     def report_stem(self, wanted: str | None, default: str) -> str:
-        """Where a report goes. Of a user's -o only the name counts, so that the file comes home."""
+        """Returns a report's path. Only the name of a user's -o is used, so that the file is downloaded."""
         name = re.sub(r"\.(nsys-rep|ncu-rep|qdrep)$", "", posixpath.basename(wanted or "")).lstrip(".")
         return f"{self.artifacts.replace('%', '%%')}/{name or default}"
 

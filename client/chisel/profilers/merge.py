@@ -95,7 +95,7 @@ def _without_torchs_times(readings: list[Reading]) -> list[Reading]:
 
 
 def _operators(readings: list[Reading], kernels: dict[str, Kernel], warnings: list[str]) -> list[Operator]:
-    """Their kernels go by the names that the profile has for them."""
+    """Merges the operators, with their kernels under the names that the profile uses."""
     traces = _distinct([item for item in readings if item.is_framework_trace and item.kernels])
     theirs = {name for item in traces for name in item.kernels}
     names = {name: name for name in theirs if name in kernels}
@@ -230,7 +230,7 @@ def _views(readings: list[Reading]) -> list[list[Reading]]:
     groups: dict[object, list[Reading]] = defaultdict(list)
     seen = Counter[object]()
     for item in readings:
-        # A pass is also told by its counters, since users name its folder as they like.
+        # A pass is also identified by its counters, since users name its folder as they like.
         which = (item.pass_name, item.pass_counters)
         groups[which, seen[which, item.origin]].append(item)
         seen[which, item.origin] += 1

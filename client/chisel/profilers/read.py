@@ -1,4 +1,4 @@
-"""Profilers' files into one Profile. A file's format is told from its content, never its name."""
+"""Reads profilers' files into one Profile. A file's format is detected from its content, never its name."""
 
 import csv
 import stat

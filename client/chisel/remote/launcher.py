@@ -1,4 +1,4 @@
-"""The words that put a job into a Slurm allocation or a container."""
+"""Builds the command prefix that puts a job into a Slurm allocation or a container."""
 
 import re
 

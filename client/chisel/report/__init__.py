@@ -1,1 +1,1 @@
-"""Runs as people read them."""
+"""Presents runs to people: sections, their printers, the Perfetto trace and the dashboard."""

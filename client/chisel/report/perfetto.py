@@ -78,7 +78,7 @@ def _events(timeline: Timeline, steady: Steady | None) -> Iterator[bytes]:
 
 
 def _among(links: Column, launched: Column) -> Column:
-    """No arrow leaves a call that launched nothing."""
+    """Drops the links of calls that launched nothing, so that they get no arrow."""
     return np.where(np.searchsorted(launched, links) < np.searchsorted(launched, links, "right"), links, NO_LINK)
 
 
@@ -112,7 +112,7 @@ def _fields(label: Label, track: Track) -> str:
 
 
 def _slices(timeline: Timeline, track: Track, process: int, labels: Column, values: Column) -> Iterator[bytes]:
-    """Many at a time, since one long format is three times quicker than a short one for each. A row is an event."""
+    """Formats many events at once, which is three times quicker than formatting each one. A row is an event."""
     kinds = 2 * labels + (values[:, -1] != NO_LINK)
     templates = {
         kind: _template(process, _fields(timeline.labels[kind // 2], track), is_linked=kind % 2)

@@ -44,7 +44,7 @@ def headline(run: Run) -> str:
 
 
 def inputs(run: Run) -> list[str]:
-    """The demo's own are folders of the installed package."""
+    """Returns the run's inputs. The demo's are renamed, since they are folders of the installed package."""
     if run.kind == "demo":
         return [f"{DEMO_SOURCE} ({PurePath(path).name} the fix)" for path in run.inputs]
     return run.inputs
@@ -55,7 +55,7 @@ def is_tuned(run: Run) -> bool:
 
 
 def steady_kernels(run: Run) -> list[Kernel]:
-    """The kernels as tables and totals count them. An autotuner's trials would drown what the program itself does."""
+    """Returns the kernels without an autotuner's trials, which would otherwise dominate tables and totals."""
     if not is_tuned(run):
         return run.kernels
     kept = [
@@ -80,7 +80,7 @@ def kernel_time_ns(run: Run) -> int | None:
 
 
 def gauge(kernel: Kernel, key: str) -> float | None:
-    """Of the diagnosed launch, which the findings quote, or else the mean of those that were counted."""
+    """Returns the diagnosed launch's value, which the findings quote, or else the mean of the counted launches."""
     return kernel.counters.get(key, getattr(kernel, key))
 
 

@@ -95,7 +95,7 @@ def arrange(timeline: Timeline, steady: Steady | None) -> Layout | None:
 
 
 def _busiest(tracks: list[Track]) -> list[Track]:
-    """Kinds take turns, so that hundreds of streams do not crowd out the host."""
+    """Chooses the tracks to draw. Kinds take turns, so that hundreds of streams do not crowd out the host."""
     turns = {}
     for kind in _ORDER:
         ranked = sorted((track for track in tracks if track.kind == kind), key=lambda track: -len(track.starts_ns))

@@ -31,7 +31,7 @@ _PARTIAL = ".sources-partial"
 
 
 def keep(files: Mapping[str, tuple[str, os.stat_result]], preferred: Iterable[str], directory: Path) -> None:
-    """All of a small project. Of a large one, what was named or just edited: runs must stay cheap."""
+    """Keeps all of a small project, but of a large one only what was named or just edited, so that runs stay small."""
     remotes = [remote for remote in files if remote.endswith(_ENDINGS)]
     is_small = len(remotes) <= _MOST_FILES
     (directory / _PARTIAL).touch()  # first, in case the disk fills up or chisel is killed
@@ -63,7 +63,7 @@ def difference(before: Run, after: Run) -> str:
 
 
 def kept(run: Run) -> dict[str, Path]:
-    """Never through a link: a run may come from someone else, and its diff be posted in public."""
+    """Symbolic links are never followed: a run may come from someone else, and its diff may be posted in public."""
     folder = run.directory / "sources"
     if folder.is_symlink():
         return {}

@@ -1,4 +1,4 @@
-"""Output that was collected in the background, and that `attach` still owes the user."""
+"""Output that was collected in the background, and that `attach` has not shown yet."""
 
 import contextlib
 import json

@@ -1,1 +1,1 @@
-"""Files on the target: the workspace, uploaded content, caches, and what goes home."""
+"""Files on the target: the workspace, uploaded content, caches, and what is sent back."""

@@ -1,4 +1,4 @@
-"""The files that a job sends home."""
+"""The files that a job sends back to the client."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class Blobs:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Slots share the blobs, and placing one or joining its pieces uses them up."""
+        """Locks the blobs, which all slots share. Placing one or joining its pieces removes them."""
         with open(self.directory + ".lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -54,7 +54,7 @@ class Blobs:
         return {digest: self._first_gap(digest) for digest in digests if _UNFINISHED + digest in begun}
 
     def join(self, digest: str, count: int) -> None:
-        """Each piece goes once it is copied, so a file needs room only once."""
+        """Joins the pieces. Each is deleted once it is copied, so a file needs room only once."""
         folder, found = self._pieces(digest), hashlib.sha256()
         with self.turn(), self._drafting():
             try:

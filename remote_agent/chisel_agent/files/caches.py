@@ -71,7 +71,7 @@ class Build:
 
 
 def _mark(path: str, tree: str) -> object:
-    """By content in the workspace, where a file's date changes each time that it is sent."""
+    """Identifies a file in the workspace by content, since its date changes each time that it is sent."""
     info = os.stat(path)
     if info.st_size == 0:
         return 0  # it may be a link into /proc, where a read can wait for ever

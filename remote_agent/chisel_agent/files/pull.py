@@ -71,7 +71,7 @@ class Pull:
                 f"Any file that it had not found yet is still in {self._cwd}."
             )
         if passed_over := search.passed_over.copy():
-            self._warnings.append(f"--pull passed over {self._some_with_reasons(passed_over)}.")
+            self._warnings.append(f"--pull skipped {self._some_with_reasons(passed_over)}.")
         return search
 
     def _choose(self, search: Search, since_ns: int) -> list[Match]:
@@ -86,7 +86,7 @@ class Pull:
             elif old:
                 self._warnings.append(
                     f"--pull {pattern} left what this run did not write ({len(old):,} in all), such as "
-                    f"{self._masked(min(old))}. `chisel fetch RUN GLOB` brings such files home."
+                    f"{self._masked(min(old))}. `chisel fetch RUN GLOB` downloads such files."
                 )
             if len(named) + len(new) > MOST_FILES:
                 limit = f"the limit of {MOST_FILES:,} files"
@@ -147,7 +147,7 @@ class Pull:
                 self._changing.append(match.name)
 
     def _check_room(self, size: int) -> None:
-        """Finding out by trying would fill the disk for everyone on the machine."""
+        """Checks the free space first, since finding out by trying would fill the disk for everyone on the machine."""
         room = os.statvfs(self._job.artifacts)
         if room.f_blocks and size > room.f_bfree * room.f_frsize:  # some file systems report no size at all
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -102,7 +102,7 @@ class Slot:
         return []
 
     def release(self) -> None:
-        """Save last, while the job already runs. If we die or the disk is full, the next sync merely does more."""
+        """Saves the state last, while the job already runs. If that fails, the next sync merely does more work."""
         if self._unsaved:
             with contextlib.suppress(OSError):
                 self._save()
@@ -147,7 +147,7 @@ class Slot:
         before, returning = self._manifest, self._swap_parked(wanted, gone)
         added = {path: wanted[path] for path in stale if path not in before}
         if added:
-            # Owned before they exist, so that an interrupted sync leaves no stray file behind.
+            # The paths are recorded before they exist, so that an interrupted sync leaves no stray file behind.
             self._id, self._manifest = None, {**before, **added}
             self._save()
         self._remove(gone, wanted, blobs)
@@ -173,10 +173,10 @@ class Slot:
         self._touch([path for path in self._manifest if f"{top}/{path}/".startswith(behind)])
 
     def _swap_parked(self, wanted: Manifest, gone: list[str]) -> dict[str, int]:
-        """The old dates of files that come back unchanged after runs that named none of them.
+        """Returns the old dates of files that come back unchanged after runs that sent none of them.
 
-        So `chisel run nvidia-smi` between two builds costs no rebuild. Once any of them is back a
-        build may run without the rest, and their old dates are then no longer safe.
+        So `chisel run nvidia-smi` between two builds costs no rebuild. Once any of them is back, a build may run
+        without the rest, and their old dates are then no longer safe.
         """
         parked = self._parked
         if not parked.keys().isdisjoint(wanted):
@@ -314,7 +314,7 @@ def _stamp(path: str) -> int:
 
 
 def _forget_bytecode(path: str) -> None:
-    """Or it would keep the emptied folder alive, which Python then imports as a package."""
+    """Removes a deleted file's bytecode, which would keep an emptied folder that Python imports as a package."""
     folder, name = os.path.split(path)
     cache = os.path.join(folder, "__pycache__")
     if name.endswith(".py") and disk.unlock_folder(cache):

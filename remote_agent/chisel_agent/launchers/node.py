@@ -1,7 +1,7 @@
-"""What a launcher starts: runs a job's steps there, and tells the relay on standard output what happens.
+"""Runs a job's steps behind a launcher, and reports to the relay on standard output.
 
-Its order is the first line of standard input, and the end of that input cancels the job. Nothing goes through the
-shared folder that could go here, since a network file system may show a change a minute late.
+Its request is the first line of standard input, and the end of that input cancels the job. The shared folder is avoided
+where possible, since a network file system may show a change a minute late.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Runs a job through its host's launcher, or in several parts at once, and keeps its journal and result here.
 
-The relay holds the workspace and hands over the job's variables, which so reach no disk and no scheduler's spool.
+The relay holds the workspace. It passes the job's variables through a pipe, so they reach no disk or spool.
 """
 
 from __future__ import annotations
@@ -193,7 +193,7 @@ class Relay:
 
 
 def _joined(results: list[Message]) -> Message:
-    """Lists are added up, and of other values the first counts."""
+    """Joins the parts' results. Lists are concatenated, and for other values the first counts."""
     whole: Message = {}
     for result in results:
         for key, value in result.items():

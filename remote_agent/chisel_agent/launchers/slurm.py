@@ -1,4 +1,4 @@
-"""Slurm's queue, in words."""
+"""Describes a job's state in Slurm's queue."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def files(folder: str, ending: str) -> list[str]:
 
 
 def rows(path: str) -> Iterator[Row]:
-    """By lower-case column. A row that a killed process left half-written is passed over."""
+    """By lower-case column. A row that a killed process left half-written is skipped."""
     if os.path.exists(path):
         with open(path, newline="", errors="replace") as file:
             lines = csv.reader(file)

@@ -1,6 +1,6 @@
 """A step's program: reads the job's rocprofv3 trace, picks kernels, and runs the program again for their counters.
 
-Its argument is a JSON request. What it prints is shown as progress, and its summary goes home as an artifact.
+Its argument is a JSON request. What it prints is shown as progress, and its summary becomes an artifact.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """A step's program: reads the job's nsys trace, picks kernels, and runs the program again under ncu for just those.
 
-Its argument is a JSON request. What it prints is shown as progress, and its summary goes home as an artifact.
+Its argument is a JSON request. What it prints is shown as progress, and its summary becomes an artifact.
 """
 
 from __future__ import annotations
@@ -96,7 +96,7 @@ def plan(trace: Trace, chosen: list[int], skips_tuning: bool) -> tuple[list[str]
     ]
     own = {place: [index for index in order if trace.launches[index] == place] for place in chosen}
     typical, weights = _typical(trace, own)
-    # ncu skips alike in every shape, so find what suits most.
+    # ncu skips the same number of launches for every shape, so find the number that suits most of them.
     skips = range(max(1, min(_MOST_SKIPPED + 1, *map(len, own.values()))))
     merits = [
         sum(weights[place] for place in own if typical.intersection(own[place][skip : skip + 1])) for skip in skips
@@ -125,7 +125,7 @@ def _typical(trace: Trace, own: dict[int, list[int]]) -> tuple[set[int], dict[in
     for place, indices in own.items():
         times = sorted([trace.durations_ns[index] for index in indices if index in eligible] or [0])
         weights[place] = sum(times)
-        # The launch that the middle nanosecond belongs to.
+        # Take the time-weighted median launch.
         middle_ns = times[bisect.bisect_left(list(itertools.accumulate(times)), weights[place] / 2)]
         typical.update(index for index in indices if abs(trace.durations_ns[index] - middle_ns) <= middle_ns / 3)
     return typical, weights

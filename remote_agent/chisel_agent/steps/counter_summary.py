@@ -1,4 +1,4 @@
-"""What the programs that read counters share: the summary that goes home."""
+"""The summary that both counter steps write as an artifact."""
 
 from __future__ import annotations
 

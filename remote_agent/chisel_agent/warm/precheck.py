@@ -15,7 +15,7 @@ _TURN = "claim.lock"
 
 
 class Precheck:
-    """Holds the slot meanwhile, so that no job changes what was checked. Other runs wait for it, and not pass it by."""
+    """Holds the slot from the check until the job starts, so that nothing changes it. Other runs wait for it."""
 
     def __init__(self, workspace: str | None) -> None:
         self._held: dict[str, tuple[Slot, int]] = {}
@@ -60,7 +60,7 @@ class Precheck:
 
 
 def _warm_up() -> None:
-    """What a job's start would otherwise compile and import."""
+    """Compiles and imports what a job's start would otherwise have to."""
     tool_paths.tool_folders()
     tool_paths.pythons()
     with contextlib.suppress(ImportError):

@@ -47,7 +47,7 @@ def _kill_monitor(standby: Job) -> None:
 
 
 class Standby:
-    """What one step of a job has to do with standbys."""
+    """Uses a standby for one step of a job, and starts the next one."""
 
     def __init__(self, job: Job, tree: str, step: Step, cwd: str, env: dict[str, str], python: str | None) -> None:
         self._job, self._step, self._cwd, self._env = job, step, cwd, env

@@ -1,4 +1,4 @@
-"""Holds one case's outputs against the reference's, and against float64 where the two differ."""
+"""Compares one case's outputs with the reference's, and with float64 where the two differ."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class OutputChecker:
         truth: torch.Tensor,
         allowed: Tolerance,
     ) -> torch.Tensor:
-        """An element is right after all if it is about as near to float64 as the reference's are."""
+        """Accepts an element that is about as near to the float64 result as the reference's elements are."""
         if wanted.is_floating_point():
             rounded = truth.to(wanted.dtype)
             truth = torch.where(rounded.double().isinf(), rounded.double(), truth.double())
@@ -172,7 +172,7 @@ def check_form(report: Json, wanted: Json) -> dict[str, Json]:
 
 
 def _lets_zeros_pass(wanted: torch.Tensor, given: Tolerance) -> bool:
-    """Nearly everywhere: a few peaks among small values prove little."""
+    """Whether the tolerance would accept zeros nearly everywhere. A few peaks among small values prove little."""
     values = tolerance.sample(wanted)
     values = values[values != 0]
     return float(tolerance.wrong(torch.zeros_like(values), values, given).sum()) < 0.01 * len(values)

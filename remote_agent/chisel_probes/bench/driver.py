@@ -1,4 +1,4 @@
-"""What PyTorch does not offer of NVIDIA's driver. On other machines it does nothing, and knows nothing."""
+"""Calls NVIDIA's driver for what PyTorch does not offer. On other machines it does nothing."""
 
 from __future__ import annotations
 

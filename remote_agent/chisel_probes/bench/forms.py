@@ -25,7 +25,7 @@ def reseed(seed: int) -> None:
 
 
 class EntryPoint:
-    """One side of the contest, and for the reference also the maker of inputs."""
+    """The candidate, baseline or reference as a callable. The reference's also makes the inputs."""
 
     def __init__(self, spec: Json, role: str, seed: int) -> None:
         self._form, self._seed, self.device = spec["form"], seed, torch.device(spec["device"])
@@ -77,7 +77,7 @@ class EntryPoint:
         return self._call(self._entry if self._model is None else self._model, inputs)
 
     def exactly(self, inputs: Any) -> Any:
-        """In float64."""
+        """Computes the result in float64."""
         entry = self._entry if self._model is None else copy.deepcopy(self._model).double()
         return self._call(entry, tensors.cast(inputs, torch.float64))
 

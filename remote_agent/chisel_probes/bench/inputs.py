@@ -108,7 +108,7 @@ def _peak(tensor: torch.Tensor) -> float:
 
 
 def _changed(tree: Any, change: Callable[[torch.Tensor, bool], torch.Tensor]) -> Any:
-    """Each value by itself, and zeros and masks not at all, so that strides, symmetry and sparsity all stay."""
+    """Transforms each value alone and leaves zeros and masks, so that strides, symmetry and sparsity are kept."""
 
     def changed(tensor: torch.Tensor) -> torch.Tensor:
         if not _floats(tensor):
@@ -125,7 +125,7 @@ def _changed(tree: Any, change: Callable[[torch.Tensor, bool], torch.Tensor]) ->
 
 
 def _planted(tree: Any, values: list[str]) -> Any:
-    """In the largest tensor."""
+    """Puts the special values into the largest tensor."""
     target = max(_floats(tree), key=lambda tensor: tensor.numel())
     copy = tensors.from_raw(tensors.raw(target).clone(), tensors.layout(target))
     for value in values:

@@ -1,4 +1,4 @@
-"""Runs the gate on every case, and only then times them. This process imports none of the user's files."""
+"""Verifies every case, and only then times them. This process imports none of the user's files."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ class Judge:
         return worker.ask("load", role=role, seed=self._loading_seed)
 
     def _verify(self, case_rounds: CaseRounds) -> tuple[list[str], bool]:
-        """Returns what is worth repeating among the timed calls: some kinds of input, and whether precision."""
+        """Returns the kinds of input to repeat among the timed calls, and whether to repeat the precision check."""
         spec, results, case = self._spec, self._results, case_rounds.case
         results.before_inputs("while its model was made")
         case_rounds.prepare()

@@ -76,7 +76,7 @@ class Importer:
         for statement in statements:
             is_plain = not isinstance(statement, (*DEFINITIONS, *IMPORTS))
             called = [callee(node) for node in ast.walk(statement) if isinstance(node, ast.Call) and is_plain]
-            # By its own text, so that it draws the same numbers whatever else was run or left out.
+            # Each statement is seeded by its own text, so it draws the same numbers whatever else was run or left out.
             if called and not seeds_itself:
                 text = ast.dump(statement)
                 seen[text] += 1

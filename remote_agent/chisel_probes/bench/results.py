@@ -1,4 +1,4 @@
-"""What the judge has found so far, and the file that takes it home."""
+"""The results that the judge has so far, and the file in which they go back to the client."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Results:
             self.skip(name, "--skip names it")
 
     def forget(self) -> None:
-        """In a worker."""
+        """Closes a worker's copy of these files."""
         self._progress.close()
 
     def at(self, stage: str, described: str) -> None:

@@ -111,7 +111,7 @@ class CaseRounds:
             return {**worker.receive(), "outer_ns": outer_ns}
 
     def _read(self, role: str, layouts: dict[str, Json]) -> Outputs:
-        """The reference's are copied, since its arena is used again for float64."""
+        """Reads a side's outputs. The reference's are copied, since its buffer is used again for float64."""
         found = {label: self.workers[role].outputs.read(known, self._device) for label, known in layouts.items()}
         needs_copy = role == "reference" and self._device.type == "cpu"
         return {label: tolerance.real(tensor.clone() if needs_copy else tensor) for label, tensor in found.items()}

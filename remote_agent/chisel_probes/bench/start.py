@@ -1,4 +1,4 @@
-"""The harness's program. It judges an order on standard input, or replays for a profiler one that is its argument."""
+"""The harness's program. It judges the spec on standard input, or replays the one in its argument for a profiler."""
 
 from __future__ import annotations
 

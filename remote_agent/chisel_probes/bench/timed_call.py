@@ -37,7 +37,8 @@ class CallTimer:
         self._staged: Any = None
         if self._is_gpu:
             self._wait: Callable[[], None] = torch._C._cuda_synchronize
-            # The rig's work has a stream to itself, which tells it from the candidate's in the profiler's records.
+            # The harness's own work has a separate stream, which tells it from the candidate's in the profiler's
+            # records.
             self._stream = torch.cuda.Stream(priority=-1)
             l2_bytes = getattr(torch.cuda.get_device_properties(device), "L2_cache_size", _USUAL_L2_BYTES)
             self._filler = torch.zeros(max(l2_bytes, 32 << 20), dtype=torch.int32, device=device)
@@ -106,7 +107,10 @@ class CallTimer:
         return {**report, "wall_ns": ended - began, "left_running": left_running}
 
     def _glance(self, returned: Any) -> list[bytes]:
-        """The ends of each output, read without letting another Python thread run. On a GPU the trace shows that."""
+        """Reads the ends of each output without letting another Python thread run.
+
+        On a GPU the trace serves instead.
+        """
         seen = []
         if not self._is_gpu:
             for tensor in tensors.among(returned):

@@ -25,7 +25,7 @@ class Timer:
         self._is_gpu = spec["device"] == "cuda"
 
     def time(self, case_rounds: CaseRounds, result: Json, surprises: list[str], precise: bool) -> None:
-        """`surprises` are kinds of input from the gate. They catch what cuts corners only when it is timed."""
+        """`surprises` are kinds of input from the verification. They catch code that cheats only when it is timed."""
         roles, trials, chance = list(case_rounds.workers), self._spec["trials"], random.Random(case_rounds.seed())
         if self._is_gpu:
             ask_all(list(case_rounds.workers.values()), "record")
@@ -79,7 +79,7 @@ class Timer:
         }
 
     def _check_clocks(self, sides: Json, rounds: list[Round], places: list[range]) -> None:
-        """A worker's clock is the finer one. The judge's cannot be tampered with, and has the last word."""
+        """Checks the workers' finer clocks against the judge's, which cannot be tampered with and wins if they differ."""
         reports = {role: [one_round.reports[role] for one_round in rounds] for role in sides}
         gaps = {role: min(one["outer_ns"] - one["wall_ns"] for one in found) for role, found in reports.items()}
         if any(

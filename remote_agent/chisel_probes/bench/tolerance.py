@@ -27,7 +27,7 @@ class Tolerance:
 
 
 def usual(dtypes: list[torch.dtype]) -> float:
-    """That of the coarsest."""
+    """Returns the tolerance of the coarsest dtype."""
     return max((_BY_DTYPE.get(one, _OF_EIGHT_BITS) for one in dtypes if one.is_floating_point), default=1e-4)
 
 

@@ -11,7 +11,7 @@ _LESS_INDEXING = "Only fewer instructions help: avoid the copy or its strides, o
 
 
 def roof(kernel: LaunchCounters) -> CandidateFinding | None:
-    """It holds only if no waste is found: a unit can be saturated with work that is not needed."""
+    """Finds a saturated unit. This counts only if no waste is found, since wasted work can saturate a unit too."""
     dram, compute = kernel.share("dram"), kernel.arithmetic
     knows_waste = any(
         name in kernel for name in ("load_efficiency_pct", "store_efficiency_pct", "moved_bytes", "has_source_rules")
@@ -19,7 +19,7 @@ def roof(kernel: LaunchCounters) -> CandidateFinding | None:
     cache, load = max(
         (("L2", kernel.share("l2")), ("L1 and shared memory", kernel.share("l1"))), key=lambda pair: pair[1]
     )
-    # Alone, ncu's compute throughput may only be the issuing of loads.
+    # Without the issue counter, ncu's compute throughput may reflect nothing but the issuing of loads.
     rival = dram if "issue_pct" in kernel else max(dram, kernel.share("memory"))
     if (compute >= 0.6 and compute >= rival) or kernel.share("tensor") >= 0.45:
         return _compute_roof(kernel)

@@ -98,7 +98,7 @@ def _local_memory(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         evidence += f", {percent(of_traffic)} of its memory transactions"
     evidence += f" ({kernel.shape.registers} registers a thread)." if kernel.shape.registers else "."
     time = of_traffic if kernel.memory_matters else of_instructions
-    # Its address arithmetic goes too, so only the floating-point work is sure to stay.
+    # A fix also removes the address arithmetic, so only the floating-point work is sure to stay.
     yield CandidateFinding(
         "local_memory",
         kernel.bounded(time, kernel.needed_dram, kernel.share("fma", "tensor", "fp64")),

@@ -14,7 +14,7 @@ _EXACT = {
     "grid": Meaning("grid", ""),
     "block": Meaning("block", ""),
 }
-# The time is the thing to explain, and the number of multiprocessors is the GPU's.
+# The duration is what needs explaining, and the number of multiprocessors depends only on the GPU.
 _EXPLAIN_NOTHING = ("duration_ns", "multiprocessors")
 # These name a fault in the code. Throughputs and stalls mostly follow from them.
 _CAUSES = (
@@ -45,7 +45,7 @@ class Moved:
 
 
 def counters(before: Kernel, after: Kernel) -> list[Moved]:
-    """Only those that both runs measured: a missing counter is not zero."""
+    """Returns the counters that changed, among those that both runs measured. A missing counter is not zero."""
     old, new = _counters_of(before), _counters_of(after)
     ranked = []
     for name, meaning in COUNTERS.items():
@@ -74,7 +74,7 @@ def resources(before: Kernel, after: Kernel) -> list[Moved]:
 
 
 def only_in(findings: list[Finding], others: list[Finding], *, others_were_sought: bool) -> list[str]:
-    """The faults that the other run lacks. One that nobody looked for there has neither come nor gone."""
+    """Returns the faults that the other run lacks, or none if the other run was not diagnosed."""
     known = {*HEALTHY, *(finding.cause for finding in others)}
     causes = dict.fromkeys(finding.cause for finding in findings if finding.cause not in known)
     return list(causes) if others_were_sought else []

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from chisel.model.kernel_names import without_layouts
+from chisel.model.kernel_names import without_layouts, without_parameters
 
 _SPELLING = re.compile(r"^void |\((?:unsigned )?\w+\)(?=-?\d)|\(anonymous namespace\)::|<unnamed>::|\.kd$| \[clone .*")
 _NAMESPACE = re.compile(r"\b\w+::")
@@ -12,14 +12,14 @@ _CONSTANT = re.compile(r"\b(?:\d+[uUlL]*|true|false)\b")
 
 
 def pair(before: Iterable[str], after: Iterable[str]) -> dict[str, str]:
-    """Each name in `after` that has a counterpart, to that. Where several could be meant, none is."""
+    """Maps each name in `after` to its counterpart. A name with several possible counterparts is left unmatched."""
     all_before, all_after = list(before), list(after)
     pairs = {name: name for name in set(all_before) & set(all_after)}
     for key in (_respelled, _without_parameters, _without_constants):
         taken = set(pairs.values())
         left = [name for name in all_before if name not in taken], [name for name in all_after if name not in pairs]
         pairs |= _unambiguous(*left, key)
-    # Of all names, not those left: PyTorch's few templates each stand for many unrelated operations.
+    # Uniqueness is judged among all names, because each of PyTorch's few templates serves many operations.
     taken = set(pairs.values())
     loose = _unambiguous(all_before, all_after, _without_templates)
     return pairs | {new: old for new, old in loose.items() if new not in pairs and old not in taken}
@@ -39,13 +39,7 @@ def _respelled(name: str) -> str:
 
 
 def _without_parameters(name: str) -> str:
-    name, depth = _respelled(name), 0
-    if name.endswith(")"):
-        for index in reversed(range(len(name))):
-            depth += (name[index] == ")") - (name[index] == "(")
-            if depth == 0:
-                return name[:index] or name
-    return name
+    return without_parameters(_respelled(name))
 
 
 def _without_constants(name: str) -> str:

@@ -24,7 +24,7 @@ WHILE_IDLE = 0.25
 SCHEDULER_NS = 50_000
 _WIDEST_SAME = 0.10
 _WIDEST_SPREAD = 1.0
-# Launches are of several sizes if their quartiles lie this far apart, or the long ones add this much, by the median.
+# Launches count as several sizes if their quartile range, or the excess of the long ones, is this share of the median.
 _UNEVEN_SPREAD = 0.75
 _UNEVEN_TAIL = 0.25
 _LEAST_FOR_A_MIX = 10
@@ -58,7 +58,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Noise:
-    """As shares of the shorter time."""
+    """Noise levels, as shares of the shorter time."""
 
     floor: float  # what even the steadiest measurement moves by
     band: float
@@ -97,7 +97,7 @@ def timing(kernel: Kernel, run: Run) -> Timing | None:
 
 
 def _spread_ns(kernel: Kernel) -> float | None:
-    """From the nearer extreme, since the farther one is usually a cold first launch."""
+    """Estimates the spread from the nearer extreme, since the farther one is usually a cold first launch."""
     if kernel.median_ns is None or kernel.min_ns is None or kernel.max_ns is None:
         return None
     return 2 * min(kernel.median_ns - kernel.min_ns, kernel.max_ns - kernel.median_ns)
@@ -113,7 +113,7 @@ def by_means(before: Timing, after: Timing) -> bool:
 
 
 def between(before: Timing, after: Timing) -> Noise:
-    """Of the launch times."""
+    """Returns the noise of the difference between two launch times."""
     times = launch_times(before, after)
     shorter_ns = max(1.0, min(times))
     floor, sides = max(RUN_TO_RUN, TIMER_NS / shorter_ns), (before, after)
@@ -124,7 +124,7 @@ def between(before: Timing, after: Timing) -> Noise:
     allowances, fewest = [(floor, "runs differ by this much")], min(side.samples for side in sides)
     if is_mix := by_means(before, after):
         allowances.append((OF_A_MEAN, "its launches vary widely, so their means are compared"))
-    # Equally many launches are the same mix of sizes, whose spread is no error.
+    # Runs with equal launch counts have the same mix of sizes, so that spread is not noise.
     if not (is_mix and before.launches == after.launches and fewest >= _LEAST_FOR_A_MIX):
         allowances.append((min(math.hypot(*errors), _WIDEST_SPREAD), "its launches vary widely"))
     if fewest < FEW_LAUNCHES:
@@ -139,7 +139,7 @@ def between(before: Timing, after: Timing) -> Noise:
 
 
 def of_totals(before: Timing, after: Timing) -> Noise:
-    """A total also holds the odd launch that was cold or held up, which a median passes over."""
+    """Returns the noise of totals. They include the odd cold or delayed launch, which a median ignores."""
     usual = between(before, after)
     if by_means(before, after):
         return usual
@@ -158,9 +158,9 @@ def of_steady_states(before: Steady, after: Steady, slack: float) -> Noise:
 
 
 def of_sum(parts: list[tuple[float, Noise]]) -> Noise:
-    """Each part with its time. Their errors add up in full, since a slow clock slows them all."""
+    """Returns the noise of a sum of timed parts. Their errors add up in full, since a slow clock slows them all."""
     whole_ns = sum(time_ns for time_ns, _ in parts) or 1.0
     floor = sum(time_ns * noise.floor for time_ns, noise in parts) / whole_ns
     band = sum(time_ns * noise.band for time_ns, noise in parts) / whole_ns
-    # Rounded, or a sum of parts at one allowance could come out just above it.
+    # Without rounding, a sum of parts that all have one allowance could come out just above it.
     return Noise(round(floor, 9), round(band, 9), max(parts, key=lambda part: part[0] * part[1].band)[1].reason)

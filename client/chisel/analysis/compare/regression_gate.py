@@ -16,7 +16,7 @@ def check_limit(limit_pct: float | None) -> None:
 
 
 def hold(comparison: Comparison, limit_pct: float) -> Comparison:
-    """A change fails only if it is beyond both the limit and the noise."""
+    """Applies the limit. A change fails only if it is beyond both the limit and the noise."""
     _check_decidable(comparison)
     changes = [*comparison.kernels, *filter(None, [comparison.replacement])]
     beyond = [change for change in changes if (change.change_pct or 0) > limit_pct]
@@ -36,7 +36,7 @@ def hold(comparison: Comparison, limit_pct: float) -> Comparison:
 
 
 def _check_decidable(comparison: Comparison) -> None:
-    """A check that cannot fail must not pass."""
+    """Raises if the runs could not show a regression, since such a check must not pass."""
     before, after = comparison.before, comparison.after
     for side in (after, before):
         if side.status != "ok":

@@ -168,7 +168,7 @@ def _pair(old: Kernel, new: Kernel, before: Run, after: Run, fault: str | None, 
 
 
 def _share(entry: _Pair, usual_repeats: float) -> _Times | None:
-    """A kernel's part in the whole. Where the number of steps is the same, further launches are further work."""
+    """Returns a kernel's part of the total. With equally many steps, extra launches count as extra work."""
     if entry.total is None:
         return None
     repeats = entry.repeats or usual_repeats
@@ -178,7 +178,7 @@ def _share(entry: _Pair, usual_repeats: float) -> _Times | None:
 
 
 def _under_counters(kernel: Kernel, timing: Timing) -> Timing:
-    """Like is compared with like, where a traced kernel was timed under the counters too."""
+    """Compares times that were both taken under the counters, if the traced kernel has such a time too."""
     if timing.under_counters or not (kernel.counted_total_ns and kernel.counted_launches):
         return timing
     launch_ns = kernel.counted_total_ns / kernel.counted_launches
@@ -187,14 +187,14 @@ def _under_counters(kernel: Kernel, timing: Timing) -> Timing:
 
 
 def _is_recut(old: Kernel, new: Kernel, counts: tuple[int, int], each: _Times, total: _Times) -> bool:
-    """Whether other counts mean that the work is cut into other launches, rather than repeated more or less often."""
+    """Whether different launch counts mean that the same work is split differently, and not repeated more often."""
     verdicts = {times.noise.verdict(times.before_ns, times.after_ns) for times in (each, total)}
     in_all = threads(old) * counts[0], threads(new) * counts[1]
     return verdicts == {"faster", "slower"} or (all(in_all) and _about_equal(*in_all))
 
 
 def _other_steps(pairs: list[_Pair]) -> float | None:
-    """How many times as many steps the later run made, if most of the time says so and some kernels look recut."""
+    """Returns the ratio of the runs' step counts, if most kernel time agrees on it and some kernels are split anew."""
     recut_ns = sum(entry.total.before_ns for entry in pairs if entry.total and not entry.repeats)
     repeated_ns = sum(entry.total.before_ns for entry in pairs if entry.total and entry.repeats)
     return _usual_repeats(pairs) if 0 < recut_ns <= repeated_ns else None
@@ -216,7 +216,7 @@ def _about_equal(one: float, other: float) -> bool:
 
 
 def _usual_repeats(pairs: list[_Pair]) -> float:
-    """How many times as many steps the later run made, going by the kernels that take most of the time."""
+    """Returns the ratio of the runs' step counts, judged by the kernels that take most of the time."""
     weighted = sorted((entry.repeats, entry.total.before_ns) for entry in pairs if entry.repeats and entry.total)
     left_ns = sum(time_ns for _, time_ns in weighted) / 2
     for repeats, time_ns in weighted:
@@ -241,7 +241,7 @@ def _unpaired_times(gone: list[Timing], come: list[Timing], repeats: float) -> l
 
 
 def _noise_alone(timing: Timing) -> Noise:
-    """Of a total that has no counterpart, so it is held against one without stray launches."""
+    """Returns the noise of a total with no counterpart, by comparing it with the total without stray launches."""
     return noise.of_totals(timing, timing if timing.is_uneven else replace(timing, mean_ns=timing.launch_ns))
 
 
@@ -293,7 +293,7 @@ def _explained(change: Change, old: Kernel, new: Kernel, fault: str | None) -> K
 def _replacement(
     removed: list[Kernel], added: list[Kernel], times: _Times | None, fault: str | None
 ) -> KernelChange | None:
-    """Named after the largest kernel of each side. Counters explain it only where one replaces one."""
+    """Compares the removed kernels with the added ones. Counters are compared only if each side has one kernel."""
     if not (removed and added):
         return None
     old, new = removed[0], added[0]
@@ -339,7 +339,7 @@ def _warnings(before: Run, after: Run, repeats: float) -> list[str]:
 
 
 def _recut_warnings(pairs: list[_Pair]) -> list[str]:
-    """With one shape, other launches cannot be told from other steps."""
+    """Warns where a kernel has one shape, since a different split then looks the same as a different step count."""
     recut = (entry.change for entry in pairs if entry.change.basis == "total")
     if all(any(moved.name == "grid" for moved in change.resources) for change in recut):
         return []

@@ -1,4 +1,4 @@
-"""rocprofv3's counters under the names of `vocabulary`. The formulas are AMD's own, for Instinct GPUs."""
+"""Converts rocprofv3's counters to the names in model/counter_names.py, with AMD's formulas for Instinct GPUs."""
 
 from chisel.analysis import peaks
 from chisel.model.profile import Kernel
@@ -20,7 +20,7 @@ _MATRIX = {
 
 
 def neutral(kernel: Kernel, gpu: Gpu) -> dict[str, float]:
-    """Whichever figures the kernel's metrics allow, for its mean counted launch."""
+    """Returns the figures that the kernel's metrics allow, for its mean counted launch."""
     metrics = kernel.metrics
     duration_ns = _ratio(kernel.counted_total_ns, kernel.counted_launches)
     read, written = _read_bytes(metrics), _written_bytes(metrics)
@@ -48,7 +48,7 @@ def neutral(kernel: Kernel, gpu: Gpu) -> dict[str, float]:
 
 
 def _read_bytes(metrics: Metrics) -> float | None:
-    """What leaves L2, so hits in the Infinity Cache count too."""
+    """Returns the bytes that L2 fetches, which includes hits in the Infinity Cache."""
     if counts := _all(metrics, "TCC_EA0_RDREQ_sum", "TCC_EA0_RDREQ_32B_sum", "TCC_BUBBLE_sum"):
         requests, short, long = counts
         return 128 * long + 32 * short + 64 * (requests - long - short)

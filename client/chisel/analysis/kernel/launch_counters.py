@@ -22,7 +22,7 @@ class LaunchCounters:
         return name in self.counters
 
     def __getitem__(self, name: str) -> float:
-        """0 where it was not measured, which raises no suspicion."""
+        """Returns 0 for a counter that was not measured, which triggers no finding."""
         return self.counters.get(name, 0.0)
 
     def share(self, *names: str) -> float:
@@ -66,7 +66,7 @@ class LaunchCounters:
 
     @property
     def memory_matters(self) -> bool:
-        """Without throughputs or stalls, nothing speaks against it."""
+        """Whether memory may be the limit. This is assumed if no throughput was measured."""
         stalled = self.share("stall_memory") + self.share("stall_queue") + self.share("stall_shared")
         return self.share("dram", "l1", "l2", "memory") >= 0.5 or stalled >= 0.4 or not self.has_throughput
 
@@ -79,5 +79,5 @@ class LaunchCounters:
         return self.bounded(share, self.arithmetic, self.share("dram"))
 
     def bounded(self, share: float, *remaining: float) -> float:
-        """No fix saves the time that the other, useful work takes."""
+        """Limits a possible saving by the time that the remaining, useful work takes."""
         return max(0.0, min(share, 0.99, 1 - max((self.overhead, *(load / ATTAINABLE for load in remaining)))))

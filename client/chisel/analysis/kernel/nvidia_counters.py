@@ -1,6 +1,6 @@
-"""ncu's metrics in the neutral vocabulary, from whichever of them a report holds.
+"""Converts ncu's metrics to the names in model/counter_names.py, from whichever of them a report holds.
 
-A few further names are for the diagnosis alone, and are not stored.
+A few further names serve only the diagnosis, and are not stored.
 """
 
 import math
@@ -12,7 +12,7 @@ from chisel.model.counters import RawLaunch
 _ELAPSED, _ACTIVE = ".avg.pct_of_peak_sustained_elapsed", ".avg.pct_of_peak_sustained_active"
 _SECTOR_BYTES = 32
 
-# Each under its names on the raw page, and then on the details page.
+# Each counter's names on the raw page, followed by its name on the details page.
 _DIRECT = {
     "compute_pct": ("sm__throughput" + _ELAPSED, "Compute (SM) Throughput [%]"),
     "memory_pct": ("gpu__compute_memory_throughput" + _ELAPSED, "Memory Throughput [%]"),
@@ -82,7 +82,7 @@ def neutral(launch: RawLaunch) -> dict[str, float]:
     counted = sass.totals(launch.instructions) if launch.instructions else {}
     found |= counted | {name: value for name, value in found.items() if name.startswith("flops_tensor")}
     found.update(list(_ratios(found)))
-    # Tensor cores were at work in a way that we cannot count, so the rest would pass for the whole.
+    # Tensor cores did work that we cannot count, so the remaining FLOPs would be mistaken for the total.
     if found.get("tensor_pct", 0) > 5 and not any(found.get(f"flops_{name}") for name in _TENSOR_SOURCES):
         found = {name: value for name, value in found.items() if not name.startswith("flops_")}
     return {name: value for name, value in found.items() if math.isfinite(value) and value >= 0}
@@ -111,7 +111,7 @@ def _traffic(values: dict[str, float], found: dict[str, float]) -> Iterator[tupl
 
 
 def _stalls(values: dict[str, float]) -> Iterator[tuple[str, float]]:
-    """From sampling, or else from the warp states' counters."""
+    """Returns the stall shares from sampling, or else from the warp state counters."""
     for prefix, suffix in (
         ("smsp__pcsamp_warps_issue_stalled_", ""),
         ("smsp__average_warps_issue_stalled_", "_per_issue_active.ratio"),

@@ -94,5 +94,5 @@ def awaited_load(code: list[Instruction], at: int) -> Instruction:
 
 
 def awaited_barrier(code: list[Instruction], at: int) -> Instruction:
-    """Its samples land on the instruction after it."""
+    """Returns the barrier before an instruction, since a barrier's samples land on the instruction after it."""
     return next((item for item in reversed(code[max(0, at - 8) : at + 1]) if BARRIER.match(item.opcode)), code[at])

@@ -19,12 +19,12 @@ def find(name: str) -> MemoryTool:
 
 
 def names_in(text: str) -> list[str]:
-    """Of --memory's value."""
+    """Parses the value of --memory."""
     return list(dict.fromkeys(re.findall(r"[^,\s]+", text))) or ["footprint"]
 
 
 def choose(recording: Recording | None, text: str) -> None:
-    """Have a recording analysed by other tools than it was made for."""
+    """Chooses other tools to analyse a recording than those that it was made for."""
     if recording is None:
         raise UsageError("None of these files is a memory recording.", "Name a run's artifacts/memory.jsonl.gz.")
     recording.tools = names_in(text)

@@ -1,4 +1,4 @@
-"""What each kernel touches, against L2, and the buffers that none does."""
+"""How much memory each kernel touches compared with L2, and the buffers that no kernel touches."""
 
 from collections import Counter
 
@@ -71,7 +71,7 @@ def _buffers(launch: Traced) -> list[rows.Row]:
 
 def _unused(recording: Recording) -> Table:
     used = {part.buffer for launch in recording.launches for part in launch.traffic}
-    # What a kernel reaches unseen is likely among its operator's tensors.
+    # A kernel whose accesses were not traced probably uses its operator's tensors.
     used.update(buffer for launch in recording.launches if launch.unseen for buffer in launch.arguments)
     idle = [
         buffer

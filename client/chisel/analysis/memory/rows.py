@@ -20,7 +20,7 @@ def of_buffer(buffer: Buffer) -> Row:
 
 
 def instruction(site: Site) -> str:
-    """Without line information, by its offset in the kernel, as `chisel disasm` shows it."""
+    """Names an instruction by its line, or else by its offset in the kernel, as `chisel disasm` shows it."""
     return place(site.source) or f"{site.offset:#06x}"
 
 
@@ -57,7 +57,7 @@ def shape(launch: Traced) -> str:
 
 
 def detailed(recording: Recording) -> list[tuple[int, Traced]]:
-    """The launches that were looked at closely, with their numbers, the busiest first."""
+    """Returns the launches that were traced in detail, with their numbers, the busiest first."""
     found = [(number, launch) for number, launch in enumerate(recording.launches) if launch.sites]
     return sorted(found, key=lambda entry: -sum(part.sectors for part in entry[1].traffic))
 

@@ -63,7 +63,7 @@ def _operators(launches: list[Traced]) -> Table:
 
 
 def _measured(uses: list[list[Traffic]]) -> rows.Row:
-    """Read and written over all launches; touched in the largest."""
+    """Sums the bytes read and written over all launches. The bytes touched are those of the largest launch."""
     counts = rows.counts(part for traffic in uses for part in traffic)
     counts["touched_bytes"] = max(sum(part.new_bytes for part in traffic) for traffic in uses)
     return counts if any(uses) else dict.fromkeys(counts)

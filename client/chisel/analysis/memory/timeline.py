@@ -34,7 +34,7 @@ def analyse(recording: Recording) -> Analysis:
             }
             for name, (time_ns, size) in tops.items()
         ]
-        # PyTorch keeps what it has once allocated, so the tensors' peak is the one that tells.
+        # PyTorch keeps what it has once allocated, so the peak of the tensors is the one that matters.
         holders += _holders(gpu, own, (tops.get("tensors") or max(tops.values(), key=lambda top: top[1]))[0])
         ended = {name: [*_thinned(points), [recording.end_ns, points[-1][1]]] for name, points in levels.items()}
         curves.append(Curves(f"Memory on {gpu}", ended))
@@ -65,7 +65,7 @@ def _levels(buffers: list[Buffer]) -> list[list[int]]:
 
 
 def _thinned(points: list[list[int]]) -> list[list[int]]:
-    """Of each stretch, the lowest, the highest and the last, so that no peak is lost."""
+    """Keeps the lowest, highest and last point of each interval, so that no peak is lost."""
     step = -(-3 * len(points) // _MOST_POINTS)
     kept = set()
     for start in range(0, len(points), step):

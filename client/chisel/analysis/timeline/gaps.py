@@ -1,4 +1,4 @@
-"""Why the GPU was not running kernels: each gap in the steady state is put down to what the host did meanwhile."""
+"""Measures the gaps between kernels in the steady state, and attributes each to what the host did meanwhile."""
 
 import re
 from collections import Counter
@@ -76,7 +76,7 @@ class Gaps:
         busy_ns, is_gap = int(worked_ns[-1]), ends > starts
         starts, ends, worked_ns = starts[is_gap], ends[is_gap], worked_ns[is_gap]
         if loop:
-            # Eager frameworks have gaps of every length. Only one far above their usual is other work.
+            # Eager frameworks have gaps of every length, so only a gap far above the usual one counts as other work.
             usual_ns = columns.median(ends - starts)
             longest_call_ns = max(_CALL_NS, 10 * usual_ns if usual_ns < _CALL_NS else 0)
             recurs = ~steady_window.one_offs(launches, self._own, starts, ends, len(inside))
@@ -112,7 +112,7 @@ class Gaps:
         )
 
     def _busy(self, inside: Column, start: int, end: int) -> tuple[Column, Column]:
-        """The GPU itself takes a moment between kernels. Within a graph, or after a longer kernel, that is no gap."""
+        """Returns the busy spans. The GPU's dispatch delay counts as busy within a graph or after a longer kernel."""
         launches = self._launches
         starts, ends, links = launches.starts_ns[inside], launches.ends_ns[inside], launches.links[inside]
         gaps_ns = starts[1:] - ends[:-1]
@@ -125,7 +125,7 @@ class Gaps:
     def _blame_rest(
         self, time: GpuTime, starts: Column, ends: Column, moving_ns: Column, worked_ns: Column, call_ns: float
     ) -> None:
-        """What copies leave of each gap goes to the first cause that fits."""
+        """Attributes the part of each gap that copies do not cover to the first cause that fits."""
         covered_ns = (self._transfers + self._allocations).within_ns(starts, ends)
         self._blame_calls(time, "allocation_in_loop", self._allocations, starts, ends, covered_ns - moving_ns)
         rest_ns = ends - starts - covered_ns
@@ -146,7 +146,7 @@ class Gaps:
             time.add(cause, self._blame(rest_ns[places], launches.labels[following]))
 
     def _is_hidden_without_waits(self, starts: Column, ends: Column, rest_ns: Column, worked_ns: Column) -> Mask:
-        """Had the host run ahead, its own part of a gap would have passed while the GPU worked since the last wait."""
+        """Finds the gaps that would vanish if the host had not waited, because GPU work would have hidden them."""
         found = self._waits.count_ending(starts, ends) > 0
         waiting_ns = self._waits.within_ns(starts[found], ends[found])
         found[found] = rest_ns[found] - waiting_ns < np.maximum(_CALL_NS, np.diff(worked_ns[found], prepend=0))

@@ -1,4 +1,4 @@
-"""Host calls or copies of one sort, for asking what of them lies in each of many gaps."""
+"""Spans of host calls or copies, with vectorised queries about which of them fall into each of many gaps."""
 
 from collections.abc import Callable
 from typing import Self
@@ -52,7 +52,7 @@ class Spans:
         return np.searchsorted(self.ends, ends, "right") - np.searchsorted(self.ends, starts)
 
     def labels_ending(self, starts: Column, ends: Column) -> Column:
-        """Of all that end in these gaps."""
+        """Returns the labels of all spans that end in these gaps."""
         return self.labels[self._ending(starts, ends)[0]]
 
     def longest_ending(self, starts: Column, ends: Column) -> Column:
@@ -61,7 +61,7 @@ class Spans:
         return self.labels[places[columns.greatest(self.ends[places] - self.starts[places], firsts)]]
 
     def _ending(self, starts: Column, ends: Column) -> tuple[Column, Column]:
-        """Their places, gap after gap, and where each gap's begin among those."""
+        """Returns the indices of the spans that end in each gap, and the offset at which each gap's indices begin."""
         counts = self.count_ending(starts, ends)
         before = columns.running(counts)
         return np.repeat(np.searchsorted(self.ends, starts) - before[:-1], counts) + np.arange(before[-1]), before[:-1]

@@ -1,4 +1,4 @@
-"""A timeline's kernel launches in order, each with its phase; and what follows from that alone."""
+"""A timeline's kernel launches in order, with the phase of each and statistics for each configuration."""
 
 from collections import defaultdict
 
@@ -50,7 +50,7 @@ class Launches:
 
 
 def _quartiles(sample: Column) -> list[int]:
-    """By the inclusive method of statistics.quantiles."""
+    """Uses the inclusive method of statistics.quantiles."""
     sample, last = np.sort(sample), len(sample) - 1
     return [
         round((sample.item(at) * (4 - part) + sample.item(min(at + 1, last)) * part) / 4)

@@ -12,7 +12,7 @@ _LEAST_PAUSE_NS = 100_000
 
 
 def of_loop(launches: Launches, own: Column) -> tuple[int, int] | None:
-    """From a loop's second round to its end. By kernel name, since shapes may change in every round."""
+    """Returns the span from a loop's second iteration to its end. Kernels match by name, since shapes may vary."""
     kept = own[launches.phases[own] == STEADY]
     kept = kept if len(kept) else own
     firsts, names = columns.distinct(launches.names(kept))
@@ -20,7 +20,7 @@ def of_loop(launches: Launches, own: Column) -> tuple[int, int] | None:
     if not is_repeat.any():
         return None
     is_repeat[firsts] = False
-    # A step repeats its layers' kernels, so its first round lasts until no new kernel comes.
+    # A step repeats its layers' kernels, so the first iteration lasts until no new kernel appears.
     spent_ns = np.cumsum(launches.durations_ns[kept])
     by_time = int(np.searchsorted(spent_ns, int(_FIRST_ROUND_SHARE * spent_ns[-1]), "right"))
     newest = firsts[firsts < min(by_time, _FIRST_ROUND_SHARE * len(kept))].max(initial=0)
@@ -28,7 +28,7 @@ def of_loop(launches: Launches, own: Column) -> tuple[int, int] | None:
 
 
 def one_offs(launches: Launches, own: Column, starts: Column, ends: Column, count: int) -> Mask:
-    """Of these gaps, those for loading or compiling a kernel, for tuning, and one or two long pauses."""
+    """Finds the gaps that do not recur: loading or compiling a kernel, tuning, and one or two long pauses."""
     firsts, _ = columns.distinct(launches.names(own))
     tuning = launches.starts_ns[own[launches.phases[own] == TUNING]]
     loading = launches.starts_ns[own[firsts]]

@@ -18,7 +18,7 @@ from typing import Any
 
 
 def _instances(class_name: str) -> list[Any]:
-    """By name: these classes move between Triton's modules from one version to the next."""
+    """Finds objects by class name, since these classes move between Triton's modules from version to version."""
     kinds = {type(found) for found in gc.get_objects()}
     wanted = {
         kind
@@ -64,7 +64,7 @@ def _write_notes(path: str) -> None:
 
 
 class _CuteDumps:
-    """Variants of one function are dumped under one name, each over the last. CuTe DSL reads each back at once."""
+    """Keeps each variant's dump. CuTe DSL writes all under one name, and reads each back at once."""
 
     def __init__(self, folder: str) -> None:
         self._folder, self._is_copying = Path(folder), False
@@ -92,7 +92,7 @@ class _CuteDumps:
 
 
 def _hide_warnings_about(words: str) -> None:
-    """Not by a filter, since CuTe DSL puts its own first."""
+    """A warning filter would not work, since CuTe DSL puts its own filter first."""
     show = warnings.showwarning
 
     def show_others(message: Warning | str, *rest: Any, **named: Any) -> None:

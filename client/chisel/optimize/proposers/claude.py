@@ -45,7 +45,7 @@ class Claude:
         last = answers[-1]
         reply = "".join(block.text for block in last.content if block.type == "text")
         proposal = from_reply(reply)
-        # Half a file can be valid Python.
+        # A truncated reply is refused, since half a file can be valid Python.
         if last.stop_reason in ("max_tokens", "model_context_window_exceeded"):
             proposal = replace(proposal, source=None, problem="The reply was cut off at the length limit.")
         elif last.stop_reason == "refusal":

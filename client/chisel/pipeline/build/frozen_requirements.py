@@ -41,7 +41,7 @@ def recognise(line: str, requirement: Requirement | None) -> Frozen | None:
 
     frozen = Frozen(line, str(requirement.url), Requirement(str(requirement)))
     frozen.requirement.url = None
-    # A wheel that the user chose stands for its version. One of conda's is a by-product of its build.
+    # A wheel that the user chose pins its version. A wheel from conda is only a by-product of its build.
     wheel = re.search(r"/[\w.]+-(\d+(?:\.\d+)*(?:(?:a|b|rc|\.post|\.dev)\d+)*)[-+%][^/]*\.whl(#|$)", frozen.url)
     if wheel and not frozen.is_from_conda:
         frozen.requirement.specifier = SpecifierSet(f"=={wheel[1]}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chisel.remote.sync.selection import Selection
 
-# Not ast: the target's Python may know syntax that the laptop's does not. A false match only sends a file more.
+# ast is not used, since the target's Python may know newer syntax. A false match only sends one more file.
 _IMPORT = re.compile(
     r"(?:^|[;:])[ \t]*(?:from[ \t]+([.\w]+)[ \t]*import[ \t]*(\([^)]*\)|[^\n;#]*)|import[ \t]+([^\n;#]*))"
     r"|(?:import_module|__import__)\([ \t]*['\"]([\w.]+)['\"]",

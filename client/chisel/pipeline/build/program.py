@@ -1,4 +1,4 @@
-"""Works out what to run from the files and COMMAND, and takes along what that needs."""
+"""Works out what to run from the files and COMMAND, and adds the files that it needs to the selection."""
 
 import os
 import re

@@ -78,7 +78,7 @@ def _lacking_frozen(python: Json | None, needs: Requirements, machine: Machine) 
 
 
 def _merit(python: Json, needs: Requirements, imported: set[str], machine: Machine) -> tuple[int, ...]:
-    """Ties go to the first, which is the one on PATH."""
+    """Ranks a Python. Ties go to the first, which is the one on PATH."""
     unmet = _unmet(python, needs, machine)
     # cupy-cuda13x provides cupy.
     provided = {name.partition("-")[0] for name in python["packages"]} | set(python["packages"])

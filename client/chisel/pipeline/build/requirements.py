@@ -1,4 +1,4 @@
-"""Reads what a Python program says that it needs. One that says nothing is spared the 25 ms of loading parsers."""
+"""Reads a Python program's declared requirements. Its parsers take 25 ms to import, so they load only if needed."""
 
 from __future__ import annotations
 

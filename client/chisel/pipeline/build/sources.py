@@ -66,7 +66,7 @@ def gather(entry: str, selection: Selection, request: Request) -> Sources:
 
 
 def take_headers_along(selection: Selection, request: Request) -> None:
-    """For a build of the user's own: headers land as they lie, seen from their source or from -I."""
+    """Adds the headers for a user's own build, at the same paths relative to their source or to -I."""
     folders = _include_folders(request)
     for remote in [name for name in selection.named if name.endswith(_LINKED_SUFFIXES)]:
         source = selection.local(remote)
@@ -103,7 +103,7 @@ def flag_values(flags: list[str], *names: str) -> list[str]:
 
 
 def _is_users_own(folder: Path, cwd: Path) -> bool:
-    """-I/usr/include and -I/opt/cutlass mean the target's, even if the laptop has them too."""
+    """Excludes folders such as /usr/include and /opt/cutlass, which mean the target's even if the laptop has them."""
     is_system = folder.parts[1:2] in (("usr",), ("opt",)) and not folder.is_relative_to(cwd)
     return folder.is_dir() and not is_system and folder.drive == cwd.drive
 

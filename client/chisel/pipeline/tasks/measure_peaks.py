@@ -21,7 +21,7 @@ from chisel.store import runs
 
 _PROGRAMS = Path(__file__).parents[2] / "data" / "ceilings"
 _LIMIT_S = 120.0
-# What says where the tools are. The rest of chisel.yaml is about the user's own program.
+# The settings that say where the tools are. The rest of chisel.yaml is about the user's own program.
 _KEPT_SETTINGS = ("host", "gpu_type", "output_dir", "files", "setup", "init", "env")
 _CEILING = re.compile(r"^ceiling (\w+) ([1-9]\.\d+e\+\d+)$", re.M)
 

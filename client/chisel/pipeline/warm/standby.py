@@ -22,7 +22,7 @@ _HARMLESS = {*sys.stdlib_module_names, "numpy", "torch", "triton"} - {"antigravi
 # With these alone, a script sets no variable, warning filter or search path that a later import would depend on.
 _SELF_CONTAINED = {"__future__", "argparse", "collections", "contextlib", "dataclasses", "functools", "itertools"}
 _SELF_CONTAINED |= {"json", "math", "numpy", "pathlib", "random", "statistics", "time", "torch", "triton", "typing"}
-# The compiler imports parts of the last two, and so would hide a script's forgetting to.
+# torch._dynamo imports parts of the last two, which would hide that a script forgot to import them.
 _DOUBTFUL = {"__import__", "multiprocessing", "fork", "hub", "environ", "putenv", "distributed", "fx"}
 _UNSEEN_CODE = re.compile(r"torch\._|(?<![.\w])(?:exec|eval)\b")  # not a model's .eval()
 _COMPILER = "if hasattr(__import__('torch'), 'compile'): import torch._dynamo"

@@ -67,7 +67,7 @@ class Row:
             return None
         if factor is None:
             raise self.problem(
-                key, f"has the unit {unit!r}, which is no time" if unit else "has no unit, so it is ambiguous"
+                key, f"has the unit {unit!r}, which is not a time" if unit else "has no unit, so it is ambiguous"
             )
         if "timestamp" in key and "e" in text.lower() and int(value.as_tuple().exponent) > 1:
             raise self.problem(key, "has lost its last digits")
@@ -116,7 +116,7 @@ class Table:
         )
 
     def peers(self, key: str) -> Iterator[str]:
-        """A column's first cells. Not of ncu's details page, whose one column mixes every kind of value."""
+        """Returns a column's first cells. ncu's details page has none, since one column mixes every kind of value."""
         return (row.text(key) for row in self._first_rows if key != "metricvalue")
 
     @functools.cached_property
@@ -185,7 +185,7 @@ class Table:
                 raise row.problem(key, "is missing")
 
     def _is_data(self, row: Row, required: str, *, is_last: bool) -> bool:
-        """Not a total, and not a line of prose: the program's output, or somebody's note."""
+        """Whether a row is data, and not a total, the program's output or somebody's note."""
         filled = [cell for cell in row.cells if cell]
         if _TOTAL.fullmatch(filled[0]) and len(filled) < sum(map(bool, self.header)):
             return False

@@ -1,4 +1,4 @@
-"""What no profiler writes: files too large to be real, and values that no trace holds."""
+"""Refuses what no profiler writes: files too large to be real, and values that no trace holds."""
 
 import contextlib
 import gzip
@@ -24,7 +24,7 @@ SHORTER = "Record a shorter stretch, as with --delay and --duration."
 
 
 def check_text(path: Path, head: bytes) -> None:
-    """Before anything is kept in memory. Damage is left to the reader, which can say where it is."""
+    """Checks the size before anything is loaded. Damage is left to the reader, which can say where it is."""
     size = path.stat().st_size
     if head.startswith(GZIP_MAGIC) and size <= MOST_TEXT_BYTES:
         size = 0

@@ -50,7 +50,7 @@ class Numbers:
         mark = self._decimal_mark
         if whole_peers:
             peers = (_whole(_readings(cell)) for cell in whole_peers())
-            # Commas between digits and between cells at once are ncu's own way to group thousands.
+            # Only ncu uses commas both between cells and between digits, and there they group thousands.
             native = "." if "," in text and self._separator == "," else None
             mark = _only_mark([_whole(readings)]) or _only_mark(peers) or mark or native
         if mark is None:

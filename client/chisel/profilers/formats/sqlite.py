@@ -62,7 +62,7 @@ class Database:
         places = {name.lower(): place for place, name, *_ in described}
         names = [name.lower() for name in (*columns, *optional)]
         (root,) = next(self.query("SELECT rootpage FROM sqlite_master WHERE name = ?", table))
-        # A key may be the row's id, which is stored apart; a log holds pages that the file lacks.
+        # The pages cannot be read directly if a key may be the row id, which is stored apart, or if there is a log.
         if (
             any(row[-1] for row in described)
             or _log(self.path).exists()

@@ -26,7 +26,7 @@ _CONSTANTS = np.array([NULL, 0, 0, 0, 0, 0, 0, 0, 0, 1])
 
 
 class NotPlain(Exception):
-    """The rows so far stand."""
+    """The table needs SQLite's own reader from here on. The rows that were already returned are valid."""
 
 
 def batches(path: Path, root: int, width: int, wanted: list[int]) -> Iterator[list[Column]]:

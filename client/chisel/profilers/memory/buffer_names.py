@@ -1,4 +1,4 @@
-"""Calls each buffer what the program calls it, as far as its source shows."""
+"""Names each buffer after its variable in the program, as far as the source shows it."""
 
 import re
 from collections import defaultdict

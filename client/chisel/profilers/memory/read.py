@@ -141,7 +141,7 @@ class _Events:
         handle(event)
 
     def _on_process(self, event: Json) -> None:
-        """The tracer's has a time. PyTorch's history adds to the same process under one that has none."""
+        """The tracer's event has a time. PyTorch's history adds to the same process with an event that has none."""
         process, is_tracers = self._by_pid.get(event["pid"]), "time_ns" in event
         if process is None or (is_tracers and process.has_tracer):
             process = self._by_pid[event["pid"]] = _Process(len(self._processes))
@@ -193,7 +193,7 @@ class _Events:
     _on_tensor = _on_allocation
 
     def _buffer(self, number: int) -> Buffer:
-        """Once a log is full, launches may name buffers that it never told of."""
+        """Once a log is full, launches may name buffers whose allocation was not recorded."""
         return self._process.buffers.get(number) or self._process.buffers[0]
 
     def _told_of(self, event: Json) -> Buffer:
@@ -284,7 +284,7 @@ class _Events:
 
 
 def _place_tensors(buffers: list[Buffer]) -> None:
-    """Each goes into the last allocation that was made around its address. One may reach over several."""
+    """Puts each tensor into the last allocation that holds its address. A tensor may span several."""
     starts: list[int] = []
     allocations: dict[int, Buffer] = {}
     # PyTorch's history has a clock of its own, which may be a little behind the tracer's.

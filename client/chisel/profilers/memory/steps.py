@@ -34,7 +34,7 @@ def wanted(flags: Flags) -> Wanted:
     for name, most in (("launches", 10**9), ("sample", 10**9), ("accesses", _MOST_ACCESSES)):
         if (text := flags.take(f"--{name}")) is not None:
             if not (re.fullmatch("[0-9]{1,10}", text) and 1 <= int(text) <= most):
-                raise UsageError(f"--{name} {text} cannot be met.", f"Give a whole number from 1 to {most:,}.")
+                raise UsageError(f"--{name} {text} is out of range.", f"Give a whole number from 1 to {most:,}.")
             settings[name.upper()] = text
     if (block := flags.take("--block")) is not None:
         if not re.fullmatch("[0-9]{1,9}(,[0-9]{1,9}){0,2}", block):

@@ -101,7 +101,7 @@ def by_kernel(readings: list[Reading], names: list[str], outline: Callable[[str]
 
 
 def _attach(counted: dict[str, list[RawLaunch]], listings: list[tuple[str, list[Instruction]]]) -> None:
-    """Give each launch its instructions. The page names no launch, so they are told by how many were executed."""
+    """Gives each launch its instructions. The page names no launch, so they are matched by instruction count."""
     by_name, places = defaultdict(list), {}
     for name, code in listings:
         by_name[name].append(code)

@@ -58,7 +58,7 @@ def export_step(launch: Launch) -> Step:
     start = f'"$tool" --import "$report" --csv --print-units base{full_names} --page'
     pages = [("raw", ".csv"), ("source --print-source sass", _SASS), ("source --print-source cuda,sass", _SOURCE)]
     raw, *others = (f'{start} {page} >"${{report%.*}}{ending}"' for page, ending in pages)
-    # At once, since each takes seconds to open the report.
+    # The exports run in parallel, since each takes seconds to open the report.
     return launch.export_step("ncu", "*.ncu-rep", f"{{ {' & '.join([*others, raw])}; code=$?; wait; [ $code = 0 ]; }}")
 
 

@@ -91,7 +91,7 @@ def _new_reading(source: Database, kind: ReadingKind, holds: str = "") -> Readin
 
 
 def _text(source: Database, key: int | None) -> str | None:
-    """One at a time: the table may hold every symbol of every library."""
+    """Looks up one string at a time, since the table may hold every symbol of every library."""
     return next((str(value) for (value,) in source.query("SELECT value FROM StringIds WHERE id = ?", key)), None)
 
 
@@ -176,7 +176,7 @@ def _add_spans(reading: Reading, starts: Column, ends: Column) -> None:
 
 
 def _each(number_of: Callable[..., int], *keys: Column) -> Column:
-    """A number for every row, asked for once for each different one."""
+    """Maps every row to a number, calling the function only once for each distinct row."""
     firsts, numbers = columns.distinct(*keys)
     return np.array([number_of(*key) for key in _keys(keys, firsts)], np.int64)[numbers]
 

@@ -71,7 +71,7 @@ def reports(artifacts: list[Path]) -> list[Path]:
 
 
 def ended_program(flags: Flags, code: int | None, output: str) -> bool:
-    # It signals the whole group. A program that died alone, as of running out of memory, leaves its code.
+    # nsys signals the whole group. A program that died alone, as from lack of memory, leaves its exit code.
     ends = flags.has("-d", "--duration") or flags.value("-c", "--capture-range") not in (None, "none")
     return ends and code in (None, 128 + 15)
 

@@ -12,7 +12,7 @@ from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline
 from chisel.profilers.reading import Reading, ReadingKind
 
 TOOL = "rocprofv3"
-# No counters, but they stand among the metrics, since the counters' formulas need them.
+# These are not counters, but they are kept among the metrics because the counters' formulas need them.
 SCRATCH = "Scratch_Size"
 DEVICE_FACTS = ("Cu_Count", "Num_Xcc", "Max_Waves_Per_Cu")
 

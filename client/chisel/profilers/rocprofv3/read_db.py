@@ -31,7 +31,7 @@ def read(source: Database) -> list[Reading] | None:
 
 
 def _kernels(source: Database) -> Reading:
-    # Not the summary views: they differ between builds, and some count in microseconds.
+    # The summary views are not used: they differ between builds, and some count in microseconds.
     reading = amd.new_reading(source.path, "kernels", "a trace in which no kernel ran")
     registers = dict(source.rows("kernel_symbols", "id", optional=("arch_vgpr_count",)))
     optional = ("kernel_id", "lds_size", "scratch_size", "pid", "agent_abs_index", "stream_id", _LINK, *_SIZES)

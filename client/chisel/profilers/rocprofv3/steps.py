@@ -92,7 +92,7 @@ def counter_steps(launch: Launch) -> list[Step]:
 def _delay(flags: Flags, launch: Launch) -> None:
     focus = launch.focus
     if focus.delay_s and launch.machine.supports("rocprofv3", "--collection-period", if_unknown=True):
-        # The program is stopped at the end, so the period needs none.
+        # The program is stopped at the end, so the collection period needs no end of its own.
         flags.default(["--collection-period", f"{math.ceil(focus.delay_s)}:{_FOR_EVER_S}:1"], "-p", "-P")
     elif focus.delay_s:
         launch.warnings.append("This rocprofv3 cannot start late (ROCm 6.4 can), so the trace includes the --delay.")

@@ -108,7 +108,7 @@ class _Events:
         start = _nanoseconds(event, "ts")
         end = start + _nanoseconds(event, "dur")
         self.is_pytorchs |= "External id" in args or "correlation" in args
-        # Older ROCm traces link a kernel to its call by the second.
+        # Older ROCm traces link a kernel to its call by the second of these ids.
         link = _whole(args.get("correlation", args.get("External id"))) or NO_LINK
         if kind in ("kernel", "copy"):
             device, stream = _whole(args.get("device", event.get("pid"))), _whole(args.get("stream", event.get("tid")))
@@ -175,7 +175,7 @@ def _nanoseconds(event: Json, key: str) -> int:
     """Microseconds, whatever displayTimeUnit says."""
     value = event.get(key)
     if not isinstance(value, int | Decimal) or not -(2**52) < value < 2**52:
-        raise ValueError(f"the {key} of {str(event.get('name'))[:60]!r} is {value!r:.60}, which is no time")
+        raise ValueError(f"the {key} of {str(event.get('name'))[:60]!r} is {value!r:.60}, which is not a time")
     return round(value * 1000)
 
 

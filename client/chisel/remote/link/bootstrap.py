@@ -23,7 +23,7 @@ _FLAGS = ("-I", "-S", "-X", "utf8", "-c")
 
 @functools.cache
 def _sources() -> dict[str, bytes]:
-    """Read on every start, ahead of the connection, so without pathlib and without decoding."""
+    """This runs on every start, before the connection, so it avoids pathlib and decoding."""
     sources = {}
     for package in ("chisel_agent", "chisel_probes"):
         spec = find_spec(package)

@@ -71,7 +71,7 @@ class Connection:
             self._pipe.close()
 
     def another(self) -> "Connection | None":
-        """To a second agent, if the link has a channel to spare."""
+        """Opens a connection to a second agent, if the link has a channel to spare."""
         hello = Hello(self._target.remote_dir)
         pipe = self._pipe.another(hello.remote_command())
         return Connection(self._target, pipe, hello) if pipe else None

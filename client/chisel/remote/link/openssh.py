@@ -17,7 +17,7 @@ from chisel.remote.link.pipe import Child, ProcessPipe
 _SETTINGS_LIMIT_S = 300
 _PLAIN_SESSION = ("RemoteCommand=none", "ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
 _NO_MASTER = ["ControlMaster=no", "ControlPath=none"]
-# A rented machine is known by one key and is shown one key, whatever the user's configuration says.
+# A rented machine has one pinned host key and gets one identity, whatever the user's configuration says.
 _PINNED = (
     "StrictHostKeyChecking=yes",
     f"GlobalKnownHostsFile={os.devnull}",

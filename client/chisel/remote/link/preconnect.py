@@ -42,7 +42,7 @@ def take(argv: list[str]) -> Child | None:
 
 
 def settle(for_next_time: list[list[str]]) -> None:
-    """End the guesses that were wrong, and leave better ones."""
+    """Ends the processes that were guessed wrongly, and stores better guesses for the next run."""
     while _guesses:
         _guesses.popitem()[1].kill()
     if _notes and (note := _notes.pop()) and for_next_time:

@@ -89,7 +89,7 @@ class Remote:
 
     @contextlib.contextmanager
     def lanes(self, *, wide: bool) -> Iterator[list[Connection]]:
-        """The connection, and for a wide transfer more beside it. On leaving, those have done all they were sent."""
+        """Yields the connection, and more of them for a large transfer. On exit, it waits until the others are done."""
         main = self.connect()
         with contextlib.ExitStack() as stack:
             more = [stack.enter_context(lane) for _ in range(_MORE_LANES * wide) if (lane := main.another())]
@@ -128,7 +128,7 @@ class Remote:
                 if silences == _MOST_SILENCES:
                     raise
                 now = time.monotonic()
-                # A connection that held for a while makes this a new outage. One that flaps does not.
+                # If the connection held for a while, this counts as a new outage. A flapping connection does not.
                 if down_since is None or now - (self._up_since or now) > min(5.0, self._patience_s / 2):
                     down_since, attempts = now, 0
                 attempts, self._up_since = attempts + 1, None

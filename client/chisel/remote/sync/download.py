@@ -1,4 +1,4 @@
-"""Artifacts on their way home. Each grows in a file named for its hash, which a later connection continues."""
+"""Downloads artifacts. Each grows in a file named after its hash, which a later connection can continue."""
 
 import hashlib
 import os

@@ -49,7 +49,7 @@ class Snapshot:
             large_files.announce(selection, found, progress)
 
     def save_hashes(self) -> None:
-        """Apart from `take`, so that it can happen while the target works."""
+        """This is separate from `take`, so that it can run while the target works."""
         if self._cache is not None:
             disk.remember(self._cache_name, self._cache)
             self._cache = None

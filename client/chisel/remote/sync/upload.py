@@ -21,9 +21,9 @@ class Upload:
     def send(
         self, workspace: str, selection: Selection, snapshot: Snapshot, paths: dict[str, str], held: dict[str, int]
     ) -> bool:
-        """`paths` and `held`, the pieces that the target has, are by hash.
+        """Sends the files. `paths` and `held`, the pieces that the target has, are keyed by hash.
 
-        A file that changed since it was hashed goes as it is now. False if one has gone.
+        A file that changed since it was hashed is sent as it is now. Returns False if one has been deleted.
         """
         done, total = PIECE_BYTES * sum(held.values()), selection.size_of(paths.values())
         address, counts, all_there = {"workspace": workspace, "job": self._job_id}, {}, True
@@ -61,7 +61,10 @@ class Upload:
         return all_there
 
     def _doubts(self, selection: Selection, snapshot: Snapshot, path: str, file: BinaryIO) -> bool:
-        """Whether to hash it again. A large file that looks the same is spared once: if wrongly, the agent asks."""
+        """Whether to hash a file again.
+
+        A large file that looks unchanged is trusted once, since the agent checks it.
+        """
         before, now, is_retry = selection.entries[path][1], os.fstat(file.fileno()), path in self._tried
         self._tried.add(path)
         return (
@@ -72,7 +75,7 @@ class Upload:
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    """The last is the first that is not full, even if the file goes on growing."""
+    """Stops at the first piece that is not full, even if the file goes on growing."""
     while len(piece := file.read(PIECE_BYTES)) == PIECE_BYTES:
         yield piece
     yield piece

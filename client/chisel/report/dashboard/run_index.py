@@ -1,4 +1,4 @@
-"""The runs that the dashboard may show. Nothing is reached through a link, since a run may be someone else's."""
+"""The runs that the dashboard may show. Symbolic links are never followed, since a run may be someone else's."""
 
 import itertools
 from functools import lru_cache

@@ -58,7 +58,7 @@ def _card(name: str, points: list[_Point], rank: int) -> Markup:
 
 
 def _chart(points: list[_Point]) -> Markup:
-    """From zero, so that noise looks as small as it is."""
+    """The axis starts at zero, so that noise looks as small as it is."""
     times = [point.timing.launch_ns for point in points]
     power = 10 ** math.floor(math.log10(max(times)))
     top_ns = next(power * factor for factor in (1, 1.5, 2, 3, 4, 6, 8, 10) if power * factor >= max(times))

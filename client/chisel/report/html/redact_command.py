@@ -14,7 +14,7 @@ def command(line: str) -> str:
 
 
 def _without_value(word: str) -> str:
-    """All the rest of the word goes: in 'A=b c' nothing says where the value ends."""
+    """Drops the whole rest of the word, since in 'A=b c' nothing says where the value ends."""
     if not (found := _VARIABLE.search(word)):
         return word
     return f"{word[: found.end()]}...{word[0] if word[0] in _CLOSERS and word[-1] == word[0] else ''}"

@@ -46,7 +46,7 @@ class Choice {
 
     bool waits(const std::string& name) const { return std::regex_search(name, waiting_); }
 
-    // Why this launch is passed over, or null.
+    // Why this launch is skipped, or null.
     const char* objection(Kernel& kernel) {
         if (!patches()) return "off";
         if (!kernel.fits) return "kernel";

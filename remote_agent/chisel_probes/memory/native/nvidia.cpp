@@ -138,7 +138,7 @@ class Tracer {
         give_back(*launch);
     }
 
-    // Launches that were passed over are logged as totals: when they have doubled, and at the end.
+    // Launches that were skipped are logged as totals: when they have doubled, and at the end.
     void log_totals() {
         Lock lock(mutex_);
         for (auto& [key, count] : passed_) log_total(key, count);

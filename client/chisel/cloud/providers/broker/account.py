@@ -118,7 +118,7 @@ class BrokerAccount(Account):
         yield Check("credit", "warning" if is_low else "ok", units.credit(self.me.balance), fix)
 
     def may_use(self, record: InstanceRecord) -> bool:
-        """Not what another user left on this laptop. After a new token, the next listing claims one's own again."""
+        """Excludes droplets that another user left on this laptop. After a new token, a listing reclaims one's own."""
         return super().may_use(record) and record.token_fingerprint == fingerprint(self.token)
 
     def successor(self) -> Account | None:

@@ -122,7 +122,7 @@ class Broker(Provider):
 
 
 def _lease(data: Json) -> Lease:
-    """The address and the key go to ssh, so they must be just that."""
+    """Parses a lease. Its address and host key go to ssh, so their form is checked."""
     address, host_key, state = data["address"], data["host_key"], data["state"]
     if host_key is not None and not re.fullmatch(r"[a-z0-9-]+ [A-Za-z0-9+/=]+", host_key):
         raise ValueError("the host key is not one")

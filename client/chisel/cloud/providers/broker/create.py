@@ -35,7 +35,7 @@ class BrokerCreator(Creator):
 
 
 class BrokerBoot(Boot):
-    """The broker has checked all that a Boot checks, before it tells the address."""
+    """Waits for the broker, which makes all of Boot's checks itself before it reveals the address."""
 
     def __init__(
         self, account: BrokerAccount, record: InstanceRecord, wanted: InstanceRequest, progress: Progress

@@ -40,7 +40,7 @@ def checked_url(url: str) -> str:
 
 
 def checked_token(found: Token) -> Token:
-    """Before it is sent anywhere: it may be the key to something else."""
+    """Checks a token's form before it is sent anywhere, since it may be the key to another service."""
     if re.fullmatch(r"chisel_[\w-]+", found.value, re.ASCII):
         return found
     if re.match(r"do[opr]_v1_", found.value):

@@ -1,1 +1,1 @@
-"""DigitalOcean itself: its API, sizes, tags and tokens. Nothing here keeps state on the laptop."""
+"""The DigitalOcean provider: its account, API, tokens and create request."""

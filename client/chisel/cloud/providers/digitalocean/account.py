@@ -29,7 +29,7 @@ class DigitalOceanAccount(Account):
     def __init__(
         self, settings: config.CloudSettings | None = None, token: Token | None = None, *, only_deleting: bool = False
     ) -> None:
-        """For `only_deleting`, the cleanup token does where there is no other."""
+        """With `only_deleting`, a faulty config is tolerated, and the cleanup token serves if there is no other."""
         if only_deleting:
             settings, self.config_fault = config.salvage_cloud()
         settings = settings or config.load_cloud()

@@ -45,7 +45,7 @@ class Api(Provider):
             return {region["slug"]: region.get("sizes") or [] for region in listed if region.get("available", True)}
 
     def register_key(self, name: str, public_key: str) -> int | str:
-        """What names the key in a create request. Looked up by fingerprint, since listing keys is rationed."""
+        """Returns the key's id for a create request. It is found by fingerprint, since listing keys is rate-limited."""
         with self._reading():
             if known := self._find(f"account/keys/{_fingerprint(public_key)}", "ssh_key:read"):
                 return int(known["ssh_key"]["id"])
@@ -58,7 +58,10 @@ class Api(Provider):
         return _fingerprint(public_key)
 
     def create(self, order: Json) -> tuple[Droplet, int | None]:
-        """The droplet and its action. Create has no idempotency key, so Unanswered means: go and look."""
+        """Returns the droplet and its action.
+
+        There is no idempotency key, so after Unanswered, look for the droplet.
+        """
         with self._reading():
             data = self._http.call("POST", "droplets", "droplet:create", order, once=True)
             actions = (data.get("links") or {}).get("actions") or []
@@ -76,7 +79,7 @@ class Api(Provider):
             return _droplet(found["droplet"]) if found else None
 
     def list(self) -> Sequence[Droplet]:
-        """Those that chisel made. The plain listing omits GPUs, and the one by tag is not promised to have them."""
+        """Joins two listings: the plain one omits GPU droplets, and the one by tag is not promised to have them."""
         with self._reading():
             listed = self._http.listing("droplets", "droplet:read", "type=gpus")
             with contextlib.suppress(ScopeMissing):
@@ -85,7 +88,7 @@ class Api(Provider):
         return list(ours.values())
 
     def delete(self, droplet_id: int) -> bool:
-        """Whether it was accepted, which does not yet mean done. A 404 or a pending event is a "not now"."""
+        """A 404 or a pending event counts as not accepted, so the caller tries again."""
         try:
             self._http.call("DELETE", f"droplets/{droplet_id}", "droplet:delete")
         except Refused:

@@ -38,7 +38,7 @@ def check_cleanup_token(account: DigitalOceanAccount, progress: Progress) -> Non
 
 
 def update_droplets(account: DigitalOceanAccount, progress: Progress) -> None:
-    """A new token, or a change of mind, also holds for the droplets that exist."""
+    """Applies a new token or a new self_destruct setting to the droplets that already exist."""
     for record in [record for record in ledger.records() if not record.is_lent]:
         try:
             if not account.holds(record):

@@ -18,7 +18,7 @@ _OBSTACLES: dict[Obstacle, str] = {
 
 
 def body(name: str, size: Size, image: str | None, key: int | str, labels: tags.Labels, user_data: str) -> Json:
-    """All but the region."""
+    """Returns the request without its region."""
     return {
         "name": name,
         "size": size.slug,

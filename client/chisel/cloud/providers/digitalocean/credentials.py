@@ -42,7 +42,7 @@ def _in_config() -> str:
 
 
 def doctl_token() -> Token | None:
-    """That of doctl's current context. Its file is not ours, so a faulty one just offers nothing."""
+    """Returns the token of doctl's current context, or None if doctl's file cannot be read."""
     import yaml
 
     folder = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"

@@ -44,7 +44,7 @@ def disassemble(request: Request, progress: Progress, *, kernel: str | None = No
         job = plan.make(request, kernel, ptx, Path(scratch))
         run = pipeline.execute(job.request, progress, job.home)
     run.warnings = [warning for warning in run.warnings if not warning.startswith(f"--pull {plan.OUTPUT}")]
-    # The request that ran is ours, and holds only with the project that was made for it.
+    # The request that ran was generated here, and `rerun` could not repeat it without its temporary project.
     run.command, run.inputs, run.request = f"chisel disasm {request.files[0]}", list(request.files), None
     run_files.save(run)
     try:

@@ -10,7 +10,7 @@ from chisel.model.profile import Source
 from chisel.pipeline.tasks.disasm import amd, nvidia
 from chisel.pipeline.tasks.disasm.listing import Block, Function, Instruction, Language, Listing, Resources, Statement
 
-# A place as the compiler saw it, to the local file's name and that line's text.
+# Maps a place as the compiler saw it to the local file's name and that line's text.
 Find = Callable[[Source], tuple[str, str] | None]
 
 _LOCAL_LOAD = re.compile(r"\b(LDL|ld\.local|scratch_load)")

@@ -28,7 +28,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Resources:
-    """Of one thread, but for shared memory. None where no tool said."""
+    """These are for one thread, except for shared memory. None means that no tool reported it."""
 
     registers: int | None = None  # on AMD the vector ones, accumulators included
     scalar_registers: int | None = None

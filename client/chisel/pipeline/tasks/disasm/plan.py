@@ -100,7 +100,7 @@ def _of_binary(path: Path, request: Request, home: Project, choice: tuple[str, s
 
 
 def _of_source(path: Path, request: Request, home: Project, choice: tuple[str, str]) -> Job:
-    """The source and its headers land as they lie here, so that every #include and relative flag holds."""
+    """The source and its headers keep their local layout, so that every #include and relative flag still works."""
     if request.build:
         raise UsageError("With --build, the file to name is the one that it makes.", "Name that, or leave out --build.")
     cwd, completed = Path(request.cwd), home.complete(replace(request, command="true"))
@@ -142,7 +142,7 @@ def _widened(home: Project, files: list[Path], own_files: tuple[str, ...]) -> Pr
 
 
 def _without_packages(home: Project) -> Project:
-    """No Python runs, so none needs making."""
+    """Drops the packages, since no Python runs and no environment is needed."""
     return Project(home.root, home.settings and {**home.settings, "with": []})
 
 
