@@ -27,12 +27,13 @@ COMMAND = f"head -c {RESULT_BYTES} /dev/urandom > result.bin; head -1 {EDITED}"
 IGNORED = ["build/", "*.o", "*.so", "*.pyc", "*.log", ".cache/", "/data/", *(f"*.tmp{n}" for n in range(43))]
 
 
-def make_project(folder):
+def make_project(folder, in_git):
     generator = random.Random(0)
     names = (f"src/{number % 100:02}/file_{number}.cu" for number in range(FILES))
     write(folder, {name: generator.randbytes(FILE_BYTES // 2).hex() for name in names})
     write(folder, {".gitignore": "\n".join(IGNORED)})
-    subprocess.run("git init -q && git add .", shell=True, cwd=folder, check=True)
+    if in_git:
+        subprocess.run("git init -q && git add .", shell=True, cwd=folder, check=True)
 
 
 def by_hand(lab, results):
@@ -43,8 +44,13 @@ def by_hand(lab, results):
     return printed
 
 
-def with_chisel(lab, results):
-    return lab.chisel_run("-f", ".", "--pull", "result.bin", "-o", results, COMMAND)
+def with_chisel(lab, results, other=None):
+    """Another chisel gets a cache and a folder on the target of its own."""
+    command = [CHISEL]
+    if other:
+        own = lab.folder / f"other{other[0]}"
+        command = ["env", f"CHISEL_CACHE_DIR={own}/cache", f"CHISEL_REMOTE_DIR={own}/remote", other[1]]
+    return lab.call(*command, "run", "--host", "lab", "-f", ".", "--pull", "result.bin", "-o", results, COMMAND)
 
 
 def time_loop(lab, way):
@@ -55,18 +61,22 @@ def time_loop(lab, way):
     printed = way(lab, results)
     seconds = time.perf_counter() - began
     if printed != edit or [path.stat().st_size for path in results.rglob("result.bin")] != [RESULT_BYTES]:
-        sys.exit(f"{way.__name__} missed the edit or the result")
+        sys.exit(f"{way} missed the edit or the result")
     return seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=9)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--no-git", action="store_true", help="keep the project outside a repository")
+    parser.add_argument("--also", action="append", default=[], metavar="CHISEL", help="time this program in turn too")
+    options = parser.parse_args()
+    rounds = options.rounds
     with rig(round_trip_s=0.08, bits_per_s=100e6) as lab:
-        make_project(lab.project)
+        make_project(lab.project, not options.no_git)
         print("The edit loop")
         ways = {"rsync + ssh + rsync": by_hand, "chisel run": with_chisel}
+        ways |= {path: partial(with_chisel, other=(number, path)) for number, path in enumerate(options.also)}
         compare({label: partial(time_loop, lab, way) for label, way in ways.items()}, rounds, warm_up=2)
         print("Start-up")
         starts = {"import click": (sys.executable, "-c", "import click"), "chisel --help": (CHISEL, "--help")}

@@ -126,7 +126,7 @@ class State:
             self.write(f"deadline-{deadline}")
 
     def ending(self) -> str | None:
-        """Returns the deadline or the credit's end, if it is so near that jobs must stop to have their results saved."""
+        """Returns the deadline or the credit's end, if it is so near that jobs must stop to save their results."""
         if self.now() >= self.deadline() - self.settings["margin_s"]:
             return "deadline"
         credit = self.read("credit")  # on a broker's droplet

@@ -88,7 +88,7 @@ def test_a_target_without_the_api_says_what_to_install(local):
     [
         (["--memory=footprnt"], "no memory tool named 'footprnt'"),
         (["--memory", "footprnt"], "no memory tool named 'footprnt'"),
-        (["--memory", "--sample", "0"], "--sample 0 cannot be met"),
+        (["--memory", "--sample", "0"], "--sample 0 is out of range"),
         (["--memory", "--block", "1;2"], "no block's index"),
         (["--launches", "3"], "--launches has no effect without --memory"),
         (["--profiler", "vtune"], "no profiler named 'vtune'"),

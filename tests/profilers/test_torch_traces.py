@@ -112,7 +112,7 @@ def test_rocm(tmp_path, link):
     [
         (TEXT[:50_000], "cut off or damaged at line"),
         (TRACE.read_bytes()[:20_000], "cut off or damaged"),
-        (TEXT.replace(b'"dur": 29370.826', b'"dur": null'), "the dur of 'autograd.* is no time"),
+        (TEXT.replace(b'"dur": 29370.826', b'"dur": null'), "the dur of 'autograd.* is not a time"),
         (TEXT.replace(b'"kernel"', b'"other"'), "no kernel ran"),
         (b'{"chisel_note": "unsaved", "traceEvents": []}', "killed or crashed"),
         (b'{"layers": 2}', "JSON, but no trace"),

@@ -55,7 +55,7 @@ class Results:
             self.skip(name, "--skip names it")
 
     def forget(self) -> None:
-        """Closes a worker's copy of these files."""
+        """Closes the progress stream in a worker, so that the user's code cannot write to it."""
         self._progress.close()
 
     def at(self, stage: str, described: str) -> None:

@@ -79,7 +79,7 @@ class Timer:
         }
 
     def _check_clocks(self, sides: Json, rounds: list[Round], places: list[range]) -> None:
-        """Checks the workers' finer clocks against the judge's, which cannot be tampered with and wins if they differ."""
+        """Checks the workers' finer clocks against the judge's, which cannot be tampered with and so prevails."""
         reports = {role: [one_round.reports[role] for one_round in rounds] for role in sides}
         gaps = {role: min(one["outer_ns"] - one["wall_ns"] for one in found) for role, found in reports.items()}
         if any(

@@ -85,7 +85,7 @@ class Hook:
                     self._name(tensor, f"{name}.{part}")
 
     def _name(self, tensor: Any, name: str) -> None:
-        """Names only a tensor that has its memory to itself, since a view would give its name to all of a flat buffer."""
+        """Names only a tensor that has its memory to itself, since a view would name all of a flat buffer."""
         torch = self._torch
         if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cuda and tensor.layout == torch.strided:
             storage = tensor.untyped_storage()
