@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import chisel
+from chisel.analysis.causes import KERNEL_CAUSES
 from chisel.benchmark import entry_points
 from chisel.errors import TargetError, UsageError
 from chisel.model.bench import Bench, Case, Timing
-from chisel.model.counter_names import KERNEL_CAUSES
 from chisel.model.profile import Finding, Kernel
 from chisel.model.request import BenchRequest
 from chisel.model.search import Variant

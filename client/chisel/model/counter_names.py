@@ -62,9 +62,3 @@ COUNTERS = {
     **{f"stall_{name}_pct": Meaning(f"warps {title}", "%", "lower") for name, title in _STALLS.items()},
     **{f"flops_{name}": Meaning(f"{name.replace('_', ' ')} operations", "") for name in PRECISIONS},
 }
-
-KERNEL_CAUSES = (
-    *("uncoalesced_loads", "uncoalesced_stores", "bank_conflicts", "small_grid", "tail_wave", "low_occupancy"),
-    *("local_memory", "divergence", "atomic_contention", "double_precision", "barrier_wait", "memory_latency"),
-    *("tensor_cores_unused", "at_memory_roof", "at_compute_roof"),
-)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel import config
+from chisel.analysis.causes import KERNEL_CAUSES
 from chisel.analysis.kernel import nvidia_counters
 from chisel.errors import UsageError
 from chisel.model import counter_names
@@ -76,14 +77,16 @@ def load(path: Path) -> tuple[list[Principle], list[str]]:
         hint = f"Give each a `## Title`, and bold fields Triggers and Action, as in {OURS}."
         raise UsageError(f"{path} holds no principle.", hint)
     named = ", ".join(dict.fromkeys(unknown))
-    return found, [f"These triggers in {path.name} are no cause or test that chisel knows: {named}."] if unknown else []
+    return found, [
+        f"These triggers in {path.name} are not a cause or test that chisel knows: {named}."
+    ] if unknown else []
 
 
 def _triggers(text: str) -> tuple[frozenset[str], tuple[tuple[str, str, float], ...], list[str]]:
     causes, tests, strange = set(), [], []
     for trigger in filter(None, (part.strip(" \t`-*.") for part in re.split(r"[;,\n]", text.replace("`", "")))):
         test = _TEST.fullmatch(trigger)
-        if trigger in counter_names.KERNEL_CAUSES:
+        if trigger in KERNEL_CAUSES:
             causes.add(trigger)
         elif test and (name := _counter(test["metric"])):
             limit = float(test["limit"])

@@ -8,6 +8,7 @@ _ALL = {cause.name: cause for module in _MODULES for cause in module.CAUSES}
 OF_KERNELS = {name: cause for name, cause in _ALL.items() if isinstance(cause, KernelCause)}
 OF_TIMELINES = {name: cause for name, cause in _ALL.items() if isinstance(cause, TimelineCause)}
 HEALTHY = tuple(cause.name for cause in healthy.CAUSES)
+KERNEL_CAUSES = (*OF_KERNELS, "at_memory_roof", "at_compute_roof")  # every cause that a kernel can be given
 
 
 def title(name: str) -> str:
