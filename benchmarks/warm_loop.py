@@ -31,7 +31,7 @@ def make_project(folder, in_git):
     generator = random.Random(0)
     names = (f"src/{number % 100:02}/file_{number}.cu" for number in range(FILES))
     write(folder, {name: generator.randbytes(FILE_BYTES // 2).hex() for name in names})
-    write(folder, {".gitignore": "\n".join(IGNORED)})
+    write(folder, {".gitignore": "\n".join(IGNORED), "build/old.o": ""})
     if in_git:
         subprocess.run("git init -q && git add .", shell=True, cwd=folder, check=True)
 

@@ -81,7 +81,7 @@ def test_a_report_shows_the_run_and_asks_for_nothing(browser, tmp_path):
     finding = browser.texts("#findings article")[0]
     for words in ("Uncoalesced loads", "Evidence of gather", "3.00 ms", "copy.cu:20", "in[i * stride]", "Fix gather"):
         assert words in finding
-    sections = ["Findings", "Kernels", "Timeline", "Source", "Roofline", "Ranges", "Operators", "Autotuning", "Copies"]
+    sections = ["Findings", "Kernels", "Timeline", "Source", "Roofline", "Copies", "Ranges", "Operators", "Autotuning"]
     assert browser.texts("h2") == browser.texts("nav a") == sections
     browser.click("#findings .quote a")
     assert "93.0%" in browser.texts(".line.h6:target")[0]
@@ -198,7 +198,7 @@ def test_the_dashboard_leads_from_runs_to_a_diff_and_trends(browser, dashboard):
     assert len(browser.texts("tbody tr")) == 3
     browser.click("button[type=submit]")
     row = wait_until(lambda: browser.texts("#kernels tbody tr"), 10)[0]
-    assert "4.00\u00d7 faster" in row and "12.5% \u2192 50.0%" in row
+    assert "4.00x faster" in row and "12.5% \u2192 50.0%" in row
     assert browser.texts(".patch .good") == ["+out[i] = in[i];"]
     browser.click("nav a[href='/trends']")
     assert wait_until(lambda: browser.texts("h2"), 10) == ["NVIDIA H100"]

@@ -39,21 +39,32 @@ class _IgnoreFile:
     def ignores(self, path: str, is_folder: bool) -> bool | None:
         """None if no line matches."""
         path = path[len(self.folder) :].lstrip("/") + (_FOLDER_END if is_folder else _FILE_END)
-        return self._spec.check_file(path.lower() if self.fold_case else path).include
+        path = path.lower() if self.fold_case else path
+        return self._spec.check_file(path).include if self._fixed_parts.search(path) else None
+
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        text = disk.decode_text(self.data)
+        lines = (re.sub(r"(?<!\\) +$", "", line) for line in (text.lower() if self.fold_case else text).splitlines())
+        return [line for line in lines if line.strip("!/") and not line.startswith("#")]
+
+    @functools.cached_property
+    def _fixed_parts(self) -> re.Pattern[str]:
+        """A path can match a line only if it holds the line's longest fixed part. That spares pathspec most paths."""
+        starts = (re.split(r"[\[\\]", line)[0] for line in self._lines)
+        return re.compile("|".join(re.escape(max(re.split("[*?/!]", start), key=len)) for start in starts))
 
     @functools.cached_property
     def _spec(self) -> "PathSpec[Pattern]":
         from pathspec import PathSpec, lookup_pattern
 
-        text, patterns = disk.decode_text(self.data), []
-        for line in (text.lower() if self.fold_case else text).splitlines():
-            line = re.sub(r"(?<!\\) +$", "", line)
-            if line.strip("!/"):
-                end = _FOLDER_END if line.endswith("/") else _ANY_END
-                line = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
-                line = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], ""), line)
-                with contextlib.suppress(ValueError, re.error):  # in git too, an invalid pattern matches nothing
-                    patterns.append(lookup_pattern("gitignore")(line + end))
+        patterns = []
+        for line in self._lines:
+            end = _FOLDER_END if line.endswith("/") else _ANY_END
+            line = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
+            line = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], ""), line)
+            with contextlib.suppress(ValueError, re.error):  # in git too, an invalid pattern matches nothing
+                patterns.append(lookup_pattern("gitignore")(line + end))
         return PathSpec(patterns)
 
 
