@@ -24,8 +24,7 @@ def block(shown: Block, ranks: Ranks) -> Content:
     if isinstance(shown, Points):
         return [tag("p", inline(shown.title, ranks)), tag("ul", (tag("li", inline(one, ranks)) for one in shown.lines))]
     if isinstance(shown, Table):
-        rows = [tag("tbody", markup.row((_cell(one, ranks) for one in row), shown.words)) for row in shown.rows]
-        return markup.sortable(list(shown.header), rows, shown.words)
+        return _table(shown, ranks)
     if isinstance(shown, Code):
         return patch(shown.unified_diff)
     return charts.curves(shown) if isinstance(shown, Curves) else charts.heatmap(shown)
@@ -41,6 +40,16 @@ def _span(span: str | Name | blocks.Verbatim, ranks: Ranks) -> Content:
     if isinstance(span, str):
         return markup.measured(span) if span == units.MISSING else names.clip(redact.left_out(span), 1000)
     return tag("code", span.text.replace(" ", "\u00a0"))
+
+
+def _table(table: Table, ranks: Ranks) -> Markup:
+    """It can be sorted only if its cells say by what, since numbers with units do not sort as text."""
+    rows = [[_cell(cell, ranks) for cell in row] for row in table.rows]
+    if not any(isinstance(cell, Cell) for row in table.rows for cell in row):
+        return tag("div.card", markup.table(list(table.header), rows, table.words))
+    return markup.sortable(
+        list(table.header), [tag("tbody", markup.row(row, table.words)) for row in rows], table.words
+    )
 
 
 def _cell(cell: Inline | Cell, ranks: Ranks) -> markup.Cell:

@@ -85,4 +85,4 @@ def _spending(run: Run, search: Search) -> str:
     if search.input_tokens is not None:
         used.append(f"{search.input_tokens:,} tokens in and {search.output_tokens or 0:,} out")
     stop = f" It stopped because {_STOPS.get(search.stopped_by, search.stopped_by)}." if search.stopped_by else ""
-    return f"{len(run.variants[1:])} proposals from {search.proposer}, in {', '.join(used)}.{stop}"
+    return f"{units.amount(len(run.variants[1:]), 'proposal')} from {search.proposer}, in {', '.join(used)}.{stop}"
