@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from chisel.analysis.compare.changes import Comparison, KernelChange, Side, Unpaired
     from chisel.analysis.compare.counter_changes import Moved
-    from chisel.analysis.compare.runs import Comparison, KernelChange, Side, Unpaired
     from chisel.analysis.memory.tool import MemoryTool
     from chisel.api import analyze, bench, diff, load_run, profile, run, verify
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
@@ -92,7 +92,7 @@ __all__ = [
     "verify",
 ]
 _HOMES = {
-    **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare.runs"),
+    **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare.changes"),
     **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "model.bench"),
     **dict.fromkeys(("Best", "Search", "Variant"), "model.search"),
     **dict.fromkeys(("Analysis", "Curves", "Heatmap", "Table"), "model.sections"),

@@ -17,7 +17,7 @@ from chisel.model.run import Run
 from chisel.store import runs
 
 if TYPE_CHECKING:
-    from chisel.analysis.compare.runs import Comparison
+    from chisel.analysis.compare.changes import Comparison
 
 Tools = str | Iterable[str] | bool | None
 _SHARED = ("files", "host", "gpu_type", "cwd", *options_of(Request))

@@ -6,9 +6,9 @@ import tarfile
 import pytest
 
 import chisel
-from chisel.analysis.causes import HEALTHY
-from chisel.analysis.ranking import leading
 from chisel.model.counter_names import COUNTERS
+from chisel.model.profile import HEALTHY
+from chisel.model.ranking import leading
 from support import EXAMPLES, NVIDIA, ROOT, shared_sample
 
 OF_KERNELS = (

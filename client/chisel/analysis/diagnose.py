@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chisel.analysis import causes
+from chisel.analysis import causes, source_lines
 from chisel.analysis.causes import healthy
 from chisel.analysis.causes.base import CandidateFinding
 from chisel.analysis.kernel.launch_counters import LaunchCounters
@@ -33,8 +33,9 @@ def _is_symptom(candidate: CandidateFinding, others: list[CandidateFinding]) -> 
 
 
 def of_timeline(time: GpuTime) -> list[Finding]:
-    found = [finding for cause in causes.OF_TIMELINES.values() if (finding := cause.detect(time))]
-    found = sorted(found, key=lambda finding: -(finding.saving_ns or 0)) or healthy.gpu_busy(time)
-    if time.device is None:
-        return found
-    return [replace(one, evidence=f"{one.evidence} This is GPU {time.device}, the busiest.") for one in found]
+    found = [
+        replace(finding, source=source_lines.as_source(cause.find_line(time)))
+        for cause in causes.OF_TIMELINES.values()
+        if (finding := cause.detect(time))
+    ]
+    return sorted(found, key=lambda one: -(one.saving_ns or 0)) or healthy.gpu_busy(time)

@@ -3,25 +3,34 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from chisel.analysis import causes, diagnose, peaks, roofline, source_lines
+from chisel.analysis import causes, diagnose, operators, peaks, roofline, source_lines
 from chisel.analysis.kernel import amd_counters, nvidia_counters
 from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.model.counter_names import COUNTERS
-from chisel.model.counters import Place, RawLaunch
-from chisel.model.message import code_of
-from chisel.model.profile import Finding, Kernel, Source
+from chisel.model.counters import RawLaunch
+from chisel.model.profile import Finding, Kernel
 from chisel.model.run import Profile
-from chisel.model.timeline import Shape, Timeline
+from chisel.model.timeline import Shape
 from chisel.model.units import amount, duration
+from chisel_agent.pick_kernels import LIBRARY
 
 _MOST_CONFIGURATIONS = 12
+_FOR_A_LIBRARY = (
+    "This is a library's kernel, so change how it is called: the shapes, types and memory layout of its inputs, "
+    "or what it is fused with."
+)
 
 
 def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[[str], str | None]) -> None:
     """`sources` are the user's files under their local paths. `localise` gives that path for one in a report."""
     covered_ns = 0
     if profile.timeline and profile.timeline.of("kernel"):
-        _explain_timeline(profile, profile.timeline, sources)
+        from chisel.analysis.timeline import (
+            program,
+        )  # it imports numpy, which a run without a trace should not wait for
+
+        program.explain(profile, profile.timeline, sources)
+    operators.explain(profile)
     for kernel in profile.kernels:
         covered_ns += _explain_kernel(profile, kernel, sources, localise)
         kernel.configurations = kernel.configurations[:_MOST_CONFIGURATIONS]
@@ -40,35 +49,6 @@ def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[
         profile.warnings.append(
             f"The counters of {amount(len(silent), 'kernel')} show neither a known cause nor a sure limit.{advice}"
         )
-
-
-def _explain_timeline(profile: Profile, timeline: Timeline, sources: source_lines.Sources) -> None:
-    # These import numpy, which a run without a trace should not wait for.
-    from chisel.analysis.timeline import nvtx_ranges
-    from chisel.analysis.timeline.gaps import Gaps
-    from chisel.analysis.timeline.launches import Launches
-
-    profile.ranges = nvtx_ranges.summarise(timeline)
-    ordered = Launches(timeline)
-    configurations = ordered.configurations()
-    for kernel in profile.kernels:
-        kernel.configurations = own = configurations.get(kernel.name, [])
-        if own:
-            kernel.steady_launches = sum(one.steady_launches for one in own)
-            kernel.steady_total_ns = sum(one.steady_total_ns for one in own)
-            kernel.grid, kernel.block, kernel.registers, kernel.shared_bytes = (
-                own[0].grid,
-                own[0].block,
-                own[0].registers,
-                own[0].shared_bytes,
-            )
-    if "graphs_hide_kernels" in map(code_of, profile.warnings):
-        return  # whole graphs would look like idle time
-    time = Gaps(ordered).measure()
-    profile.steady, profile.findings = time.steady, []
-    for finding in diagnose.of_timeline(time):
-        cause = causes.OF_TIMELINES.get(finding.cause)
-        profile.findings.append(replace(finding, source=_source(cause.find_line(time, sources) if cause else None)))
 
 
 def _explain_kernel(
@@ -103,11 +83,13 @@ def _explain_kernel(
             item.place = item.place._replace(file=path)
     source_lines.in_users_code(code, sources)
     kernel.lines = source_lines.heat(code)
+    is_library = LIBRARY.search(kernel.name)
     for found in diagnose.of_kernel(measured):
         cause = causes.OF_KERNELS.get(found.cause)  # None for a healthy finding
         saving_ns = round(found.share * time_ns) if cause and time_ns else None
         place = cause.find_line(source_lines.KernelCode(kernel.name, code, sources)) if cause else None
-        kernel.findings.append(Finding(found.cause, found.evidence, found.advice, saving_ns, _source(place)))
+        advice = _FOR_A_LIBRARY if cause and is_library else found.advice
+        kernel.findings.append(Finding(found.cause, found.evidence, advice, saving_ns, source_lines.as_source(place)))
     return covered_ns
 
 
@@ -154,7 +136,3 @@ def _note_if_untypical(profile: Profile, kernel: Kernel, launch: RawLaunch) -> N
             profile.warnings.append(
                 f"The counted launch of {kernel.name[:60]} took {took}. Its findings may not hold for the rest."
             )
-
-
-def _source(place: Place | None) -> Source | None:
-    return Source(place.file, place.line, place.text[:400]) if place else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from chisel.model.counters import Instruction, Place
-from chisel.model.profile import Line
+from chisel.model.profile import Line, Source
 
 Sources = dict[str, list[str]]  # the user's files, each as lines
 
@@ -130,6 +130,18 @@ def _heaviest(weighed: Iterable[tuple[Instruction, float]]) -> Place | None:
 def call_in_loop(call: str, sources: Sources) -> Place | None:
     in_python = r"|\.(item|cpu|tolist|synchronize)\(" if "Synchronize" in call else ""
     return _only_in_loop(_matches(rf"\b{re.escape(call)}\s*\({in_python}", sources), sources)
+
+
+def only_match(pattern: str, sources: Sources) -> Place | None:
+    return _only(_matches(pattern, sources))
+
+
+def mentions(pattern: str, sources: Sources) -> bool:
+    return any(_matches(pattern, sources))
+
+
+def as_source(place: Place | None) -> Source | None:
+    return Source(place.file, place.line, place.text[:400]) if place else None
 
 
 def launch_in_loop(kernel: str, sources: Sources) -> Place | None:

@@ -243,5 +243,5 @@ def _hint(bench: Bench, mismatch: Mismatch, said: str) -> str:
 def keep_candidates_kernels(run: Run) -> None:
     """Trims the profile of --explain to the candidate's kernels. The others only made its inputs."""
     run.kernels = [kernel for kernel in run.kernels if kernel.launches >= harness_spec.REPLAYS]
-    run.findings, run.ranges, run.copies = [], [], []
-    run.steady = run.timeline = run.counted_pct = run.gpu_busy_ns = run.gpu_span_ns = None
+    run.findings, run.ranges, run.copies, run.ranks, run.collectives = [], [], [], [], []
+    run.loop = run.steady = run.timeline = run.counted_pct = run.gpu_busy_ns = run.gpu_span_ns = None

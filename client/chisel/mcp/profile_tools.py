@@ -12,17 +12,29 @@ from chisel.mcp import inputs
 from chisel.mcp.command import Command, Option
 from chisel.mcp.dispatch import Call, on_laptop, on_target
 from chisel.mcp.inputs import Text
-from chisel.mcp.results import Figure, Findings, GpuName, Kernel, Name, RunResult, Warnings, first, with_logs, within
+from chisel.mcp.results import (
+    Figure,
+    Findings,
+    GpuName,
+    Kernel,
+    Name,
+    RunResult,
+    Warnings,
+    first,
+    with_logs,
+    within,
+)
 from chisel.mcp.truncate import clipped
 from chisel.model.codec import Json
 from chisel.model.kernel_names import short_name
-from chisel.model.profile import Copies
+from chisel.model.loop import Part
+from chisel.model.profile import Copies, Source
 from chisel.model.run import Run
 from chisel.model.sections import Value
 from chisel.report import sections, summary
 from chisel.report.blocks import as_lines
 
-_SECTIONS_WITH_FIELDS = ("findings", "kernels", "copies", "operators", "change")
+_SECTIONS_WITH_FIELDS = ("step", "findings", "kernels", "copies", "operators", "change")
 
 
 class Change(BaseModel):
@@ -53,12 +65,31 @@ class Analysis(BaseModel):
     notes: list[str] = []
 
 
+class Leading(BaseModel):
+    cause: str
+    kernel: Name | None = None
+    evidence: str
+    advice: str
+    saving_ns: int | None = None
+    source: Source | None = None
+    rank: int | None = None
+
+
+class Step(BaseModel):
+    steps: int
+    step_ns: int
+    kernel_ns: int
+    phases: list[Part] = []
+
+
 class Profile(RunResult):
     exit_code: int | None = None
     standby: bool = False
     gpu_busy_ns: int | None = None
     gpu_span_ns: int | None = None
     findings: Findings = Field([], description="Of the timeline.")
+    leading: list[Leading] = Field([], description="What to fix first, in order.")
+    loop: Step | None = Field(None, description="The repeated step, if the program has one.")
     kernel_count: int
     kernels: list[Kernel] = Field(description="By total time, without an autotuner's trials.")
     operators: list[Operator] = Field([], description="PyTorch's, by GPU time.")
@@ -103,6 +134,7 @@ class Difference(Change):
     added: list[Unpaired] = []
     removed: list[Unpaired] = []
     replacement: Change | None = Field(None, description="All added kernels against all removed ones.")
+    step: Change | None = Field(None, description="One step of the loop, if both runs have one. Judge by this first.")
     steady_state: Change | None = Field(None, description="With copies and idle time.")
     findings_gone: list[str] = []
     findings_new: list[str] = []

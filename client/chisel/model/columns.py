@@ -52,7 +52,7 @@ def ordered(first: Column, *others: Column) -> Column:
     return order
 
 
-def changes(values: Column) -> Mask:
+def changes(values: NDArray[Any]) -> Mask:
     """Where each run of equal values begins."""
     is_new = np.ones(len(values), np.bool_)
     is_new[1:] = values[1:] != values[:-1]
@@ -123,3 +123,22 @@ def united(starts: Column, ends: Column) -> tuple[Column, Column]:
     is_first = np.ones(len(starts), np.bool_)
     is_first[1:] = starts[1:] > ends[:-1]
     return starts[is_first], ends[np.roll(is_first, -1)]
+
+
+def innermost(starts: Column, ends: Column, moments: Column) -> Column:
+    """Of spans that nest, returns the index of the innermost one around each moment, or -1."""
+    order = ordered(starts, -ends)
+    starts, ends = starts[order], np.append(ends[order], np.iinfo(np.int64).max)  # the last is what -1 points at
+    parents = np.arange(-1, len(starts))
+    parents[-1] = -1
+
+    def climb(places: Column, times: Column) -> Column:
+        """Moves each place outwards, until its span is still open at that time."""
+        pending = np.flatnonzero(ends[places] <= times)
+        while len(pending):
+            places[pending] = parents[places[pending]]
+            pending = pending[ends[places[pending]] <= times[pending]]
+        return places
+
+    climb(parents[:-1], starts)
+    return np.append(order, -1)[climb(np.searchsorted(starts, moments, "right") - 1, moments)]

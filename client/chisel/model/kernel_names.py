@@ -14,6 +14,15 @@ _SPELLINGS = (
 )
 _LAYOUT = r"(?:tensor)?ptr[^\W_]+?mem|tensor\d+o\d|object_at_|Tiled(?:MMA|Copy)_|CopyAtom_"
 _CUTE = re.compile(rf"kernel_cutlass_(\w+?)(?:_(?:{_LAYOUT})\w*)?_\d+")
+_TEMPLATE = re.compile(
+    r"(?:void )?at::native::(?:\(anonymous namespace\)::|<unnamed>::)?"
+    r"(\w*elementwise_kernel|reduce_kernel)<"
+)
+_FUNCTOR = re.compile(
+    r"\bCUDAFunctor\w*?_(\w+)|\b(\w+?)(?:_kernel\w*|(?:CUDA)?KernelImpl|_?[Ff]unctor|Ops)\b|\blaunch_(\w+)"
+)
+_WRAPPER = re.compile(r"gpu\w*|[AB]?Unary|Binary|index")
+_ELEMENT = re.compile(r"[<,] ?(?:c10::)?(BFloat16|Half|float|double|long|bool)(?=[,>])")
 
 
 def without_layouts(name: str) -> str:
@@ -24,11 +33,22 @@ def without_layouts(name: str) -> str:
 
 def short_name(name: str) -> str:
     """Without its return type, parameters and PyTorch's namespaces. run.json has the full name."""
-    name = without_layouts(name)
+    name = _functor(name) or without_layouts(name)
     name = re.sub(
         r"^void |\(anonymous namespace\)::|<unnamed>::|\bat::native::|\((?:unsigned )?\w+\)(?=-?\d)", "", name
     )
     return without_parameters(name)
+
+
+def _functor(name: str) -> str | None:
+    """PyTorch runs most operators through a few templates, whose arguments hold the operator's name and type."""
+    if not (template := _TEMPLATE.match(name)):
+        return None
+    arguments = name[template.end() : 2000]
+    words = (word for found in _FUNCTOR.finditer(arguments) for word in found.groups() if word)
+    word = next((word for word in words if not _WRAPPER.fullmatch(word)), None)
+    kind = _ELEMENT.search(arguments)
+    return word and f"{word}{f'<{kind[1]}>' if kind else ''} [{template[1].removesuffix('_kernel')}]"
 
 
 def without_parameters(name: str) -> str:

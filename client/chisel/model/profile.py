@@ -7,6 +7,7 @@ from chisel.model import validate
 from chisel.model.codec import Json
 
 Dimensions = tuple[int, int, int]
+HEALTHY = ("at_memory_roof", "at_compute_roof", "gpu_busy")  # the causes that are no fault
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Finding:
     advice: str
     saving_ns: int | None = None
     source: Source | None = None
+    rank: int | None = None  # in a job with several, the one that it is about
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
@@ -101,6 +103,9 @@ class Kernel:
     counters: dict[str, float] = field(default_factory=dict)  # of the diagnosed launch; see counter_names.py
     roofline: Roofline | None = None
     lines: list[Line] = field(default_factory=list)
+    step_launches: float | None = None  # in one step of the loop
+    step_ns: int | None = None
+    operator: str | None = None  # with its shapes, if one operator launches nearly all of a library's kernel
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
@@ -150,3 +155,5 @@ class Operator:
     host_ns: int
     gpu_ns: int
     kernels: dict[str, int]  # full name to nanoseconds
+    flops_per_s: float | None = None  # of a matrix product whose shapes are known
+    share_of_peak_pct: float | None = None  # for its inputs' type

@@ -14,6 +14,7 @@ from chisel.model.status import Failure
 if TYPE_CHECKING:
     from chisel.model.bench import Bench
     from chisel.model.counters import RawLaunch
+    from chisel.model.loop import Collective, Loop, Rank
     from chisel.model.memory_trace import Recording
     from chisel.model.profile import Copies, Finding, Kernel, Operator, Range, Steady
     from chisel.model.search import Best, Search, Variant
@@ -92,6 +93,10 @@ class Profile:
     counted_pct: float | None = None  # of the steady kernel time, the share whose configurations have counters
     autotuned: list[Json] = field(default_factory=list)  # kernel, winner, winner_ns, runner_up, runner_up_ns, tried
     analyses: "dict[str, Analysis]" = field(default_factory=dict)  # by memory tool or plug-in
+    loop: "Loop | None" = None
+    ranks: "list[Rank]" = field(default_factory=list)
+    diagnosed_rank: int | None = None  # of several, the one that `steady`, `loop` and `collectives` describe
+    collectives: "list[Collective]" = field(default_factory=list)
 
     # These are not fields, since they are never stored. Only a profile that was just read has them.
     if TYPE_CHECKING:
@@ -160,8 +165,14 @@ class Run(Profile):
         data = {**asdict(self), "directory": str(self.directory)}
         first = ("run_id", "directory", "status", "exit_code", "error", "verdict", "speedup")
         data = {"format": FORMAT, **{key: data[key] for key in first}, **data}
+        data["leading"] = self._leading() if self.kernels else []
         data["messages"] = [message.to_json() for message in self._messages() if isinstance(message, Message)]
         return {key: value for key, value in data.items() if key != "error" or value}
+
+    def _leading(self) -> list[Json]:
+        from chisel.model import ranking
+
+        return [{**asdict(one), "kernel": kernel and kernel.name} for kernel, one in ranking.leading(self)]
 
     def _messages(self) -> list[str | None]:
         return [
@@ -203,7 +214,9 @@ class Run(Profile):
 
 @functools.cache
 def _stored_types() -> list[tuple[str, Any]]:
-    from chisel.model import bench, profile, search, sections
+    from chisel.model import bench, loop, profile, search, sections
 
-    hints = get_type_hints(Run, localns={**vars(bench), **vars(profile), **vars(search), **vars(sections)})
+    hints = get_type_hints(
+        Run, localns={**vars(bench), **vars(loop), **vars(profile), **vars(search), **vars(sections)}
+    )
     return [(entry.name, hints[entry.name]) for entry in fields(Run) if entry.name != "directory"]

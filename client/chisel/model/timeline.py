@@ -10,6 +10,7 @@ from chisel.model.profile import Dimensions, Kernel
 # kernel and copy are on the GPU. call is the CUDA or HIP API, range is NVTX or ROCTx, operator is PyTorch's.
 Kind = Literal["kernel", "copy", "call", "range", "operator"]
 NO_LINK = -1
+PROCESS_IDS = 1 << 24  # where two files use one process id, a multiple of this is added to the second
 
 
 class Shape(NamedTuple):
@@ -29,6 +30,7 @@ class Label(NamedTuple):
     name: str
     shape: Shape | None = None  # of a kernel
     size_bytes: int | None = None  # of a copy
+    inputs: str | None = None  # the shapes of an operator's tensors
 
 
 def _column() -> "array[int]":
@@ -57,11 +59,22 @@ class Track:
 
 
 @dataclass
+class Process:
+    """What a trace says about one process of a job."""
+
+    rank: int | None = None
+    host: str | None = None
+    messages: dict[int, tuple[str, int | None]] = field(default_factory=dict)  # by link: a collective, and its bytes
+
+
+@dataclass
 class Timeline:
     """All on one clock, whose zero means nothing."""
 
     labels: list[Label] = field(default_factory=list)
     tracks: list[Track] = field(default_factory=list)
+    processes: dict[int, Process] = field(default_factory=dict)
+    operators_are_ranges: bool = False  # as PyTorch's emit_nvtx makes them
     _places: dict[Label, int] = field(default_factory=dict, repr=False)
     _tracks: dict[tuple[object, ...], Track] = field(default_factory=dict, repr=False)
 
@@ -80,13 +93,3 @@ class Timeline:
 
     def of(self, *kinds: Kind) -> list[Track]:
         return [track for track in self.tracks if track.kind in kinds]
-
-    def absorb(self, other: "Timeline") -> None:
-        """Take in another file of the same recording."""
-        places = list(map(self.label, other.labels))
-        for theirs in other.tracks:
-            ours = self.track(theirs.kind, theirs.title, theirs.process, theirs.thread, theirs.device)
-            ours.starts_ns += theirs.starts_ns
-            ours.ends_ns += theirs.ends_ns
-            ours.links += theirs.links
-            ours.labels.extend(places[label] for label in theirs.labels)

@@ -26,7 +26,7 @@ from chisel.remote import targets
 from chisel.remote.link.session import Remote
 
 if TYPE_CHECKING:
-    from chisel.analysis.compare.runs import Comparison as Comparison
+    from chisel.analysis.compare.changes import Comparison as Comparison
     from chisel.cloud.account import Account
     from chisel.model.request import BenchRequest as BenchRequest
     from chisel.model.run import Run

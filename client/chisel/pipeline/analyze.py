@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from chisel.analysis.compare import regression_gate
-from chisel.analysis.compare.runs import Comparison, compare
+from chisel.analysis.compare.changes import Comparison
+from chisel.analysis.compare.runs import compare
 from chisel.errors import UsageError
 from chisel.model.run import Run
 from chisel.pipeline import baseline
@@ -45,5 +46,7 @@ def diff(root: Path, before: Run | str | None, after: Run | str | None, limit_pc
     found = baseline.choose(root, before, after)
     first, second = (analyze([side], root) if isinstance(side, Path) else side for side in found)
     baseline.check_measured(first, second)
-    comparison = replace(compare(first, second), source_diff=sources.difference(first, second))
+    comparison = compare(first, second)
+    warnings = baseline.argument_warnings(first, second) + comparison.warnings
+    comparison = replace(comparison, source_diff=sources.difference(first, second), warnings=warnings)
     return comparison if limit_pct is None else regression_gate.hold(comparison, limit_pct)

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from chisel import disk
@@ -18,6 +19,7 @@ from chisel.model.run import Run
 from chisel.store import runs
 
 _NO_PROFILES = ("run", "verify", "bench", "optimize")
+_MOST_SEARCHED = 50
 _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them all
 
 
@@ -46,6 +48,30 @@ def previous(run: Run) -> Run | None:
     return last
 
 
+def _with_other_arguments(run: Run) -> Run | None:
+    """Returns the last run of the same script, on the same GPU and under the same profilers."""
+    if run.kind != "profile" or not (script := _script(run)):
+        return None
+    root, mark = run.directory.parent, _mark(replace(run, command=None))
+    older = _readable(root, itertools.islice((name for name in runs.ids(root) if name < run.run_id), _MOST_SEARCHED))
+    measured = (other for other in older if other.status == "ok" and other.kernels)
+    return next((one for one in measured if _script(one) == script and _mark(replace(one, command=None)) == mark), None)
+
+
+def _script(run: Run) -> str | None:
+    """Returns the name of the first source file in its command, or else the command's first word."""
+    words = (run.command or "").split()
+    sources = (word for word in words if word.strip("'\"").endswith((*RUNNABLE_SUFFIXES, ".sh")))
+    module = words[words.index("-m") + 1 :][:1] if "-m" in words else []
+    return next((os.path.basename(word.strip("'\"")) for word in (*module, *sources, *words[:1])), None)
+
+
+def argument_warnings(before: Run, after: Run) -> list[str]:
+    if before.command == after.command or not (before.command and _script(before) == _script(after)):
+        return []
+    return [f"Run {before.run_id} is of the same program with other arguments. `chisel history` shows both commands."]
+
+
 def _batch(run: Run) -> str | None:
     """Returns the id that the runs of one side-by-side command share. They are not compared with each other."""
     return (run.request or {}).get("batch")
@@ -64,7 +90,7 @@ def choose(root: Path, before: Run | str | None, after: Run | str | None) -> tup
             first = None
     if first is None and isinstance(second, Run):
         check_measured(second)
-        first = previous(second)
+        first = previous(second) or _with_other_arguments(second)
     if first is None:
         name = second.run_id if isinstance(second, Run) else second
         raise UsageError(

@@ -59,7 +59,7 @@ class FinishedJob:
                 else:
                     readings += found
                     self._with_kernels.update(name for reading in found if reading.kernels or reading.recording)
-        self.run.adopt(readers.assemble(readings))
+        self.run.adopt(readers.assemble(readings, is_one_run=True))
         tools = {name: None for name in tools if name in self.handle.profilers or name in self._with_kernels}
         self.run.tools = {name: self.machine.version_of(name) or self.run.tools.get(name) for name in tools}
         for name in self._with_kernels.intersection(self.handle.profilers):

@@ -19,6 +19,10 @@ from chisel_agent.pick_kernels import DEFAULT_BUDGET_S
 
 SUMMARY = "counters.json"
 TUNING = "autotune.jsonl"  # what Triton's autotuner measured in the traced run
+_SKIPPED = {
+    "libraries": "nearly all of its kernel time is in libraries, whose code you cannot change",
+    "idle": "the GPU is mostly idle, and your own kernels take little of the time",
+}
 
 
 def counter_request(launch: Launch) -> Json:
@@ -63,6 +67,8 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
         return []
     if not summary or "problem" in summary:
         return [counters_missing(f"{summary.get('problem') or step.get('stopped') or output.strip()[-300:]}.")]
+    if reason := _SKIPPED.get(str(summary.get("skipped"))):
+        return [f"No counters were read, and the program ran only once: {reason}. --kernel or --top reads them anyway."]
     if not summary["chosen"]:
         steering = [f"--{name} {focus[name]!r}" for name in ("kernel", "range") if focus.get(name) is not None]
         return [f"Counters are missing: no traced kernel fits {' and '.join(steering)}."] if steering else []

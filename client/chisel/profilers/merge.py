@@ -1,22 +1,24 @@
 """Merges readings into one Profile, counting no launch twice."""
 
-import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from chisel.model import columns
 from chisel.model.columns import joined, view
 from chisel.model.kernel_names import outline, stem
+from chisel.model.message import Message
 from chisel.model.profile import Copies, Kernel, Operator
 from chisel.model.run import Gpu, Profile
-from chisel.model.timeline import Shape, Timeline
+from chisel.model.timeline import Shape
 from chisel.model.units import amount
-from chisel.profilers.ncu import read_source
+from chisel.profilers import operators, recordings
+from chisel.profilers.ncu import read_source, sections
 from chisel.profilers.reading import Launches, Reading
 from chisel.profilers.rocprofv3 import common as amd
-from chisel.profilers.torch import operators
 
 # Each neutral figure, under its name on ncu's raw page, on its details page and in rocprofv3.
 _NEUTRAL = {
@@ -28,11 +30,12 @@ _NEUTRAL = {
         "OccupancyPercent",
     ),
 }
-_LONGEST_GAP_NS = 3600 * 10**9
 _MOST_METRICS = 64  # a whole section set stays in the vendor's file
 
 
-def assemble(readings: list[Reading]) -> Profile:
+def assemble(readings: list[Reading], *, is_one_run: bool = False) -> Profile:
+    """`is_one_run` says that the files are known to be of one job, whatever their clocks suggest."""
+    readings = sections.joined(readings)
     profile = Profile(gpu=_gpu(readings))
     profile.tools = {
         item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "") if item.tool
@@ -51,13 +54,9 @@ def assemble(readings: list[Reading]) -> Profile:
     profile.kernels = sorted(kernels.values(), key=lambda kernel: (-(kernel.total_ns or 0), kernel.name))
     profile.copies = _copies(timeline)
     profile.operators = _operators(readings, kernels, profile.warnings)
-    if traces and _share_a_clock(timeline):
-        profile.timeline = _merged(timeline + [item for item in first_pass if item.kind == "other"], traces[0].tool)
     if traces:
-        profile.gpu_busy_ns, profile.gpu_span_ns = _busy(timeline)
-    if traces and not _share_a_clock(timeline):
-        profile.gpu_busy_ns = profile.gpu_span_ns = None
-        profile.warnings.append("These files are from separate runs. They are added together, without GPU busy time.")
+        others = [item for item in timeline if not item.kernels] + [item for item in first_pass if item.kind == "other"]
+        recordings.join(profile, traces, others, is_one_run=is_one_run)
     profile.warnings += _mismatches(readings, traces)
     if not timed and counters and counters[0].rounded:
         profile.warnings.append("This export rounds its times. ncu's --print-units base keeps every nanosecond.")
@@ -96,7 +95,8 @@ def _without_torchs_times(readings: list[Reading]) -> list[Reading]:
 
 def _operators(readings: list[Reading], kernels: dict[str, Kernel], warnings: list[str]) -> list[Operator]:
     """Merges the operators, with their kernels under the names that the profile uses."""
-    traces = _distinct([item for item in readings if item.is_framework_trace and item.kernels])
+    traces = [item for item in readings if item.is_framework_trace and item.kernels]
+    traces = _distinct(traces or [item for item in readings if item.operators])
     theirs = {name for item in traces for name in item.kernels}
     names = {name: name for name in theirs if name in kernels}
     if len(names) < len(theirs):
@@ -113,33 +113,6 @@ def _operators(readings: list[Reading], kernels: dict[str, Kernel], warnings: li
     )
 
 
-def _merged(readings: list[Reading], tool: str) -> Timeline | None:
-    readings = sorted(readings, key=lambda item: not item.is_fullest_export)
-    parts = [item.timeline for item in readings if item.timeline and item.tool == tool]
-    if len(parts) < 2:
-        return next(iter(parts), None)
-    whole, seen = Timeline(), set[object]()
-    for part in parts:
-        # rocprofv3's database and its CSV files hold the same calls.
-        marked = [((track.kind, len(track.starts_ns), view(track.starts_ns).sum()), track) for track in part.tracks]
-        whole.absorb(Timeline(part.labels, [track for mark, track in marked if mark not in seen]))
-        seen.update(mark for mark, _ in marked)
-    return whole
-
-
-def _share_a_clock(timeline: list[Reading]) -> bool:
-    """rocprofv3 writes a file for each process into one folder, on one clock. nsys starts each trace at zero."""
-    timed = [item for item in timeline if item.starts_ns]
-    if len({item.path for item in timed}) == 1:
-        return True
-    if len({item.path if item.has_own_clock else item.path.resolve().parent for item in timed}) > 1:
-        return False
-    spans = sorted((int(view(item.starts_ns).min()), int(view(item.ends_ns).max())) for item in timed)
-    ends = itertools.accumulate((end for _, end in spans), max)
-    gaps = (start - end for (start, _), end in zip(spans[1:], ends, strict=False))
-    return all(gap < _LONGEST_GAP_NS for gap in gaps)
-
-
 def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]:
     if len(names := sorted({item.gpu.name for item in readings if item.gpu and item.gpu.name})) > 1:
         yield f"These files are from different GPUs: {', '.join(names)}."
@@ -147,10 +120,25 @@ def _mismatches(readings: list[Reading], traces: list[Reading]) -> Iterator[str]
     for item in readings:
         if traces and item.kind == "summary" and not traced.issuperset(item.kernels):
             yield f"{item.path.name} has kernels that the trace lacks, and is left out."
-    if len(traces) > 1:
-        spans = Counter(span for item in traces for span in set(zip(item.starts_ns, item.ends_ns, strict=True)))
-        if shared := sum(count > 1 for count in spans.values()):
-            yield f"These traces have {amount(shared, 'launch')} in common, counted each time."
+    by_origin = defaultdict(list)
+    for item in traces:
+        by_origin[item.origin].append(item)
+    if shared := sum(_in_common(alike) for alike in by_origin.values() if len(alike) > 1):
+        yield f"These traces have {amount(shared, 'launch')} in common, counted each time."
+    counted = joined(item.starts_ns for item in readings if item.kind == "counters")
+    if len(counted) and any(np.isin(counted, view(item.starts_ns)).any() for item in traces):
+        yield Message(
+            "This trace was recorded together with counters. Its gaps are the profiler's, and are not diagnosed.",
+            "counter_run",
+        )
+
+
+def _in_common(traces: list[Reading]) -> int:
+    starts, ends = joined(item.starts_ns for item in traces), joined(item.ends_ns for item in traces)
+    owners = joined(np.full(len(item.starts_ns), number) for number, item in enumerate(traces))
+    order = columns.ordered(starts, ends, owners)
+    is_same = ~(columns.changes(starts[order]) | columns.changes(ends[order]))
+    return int((is_same & columns.changes(owners[order])).sum())
 
 
 def _first_pass(readings: list[Reading]) -> list[Reading]:
@@ -159,12 +147,13 @@ def _first_pass(readings: list[Reading]) -> list[Reading]:
 
 
 def _distinct(readings: list[Reading]) -> list[Reading]:
-    """Of two exports of one recording, keep rocprofv3's database: its CSV lacks the sizes of copies."""
-    readings = sorted(readings, key=lambda item: not item.is_fullest_export)
-    kept: dict[object, Reading] = {}
-    for item in readings:
-        kept.setdefault((item.kind, len(item.starts_ns), view(item.starts_ns).sum(), item.origin), item)
-    return list(kept.values())
+    """Of two exports of one recording, keeps the fuller: a CSV lacks the sizes of copies, or the host's name."""
+    kept: dict[object, list[Reading]] = defaultdict(list)
+    for item in sorted(readings, key=lambda item: not item.is_fullest_export):
+        alike = kept[item.kind, len(item.starts_ns), view(item.starts_ns).sum()]
+        if not any(item.origin in (other.origin, frozenset()) for other in alike):
+            alike.append(item)
+    return [item for alike in kept.values() for item in alike]
 
 
 def _by_name(readings: Iterable[Reading]) -> dict[str, list[Launches]]:
@@ -257,11 +246,3 @@ def _copies(readings: list[Reading]) -> list[Copies]:
             Copies(direction, sum(part.count for part in parts), sum(part.total_ns for part in parts), total_bytes)
         )
     return sorted(copies, key=lambda item: (-item.total_ns, item.direction))
-
-
-def _busy(readings: list[Reading]) -> tuple[int, int]:
-    """The length of the union of all spans, and of the whole."""
-    starts, ends = columns.united(
-        joined(item.starts_ns for item in readings), joined(item.ends_ns for item in readings)
-    )
-    return int((ends - starts).sum()), int(ends[-1] - starts[0])

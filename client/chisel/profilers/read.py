@@ -1,4 +1,4 @@
-"""Reads profilers' files into one Profile. A file's format is detected from its content, never its name."""
+"""Reads profilers' files into one Profile. A file's format is detected from its content."""
 
 import csv
 import stat
@@ -8,7 +8,8 @@ from pathlib import Path
 from chisel import profilers
 from chisel.errors import InputError, unexpected
 from chisel.model.run import Profile
-from chisel.profilers.formats import csv_table, limits, sqlite
+from chisel.profilers import implausible, operators, read_worker
+from chisel.profilers.formats import csv_table, limits, sqlite, unreadable
 from chisel.profilers.formats.base import CsvFormat, DatabaseFormat, FileFormat, Format
 from chisel.profilers.formats.text_lines import Lines
 from chisel.profilers.merge import assemble
@@ -17,17 +18,14 @@ from chisel.profilers.rocprofv3 import read_csv as rocprof_csv
 
 __all__ = ["assemble", "read", "read_all"]
 
-_MODULES = [import_module(name) for profiler in profilers.BUILT_IN.values() for name in profiler.formats]
+# chisel does not run JAX's profiler, so no Profiler names its format.
+_NAMES = ("chisel.profilers.jax.read", *(name for profiler in profilers.BUILT_IN.values() for name in profiler.formats))
+_MODULES = list(map(import_module, _NAMES))
 _FORMATS: list[Format] = [one for module in _MODULES for one in module.FORMATS]
 _FILES = [one for one in _FORMATS if isinstance(one, FileFormat)]
 _DATABASES = [one for one in _FORMATS if isinstance(one, DatabaseFormat)]
 _TABLES = {one.columns: one.read for one in _FORMATS if isinstance(one, CsvFormat)}
 _SUFFIXES = {".sqlite", ".sqlite3", ".db", ".csv", ".tsv"}.union(*(one.suffixes for one in _FILES))
-_OTHER_KINDS = {
-    b"PK\x03\x04": ("a zip archive or a spreadsheet", "Unpack it, or save the sheet as CSV."),
-    b"version https://git-lfs": ("a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
-    b'{"rocprofiler': ("rocprofv3's JSON", "Record with --output-format csv or rocpd."),
-}
 
 
 def read(path: Path) -> list[Reading]:
@@ -35,9 +33,17 @@ def read(path: Path) -> list[Reading]:
         readings = _read_file(path)
         for reading in readings:
             limits.check_values(reading)
+            implausible.leave_out(reading)
+            if reading.timeline and reading.timeline.of("operator"):
+                reading.operators = operators.summarise(reading.timeline)
         return readings
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+        hint = (
+            "Check the path."
+            if isinstance(error, FileNotFoundError | NotADirectoryError)
+            else "Check its permissions and its disk."
+        )
+        raise InputError(f"Cannot read {path}: {error.strerror}.", hint) from error
     except csv.Error as error:
         raise limits.impossible(path, str(error)) from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -58,28 +64,37 @@ def _read_file(path: Path) -> list[Reading]:
     for one in _FILES:
         if one.has_signature and (readings := one.read(path, head)) is not None:
             return readings
-    for magic, (kind, hint) in _OTHER_KINDS.items():
-        if head.startswith(magic):
-            raise UnknownFormat(f"{path} is {kind}.", hint)
+    unreadable.refuse_by_content(path, head)
+    unreadable.refuse_by_name(path)
     for one in _FILES:
         if not one.has_signature and (readings := one.read(path, head)) is not None:
             return readings
     if head.startswith(limits.GZIP_MAGIC):
         raise UnknownFormat(f"{path} is compressed.", "Unpack it first.")
     limits.check_text(path, head)
-    found, signature = csv_table.load(path, Lines(path), list(_TABLES))
-    readings = _TABLES[signature](found)
-    readings[0].warnings += found.warnings
+    readings = []
+    for found, signature in csv_table.load(path, Lines(path), list(_TABLES)):
+        readings += _TABLES[signature](found)
+        readings[0].warnings += found.warnings
     return readings
 
 
 def read_all(paths: list[Path]) -> Profile:
     """Files or folders that belong to one run. It is an error if none holds a kernel."""
     readings: list[Reading] = []
-    for path in dict.fromkeys(paths):
-        readings += _read_folder(path) if path.is_dir() else read(path) + rocprof_csv.device_beside(path)
+    named = [path for path in dict.fromkeys(paths) if not path.is_dir()]
+    files = list(dict.fromkeys(file for path in paths for file in (_reports_in(path) if path.is_dir() else [path])))
+    for path, outcome in zip(files, read_worker.read_each(files, _attempt), strict=True):
+        if not isinstance(outcome, InputError):
+            readings += outcome + (rocprof_csv.device_beside(path) if path in named else [])
+        elif path in named:
+            raise outcome
+        else:
+            readings += _passed_over(path, outcome)
     profile = assemble(readings)
     if not (profile.kernels or profile.recording):
+        for path in (path for folder in paths if folder.is_dir() for path in folder.rglob("*")):
+            unreadable.refuse_by_name(path)
         contents = "; ".join(dict.fromkeys(f"{item.path.name} holds {item.holds}" for item in readings if item.holds))
         hint = (
             "Give an nsys trace of a program that used the GPU, ncu's raw or details page, "
@@ -96,19 +111,31 @@ def _read_database(path: Path) -> list[Reading]:
         for one in _DATABASES:
             if (readings := one.read(source)) is not None:
                 return readings
-    raise UnknownFormat(f"{path} is a database, but no profiler that chisel knows made it.", "Check the path.")
+        raise unreadable.refuse_database(path, source.tables)
 
 
-def _read_folder(folder: Path) -> list[Reading]:
-    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
+def _attempt(path: Path) -> read_worker.Outcome:
+    try:
+        return read(path)
+    except InputError as error:
+        return error
+
+
+def _reports_in(folder: Path) -> list[Path]:
+    paths = {path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file()}
     exports = {".nsys-rep": ".sqlite", ".ncu-rep": ".csv"}  # these need no vendor's tool
-    readings = []
-    for path in paths:
-        if not path.stat().st_size:
-            readings.append(Reading(path, "", "other", warnings=[f"{path.name} is empty, and is left out."]))
-        elif path.suffix not in exports or path.with_suffix(exports[path.suffix]) not in paths:
-            try:
-                readings += read(path)
-            except UnknownFormat:
-                continue
-    return readings
+    return sorted(
+        path for path in paths if path.suffix not in exports or path.with_suffix(exports[path.suffix]) not in paths
+    )
+
+
+def _passed_over(path: Path, error: InputError) -> list[Reading]:
+    """A folder holds other files too, but a damaged report in it is an error. A .txt file is seldom a report."""
+    is_text = path.suffix.lower() == ".txt"
+    if not path.stat().st_size:
+        return [] if is_text else [Reading(path, "", "other", warnings=[f"{path.name} is empty, and is left out."])]
+    if isinstance(error, UnknownFormat):
+        return []
+    if is_text:
+        return [Reading(path, "", "other", warnings=[f"{error.message} It is left out."])]
+    raise error

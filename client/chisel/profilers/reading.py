@@ -1,17 +1,23 @@
 """What one file contributes to a profile: columns and sums, never an object for each launch."""
 
+import functools
 from array import array
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from chisel.errors import InputError
+from chisel.model import columns
+from chisel.model.columns import Column, joined, view
 from chisel.model.counters import Instruction, RawLaunch
 from chisel.model.memory_trace import Recording
 from chisel.model.profile import Operator
 from chisel.model.run import Gpu
-from chisel.model.timeline import Shape, Timeline
+from chisel.model.timeline import Kind, Label, Shape, Timeline
 
 # kernels and copies have timestamps; summary has only totals; other adds no times at all.
 ReadingKind = Literal["kernels", "copies", "graphs", "summary", "counters", "other"]
@@ -25,6 +31,12 @@ class Totals(NamedTuple):
     total_ns: int
     min_ns: int | None
     max_ns: int | None
+
+    def plus(self, other: "Totals | None") -> "Totals":
+        if other is None:
+            return self
+        lows, highs = ([ns for ns in pair if ns is not None] for pair in zip(self[1:], other[1:], strict=True))
+        return Totals(self.total_ns + other.total_ns, min(lows, default=None), max(highs, default=None))
 
 
 @dataclass
@@ -74,6 +86,7 @@ class Reading:
     origin: frozenset[object] = frozenset()  # the same for two exports of one recording
     is_fullest_export: bool = False  # of two exports of one recording, this one is kept
     has_own_clock: bool = False  # otherwise the files in one folder share a clock
+    clock_zero_ns: int | None = None  # since 1970, where the file tells
     is_framework_trace: bool = False  # a vendor's trace has better times, and spells kernel names differently
     pass_name: str = ""  # for tools that run the whole program again for each counter pass
     pass_counters: frozenset[str] | None = None  # what that pass measured; None if a file holds all passes
@@ -84,6 +97,44 @@ class Reading:
     code: list[tuple[str, list[Instruction]]] = field(default_factory=list)  # a kernel's name, and one launch of it
     operators: list[Operator] = field(default_factory=list)
     recording: Recording | None = None
+
+    @classmethod
+    def of_timeline(cls, path: Path, tool: str, holds: str, timeline: Timeline) -> "list[Reading]":
+        """Returns a reading of the kernels, which keeps the timeline, and one of the copies."""
+        kernels, copies = cls(path, tool, "kernels", holds, timeline=timeline), cls(path, tool, "copies")
+        kernels.count_kernels(timeline)
+        for (direction, _, size_bytes, _), durations_ns in copies._take_spans(timeline, "copy"):
+            copies.copies[direction].add(len(durations_ns), int(durations_ns.sum()), size_bytes)
+        return [kernels, copies]
+
+    def count_kernels(self, timeline: Timeline) -> None:
+        """Replaces the launches with those of the timeline. A kernel's metrics are kept."""
+        earlier, self.kernels = self.kernels, defaultdict(Launches)
+        for (name, shape, _, _), durations_ns in self._take_spans(timeline, "kernel"):
+            launches = self.kernels[name]
+            launches.count, launches.metrics = launches.count + len(durations_ns), earlier[name].metrics
+            launches.time_by_shape[shape or Shape()] += int(np.maximum(durations_ns, 1).sum())
+            columns.extend(launches.durations_ns, durations_ns)
+
+    def _take_spans(self, timeline: Timeline, kind: Kind) -> Iterator[tuple[Label, Column]]:
+        """Makes these events the reading's spans, and yields each label with its durations."""
+        tracks = timeline.of(kind)
+        starts, ends = joined(track.starts_ns for track in tracks), joined(track.ends_ns for track in tracks)
+        for start_ns, end_ns in columns.rows(starts[ends < starts][:1], ends[ends < starts][:1]):
+            raise self.backwards(start_ns, end_ns)
+        self.starts_ns, self.ends_ns = array("q", starts.tobytes()), array("q", ends.tobytes())
+        durations_ns = ends - starts
+        for label, places in columns.members(joined(track.labels for track in tracks)):
+            yield timeline.labels[label], durations_ns[places]
+
+    @property
+    def zero_ns(self) -> int:
+        return self.clock_zero_ns or 0
+
+    @functools.cached_property
+    def span_ns(self) -> tuple[int, int]:
+        """From its first work to its last, on the clock that it shares with other files."""
+        return int(view(self.starts_ns).min()) + self.zero_ns, int(view(self.ends_ns).max()) + self.zero_ns
 
     def add_span(self, start_ns: int, end_ns: int) -> int:
         if end_ns < start_ns:

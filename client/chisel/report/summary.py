@@ -7,10 +7,10 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from chisel.model.codec import epoch
-from chisel.model.units import duration, moment, money, pct
+from chisel.model.units import duration, moment, money, pct, percent
 
 if TYPE_CHECKING:
-    from chisel.model.profile import Kernel
+    from chisel.model.profile import Finding, Kernel
     from chisel.model.run import Run
 
 DEMO_SOURCE = "transpose.cu"
@@ -90,10 +90,30 @@ def counted_metrics(kernel: Kernel) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if name not in _DEVICE_FACTS}
 
 
+def saving(run: Run, kernel: Kernel | None, finding: Finding) -> str | None:
+    """Such as `12 ms, 40% of the step`."""
+    if (saving_ns := finding.saving_ns) is None:
+        return None
+    whole_ns = run.steady.busy_ns + run.steady.idle_ns if run.steady else None
+    if kernel:
+        whole_ns = kernel.steady_total_ns or kernel.total_ns
+    if not whole_ns:
+        return duration(saving_ns)
+    if not kernel and run.loop and run.loop.is_of_a_model:
+        return f"{duration(saving_ns / run.loop.steps)}, {percent(saving_ns / whole_ns)} of the step"
+    return f"{duration(saving_ns)}, {percent(saving_ns / whole_ns)} of {'its' if kernel else 'the'} time"
+
+
 def busy(run: Run) -> tuple[str, str] | None:
-    """Returns how busy the GPU was, and of what time."""
+    """Returns how busy the GPU was, and of what time. It names the part that is exposed communication."""
     if run.steady and (whole_ns := run.steady.busy_ns + run.steady.idle_ns):
-        return pct(100 * run.steady.busy_ns / whole_ns), f"of the steady state's {duration(whole_ns)}"
+        whole = "of the step" if run.loop and run.loop.is_of_a_model else f"of the steady state's {duration(whole_ns)}"
+        if run.diagnosed_rank is not None:
+            whole += f" on rank {run.diagnosed_rank}"
+        for rank in run.ranks:
+            if run.diagnosed_rank in (None, rank.rank) and (own := rank.step or rank).exposed_communication_ns:
+                whole += f", counting {pct(100 * own.exposed_communication_ns / own.span_ns)} of exposed communication"
+        return pct(100 * run.steady.busy_ns / whole_ns), whole
     if run.gpu_span_ns and run.gpu_busy_ns is not None:
         return pct(100 * run.gpu_busy_ns / run.gpu_span_ns), f"of {duration(run.gpu_span_ns)} from first work to last"
     return None

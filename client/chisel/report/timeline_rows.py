@@ -7,7 +7,7 @@ import numpy as np
 from chisel.model import columns
 from chisel.model.columns import Column, view
 from chisel.model.profile import Steady
-from chisel.model.timeline import Kind, Timeline, Track
+from chisel.model.timeline import PROCESS_IDS, Kind, Process, Timeline, Track
 
 MOST_SLICES = 120_000
 _MOST_LANES = 48
@@ -46,7 +46,15 @@ def titled(timeline: Timeline) -> list[tuple[str, Track]]:
     tracks = [track for track in timeline.tracks if track.starts_ns]
     tracks.sort(key=lambda track: (_ORDER[track.kind], track.device, track.process, len(track.title), track.title))
     several = len({track.process for track in tracks}) > 1
-    return [(track.title + (f", process {track.process}" if several else ""), track) for track in tracks]
+    return [(f"{track.title}, {_owner(timeline, track)}" if several else track.title, track) for track in tracks]
+
+
+def _owner(timeline: Timeline, track: Track) -> str:
+    process = timeline.processes.get(track.process, Process())
+    if process.rank is not None:
+        return f"rank {process.rank}"
+    has_hosts = len({one.host for one in timeline.processes.values()}) > 1
+    return f"process {track.process % PROCESS_IDS}" + (f" on {process.host}" if has_hosts and process.host else "")
 
 
 def window(tracks: list[Track], steady: Steady | None, most: int) -> tuple[int, int] | None:

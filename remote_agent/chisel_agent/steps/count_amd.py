@@ -18,7 +18,6 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import pick_kernels
 from chisel_agent.steps import amd_trace, counter_summary, time_limit
 
 _NAME_LETTERS = 160  # C++'s regular expressions overflow the stack on long names
@@ -110,15 +109,7 @@ def main() -> None:
     request = json.loads(sys.argv[1])
     with counter_summary.summarised(request["summary"]) as summary:
         trace = amd_trace.Trace(request["folder"], request["range"])
-        places = pick_kernels.choose(
-            trace.configs,
-            trace.launches,
-            trace.durations_ns,
-            trace.phases,
-            trace.eligible,
-            request["kernel"],
-            request["top"],
-        )
+        places = counter_summary.choose(trace, request, summary)
         # A kernel has one set of metrics, so of its shapes only the first counts.
         chosen = {trace.configs[place].name: place for place in reversed(places)}
         summary["chosen"] = list(reversed(chosen))

@@ -24,7 +24,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import pick_kernels, processes, steady_state, tool_paths
+from chisel_agent import processes, steady_state, tool_paths
 from chisel_agent.steps import counter_summary
 
 _MOST_SHAPES = 24  # ncu takes about a second for each
@@ -185,15 +185,7 @@ def main() -> None:
     with counter_summary.summarised(request["summary"]) as summary:
         for path in glob.glob(request["trace"])[:1]:
             trace = Trace(path, request["range"])
-            chosen = pick_kernels.choose(
-                trace.configs,
-                trace.launches,
-                trace.durations_ns,
-                trace.phases,
-                trace.eligible,
-                request["kernel"],
-                request["top"],
-            )
+            chosen = counter_summary.choose(trace, request, summary)
             summary["chosen"] = list(dict.fromkeys(trace.configs[place].name for place in chosen))
             if chosen:
                 number = len(summary["chosen"])

@@ -1,13 +1,34 @@
 """The registry of causes. Each module lists its own in CAUSES."""
 
-from chisel.analysis.causes import atomics, divergence, healthy, idle_gpu, math_units, memory_access, occupancy, stalls
+from chisel.analysis.causes import (
+    atomics,
+    communication,
+    divergence,
+    framework,
+    healthy,
+    idle_gpu,
+    math_units,
+    memory_access,
+    occupancy,
+    stalls,
+)
 from chisel.analysis.causes.base import KernelCause, TimelineCause
 
-_MODULES = (memory_access, divergence, atomics, math_units, occupancy, stalls, idle_gpu, healthy)
+_MODULES = (
+    memory_access,
+    divergence,
+    atomics,
+    math_units,
+    occupancy,
+    stalls,
+    idle_gpu,
+    framework,
+    communication,
+    healthy,
+)
 _ALL = {cause.name: cause for module in _MODULES for cause in module.CAUSES}
 OF_KERNELS = {name: cause for name, cause in _ALL.items() if isinstance(cause, KernelCause)}
 OF_TIMELINES = {name: cause for name, cause in _ALL.items() if isinstance(cause, TimelineCause)}
-HEALTHY = tuple(cause.name for cause in healthy.CAUSES)
 KERNEL_CAUSES = (*OF_KERNELS, "at_memory_roof", "at_compute_roof")  # every cause that a kernel can be given
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from chisel.analysis.kernel.launch_counters import LaunchCounters
-from chisel.analysis.source_lines import KernelCode, Sources
+from chisel.analysis.source_lines import KernelCode
 from chisel.analysis.timeline.gpu_time import GpuTime
 from chisel.model.counters import Place
 from chisel.model.profile import Finding
@@ -40,4 +40,4 @@ class TimelineCause(Cause):
     """A cause that a trace of the whole program shows."""
 
     detect: Callable[[GpuTime], Finding | None]
-    find_line: Callable[[GpuTime, Sources], Place | None] = lambda time, sources: None
+    find_line: Callable[[GpuTime], Place | None] = lambda time: None

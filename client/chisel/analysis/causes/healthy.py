@@ -94,16 +94,15 @@ def gpu_busy(time: GpuTime) -> list[Finding]:
         return []  # mostly start-up or host work, and with no loop nothing tells which
     evidence = f"The GPU works for {percent(steady.busy_ns / whole_ns)} of "
     evidence += f"the steady state's {duration(whole_ns)}." if time.has_loop else f"{duration(whole_ns)}, with no loop."
-    if paused_ns > whole_ns / 10:
+    if time.loop:
+        evidence = f"The GPU works for {percent(steady.busy_ns / whole_ns)} of the step."
+    elif paused_ns > whole_ns / 10:
         evidence += f" That leaves out {duration(paused_ns)} of pauses that do not recur."
     if time.has_loop and time.copying_ns > whole_ns:
         evidence += f" Copies before and after it take {duration(time.copying_ns)}."
     advice = "The host keeps up, so any gain is in the kernels." if time.has_loop else "Any gain is in the kernels."
-    if time.collective_ns > 0.3 * steady.busy_ns:
-        advice = (
-            f"Collectives take {duration(time.collective_ns)} of that, "
-            "waiting included. Overlap them, or look for a slow rank."
-        )
+    if time.own and (hidden := time.own.share(time.own.steady.overlapped_communication_ns)) >= 0.05:
+        evidence += f" Collectives run for {percent(hidden)} of the time, hidden behind other kernels."
     return [Finding("gpu_busy", evidence, advice)]
 
 

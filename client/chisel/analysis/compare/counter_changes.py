@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from chisel.analysis.causes import HEALTHY
 from chisel.model.counter_names import COUNTERS, Meaning
-from chisel.model.profile import Dimensions, Finding, Kernel
+from chisel.model.profile import HEALTHY, Dimensions, Finding, Kernel
 
 _LEAST_POINTS = 5.0
 _LEAST_SHARE = 0.05

@@ -6,8 +6,10 @@ The allowances are policy, not measurements. docs/comparing.md states them.
 import math
 from dataclasses import dataclass, replace
 
+from chisel.model.loop import Loop
 from chisel.model.profile import Kernel, Steady
 from chisel.model.run import Run
+from chisel.model.units import amount
 
 # Clocks, temperature and the placement of memory differ between processes, which no one run can show.
 RUN_TO_RUN = 0.03
@@ -155,6 +157,24 @@ def of_steady_states(before: Steady, after: Steady, slack: float) -> Noise:
     shorter_ns, idle_ns = min((max(1, side.busy_ns + side.idle_ns), side.idle_ns) for side in (before, after))
     band = max(STEADY_STATE + WHILE_IDLE * idle_ns / shorter_ns, SCHEDULER_NS / shorter_ns) + slack
     return Noise(band, band, "the host's timing varies")
+
+
+def of_steps(before: Loop, after: Loop) -> Noise:
+    shorter = min(before, after, key=lambda loop: loop.step_ns)
+    step_ns = max(1, shorter.step_ns)
+    idle = max(0.0, 1 - shorter.kernel_ns / step_ns)
+    floor = max(RUN_TO_RUN + WHILE_IDLE * idle, SCHEDULER_NS / (step_ns * shorter.steps))
+    errors = (
+        _NOTCH * (loop.q3_ns - loop.q1_ns) / max(1, loop.step_ns) / math.sqrt(min(loop.steps, _MOST_INDEPENDENT))
+        for loop in (before, after)
+    )
+    allowances = [
+        (floor, "the host's timing varies" if idle > 0.1 else "runs differ by this much"),
+        (min(math.hypot(*errors), _WIDEST_SPREAD), "its steps vary widely"),
+    ]
+    if (fewest := min(before.steps, after.steps)) < FEW_LAUNCHES:
+        allowances.append((WITH_FEW_LAUNCHES, f"only {amount(fewest, 'step')}"))
+    return Noise(floor, *max(allowances, key=lambda allowance: allowance[0]))
 
 
 def of_sum(parts: list[tuple[float, Noise]]) -> Noise:

@@ -3,11 +3,12 @@
 import math
 from dataclasses import fields, replace
 
-from chisel.analysis.compare.runs import Change, Comparison, KernelChange
+from chisel.analysis.compare.changes import Change, Comparison, KernelChange
 from chisel.errors import UsageError
 
 ALL_KERNELS = "all kernels"
 STEADY_STATE = "steady state"
+STEP = "step"
 
 
 def check_limit(limit_pct: float | None) -> None:
@@ -24,6 +25,10 @@ def hold(comparison: Comparison, limit_pct: float) -> Comparison:
         beyond.append(_whole(comparison, comparison, ALL_KERNELS))  # new kernels may add time
     if (steady := comparison.steady_state) and (steady.change_pct or 0) > limit_pct:
         beyond.append(_whole(comparison, steady, STEADY_STATE))
+    if (step := comparison.step) and step.verdict == "faster":
+        beyond = []  # a fix may well slow one kernel, or add some, and still shorten the step
+    elif step and (step.change_pct or 0) > limit_pct:
+        beyond.insert(0, _whole(comparison, step, STEP))
     regressions = [change for change in beyond if change.verdict == "slower"]
     warnings = list(comparison.warnings)
     if beyond and not regressions:
@@ -49,7 +54,8 @@ def _check_decidable(comparison: Comparison) -> None:
             f"These runs are from different GPUs, {before.gpu} and {after.gpu}, so neither is a regression.",
             "Profile both versions on one GPU, or leave out --fail-if-slower.",
         )
-    if all(change is None or change.change_pct is None for change in (*comparison.kernels, comparison.replacement)):
+    changes = (*comparison.kernels, comparison.replacement, comparison.step)
+    if all(change is None or change.change_pct is None for change in changes):
         raise UsageError("These runs have no times to compare.", "Profile both with a trace, as `chisel profile` does.")
 
 

@@ -1,349 +1,114 @@
-"""Two runs, kernel by kernel: what changed, by how much, and whether that is more than noise."""
+"""Compares two runs: by their step where both have one, and kernel by kernel."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import asdict, replace
 
-from chisel.analysis.compare import counter_changes, noise
-from chisel.analysis.compare.counter_changes import Moved
+from chisel.analysis.compare import kernels, noise
+from chisel.analysis.compare.changes import Change, Comparison, KernelChange, PartChange, Unpaired
+from chisel.analysis.compare.kernels import Times, about_equal, explained, judge
 from chisel.analysis.compare.match_kernels import pair
-from chisel.analysis.compare.noise import Noise, Timing
-from chisel.model.codec import Json
+from chisel.analysis.compare.noise import Noise
+from chisel.model.loop import Loop, Part
 from chisel.model.profile import Kernel
 from chisel.model.run import Run
 from chisel.model.timeline import threads
+from chisel_agent.steady_state import REPEATED
 
-_SAME_COUNT = 0.1  # where the steady state begins may differ by a few launches
-
-
-@dataclass(frozen=True)
-class Side:
-    """One of the two runs."""
-
-    run_id: str
-    directory: str
-    status: str
-    gpu: str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    """Two times, and the verdict on them: faster, slower, same or inconclusive."""
-
-    verdict: str = "inconclusive"
-    reason: str  # where noise_pct comes from, or why there is no verdict
-    before_ns: int | None = None
-    after_ns: int | None = None
-    change_pct: float | None = None  # positive is slower; None, like speedup, if a run failed
-    speedup: float | None = None
-    noise_pct: float | None = None
-    for_equal_launches: bool = False  # the times are as measured, but the change allows for their counts
-
-
-@dataclass(frozen=True, kw_only=True)
-class KernelChange(Change):
-    name: str
-    before_name: str
-    basis: str = "launch"  # the times are of a median `launch`, the `mean` one, or the `total` of all
-    before_launches: int
-    after_launches: int
-    counters: list[Moved] = field(default_factory=list)  # the likeliest explanation first
-    resources: list[Moved] = field(default_factory=list)  # registers, shared memory, grid and block
-    findings_gone: list[str] = field(default_factory=list)
-    findings_new: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Unpaired:
-    """A kernel that only one run has."""
-
-    name: str
-    launches: int
-    median_ns: int | None
-    total_ns: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison(Change):
-    """Its own times and verdict are those of all steady kernels together, for the same amount of work."""
-
-    before: Side
-    after: Side
-    kernels: list[KernelChange]  # those that both runs have; the one that takes most time first
-    added: list[Unpaired]
-    removed: list[Unpaired]
-    replacement: KernelChange | None  # all added kernels against all removed ones, if there are both
-    steady_state: Change | None  # with copies and idle time; None unless both runs did about the same work
-    findings_gone: list[str]  # of the timeline
-    findings_new: list[str]
-    warnings: list[str]
-    status: str = "ok"  # or regressed, once it is held against a limit
-    limit_pct: float | None = None
-    regressions: list[KernelChange] = field(default_factory=list)
-    source_diff: str | None = None  # from store.sources, since it takes reading files
-
-    @property
-    def gpus_differ(self) -> bool:
-        return _differ(self.before.gpu, self.after.gpu)
-
-    def to_json(self) -> Json:
-        return asdict(self)
-
-
-class _Times(NamedTuple):
-    before_ns: float
-    after_ns: float
-    noise: Noise
-    measured_ns: tuple[float, float] | None = None  # where the two above may be scaled to equal launches
-
-    @property
-    def shown_ns(self) -> tuple[float, float]:
-        return self.measured_ns or (self.before_ns, self.after_ns)
-
-
-class _Pair(NamedTuple):
-    change: KernelChange
-    total: _Times | None = None  # of its steady launches
-    repeats: float | None = None  # how many times as often the later run launches it for the same work
+_Pair = tuple[Kernel, Kernel]
 
 
 def compare(before: Run, after: Run) -> Comparison:
-    failed = next((run for run in (after, before) if run.status != "ok"), None)
-    fault = f"run {failed.run_id} has the status {failed.status}" if failed else None
-    old = {kernel.name: kernel for kernel in before.kernels}
-    names = pair(old, (kernel.name for kernel in after.kernels))
-    both = [(old[names[new.name]], new) for new in after.kernels if new.name in names]
-    pairs = [_pair(*kernels, before, after, fault) for kernels in both]
-    if steps := _other_steps(pairs):
-        pairs = [_pair(*kernels, before, after, fault, steps) for kernels in both]
-    pairs.sort(key=lambda entry: -max(entry.total[:2]) if entry.total else 0)
-    paired = set(names.values())
-    removed = [kernel for kernel in before.kernels if kernel.name not in paired]
-    added = [kernel for kernel in after.kernels if kernel.name not in names]
-    repeats, is_mixed = _usual_repeats(pairs), _methods_differ(before, after)
-    # A counter pass sees only some kernels and launches, so against a trace it has no totals.
-    gone, come = ([], []) if is_mixed else (_timings(removed, before), _timings(added, after))
-    unpaired_repeats = repeats
-    if len(removed) == len(added) == len(gone) == len(come) == 1 and removed[0].launches == added[0].launches:
-        unpaired_repeats *= come[0].launches / gone[0].launches  # only the warm-up can differ
-    steady_gone, steady_come = ([timing for timing in side if timing.is_steady] for side in (gone, come))
-    shares = [*filter(None, (_share(entry, repeats) for entry in pairs))]
-    shares += _unpaired_times(steady_gone, steady_come, unpaired_repeats)
-    replaced = _sum(_unpaired_times(steady_gone or gone, steady_come or come, unpaired_repeats))
-    unjudged = fault or ("the runs were not timed the same way" if is_mixed else None)
-    traced = before.gpu_span_ns is not None and after.gpu_span_ns is not None and not fault
-    return Comparison(
-        **asdict(_judge(_sum(shares), fault if shares else unjudged)),
-        before=_side(before),
-        after=_side(after),
-        kernels=[entry.change for entry in pairs],
-        added=[_unpaired(kernel, after) for kernel in added],
-        removed=[_unpaired(kernel, before) for kernel in removed],
-        replacement=_replacement(removed, added, replaced, unjudged),
-        steady_state=None if unjudged else _steady_state(before, after, pairs, repeats),
-        findings_gone=counter_changes.only_in(before.findings, after.findings, others_were_sought=traced),
-        findings_new=counter_changes.only_in(after.findings, before.findings, others_were_sought=traced),
-        warnings=_warnings(before, after, repeats) + _recut_warnings(pairs),
+    comparison = kernels.compare(before, after)
+    if not (before.loop and after.loop):
+        return comparison
+    old, new = ({kernel.name: kernel for kernel in run.kernels if kernel.step_ns} for run in (before, after))
+    pairs = [(old.pop(old_name), new.pop(name)) for name, old_name in pair(old, list(new)).items()]
+    fault = next(
+        (f"run {run.run_id} has the status {run.status}" for run in (after, before) if run.status != "ok"), None
+    )
+    if not _is_same_work(before.loop, after.loop, pairs):
+        fault = fault or "the runs repeat their kernels differently, so a step may not be the same work"
+    if not all(map(_is_all_in_its_loop, (before, after))):
+        fault = fault or "the loop is only one part of the program"
+    step = judge(Times(before.loop.step_ns, after.loop.step_ns, noise.of_steps(before.loop, after.loop)), fault)
+    if fault or not (before.loop.is_of_a_model and after.loop.is_of_a_model):
+        return replace(comparison, step=step)
+    changes = [_of_kernel(*both, before, after) for both in pairs]
+    removed, added = (sorted(side.values(), key=lambda kernel: -(kernel.step_ns or 0)) for side in (old, new))
+    spread = _noise_of_kernels(before.loop, after.loop)
+    return replace(
+        comparison,
+        **asdict(judge(Times(before.loop.kernel_ns, after.loop.kernel_ns, spread), None)),
+        step=step,
+        is_by_step=True,
+        phases=_parts(before.loop.phases, after.loop.phases),
+        categories=_parts(before.loop.categories, after.loop.categories),
+        kernels=sorted(changes, key=lambda change: -max(change.before_ns or 0, change.after_ns or 0)),
+        added=list(map(_unpaired, added)),
+        removed=list(map(_unpaired, removed)),
+        replacement=_replacement(removed, added, spread),
+        steady_state=comparison.steady_state if before.loop.steps == after.loop.steps else None,
+        warnings=kernels.warnings_of(before, after),
     )
 
 
-def _pair(old: Kernel, new: Kernel, before: Run, after: Run, fault: str | None, steps: float | None = None) -> _Pair:
+def _is_all_in_its_loop(run: Run) -> bool:
+    """A benchmark may time several kernels, each in a loop of its own."""
+    outside = (kernel for kernel in run.kernels if not kernel.step_ns and (kernel.steady_launches or 0) >= REPEATED)
+    return bool(run.loop and run.loop.is_of_a_model) or not any(outside)
+
+
+def _is_same_work(before: Loop, after: Loop, pairs: list[_Pair]) -> bool:
+    """A period alone may be another unit of work in each run, as when many small launches become a few large ones."""
+    if "period" not in (before.found_by, after.found_by):
+        return True
+    if len({loop.steps + loop.warm_up_steps + loop.other_steps for loop in (before, after)}) == 1:
+        return True
+    are_models = before.is_of_a_model and after.is_of_a_model
+    alike_ns = sum(
+        old.step_ns or 0
+        for old, new in pairs
+        if about_equal(old.step_launches or 0, new.step_launches or 0)
+        and (are_models or (threads(old) == threads(new) and about_equal(old.step_ns or 0, new.step_ns or 0)))
+    )
+    return 2 * alike_ns > sum(old.step_ns or 0 for old, _ in pairs)
+
+
+def _noise_of_kernels(before: Loop, after: Loop) -> Noise:
+    has_few = min(before.steps, after.steps) < noise.FEW_LAUNCHES
+    band = noise.WITH_FEW_LAUNCHES if has_few else noise.RUN_TO_RUN
+    return Noise(noise.RUN_TO_RUN, band, "only a few steps" if has_few else "runs differ by this much")
+
+
+def _of_kernel(old: Kernel, new: Kernel, before: Run, after: Run) -> KernelChange:
     first, second = noise.timing(old, before), noise.timing(new, after)
-    if not (first and second):
-        return _Pair(_explained(_judge(None, fault), old, new, fault))
-    counts, measured_ns = (first.launches, second.launches), (first.total_ns, second.total_ns)
-    if first.under_counters != second.under_counters or old.launches == new.launches:
-        second = replace(second, launches=first.launches)  # the counts differ, if at all, only in what was seen
-    if first.under_counters != second.under_counters:
-        first, second = _under_counters(old, first), _under_counters(new, second)
-    each = _Times(*noise.launch_times(first, second), noise.between(first, second))
-    total = _Times(first.total_ns, second.total_ns, noise.of_totals(first, second), measured_ns)
-    is_repeated = _about_equal(first.launches, second.launches) or _about_equal(counts[1] / counts[0], steps or 0)
-    is_recut = not is_repeated and _is_recut(old, new, counts, each, total)
-    change = _explained(_judge(total if is_recut else each, fault), old, new, fault)
-    basis = "total" if is_recut else "mean" if noise.by_means(first, second) else "launch"
-    change = replace(change, basis=basis, before_launches=counts[0], after_launches=counts[1])
-    if not (first.is_steady or second.is_steady):
-        return _Pair(change)
-    return _Pair(change, total, None if is_recut else second.launches / first.launches)
+    times = Times(old.step_ns or 0, new.step_ns or 0, noise.of_totals(first, second)) if first and second else None
+    change = explained(judge(times, None), old, new, None)
+    return replace(change, basis="step", before_launches=_launches(old), after_launches=_launches(new))
 
 
-def _share(entry: _Pair, usual_repeats: float) -> _Times | None:
-    """Returns a kernel's part of the total. With equally many steps, extra launches count as extra work."""
-    if entry.total is None:
-        return None
-    repeats = entry.repeats or usual_repeats
-    if _about_equal(usual_repeats, 1) and not _about_equal(repeats, 1):
-        return entry.total
-    return entry.total._replace(after_ns=entry.total.after_ns / repeats)
+def _launches(*some: Kernel) -> int:
+    return max(1, round(sum(kernel.step_launches or 0 for kernel in some)))
 
 
-def _under_counters(kernel: Kernel, timing: Timing) -> Timing:
-    """Compares times that were both taken under the counters, if the traced kernel has such a time too."""
-    if timing.under_counters or not (kernel.counted_total_ns and kernel.counted_launches):
-        return timing
-    launch_ns = kernel.counted_total_ns / kernel.counted_launches
-    counted = replace(timing, samples=kernel.counted_launches, spread_ns=None, under_counters=True)
-    return replace(counted, launch_ns=launch_ns, mean_ns=launch_ns)
+def _unpaired(kernel: Kernel) -> Unpaired:
+    return Unpaired(kernel.name, _launches(kernel), round((kernel.step_ns or 0) / _launches(kernel)), kernel.step_ns)
 
 
-def _is_recut(old: Kernel, new: Kernel, counts: tuple[int, int], each: _Times, total: _Times) -> bool:
-    """Whether different launch counts mean that the same work is split differently, and not repeated more often."""
-    verdicts = {times.noise.verdict(times.before_ns, times.after_ns) for times in (each, total)}
-    in_all = threads(old) * counts[0], threads(new) * counts[1]
-    return verdicts == {"faster", "slower"} or (all(in_all) and _about_equal(*in_all))
-
-
-def _other_steps(pairs: list[_Pair]) -> float | None:
-    """Returns the ratio of the runs' step counts, if most kernel time agrees on it and some kernels are split anew."""
-    recut_ns = sum(entry.total.before_ns for entry in pairs if entry.total and not entry.repeats)
-    repeated_ns = sum(entry.total.before_ns for entry in pairs if entry.total and entry.repeats)
-    return _usual_repeats(pairs) if 0 < recut_ns <= repeated_ns else None
-
-
-def _steady_state(before: Run, after: Run, pairs: list[_Pair], repeats: float) -> Change | None:
-    if not (before.steady and after.steady and _about_equal(repeats, 1)):
-        return None
-    before_ns, after_ns = (steady.busy_ns + steady.idle_ns for steady in (before.steady, after.steady))
-    slack = abs(repeats - 1)
-    if pairs and (largest := pairs[0].change).basis == "total":
-        slack += 1 / min(largest.before_launches, largest.after_launches)  # a steady state omits the first round
-    spread = noise.of_steady_states(before.steady, after.steady, slack)
-    return _judge(_Times(before_ns, after_ns, spread), None) if before_ns and after_ns else None
-
-
-def _about_equal(one: float, other: float) -> bool:
-    return abs(one - other) <= _SAME_COUNT * max(one, other)
-
-
-def _usual_repeats(pairs: list[_Pair]) -> float:
-    """Returns the ratio of the runs' step counts, judged by the kernels that take most of the time."""
-    weighted = sorted((entry.repeats, entry.total.before_ns) for entry in pairs if entry.repeats and entry.total)
-    left_ns = sum(time_ns for _, time_ns in weighted) / 2
-    for repeats, time_ns in weighted:
-        if (left_ns := left_ns - time_ns) <= 0:
-            return repeats
-    return 1.0
-
-
-def _timings(kernels: list[Kernel], run: Run) -> list[Timing]:
-    return [timing for kernel in kernels if (timing := noise.timing(kernel, run))]
-
-
-def _methods_differ(before: Run, after: Run) -> bool:
-    return len({timing.under_counters for run in (before, after) for timing in _timings(run.kernels[:1], run)}) > 1
-
-
-def _unpaired_times(gone: list[Timing], come: list[Timing], repeats: float) -> list[_Times]:
-    return [
-        *(_Times(timing.total_ns, 0, _noise_alone(timing)) for timing in gone),
-        *(_Times(0, timing.total_ns / repeats, _noise_alone(timing), (0, timing.total_ns)) for timing in come),
-    ]
-
-
-def _noise_alone(timing: Timing) -> Noise:
-    """Returns the noise of a total with no counterpart, by comparing it with the total without stray launches."""
-    return noise.of_totals(timing, timing if timing.is_uneven else replace(timing, mean_ns=timing.launch_ns))
-
-
-def _sum(parts: list[_Times]) -> _Times | None:
-    before_ns, after_ns = sum(part.before_ns for part in parts), sum(part.after_ns for part in parts)
-    if not (before_ns and after_ns):
-        return None
-    earlier = noise.of_sum([(part.before_ns, part.noise) for part in parts])
-    later = noise.of_sum([(part.after_ns, part.noise) for part in parts])
-    measured_ns = sum(part.shown_ns[0] for part in parts), sum(part.shown_ns[1] for part in parts)
-    return _Times(before_ns, after_ns, max(earlier, later, key=lambda side: side.band), measured_ns)
-
-
-def _judge(times: _Times | None, fault: str | None) -> Change:
-    if times is None or not (times.before_ns and times.after_ns):
-        return Change(reason=fault or "a run has no times")
-    before_ns, after_ns, spread, _ = times
-    earlier_ns, later_ns = map(round, times.shown_ns)
-    if fault:
-        return Change(reason=fault, before_ns=earlier_ns, after_ns=later_ns)
-    return Change(
-        verdict=spread.verdict(before_ns, after_ns),
-        reason=spread.reason,
-        before_ns=earlier_ns,
-        after_ns=later_ns,
-        for_equal_launches=abs(earlier_ns - before_ns) + abs(later_ns - after_ns) > 1,
-        change_pct=round(100 * (after_ns / before_ns - 1), 3),
-        speedup=round(before_ns / after_ns, 6),
-        noise_pct=round(100 * spread.band, 3),
-    )
-
-
-def _explained(change: Change, old: Kernel, new: Kernel, fault: str | None) -> KernelChange:
-    sought = bool(old.counters and new.counters) and not fault
-    resources = counter_changes.resources(old, new)
-    return KernelChange(
-        **asdict(change),
-        name=new.name,
-        before_name=old.name,
-        before_launches=old.launches,
-        after_launches=new.launches,
-        counters=counter_changes.counters(old, new) if resources or change.verdict != "same" else [],
-        resources=resources,
-        findings_gone=counter_changes.only_in(old.findings, new.findings, others_were_sought=sought),
-        findings_new=counter_changes.only_in(new.findings, old.findings, others_were_sought=sought),
-    )
-
-
-def _replacement(
-    removed: list[Kernel], added: list[Kernel], times: _Times | None, fault: str | None
-) -> KernelChange | None:
-    """Compares the removed kernels with the added ones. Counters are compared only if each side has one kernel."""
+def _replacement(removed: list[Kernel], added: list[Kernel], spread: Noise) -> KernelChange | None:
     if not (removed and added):
         return None
-    old, new = removed[0], added[0]
-    if len(removed) > 1 or len(added) > 1:
-        old, new = (Kernel(side[0].name, sum(kernel.launches for kernel in side)) for side in (removed, added))
-    return replace(_explained(_judge(times, fault), old, new, fault), basis="total")
+    before_ns, after_ns = (sum(kernel.step_ns or 0 for kernel in side) for side in (removed, added))
+    change: Change = judge(Times(before_ns, after_ns, spread), None)
+    return KernelChange(
+        **asdict(change),
+        name=added[0].name,
+        before_name=removed[0].name,
+        basis="step",
+        before_launches=_launches(*removed),
+        after_launches=_launches(*added),
+    )
 
 
-def _unpaired(kernel: Kernel, run: Run) -> Unpaired:
-    if (timing := noise.timing(kernel, run)) is None:
-        return Unpaired(kernel.name, kernel.launches, None, None)
-    return Unpaired(kernel.name, timing.launches, round(timing.launch_ns), round(timing.total_ns))
-
-
-def _side(run: Run) -> Side:
-    return Side(run.run_id, str(run.directory), run.status, run.gpu.name)
-
-
-def _differ(one: str | None, other: str | None) -> bool:
-    return bool(one and other and one != other)
-
-
-def _warnings(before: Run, after: Run, repeats: float) -> list[str]:
-    warnings = [
-        f"Run {run.run_id} has the status {run.status}, so no change in time is judged."
-        for run in (before, after)
-        if run.status != "ok"
-    ]
-    if _differ(before.gpu.name, after.gpu.name):
-        warnings.append(f"These runs are from different GPUs: {before.gpu.name} and {after.gpu.name}.")
-    elif not (before.gpu.name and after.gpu.name):
-        warnings.append("A run does not name its GPU. Make sure that both are from the same kind.")
-    if _methods_differ(before, after):
-        warnings.append("One run was timed under the counters and the other in a trace. Profile both the same way.")
-    if not _about_equal(repeats, 1):
-        which, factor = ("later", repeats) if repeats > 1 else ("earlier", 1 / repeats)
-        often = f"{factor:,.0f}" if factor >= 100 else f"{factor:.3g}"
-        warnings.append(
-            f"The {which} run launches its kernels {often} times as often. "
-            "Kernels are compared for equal launches, and copies and idle time not at all."
-        )
-    return warnings
-
-
-def _recut_warnings(pairs: list[_Pair]) -> list[str]:
-    """Warns where a kernel has one shape, since a different split then looks the same as a different step count."""
-    recut = (entry.change for entry in pairs if entry.change.basis == "total")
-    if all(any(moved.name == "grid" for moved in change.resources) for change in recut):
-        return []
-    return [
-        "A kernel's launches changed in number and in length, so its totals are compared. "
-        "That holds only if both runs did the same work."
-    ]
+def _parts(before: list[Part], after: list[Part]) -> list[PartChange]:
+    old, new = ({part.name: part.time_ns for part in side} for side in (before, after))
+    return [PartChange(name, old.get(name, 0), new.get(name, 0)) for name in old | new] if old and new else []

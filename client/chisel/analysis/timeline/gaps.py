@@ -5,49 +5,37 @@ from collections import Counter
 
 import numpy as np
 
-from chisel.analysis.timeline import steady_window
+from chisel.analysis.timeline import host_work, kernel_kinds, steady_window
 from chisel.analysis.timeline.gpu_time import Blame, GpuTime
 from chisel.analysis.timeline.intervals import Spans
 from chisel.analysis.timeline.launches import Launches
+from chisel.analysis.timeline.steps import Steps
 from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined
 from chisel.model.profile import Steady
 from chisel.model.timeline import NO_LINK
 from chisel_agent.steady_state import TUNING, WARM_UP
 
-_ALLOCATES = re.compile(
-    r"(cuda|cu|hip)((Malloc|Free|MemAlloc|MemFree)(?!Async|FromPool)"
-    r"|Host(Alloc|Malloc|Free|Register|Unregister)|Mem(Create|Map|Unmap|Release|SetAccess))"
-)
-_WAITS = re.compile(r"(cuda|cu|hip)\w*Synchronize|(cuda|cu|hip)Memcpy(?!.*Async)")
-_COPIES = re.compile(r"(cuda|cu|hip)Memcpy")
 _OVER_THE_BUS = re.compile(r"host_to_device|device_to_host")
 _BULK_BYTES = 64 << 10  # a smaller copy costs its latency, not its size
 _BULK_NS = 10_000  # where a trace has no sizes
 _CALL_NS = 100_000  # the most that issuing one launch takes, through a framework and under a profiler
 _DISPATCH_NS = 2500
 _MANY_SMALL_COPIES = 3
-_COLLECTIVE = re.compile(r"(?i)[nr]ccl")
+_MANY_SYNCS = 4  # in a step
 
 
 class Gaps:
     def __init__(self, launches: Launches) -> None:
         self._launches, timeline = launches, launches.timeline
-        firsts, devices = columns.distinct(launches.devices)
-        busiest = columns.totals(devices, launches.durations_ns, len(firsts)).argmax()
-        self._device = int(launches.devices[firsts[busiest]])
-        self._is_only_device = len(firsts) == 1
-        self._own = np.flatnonzero(devices == busiest)
-        calls = timeline.of("call")
-        self._has_calls = any(track.labels for track in calls)
-        self._allocations = Spans.of(timeline, calls, lambda label: _ALLOCATES.match(label.name))
-        self._waits = Spans.of(timeline, calls, lambda label: _WAITS.match(label.name))
-        self._copy_calls = Spans.of(timeline, calls, lambda label: _COPIES.match(label.name))
+        self._own = np.arange(len(launches.labels))
+        self._allocations, self._waits = host_work.allocations(timeline), host_work.waits(timeline)
+        self._copy_calls = host_work.copy_calls(timeline)
         self._read_copies()
 
     def _read_copies(self) -> None:
-        timeline, starts = self._launches.timeline, self._launches.starts_ns[self._own]
-        tracks = [track for track in timeline.of("copy") if track.device == self._device]
+        timeline, starts = self._launches.timeline, self._launches.starts_ns
+        tracks = timeline.of("copy")
         self._inside = Spans.of(
             timeline, tracks, lambda label: not label.shape and not _OVER_THE_BUS.search(label.name)
         )
@@ -63,55 +51,68 @@ class Gaps:
         calls = self._copy_calls
         self._transfers = self._bulk + calls.where(self._bulk.touch(calls.starts, calls.ends))
 
-    def measure(self) -> GpuTime:
+    def measure(self, steps: Steps | None = None) -> GpuTime:
+        """With `steps`, they are the steady state. Otherwise that is found from the kernels that repeat."""
         launches = self._launches
-        loop = steady_window.of_loop(launches, self._own)
-        inside = self._own[launches.phases[self._own] != TUNING]
-        start, end = loop or self._extent(inside)
-        inside = inside[(start <= launches.starts_ns[inside]) & (launches.starts_ns[inside] <= end)]
-        time = self._gpu_time(inside, has_loop=loop is not None)
-        busy_starts, busy_ends = self._busy(inside, start, end)
-        starts, ends = np.append(start, busy_ends), np.append(busy_starts, end)
-        worked_ns = columns.running(busy_ends - busy_starts)  # before each gap
-        busy_ns, is_gap = int(worked_ns[-1]), ends > starts
-        starts, ends, worked_ns = starts[is_gap], ends[is_gap], worked_ns[is_gap]
-        if loop:
-            # Eager frameworks have gaps of every length, so only a gap far above the usual one counts as other work.
-            usual_ns = columns.median(ends - starts)
-            longest_call_ns = max(_CALL_NS, 10 * usual_ns if usual_ns < _CALL_NS else 0)
+        if steps:
+            inside, has_loop, windows = steps.launches, True, (steps.starts_ns, steps.ends_ns)
+        else:
+            loop = steady_window.of_loop(launches, self._own)
+            inside, has_loop = self._own[launches.phases != TUNING], loop is not None
+            start, end = loop or self._extent(inside)
+            inside = inside[(start <= launches.starts_ns[inside]) & (launches.starts_ns[inside] <= end)]
+            windows = np.array([start]), np.array([end])
+        time = self._gpu_time(inside, Spans.between(*windows), has_loop=has_loop)
+        start, end = windows[0].item(0), windows[1].item(-1)
+        busy = self._busy(self._own[launches.phases != TUNING] if steps else inside, start, end)
+        busy_ns = int(busy.within_ns(*windows).sum())
+        starts, ends = busy.gaps_within(*windows)
+        worked_ns = busy.within_ns(np.full(len(starts), start), starts)  # before each gap
+        # Eager frameworks have gaps of every length, so only a gap far above the usual one counts as other work.
+        usual_ns = columns.median(ends - starts)
+        longest_call_ns = max(_CALL_NS, 10 * usual_ns if usual_ns < _CALL_NS else 0)
+        if has_loop and not steps:
             recurs = ~steady_window.one_offs(launches, self._own, starts, ends, len(inside))
             starts, ends, worked_ns = starts[recurs], ends[recurs], worked_ns[recurs]
         moving_ns = self._transfers.within_ns(starts, ends)
         self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
-        if loop:  # without one, the rest is start-up
+        if has_loop:  # without one, the rest is start-up
             self._blame_rest(time, starts, ends, moving_ns, worked_ns, longest_call_ns)
+        if steps and time.syncs >= _MANY_SYNCS * steps.count:
+            self._blame_syncs_for_launches(time)
         idle_ns = sum(blame.time_ns for blame in time.blames.values())
         tuning, warm_up = (int(np.count_nonzero(launches.phases == phase)) for phase in (TUNING, WARM_UP))
         time.steady = Steady(start, end, busy_ns, idle_ns, tuning, warm_up)
         return time
+
+    def _blame_syncs_for_launches(self, time: GpuTime) -> None:
+        """A host that keeps waiting never gets ahead of the GPU, so the cost of every launch shows as a gap."""
+        if (launching := time.blames.pop("launch_bound", None)) is not None:
+            time.add("sync_in_loop", Blame(launching.time_ns))
 
     def _extent(self, places: Column) -> tuple[int, int]:
         starts = joined((self._launches.starts_ns[places], self._bulk.starts))
         ends = joined((self._launches.ends_ns[places], self._bulk.ends))
         return (int(starts.min()), int(ends.max())) if len(starts) else (0, 0)
 
-    def _gpu_time(self, inside: Column, *, has_loop: bool) -> GpuTime:
-        launches, durations_ns = self._launches, self._launches.durations_ns[inside]
-        collectives = {name for name in {label.name for label in launches.timeline.labels} if _COLLECTIVE.search(name)}
-        is_collective = np.array([label.name in collectives for label in launches.timeline.labels])
+    def _gpu_time(self, inside: Column, windows: Spans, *, has_loop: bool) -> GpuTime:
+        launches, waits = self._launches, self._waits.where(windows.hold(self._waits.ends))
         return GpuTime(
             timeline=launches.timeline,
             has_loop=has_loop,
-            has_calls=self._has_calls,
+            has_calls=any(track.labels for track in launches.timeline.of("call")),
+            has_loader_ranges=bool(len(host_work.loading(launches.timeline).starts)),
             launches=len(inside),
-            typical_ns=round(columns.median(durations_ns)),
+            typical_ns=round(columns.median(launches.durations_ns[inside])),
             copied_bytes=self._copied_bytes,
             copying_ns=int((self._bulk.ends - self._bulk.starts).sum()),
-            collective_ns=int(durations_ns[is_collective[launches.labels[inside]]].sum()),
-            device=None if self._is_only_device else self._device,
+            framework=kernel_kinds.framework(launches.kernel_names),
+            kernels_ns=Counter({name: time_ns for name, (_, time_ns) in launches.totals(inside).items()}),
+            syncs=len(waits.starts),
+            size_syncs=int(host_work.waits_for_a_size(launches, waits).sum()) if len(waits.starts) else 0,
         )
 
-    def _busy(self, inside: Column, start: int, end: int) -> tuple[Column, Column]:
+    def _busy(self, inside: Column, start: int, end: int) -> Spans:
         """Returns the busy spans. The GPU's dispatch delay counts as busy within a graph or after a longer kernel."""
         launches = self._launches
         starts, ends, links = launches.starts_ns[inside], launches.ends_ns[inside], launches.links[inside]
@@ -120,7 +121,7 @@ class Gaps:
         is_dispatch = (gaps_ns > 0) & (gaps_ns < _DISPATCH_NS) & (in_graph | (ends[:-1] - starts[:-1] >= 2 * gaps_ns))
         ends[:-1] += gaps_ns * is_dispatch
         copies = self._inside.where((start <= self._inside.starts) & (self._inside.ends <= end))
-        return columns.united(joined((starts, copies.starts)), joined((ends, copies.ends)))
+        return Spans.between(joined((starts, copies.starts)), joined((ends, copies.ends)))
 
     def _blame_rest(
         self, time: GpuTime, starts: Column, ends: Column, moving_ns: Column, worked_ns: Column, call_ns: float
@@ -129,6 +130,13 @@ class Gaps:
         covered_ns = (self._transfers + self._allocations).within_ns(starts, ends)
         self._blame_calls(time, "allocation_in_loop", self._allocations, starts, ends, covered_ns - moving_ns)
         rest_ns = ends - starts - covered_ns
+        for cause, spent_ns in (
+            ("recompilation", host_work.compiling(time.timeline).within_ns(starts, ends)),
+            ("data_loading", host_work.batch_wait_ns(self._launches, starts, ends)),
+        ):
+            spent_ns = np.minimum(spent_ns, rest_ns)
+            time.add(cause, Blame(int(spent_ns.sum()), int(np.count_nonzero(spent_ns))))
+            rest_ns -= spent_ns
         is_covered, is_moving = covered_ns > rest_ns, moving_ns > covered_ns - moving_ns
         for cause, chosen in (("transfer_bound", is_moving), ("allocation_in_loop", ~is_moving)):
             time.add(cause, Blame(int(rest_ns[is_covered & chosen].sum())))
@@ -144,6 +152,9 @@ class Gaps:
             places = np.flatnonzero(is_left & ~is_sync & chosen)
             following = np.searchsorted(launches.starts_ns[:-1], ends[places])
             time.add(cause, self._blame(rest_ns[places], launches.labels[following]))
+        if "host_bound" in time.blames:
+            is_long = is_left & ~is_sync & ~is_short
+            time.host_work = host_work.doing(time.timeline, starts[is_long], ends[is_long])
 
     def _is_hidden_without_waits(self, starts: Column, ends: Column, rest_ns: Column, worked_ns: Column) -> Mask:
         """Finds the gaps that would vanish if the host had not waited, because GPU work would have hidden them."""

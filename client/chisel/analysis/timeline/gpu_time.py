@@ -1,19 +1,42 @@
-"""Where one GPU's time went in the steady state. gaps.py measures it, and the causes of a timeline read it."""
+"""Where one GPU's time went in the steady state. gaps.py and ranks.py measure it, and the causes read it."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from chisel.analysis.peaks import Peaks
+from chisel.analysis.source_lines import Sources
+from chisel.model.loop import Breakdown, Collective, Loop, Rank
 from chisel.model.profile import Steady
 from chisel.model.timeline import Timeline
+from chisel.model.units import duration, percent
 
 
 @dataclass
 class Blame:
-    """The idle time that is attributed to one cause."""
+    """The time that is attributed to one cause."""
 
     time_ns: int = 0
-    gaps: int = 0
+    count: int = 0  # of the gaps, or of the kernels, in which it is lost
     names: Counter[str] = field(default_factory=Counter)  # of API calls, or of the kernels that came next
+
+
+@dataclass(frozen=True)
+class RankTime:
+    """What ranks are compared by. Times are for one step, or for the whole trace if the rank has no step."""
+
+    rank: Rank
+    steady: Breakdown
+    count: int  # of the steps
+    loading_ns: int
+    kernels_ns: Counter[str]
+    collectives: list[Collective]  # of all its steps
+
+    def share(self, time_ns: float) -> float:
+        return time_ns / max(1, self.steady.span_ns)
+
+    @property
+    def exposed_share(self) -> float:
+        return self.share(self.steady.exposed_communication_ns)
 
 
 @dataclass
@@ -21,21 +44,46 @@ class GpuTime:
     timeline: Timeline
     has_loop: bool
     has_calls: bool
+    has_loader_ranges: bool
     launches: int
     typical_ns: int
     copied_bytes: int  # in the whole trace, and of large copies only
     copying_ns: int
-    collective_ns: int
-    device: int | None  # if there are several
-    blames: dict[str, Blame] = field(default_factory=lambda: defaultdict(Blame))
+    framework: str | None
+    kernels_ns: Counter[str]  # by name
+    syncs: int
+    size_syncs: int  # those that wait for the size of a result
+    blames: dict[str, Blame] = field(default_factory=lambda: defaultdict(Blame))  # of the idle time
     steady: Steady = field(init=False)
+
+    # These are set where the program has them.
+    host_work: tuple[str, float] | None = None  # what fills the host's long gaps, and how much of them
+    loop: Loop | None = None  # only a model's step, which is then the steady state
+    attention: Blame = field(default_factory=Blame)
+    fusible: Blame = field(default_factory=Blame)
+    own: RankTime | None = None
+    others: list[RankTime] = field(default_factory=list)  # the other ranks
+    peaks: Peaks | None = None
+    sources: Sources = field(default_factory=dict)
 
     @property
     def whole_ns(self) -> int:
         return self.steady.busy_ns + self.steady.idle_ns
 
+    def describe(self, time_ns: int) -> str:
+        """Puts a part of the steady state in words."""
+        share = percent(time_ns / self.whole_ns)
+        if self.loop:
+            return f"{share} of the step ({duration(time_ns / self.loop.steps)})"
+        return f"{share} of the {'steady state' if self.has_loop else 'time'} ({duration(time_ns)})"
+
     def add(self, cause: str, more: Blame) -> None:
         if more.time_ns > 0:
             self.blames[cause].time_ns += more.time_ns
-            self.blames[cause].gaps += more.gaps
+            self.blames[cause].count += more.count
             self.blames[cause].names.update(more.names)
+
+    def names_of(self, *kinds: str) -> set[str]:
+        """Returns the names of this rank's ranges, operators or other events."""
+        tracks = (track for track in self.timeline.tracks if track.kind in kinds)
+        return {self.timeline.labels[label].name for track in tracks for label in set(track.labels)}

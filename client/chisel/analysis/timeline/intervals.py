@@ -18,13 +18,19 @@ class Spans:
 
     @classmethod
     def of(cls, timeline: Timeline, tracks: list[Track], wanted: Callable[[Label], object]) -> Self:
-        is_wanted = np.array([bool(wanted(label)) for label in timeline.labels], np.bool_)
+        is_wanted = np.zeros(len(timeline.labels), np.bool_)
+        for label in np.flatnonzero(np.bincount(joined(track.labels for track in tracks))).tolist():
+            is_wanted[label] = bool(wanted(timeline.labels[label]))
         chosen = [(track, np.flatnonzero(is_wanted[view(track.labels)])) for track in tracks]
         return cls(
             joined(view(track.starts_ns)[places] for track, places in chosen),
             joined(view(track.ends_ns)[places] for track, places in chosen),
             joined(view(track.labels)[places] for track, places in chosen),
         )
+
+    @classmethod
+    def between(cls, starts: Column, ends: Column) -> Self:
+        return cls(starts, ends, np.zeros(len(starts), np.int64))
 
     def where(self, chosen: Mask) -> "Spans":
         return Spans(self.starts[chosen], self.ends[chosen], self.labels[chosen])
@@ -36,6 +42,18 @@ class Spans:
 
     def touch(self, starts: Column, ends: Column) -> Mask:
         return np.searchsorted(self._united_ends, starts, "right") < np.searchsorted(self._united_starts, ends)
+
+    def hold(self, moments: Column) -> Mask:
+        return np.searchsorted(self._united_ends, moments) < np.searchsorted(self._united_starts, moments, "right")
+
+    def gaps_within(self, starts: Column, ends: Column) -> tuple[Column, Column]:
+        """Returns the stretches of these windows, which are in order, that no span covers."""
+        covered_starts, covered_ends = columns.united(
+            joined((self._united_starts, starts[:1], ends[:-1], ends[-1:])),
+            joined((self._united_ends, starts[:1], starts[1:], ends[-1:])),
+        )
+        is_inside = (covered_ends[:-1] >= starts[0]) & (covered_starts[1:] <= ends[-1])
+        return covered_ends[:-1][is_inside], covered_starts[1:][is_inside]
 
     def within_ns(self, starts: Column, ends: Column) -> Column:
         """How much of each gap they cover."""

@@ -2,20 +2,24 @@
 
 import numpy as np
 
+from chisel.analysis.timeline.launches import calls_of
 from chisel.model import columns
 from chisel.model.columns import Column, joined, running
 from chisel.model.profile import Range
-from chisel.model.timeline import NO_LINK, Timeline
+from chisel.model.timeline import Timeline
 
-_MOST_RANGES = 200
+_MOST_RANGES = 1000
 
 
-def summarise(timeline: Timeline) -> list[Range]:
+def summarise(timeline: Timeline, warnings: list[str]) -> list[Range]:
     """GPU work belongs to a range if its launch call does, on any thread: PyTorch's backward pass has its own."""
     sums = np.zeros((4, len(timeline.labels)), np.int64)
-    for process in {track.process for track in timeline.of("range")}:
-        tracks = [track for track in timeline.of("range") if track.process == process]
-        every = joined(track.labels for track in tracks)
+    ranges = timeline.of("range", "operator") if timeline.operators_are_ranges else timeline.of("range")
+    firsts: dict[str, int] = {}
+    by_name = np.array([firsts.setdefault(label.name, place) for place, label in enumerate(timeline.labels)], np.int64)
+    for process in {track.process for track in ranges}:
+        tracks = [track for track in ranges if track.process == process]
+        every = by_name[joined(track.labels for track in tracks)]
         labels, starts, ends = _united(
             every, joined(track.starts_ns for track in tracks), joined(track.ends_ns for track in tracks)
         )
@@ -27,6 +31,8 @@ def summarise(timeline: Timeline) -> list[Range]:
         np.add.at(sums[3], labels, kernels[last] - kernels[first])
     used = np.flatnonzero(sums[0])
     found = [Range(timeline.labels[label].name, *own) for label, *own in columns.rows(used, *sums[:, used])]
+    if len(found) > _MOST_RANGES:
+        warnings.append(f"Of {len(found):,} names of ranges, only the {_MOST_RANGES:,} with most GPU time are listed.")
     return sorted(found, key=lambda one: (-one.gpu_ns, -one.host_ns, one.name))[:_MOST_RANGES]
 
 
@@ -43,22 +49,8 @@ def _launched(timeline: Timeline, process: int) -> tuple[Column, Column, Column]
     """When each launching call began, and running sums of the GPU time and the kernels that it caused."""
     has_processes = any(track.process for track in timeline.of("kernel"))  # rocprofv3's CSV names none
     work = [track for track in timeline.of("kernel", "copy") if track.process == (process if has_processes else 0)]
-    links = joined(track.links for track in work)
-    order = columns.ordered(links)
-    firsts = np.flatnonzero(columns.changes(links[order]))
-    links = links[order[firsts]]
-    durations_ns = joined(columns.view(track.ends_ns) - columns.view(track.starts_ns) for track in work)
-    times_ns = np.add.reduceat(durations_ns[order], firsts)
-    are_kernels = joined(np.full(len(track.links), int(track.kind == "kernel")) for track in work)
-    kernels = np.add.reduceat(are_kernels[order], firsts)
-    never = np.iinfo(np.int64).max
-    starts = np.full(len(links), never)
-    if len(links):
-        for track in timeline.of("call"):
-            if track.process == process:
-                own = columns.view(track.links)
-                places = np.searchsorted(links[:-1], own)
-                is_linked = (links[places] == own) & (own != NO_LINK)
-                np.minimum.at(starts, places[is_linked], columns.view(track.starts_ns)[is_linked])
+    starts, _ = calls_of(timeline, process, joined(track.links for track in work))
+    times_ns = joined(columns.view(track.ends_ns) - columns.view(track.starts_ns) for track in work)
+    kernels = joined(np.full(len(track.links), int(track.kind == "kernel")) for track in work)
     order = columns.ordered(starts)
     return starts[order], running(times_ns[order]), running(kernels[order])

@@ -4,7 +4,7 @@ import csv
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -26,6 +26,8 @@ _LOG_LINE = re.compile(r"==[A-Z]+==|#")
 _LONGEST_TITLE, _MOST_COLUMNS = 500, 100_000
 _LINES_BEFORE_HEADER, _BYTES_BEFORE_HEADER = 1_000_000, 64 << 20
 _MOST_PEERS = 200
+_NEXT_REPORT = "Processing ["
+_FORMATS = "chisel reads the reports of nsys, ncu, rocprofv3, PyTorch and JAX; docs/profilers.md lists their forms."
 _AGAIN = "Export it again, without passing it through a spreadsheet."
 
 csv.field_size_limit(LONGEST_LINE)  # templated kernel names are long
@@ -101,9 +103,11 @@ def _is_plain(text: str) -> bool:
 class Table:
     """It keeps no rows but the first few, since a trace may have millions."""
 
-    def __init__(self, path: Path, lines: Lines, header: list[str], header_line: int, separator: str) -> None:
-        self.path, self.header = path, header
-        self._lines, self._header_line, self._separator = lines, header_line, separator
+    def __init__(
+        self, path: Path, header: list[str], read_rows: Callable[[], Iterable[tuple[int, list[str]]]], separator: str
+    ) -> None:
+        """`read_rows` yields each row's line number and cells, from the start each time that it is called."""
+        self.path, self.header, self._read_rows = path, header, read_rows
         self.warnings: list[str] = []
         self.columns = {key_of(name): index for index, name in reversed(list(enumerate(header)))}
         self.units = {key_of(name): match[2] for name in header if (match := _with_unit(name))}
@@ -145,20 +149,9 @@ class Table:
             above = row
 
     def _all_rows(self) -> Iterator[Row]:
-        # One line at a time: no profiler breaks a line within a cell, and a stray quote must not swallow the rest.
-        for number, line in itertools.islice(enumerate(self._lines, 1), self._header_line, None):
-            if line.isspace() or _LOG_LINE.match(line):
-                continue
-            if line.count('"') % 2 and (line[0] == '"' or self._separator + '"' in line):
-                message = f"{self.path} is cut off at line {number}, within a quoted value."
-                raise InputError(message, "Copy or export it again.")
-            cells = _cells(line, self._separator)
-            if any(cells) and cells != self.header:
-                if line[-1].isdigit() and len(cells) <= len(self.header):
-                    self._note_open_end(self.header[len(cells) - 1])
-                yield Row(self, number, cells)
+        return (Row(self, number, cells) for number, cells in self._read_rows())
 
-    def _note_open_end(self, column: str) -> None:
+    def note_open_end(self, column: str) -> None:
         """A cut within the very last number leaves a row that looks whole."""
         if key_of(column) in ("countervalue", "metricvalue", "totaldurationns") or "__" in column:
             self.warnings = [
@@ -219,26 +212,59 @@ def _letters(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "", text.lower())
 
 
-def load(path: Path, lines: Lines, signatures: list[Signature]) -> tuple[Table, Signature]:
-    passed_bytes = 0
+def load(path: Path, lines: Lines, signatures: list[Signature]) -> Iterator[tuple[Table, Signature]]:
+    """Yields the file's table. Only the output of `nsys stats` has several, with a line that announces each."""
+    passed_bytes, has_several, has_any = 0, False, False
     for number, line in enumerate(lines, 1):
-        separators = [separator for separator in _SEPARATORS if 0 < line.count(separator) < _MOST_COLUMNS]
-        letters = _letters(line) if separators else ""
-        if letters:
-            for signature in signatures:
-                if not all(map(letters.__contains__, signature)):
-                    continue
-                # A program's last line may lack its newline, and then the header follows it directly.
-                if '"ID"' in line and '"Process ID"' in line and line[0] not in '",;\t':
-                    line = line[line.index('"ID"') :]
-                for separator in separators:
-                    header = _cells(line, separator)
-                    if set(signature) <= set(map(key_of, set(header))):
-                        return Table(path, lines, header, number, separator), signature
+        has_several |= line.startswith(_NEXT_REPORT)
+        if found := _header(line, signatures):
+            header, separator, signature = found
+            yield _table(path, lines, header, number, separator), signature
+            has_any = True
+            if not has_several:
+                return
         passed_bytes += len(line)
-        if number > _LINES_BEFORE_HEADER or passed_bytes > _BYTES_BEFORE_HEADER:
-            raise UnknownFormat(f"{path} has no report's header in its first {number:,} lines.", "Check the path.")
-    raise _unknown(path, [line[:4096] for line in itertools.islice(lines, 200)], signatures)
+        if not has_any and (number > _LINES_BEFORE_HEADER or passed_bytes > _BYTES_BEFORE_HEADER):
+            raise UnknownFormat(f"{path} has no report's header in its first {number:,} lines.", _FORMATS)
+    if not has_any:
+        raise _unknown(path, [line[:4096] for line in itertools.islice(lines, 200)], signatures)
+
+
+def _table(path: Path, lines: Lines, header: list[str], header_line: int, separator: str) -> Table:
+    def read_rows() -> Iterator[tuple[int, list[str]]]:
+        # One line at a time: no profiler breaks a line within a cell, and a stray quote must not swallow the rest.
+        for number, line in itertools.islice(enumerate(lines, 1), header_line, None):
+            if line.startswith(_NEXT_REPORT):
+                return
+            if line.isspace() or _LOG_LINE.match(line):
+                continue
+            if line.count('"') % 2 and (line[0] == '"' or separator + '"' in line):
+                raise InputError(
+                    f"{path} is cut off at line {number}, within a quoted value.", "Copy or export it again."
+                )
+            cells = _cells(line, separator)
+            if any(cells) and cells != header:
+                if line[-1].isdigit() and len(cells) <= len(header):
+                    table.note_open_end(header[len(cells) - 1])
+                yield number, cells
+
+    table = Table(path, header, read_rows, separator)
+    return table
+
+
+def _header(line: str, signatures: list[Signature]) -> tuple[list[str], str, Signature] | None:
+    separators = [separator for separator in _SEPARATORS if 0 < line.count(separator) < _MOST_COLUMNS]
+    letters = _letters(line) if separators else ""
+    for signature in signatures if letters else ():
+        if all(map(letters.__contains__, signature)):
+            # A program's last line may lack its newline, and then the header follows it directly.
+            if '"ID"' in line and '"Process ID"' in line and line[0] not in '",;\t':
+                line = line[line.index('"ID"') :]
+            for separator in separators:
+                header = _cells(line, separator)
+                if set(signature) <= set(map(key_of, set(header))):
+                    return header, separator, signature
+    return None
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -255,11 +281,19 @@ def _unknown(path: Path, lines: list[str], signatures: list[Signature]) -> Input
     if fault := re.search(r"==ERROR== *(.*)|==WARNING== *(No kernels.*)", text):
         return InputError(f"{path} holds no table, only ncu's message: {fault[1] or fault[2]}", "Profile it again.")
     if "Section: " in text or "==PROF==" in text:
-        return UnknownFormat(f"{path} is ncu's text output.", "Export it with `ncu --import REPORT --csv --page raw`.")
+        hint = "Export the report with `ncu --import REPORT --csv --page raw`."
+        return UnknownFormat(f"{path} is ncu's text output, but has no launch with its metrics.", hint)
+    if re.search(r"(?m)^ \*\* .*\(\w+\):$|Time ?\(%\) +Total Time", text):
+        hint = (
+            "That form shortens names. Run `nsys stats -r cuda_gpu_trace -f csv REPORT > trace.csv`, and analyze that."
+        )
+        return UnknownFormat(f"{path} is the output of `nsys stats` in columns.", hint)
+    if "Self CPU" in text:
+        hint = "That form shortens names and rounds times. Analyze what `export_chrome_trace` writes."
+        return UnknownFormat(f"{path} is a table that PyTorch's profiler printed.", hint)
     for number, line in enumerate(lines, 1):
         keys = {key_of(cell.strip('" \n')) for cell in re.split(f"[{_SEPARATORS}]", line)}
         for missing in (set(signature) - keys for signature in signatures if len(signature) > 2):
             if len(missing) == 1:
                 return UnknownFormat(f"The header at line {number} of {path} has no {missing.pop()} column.", _AGAIN)
-    hint = "chisel reads nsys's SQLite export, ncu's report or its raw or details CSV, and rocprofv3's CSV or database."
-    return UnknownFormat(f"{path} is not a report that chisel knows, or its header line is missing.", hint)
+    return UnknownFormat(f"{path} is not a report that chisel knows, or its header line is missing.", _FORMATS)

@@ -24,5 +24,5 @@ class Lines:
             while line := file.readline(LONGEST_LINE + 1):
                 if len(line) > LONGEST_LINE:
                     message = f"{self._path} has a line of over {LONGEST_LINE >> 20} MiB, which no report has."
-                    raise InputError(message, "Check the path.")
+                    raise InputError(message, "Give the file that the profiler wrote.")
                 yield _UNSEEN.sub("", line) if "\x1b" in line or "\0" in line else line

@@ -17,7 +17,7 @@ _LONGEST_ADVICE = 8000
 _COUNTED_UNITS = ("ns", "byte", "cycle", "inst", "sector", "request")
 
 
-def _details(found: Table) -> list[Reading]:
+def details(found: Table) -> list[Reading]:
     results: dict[tuple[str, ...], ncu.Result] = {}
     names: dict[tuple[str, ...], set[str]] = {}
     first, rounded, gpu_name = None, False, None
@@ -122,7 +122,7 @@ def _is_rounded(text: str, unit: str) -> bool:
 
 
 FORMATS = (
-    CsvFormat(("id", "kernelname", "metricname", "metricvalue"), _details),
+    CsvFormat(("id", "kernelname", "metricname", "metricvalue"), details),
     CsvFormat(("id", "kernelname", "processname"), _raw),
     CsvFormat(("id", "kernelname", _DURATION_KEY), _raw),
     CsvFormat(("address", "source"), _source),

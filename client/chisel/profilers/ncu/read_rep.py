@@ -63,7 +63,7 @@ def _read_with_ncu(path: Path) -> list[Reading]:
             command = ["ncu", "--import", str(path.resolve()), *export]
             if not vendor_tool.export(command, path, hint, file):
                 raise InputError(f"This machine's ncu cannot open {path}.", hint)
-        found, signature = csv_table.load(page, Lines(page), [columns for columns, _ in read_csv.FORMATS])
+        found, signature = next(csv_table.load(page, Lines(page), [columns for columns, _ in read_csv.FORMATS]))
         readings = dict(read_csv.FORMATS)[signature](found)
         command[command.index("raw")] = "source"
         for view in ("sass", "cuda,sass"):  # the second has only kernels with line information

@@ -137,5 +137,10 @@ PROFILER = Profiler(
     remarks=remarks,
     no_kernels_hint=_NO_KERNELS_HINT,
     tool=NCU,
-    formats=("chisel.profilers.ncu.read_rep", "chisel.profilers.ncu.read_source", "chisel.profilers.ncu.read_csv"),
+    formats=(
+        "chisel.profilers.ncu.read_rep",
+        "chisel.profilers.ncu.read_source",
+        "chisel.profilers.ncu.read_csv",
+        "chisel.profilers.ncu.read_text",
+    ),
 )

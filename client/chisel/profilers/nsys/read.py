@@ -1,10 +1,10 @@
 """Nsight Systems' SQLite export."""
 
 import functools
+import json
 import re
 import shutil
 import tempfile
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +17,13 @@ from chisel.model import columns
 from chisel.model.columns import Column
 from chisel.model.message import Message
 from chisel.model.run import Gpu
-from chisel.model.timeline import NO_LINK, Kind, Label, Shape, Timeline, Track
+from chisel.model.timeline import NO_LINK, Kind, Label, Process, Shape, Timeline, Track
+from chisel.profilers import operators
 from chisel.profilers.formats import sqlite, vendor_tool
 from chisel.profilers.formats.base import DatabaseFormat, FileFormat
 from chisel.profilers.formats.sqlite import Database
 from chisel.profilers.formats.sqlite_pages import NULL
-from chisel.profilers.reading import Reading, ReadingKind
+from chisel.profilers.reading import Reading
 
 _REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 
@@ -50,6 +51,9 @@ _SHAPE = (
 _PLACE = ("deviceId", "streamId", "globalPid")
 _LINK = "correlationId"
 _PUSH_POP, _START_END = 59, 60
+# PyTorch's emit_nvtx numbers each call, as in "aten::mm, seq = 4, op_id = 17, sizes = [[8, 16], [16, 4]]".
+_EMITTED = re.compile(r"(.*?)(?:, (?:seq|op_id) = -?\d+)+(?:, sizes = (\[[][\d, ]*\]))?(?:, input_op_ids = .*)?", re.S)
+_OPERATOR = re.compile(r"::|Backward\d*$")  # the others are ranges of record_function
 
 _Text = Callable[[int | None], str | None]
 
@@ -62,17 +66,17 @@ def read(source: Database) -> list[Reading] | None:
         for table in ("META_DATA_EXPORT", "EXPORT_META_DATA")
         for name, value in source.rows(table, "name", "value")
     }
-    kernels = _new_reading(source, "kernels", "a trace in which no kernel ran")
-    kernels.version = facts.get("EXPORT_PRODUCT_VERSION")
     timeline = Timeline()
     text = functools.cache(functools.partial(_text, source))
-    _read_kernels(source, kernels, timeline, text)
+    _read_kernels(source, timeline, text)
     _read_calls(source, timeline, text)
     _read_ranges(source, timeline, text)
+    _read_copies(source, timeline)
+    kernels, copies = Reading.of_timeline(source.path, "nsys", "a trace in which no kernel ran", timeline)
+    kernels.version = facts.get("EXPORT_PRODUCT_VERSION")
     kernels.gpu = _gpu(source, {track.device for track in timeline.of("kernel")})
-    kernels.timeline = timeline
-    copies = _read_copies(source, timeline)
-    graphs = _new_reading(source, "graphs")
+    graphs = Reading(source.path, "nsys", "graphs")
+    _place_in_the_world(source, timeline, [kernels, copies, graphs])
     for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
         graphs.add_span(start, end)
     if graphs.starts_ns:
@@ -85,9 +89,16 @@ def read(source: Database) -> list[Reading] | None:
     return [kernels, copies, graphs]
 
 
-def _new_reading(source: Database, kind: ReadingKind, holds: str = "") -> Reading:
-    # nsys starts the clock of each trace at zero.
-    return Reading(source.path, "nsys", kind, holds, vendor="nvidia", has_own_clock=True)
+def _place_in_the_world(source: Database, timeline: Timeline, readings: list[Reading]) -> None:
+    """nsys starts the clock of each trace at zero, and records when and where that was."""
+    hosts = (str(value) for name, value in source.rows("TARGET_INFO_SYSTEM_ENV", "name", "value") if name == "Hostname")
+    host = next(hosts, None)
+    zero_ns = next((ns for (ns,) in source.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")), None)
+    timeline.processes = {track.process: Process(host=host) for track in timeline.of("kernel")}
+    for reading in readings:
+        reading.vendor, reading.origin = "nvidia", frozenset([host])
+        reading.has_own_clock = reading.is_fullest_export = True
+        reading.clock_zero_ns = zero_ns if isinstance(zero_ns, int) and 0 < zero_ns < 1 << 61 else None
 
 
 def _text(source: Database, key: int | None) -> str | None:
@@ -95,47 +106,33 @@ def _text(source: Database, key: int | None) -> str | None:
     return next((str(value) for (value,) in source.query("SELECT value FROM StringIds WHERE id = ?", key)), None)
 
 
-def _read_kernels(source: Database, reading: Reading, timeline: Timeline, text: _Text) -> None:
+def _read_kernels(source: Database, timeline: Timeline, text: _Text) -> None:
     @functools.cache
     def label_of(key: int | None, *sizes: Any) -> int:
         shape = Shape() if None in sizes else Shape(sizes[:3], sizes[3:6], sizes[6], sizes[7] + sizes[8])
         return timeline.label(Label(text(key) or f"unnamed kernel {key}", shape))
 
-    every = array("q")
     for starts, ends, name, links, *rest in source.integers(
         "CUPTI_ACTIVITY_KIND_KERNEL", "start", "end", "demangledName", optional=(_LINK, *_PLACE, *_SHAPE)
     ):
-        _add_spans(reading, starts, ends)
+        _check_spans(source, starts, ends)
         labels = _each(label_of, name, *rest[3:])
-        columns.extend(every, labels)
         _place(functools.partial(_gpu_track, timeline, "kernel"), rest[:3], starts, ends, labels, links)
-    durations_ns = columns.view(reading.ends_ns) - columns.view(reading.starts_ns)
-    for label, places in columns.members(columns.view(every)):
-        kernel, shape, _ = timeline.labels[label]
-        launches, own = reading.kernels[kernel], durations_ns[places]
-        launches.count += len(own)
-        launches.time_by_shape[shape or Shape()] += int(np.maximum(own, 1).sum())
-        columns.extend(launches.durations_ns, own)
 
 
-def _read_copies(source: Database, timeline: Timeline) -> Reading:
+def _read_copies(source: Database, timeline: Timeline) -> None:
     def label_of(size: int | None, *kind: int) -> int:
         return timeline.label(Label(_DIRECTIONS.get(kind[0], "unknown") if kind else "memset", size_bytes=size))
 
-    reading = _new_reading(source, "copies")
     for table, kind in (("MEMCPY", ("copyKind",)), ("MEMSET", ())):
         for starts, ends, *what, links, device, stream, process in source.integers(
             f"CUPTI_ACTIVITY_KIND_{table}", "start", "end", "bytes", *kind, optional=(_LINK, *_PLACE)
         ):
-            _add_spans(reading, starts, ends)
+            _check_spans(source, starts, ends)
             labels = _each(label_of, *what)
             _place(
                 functools.partial(_gpu_track, timeline, "copy"), [device, stream, process], starts, ends, labels, links
             )
-            for label, places in columns.members(labels):
-                direction, _, size = timeline.labels[label]
-                reading.copies[direction].add(len(places), int((ends[places] - starts[places]).sum()), size)
-    return reading
 
 
 def _read_calls(source: Database, timeline: Timeline, text: _Text) -> None:
@@ -154,25 +151,36 @@ def _read_calls(source: Database, timeline: Timeline, text: _Text) -> None:
 
 
 def _read_ranges(source: Database, timeline: Timeline, text: _Text) -> None:
-    @functools.cache
-    def found(key: int | None, global_thread: int | None, own: object, kind: int) -> tuple[Track, int]:
-        process, thread = _ids(global_thread)
-        track = timeline.track("range", f"Thread {thread}", process, thread if kind == _PUSH_POP else 0)
-        return track, timeline.label(Label(str(own or text(key) or "unnamed range")))
+    @functools.lru_cache(maxsize=1 << 12)
+    def found(name: str, global_thread: int | None, kind: int) -> tuple[Track, int]:
+        (process, thread), label = _ids(global_thread), Label(name)
+        is_operator = False
+        if emitted := _EMITTED.fullmatch(name):
+            label = Label(emitted[1], inputs=operators.shapes(_sizes(emitted[2]), None))
+            is_operator = bool(_OPERATOR.search(label.name))
+        timeline.operators_are_ranges |= is_operator
+        thread_of_track = thread if kind == _PUSH_POP else 0
+        track = timeline.track("operator" if is_operator else "range", f"Thread {thread}", process, thread_of_track)
+        return track, timeline.label(label._replace(name=re.sub(r"(?<=^ProfilerStep)#.*", "", label.name)))
 
-    for row in source.rows("NVTX_EVENTS", "start", "end", optional=("textId", "globalTid", "text", "eventType")):
-        if row[0] is not None and row[1] is not None and row[-1] in (_PUSH_POP, _START_END):
-            track, label = found(*row[2:])
-            track.add(row[0], row[1], label)
+    for start, end, key, thread, own, kind in source.rows(
+        "NVTX_EVENTS", "start", "end", optional=("textId", "globalTid", "text", "eventType")
+    ):
+        if start is not None and end is not None and kind in (_PUSH_POP, _START_END):
+            track, label = found(str(own or text(key) or "unnamed range"), thread, kind)
+            track.add(start, end, label)
 
 
-def _add_spans(reading: Reading, starts: Column, ends: Column) -> None:
+def _sizes(text: str | None) -> object:
+    try:
+        return json.loads(text or "null")
+    except (ValueError, RecursionError):
+        return None
+
+
+def _check_spans(source: Database, starts: Column, ends: Column) -> None:
     if NULL in (starts.min(initial=0), ends.min(initial=0)):
-        raise InputError(f"{reading.path} has work without a start or an end.", "Export it again.")
-    for start, end in columns.rows(starts[ends < starts][:1], ends[ends < starts][:1]):
-        raise reading.backwards(start, end)
-    columns.extend(reading.starts_ns, starts)
-    columns.extend(reading.ends_ns, ends)
+        raise InputError(f"{source.path} has work without a start or an end.", "Export it again.")
 
 
 def _each(number_of: Callable[..., int], *keys: Column) -> Column:

@@ -95,5 +95,5 @@ PROFILER = Profiler(
     no_kernels_hint=_NO_KERNELS_HINT,
     tool=NSYS,
     counter_stage=COUNTER_STAGE,
-    formats=("chisel.profilers.nsys.read",),
+    formats=("chisel.profilers.nsys.read", "chisel.profilers.nsys.read_stats"),
 )

@@ -72,7 +72,7 @@ def add_host(
     if span_ns[1] > span_ns[0] and (is_call or domain.upper().startswith("MARKER_CORE")):
         timeline = reading.timeline = reading.timeline or Timeline()
         track = timeline.track("call" if is_call else "range", f"Thread {thread}", process, thread)
-        track.add(*span_ns, timeline.label(Label(name)), link if is_call and link else NO_LINK)
+        track.add(*span_ns, timeline.label(Label(name)), link or NO_LINK)
 
 
 def counters(path: Path, dispatches: dict[Any, Dispatch], device: dict[str, float]) -> Reading:
@@ -95,6 +95,11 @@ def shape(
         return Shape(None, None, registers, lds_bytes)
     blocks, threads = zip(*sizes, strict=True)
     return Shape(blocks, threads, registers, lds_bytes)
+
+
+def kernel_name(text: str) -> str:
+    """rocprof's version 1 adds the suffix of the kernel's descriptor."""
+    return re.sub(r"( \[clone \.kd\]|\.kd)$", "", text)
 
 
 def direction(name: str) -> str:

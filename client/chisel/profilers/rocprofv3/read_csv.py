@@ -73,10 +73,9 @@ def _stats(found: Table) -> list[Reading]:
         return [amd.new_reading(found.path, "other", "statistics of API calls or domains")]
     reading = amd.new_reading(found.path, "summary", "kernel statistics with no rows")
     for row in rows:
-        launches, total_ns = reading.kernels[row.text("name")], row.required_ns("totaldurationns")
+        launches, total_ns = reading.kernels[amd.kernel_name(row.text("name"))], row.required_ns("totaldurationns")
         launches.count += row.whole("calls") or 0
-        earlier_ns = launches.totals.total_ns if launches.totals else 0
-        launches.totals = Totals(earlier_ns + total_ns, row.nanoseconds("minns"), row.nanoseconds("maxns"))
+        launches.totals = Totals(total_ns, row.nanoseconds("minns"), row.nanoseconds("maxns")).plus(launches.totals)
         if not launches.count:
             raise row.problem("calls", "is not a number of launches")
     reading.origin = frozenset((name, launches.totals) for name, launches in reading.kernels.items())
@@ -132,7 +131,7 @@ def _device_facts(path: Path) -> dict[str, float]:
 def _agents_beside(path: Path) -> Table | None:
     prefix = re.fullmatch(r"(.+_)(kernel_trace|kernel_stats|counter_collection)\.csv", path.name)
     beside = path.with_name(prefix[1] + "agent_info.csv") if prefix else None
-    return csv_table.load(beside, Lines(beside), [_AGENTS])[0] if beside and beside.is_file() else None
+    return next(csv_table.load(beside, Lines(beside), [_AGENTS]))[0] if beside and beside.is_file() else None
 
 
 def _process(path: Path) -> int:

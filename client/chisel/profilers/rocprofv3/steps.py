@@ -175,5 +175,10 @@ PROFILER = Profiler(
     no_kernels_hint=_NO_KERNELS_HINT,
     tool=ROCPROFV3,
     counter_stage=CounterStage(ROCPROFV3, counter_steps),
-    formats=("chisel.profilers.rocprofv3.read_csv", "chisel.profilers.rocprofv3.read_db"),
+    formats=(
+        "chisel.profilers.rocprofv3.read_v1",
+        "chisel.profilers.rocprofv3.read_csv",
+        "chisel.profilers.rocprofv3.read_db",
+        "chisel.profilers.rocprofv3.read_json",
+    ),
 )

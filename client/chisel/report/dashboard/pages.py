@@ -2,17 +2,16 @@
 
 import time
 
-from chisel.analysis import ranking
 from chisel.analysis.compare.runs import compare
 from chisel.errors import ChiselError
-from chisel.model import units
+from chisel.model import ranking, units
 from chisel.model.codec import Json, epoch
 from chisel.model.run import Run
 from chisel.report import html, run_files, summary
 from chisel.report.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, RunIndex
 from chisel.report.html import blocks, comparison, findings, markup, names, overview, page
 from chisel.report.html.markup import Content, Markup, tag
-from chisel.report.sections.comparison import STEADY_STATE, noise_words, short_verdict
+from chisel.report.sections.comparison import STEADY_STATE, noise_words, short_verdict, shown_step
 from chisel.store import runs, sources
 
 _LINKS = [("Runs", "/"), ("Trends", "/trends")]
@@ -105,11 +104,16 @@ def difference(before: Run, after: Run) -> str:
     figures = [
         ("Before", units.duration(change["before_ns"]), f"on {before.gpu.name or 'an unknown GPU'}"),
         ("After", units.duration(change["after_ns"]), f"on {after.gpu.name or 'an unknown GPU'}"),
-        ("Steady kernel time", short_verdict(change), _grounds(change)),
+        (
+            "Kernel time in a step" if change["is_by_step"] else "Steady kernel time",
+            short_verdict(change),
+            _grounds(change),
+        ),
     ]
-    if steady := change["steady_state"]:
-        times = f"{units.duration(steady['before_ns'])} \u2192 {units.duration(steady['after_ns'])}; "
-        figures.append((STEADY_STATE, short_verdict(steady), times + _grounds(steady)))
+    for place, title, whole in ((len(figures), STEADY_STATE, change["steady_state"]), (0, "Step", shown_step(change))):
+        if whole:
+            times = f"{units.duration(whole['before_ns'])} \u2192 {units.duration(whole['after_ns'])}; "
+            figures.insert(place, (title, short_verdict(whole), times + _grounds(whole)))
     no_patch = tag("p.note", "The sources are alike, or a run kept none.")
     return frame(
         "Comparison",

@@ -9,7 +9,7 @@ from chisel.report.html import blocks, comparison, findings, kernels, overview, 
 from chisel.report.html.markup import Content
 
 _MOST_ROWS = 500
-_AT_THE_TOP = ("verdict", "variants")
+_AT_THE_TOP = ("verdict", "variants", "step")
 
 
 def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]] = (), end: Content = None) -> str:

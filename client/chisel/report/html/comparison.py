@@ -10,7 +10,7 @@ from chisel.report.html.markup import Content, Markup, tag
 from chisel.report.sections import comparison as wording
 
 _MOODS = {"faster": "good", "slower": "bad"}
-_BASES = {"total": "in all", "mean": "mean"}
+_BASES = {"total": "in all", "mean": "mean", "step": "in a step"}
 _MOST_KERNELS = 100
 _SINCE_LAST_KERNELS = 5
 _MOST_COUNTERS = 4

@@ -1,10 +1,11 @@
 """Findings as cards: the cause, its evidence, the line, and what to do."""
 
-from chisel.analysis import causes, ranking
-from chisel.model import units
-from chisel.model.profile import Finding, Kernel
+from chisel.analysis import causes
+from chisel.model import ranking, units
+from chisel.model.profile import HEALTHY, Finding, Kernel
 from chisel.model.run import Run
 from chisel.model.units import amount
+from chisel.report import summary
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, prose, section, tag
 from chisel.report.html.source import Files, anchor
@@ -22,21 +23,25 @@ def leading(run: Run, files: Files) -> Markup | None:
 
     def with_subject(kernel: Kernel | None, finding: Finding) -> Markup:
         rank = ranks.get(id(kernel), 0)
-        subject = names.link(kernel.name, rank) if kernel else tag("span.note", "across the timeline")
-        return card(finding, files, kernel, rank, subject)
+        if kernel:
+            return card(finding, files, kernel, rank, names.link(kernel.name, rank))
+        subject = tag("span.note", "across the timeline" if finding.rank is None else f"on rank {finding.rank}")
+        return card(finding, files, None, rank, subject, summary.saving(run, None, finding))
 
     first, rest = ranking.leading(run), smaller(run)
     cards = [with_subject(*entry) for entry in rest[:_MOST_SMALLER]]
-    summary = amount(len(rest), "smaller finding")
+    label = amount(len(rest), "smaller finding")
     if len(rest) > len(cards):
-        summary += f", of which these are the largest {len(cards)}"
-    folded = tag("details.smaller", tag("summary.note", summary), cards) if rest else None
+        label += f", of which these are the largest {len(cards)}"
+    folded = tag("details.smaller", tag("summary.note", label), cards) if rest else None
     content = [with_subject(*entry) for entry in first]
     return section("Findings", content, folded, anchor="findings") if first or rest else None
 
 
-def card(finding: Finding, files: Files, kernel: Kernel | None, rank: int, subject: Content = None) -> Markup:
-    saving = tag("span.saving", "saves up to ", tag("b", units.duration(finding.saving_ns)))
+def card(
+    finding: Finding, files: Files, kernel: Kernel | None, rank: int, subject: Content = None, saved: str | None = None
+) -> Markup:
+    saving = tag("span.saving", "saves up to ", tag("b", saved or units.duration(finding.saving_ns)))
     return tag(
         f"article.card.finding.{_mood(finding)}",
         tag("div.title", tag("h3", causes.title(finding.cause)), subject, saving if finding.saving_ns else None),
@@ -58,4 +63,4 @@ def _quotation(finding: Finding, files: Files, kernel: Kernel | None, rank: int)
 
 
 def _mood(finding: Finding) -> str:
-    return "good" if finding.cause in causes.HEALTHY else "warn"
+    return "good" if finding.cause in HEALTHY else "warn"

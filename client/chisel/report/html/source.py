@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chisel.analysis import causes
 from chisel.model import units
-from chisel.model.profile import Kernel, Line
+from chisel.model.profile import HEALTHY, Kernel, Line
 from chisel.model.run import Run
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, section, tag
@@ -86,7 +86,7 @@ def _listing(kernel: Kernel, rank: int, file: str, heated: list[Line], files: Fi
     blamed = {
         finding.source.line: finding.cause
         for finding in reversed(kernel.findings)
-        if finding.source and finding.source.file == file and finding.cause not in causes.HEALTHY
+        if finding.source and finding.source.file == file and finding.cause not in HEALTHY
     }
     hottest_pct = max(line.samples_pct for line in kernel.lines)
     parts: list[Content] = []

@@ -72,6 +72,8 @@ def _label(label: "Label", ranks: dict[str, int]) -> list[str | int]:
         name = short_name(name)
     if label.shape and label.shape.grid:
         facts.append(f"grid {dimensions(label.shape.grid)}, block {dimensions(label.shape.block)}")
+    if label.inputs:
+        facts.append(names.clip(plain(label.inputs), 160))
     if label.size_bytes is not None:
         facts.append(units.size(label.size_bytes))
     return [names.clip(plain(name), 160), ", ".join(facts), ranks.get(label.name, names.COLOURS)]

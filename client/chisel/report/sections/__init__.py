@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable
 
 from chisel.model.run import Run
 from chisel.report.blocks import Section
-from chisel.report.sections import analyses, comparison, findings, kernels, trace_tables, variants, verdict
+from chisel.report.sections import analyses, comparison, findings, kernels, loop, ranks, trace_tables, variants, verdict
 
 # Each gets a run and the most rows to list in a table. It yields nothing for a run that lacks its subject.
 _BUILDERS: tuple[Callable[[Run, int], Iterable[Section]], ...] = (
     verdict.sections,
     variants.sections,
+    loop.sections,
     findings.sections,
+    ranks.sections,
+    loop.category_sections,
     kernels.sections,
     trace_tables.sections,
     findings.basis_sections,

@@ -11,7 +11,7 @@ from chisel.report.blocks import Block, Code, Inline, Mood, Name, Points, Sectio
 
 _HEADER = ["Kernel", "Before", "After", "Change", "Noise", "Verdict", "Launches"]
 STEADY_STATE = "Steady state, with copies and idle time"
-_BASES = {"total": ", summed", "mean": ", mean"}
+_BASES = {"total": ", summed", "mean": ", mean", "step": " in a step"}
 _MOST_COUNTERS = 5
 _KERNELS_SINCE_LAST = 3
 _FACTS_SINCE_LAST = 3
@@ -103,12 +103,22 @@ def _with_verdict(comparison: Json, change: Json) -> list[str | Name]:
 
 def blocks(comparison: Json, top: int) -> Iterator[Block]:
     """All of a comparison. Its table lists the `top` largest kernels, and every slower one."""
-    yield Text(f"Kernel time: {verdict(comparison)}", "heading", _MOODS.get(comparison["verdict"]))
-    if steady := comparison["steady_state"]:
+    if step := shown_step(comparison):
+        yield Text(f"Step: {verdict(step)}", "heading", _MOODS.get(step["verdict"]))
+    yield Text(
+        f"{_kernel_time(comparison).capitalize()}: {verdict(comparison)}", "heading", _MOODS.get(comparison["verdict"])
+    )
+    if (steady := comparison["steady_state"]) and not step:
         yield Text(f"{STEADY_STATE}: {verdict(steady)}", "heading", _MOODS.get(steady["verdict"]))
     for word in ("before", "after"):
         side = comparison[word]
         yield Text([f"{word.title():<7} ", Verbatim(side["run_id"]), f"  {side['gpu'] or 'unknown GPU'}"])
+    for key, title in (("phases", "Phase"), ("categories", "Category")):
+        if parts := comparison[key]:
+            rows = [
+                [part["name"], units.duration(part["before_ns"]), units.duration(part["after_ns"])] for part in parts
+            ]
+            yield Table([title, "Before", "After"], rows)
     kernels = comparison["kernels"]
     shown = [change for index, change in enumerate(kernels) if index < top or change["verdict"] == "slower"]
     if shown:
@@ -121,7 +131,19 @@ def blocks(comparison: Json, top: int) -> Iterator[Block]:
     if regressions := comparison["regressions"]:
         yield Points(regressed(comparison), [_with_verdict(comparison, change) for change in regressions], "bad")
     elif comparison["limit_pct"] is not None:
-        yield Points(f"Passed: nothing is measurably more than {comparison['limit_pct']:g}% slower.", [], "good")
+        why = f"nothing is measurably more than {comparison['limit_pct']:g}% slower"
+        yield Points(f"Passed: {'the step is faster' if step and step['verdict'] == 'faster' else why}.", [], "good")
+
+
+def shown_step(comparison: Json) -> Json | None:
+    """The step of a loop over one or two kernels only repeats what their rows say, unless its verdict differs."""
+    step: Json | None = comparison.get("step")
+    has_news = step and step["verdict"] in _MOODS and step["verdict"] != comparison["verdict"]
+    return step if comparison.get("is_by_step") or has_news else None
+
+
+def _kernel_time(comparison: Json) -> str:
+    return "kernel time in a step" if comparison.get("is_by_step") else "kernel time"
 
 
 def regressed(comparison: Json) -> str:
@@ -155,15 +177,18 @@ def sections(run: Run, top: int) -> Iterator[Section]:
 
 
 def since_last_headline(comparison: Json) -> str:
-    return f"Since run {comparison['before']['run_id']}, kernel time: {verdict(comparison)}"
+    step = shown_step(comparison)
+    what = "step" if step else "kernel time"
+    return f"Since run {comparison['before']['run_id']}, {what}: {verdict(step or comparison)}"
 
 
 def _since_last_lines(run: Run, comparison: Json) -> list[Inline]:
     lines: list[Inline] = []
-    if (steady := comparison.get("steady_state")) and steady["verdict"] != "same":
+    if (steady := comparison.get("steady_state")) and steady["verdict"] != "same" and not shown_step(comparison):
         lines.append(f"{STEADY_STATE.lower()}: {verdict(steady)}")
     changes = [change for change in (comparison["replacement"], *comparison["kernels"]) if change]
     news = [change for change in changes if change["verdict"] in _MOODS or change["resources"] or findings(change)]
+    news = [] if comparison.get("is_by_step") else news  # a model has too many, and `diff` lists them
     for change in news[:_KERNELS_SINCE_LAST]:
         lines.append(_with_verdict(comparison, change))
         lines += [f"  {fact}" for fact in facts(change)[:_FACTS_SINCE_LAST]]

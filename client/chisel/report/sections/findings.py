@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from chisel.analysis import causes, ranking
-from chisel.model import units
-from chisel.model.profile import Finding, Kernel
+from chisel.analysis import causes
+from chisel.model import ranking, units
+from chisel.model.profile import HEALTHY, Finding, Kernel
 from chisel.model.run import Run
 from chisel.report import summary
 from chisel.report.blocks import Block, Inline, Name, Points, Section, Text, Verbatim
@@ -28,7 +28,7 @@ def smaller(run: Run) -> list[tuple[Kernel | None, Finding]]:
     shown = {id(finding) for _, finding in ranking.leading(run)}
     every: list[tuple[Kernel | None, Finding]] = [(None, finding) for finding in run.findings]
     every += [(kernel, finding) for kernel in run.kernels for finding in kernel.findings]
-    rest = [entry for entry in every if id(entry[1]) not in shown and entry[1].cause not in causes.HEALTHY]
+    rest = [entry for entry in every if id(entry[1]) not in shown and entry[1].cause not in HEALTHY]
     return sorted(rest, key=lambda entry: -(entry[1].saving_ns or 0))
 
 
@@ -36,22 +36,14 @@ def _finding(run: Run, number: int, kernel: Kernel | None, finding: Finding) -> 
     title: list[str | Name] = [f"{number}. {causes.title(finding.cause)}"]
     if kernel:
         title += [" in ", Name(kernel.name)]
-    if finding.saving_ns is not None:
-        title.append(
-            f": a fix saves at most {units.duration(finding.saving_ns)}{_share(run, kernel, finding.saving_ns)}"
-        )
+    elif finding.rank is not None:
+        title.append(f" on rank {finding.rank}")
+    if saved := summary.saving(run, kernel, finding):
+        title.append(f": a fix saves at most {saved}")
     lines: list[Inline] = [finding.evidence, finding.advice]
     if source := finding.source:
         lines.insert(0, Verbatim(f"{source.file}:{source.line}  {(source.text or '')[:160]}".rstrip()))
-    return Points(title, lines, "good" if finding.cause in causes.HEALTHY else "warn", is_prose=True)
-
-
-def _share(run: Run, kernel: Kernel | None, saving_ns: int) -> str:
-    if kernel:
-        whole_ns = kernel.steady_total_ns or kernel.total_ns
-    else:
-        whole_ns = run.steady.busy_ns + run.steady.idle_ns if run.steady else None
-    return f", {100 * saving_ns / whole_ns:.0f}% of {'its' if kernel else 'the'} time" if whole_ns else ""
+    return Points(title, lines, "good" if finding.cause in HEALTHY else "warn", is_prose=True)
 
 
 def basis_sections(run: Run, top: int) -> Iterator[Section]:
@@ -60,8 +52,12 @@ def basis_sections(run: Run, top: int) -> Iterator[Section]:
         lines.append(f"GPU busy {' '.join(busy)}")
     if run.steady:
         parts = [(run.steady.tuning_launches, "autotuning or cache flushes"), (run.steady.warm_up_launches, "warm-up")]
-        if left_out := " and ".join(f"{units.amount(count, 'launch')} of {what}" for count, what in parts if count):
-            lines.append(f"The diagnosis leaves out {left_out}")
+        left_out = [f"{units.amount(count, 'launch')} of {what}" for count, what in parts if count]
+        if run.loop and run.loop.is_of_a_model:
+            parts = [(run.loop.warm_up_steps, "of warm-up"), (run.loop.other_steps, "unlike the others")]
+            left_out = [f"{units.amount(count, 'step')} {what}" for count, what in parts if count]
+        if left_out:
+            lines.append(f"The diagnosis leaves out {' and '.join(left_out)}")
     if run.counted_pct is not None:
         lines.append(f"Counters cover {units.pct(run.counted_pct)} of the steady kernel time")
     yield Section("basis", "Coverage", list(map(Text, lines)))

@@ -28,7 +28,7 @@ def sections(run: Run, top: int) -> Iterator[Section]:
 
 def _row(kernel: Kernel, whole_ns: int | None) -> list[Inline]:
     return [
-        Name(kernel.name),
+        kernel.operator or Name(kernel.name),
         f"{kernel.launches:,}",
         duration(kernel.total_ns),
         pct(100 * kernel.total_ns / whole_ns if whole_ns and kernel.total_ns is not None else None),

@@ -47,7 +47,18 @@ def _ranges(run: Run, top: int) -> list[Block]:
 def _operators(run: Run, top: int) -> list[Block]:
     operators = sorted(run.operators, key=lambda one: -one.gpu_ns)
     rows = [_operator_row(one, operators[0].gpu_ns) for one in operators[:top]]
-    return [Table(["Operator", "Count", "Host", "GPU", "Main kernel"], rows, (0, 4)), *rest_note(len(operators), top)]
+    header = ["Operator", "Count", "Host", "GPU", "Main kernel"]
+    if any(one.flops_per_s for one in operators[:top]):
+        header.append("Rate")
+        rows = [[*row, _rate(one)] for row, one in zip(rows, operators, strict=False)]
+    return [Table(header, rows, (0, 4)), *rest_note(len(operators), top)]
+
+
+def _rate(operator: Operator) -> Cell:
+    if operator.flops_per_s is None:
+        return Cell("")
+    share = "" if operator.share_of_peak_pct is None else f", {operator.share_of_peak_pct:.0f}% of peak"
+    return Cell(f"{operator.flops_per_s / 1e12:,.1f} TFLOP/s{share}", operator.flops_per_s)
 
 
 def _operator_row(operator: Operator, longest_ns: int) -> list[Inline | Cell]:

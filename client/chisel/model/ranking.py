@@ -1,15 +1,18 @@
 """Which findings lead a report."""
 
-from chisel.analysis.causes import HEALTHY
-from chisel.model.profile import Finding, Kernel
-from chisel.model.run import Profile
+from typing import TYPE_CHECKING
+
+from chisel.model.profile import HEALTHY, Finding, Kernel
 from chisel_agent.steady_state import REPEATED
+
+if TYPE_CHECKING:
+    from chisel.model.run import Profile
 
 _MOST_LEADING = 3
 _NEGLIGIBLE = 0.02  # of the kernels' time
 
 
-def leading(profile: Profile) -> list[tuple[Kernel | None, Finding]]:
+def leading(profile: "Profile") -> list[tuple[Kernel | None, Finding]]:
     """Returns at most three findings, by what they could save. A kernel's root cause precedes its others.
 
     If there is room, healthy findings follow: that of the longest kernel, and if nothing has a fault, that of the

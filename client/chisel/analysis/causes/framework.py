@@ -1,0 +1,135 @@
+"""Causes in how a program uses its framework and libraries. Each is summed over all the kernels that it affects."""
+
+import re
+from collections.abc import Callable
+
+from chisel.analysis import source_lines
+from chisel.analysis.causes.base import TimelineCause
+from chisel.analysis.timeline import kernel_kinds
+from chisel.analysis.timeline.gpu_time import GpuTime
+from chisel.analysis.timeline.kernel_kinds import JAX, PYTORCH
+from chisel.model.counters import Place
+from chisel.model.profile import Finding
+from chisel.model.units import percent
+
+_LEAST_SHARE = 0.1  # of the kernel time
+_LEAST_FOR_FUSION = 0.15  # every eager program has some, and compiling has its costs
+_LEAST_FOR_LAYOUTS = 0.05  # the kernels around them get faster too
+_FP32 = re.compile(r"simt_sgemm|_sgemm|^sgemm_|scudnn|f32f32_f32f32_f32|implicit_convolve_sgemm|^Cijk_\w+?_(SB|S_B)_")
+_TF32 = re.compile(r"tf32|tensorop_s1688(gemm|fprop|[wd]grad)_(?!f16|bf16)|^nvjet_(sm\d+_)?sss")
+_MISALIGNED = re.compile(r"(tensorop|wmma)\w*_align[12]\b")
+_GRAPH = re.compile(r"Torch-Compiled Region: (\d+)/")
+_AUTOCAST = 'Wrap the forward pass in torch.autocast("cuda", torch.bfloat16)'
+
+
+def _time_ns(time: GpuTime, pattern: re.Pattern[str]) -> int:
+    products = (kernel_kinds.GEMM, kernel_kinds.CONVOLUTION)
+    return sum(
+        time_ns
+        for name, time_ns in time.kernels_ns.items()
+        if pattern.search(name) and kernel_kinds.category(name) in products
+    )
+
+
+def _matters(time: GpuTime, time_ns: float, least_share: float = _LEAST_SHARE) -> bool:
+    """Only a framework's program counts. A CUDA program that calls cuBLAS has chosen its types on purpose."""
+    return bool(time.loop and time.framework and time_ns and time_ns >= least_share * time.kernels_ns.total())
+
+
+def _gain(time: GpuTime, precision: str) -> float:
+    """The share of a product's time that half precision could save, by the GPU's peaks."""
+    rates = time.peaks.flops_per_s if time.peaks else {}
+    if precision in rates and "tensor_fp16" in rates:
+        return max(0.0, 1 - rates[precision] / rates["tensor_fp16"])
+    return 0.5 if precision == "tensor_tf32" else 1.0
+
+
+def _full_precision(time: GpuTime) -> Finding | None:
+    fp32_ns, tf32_ns = _time_ns(time, _FP32), _time_ns(time, _TF32)
+    saving_ns = round(fp32_ns * _gain(time, "fp32") + tf32_ns * _gain(time, "tensor_tf32"))
+    if not _matters(time, saving_ns):
+        return None
+    advice = _AUTOCAST if time.framework == PYTORCH else "Cast the inputs and weights to jnp.bfloat16"
+    if fp32_ns < tf32_ns:
+        evidence = f"Matrix products and convolutions on 32-bit floats take {time.describe(fp32_ns + tf32_ns)}."
+        evidence += " They use TF32, at half the rate of bfloat16."
+        advice += ". That also halves the bytes that the other kernels move."
+    else:
+        evidence = f"Matrix products in fp32 take {time.describe(fp32_ns)}."
+        tf32 = 'torch.set_float32_matmul_precision("high")' if time.framework == PYTORCH else "the default precision"
+        advice += f", or allow TF32 with {tf32}."
+    return Finding("full_precision_matmul", evidence, f"{advice} Results change by rounding.", saving_ns)
+
+
+def _misaligned(time: GpuTime) -> Finding | None:
+    if not _matters(time, time_ns := _time_ns(time, _MISALIGNED), _LEAST_FOR_LAYOUTS):
+        return None
+    evidence = f"Matrix products with a dimension that is no multiple of 8 take {time.describe(time_ns)}."
+    evidence += " For those, the library falls back to kernels that load one or two values at a time."
+    advice = "Pad that dimension to a multiple of 64. It is often the vocabulary or the number of classes."
+    return Finding("misaligned_matmul", evidence, f"{advice} --torch lists each product's shapes.", time_ns)
+
+
+def _attention(time: GpuTime) -> Finding | None:
+    # A classifier's one softmax also lies between two products: its last, and the first of the next step.
+    if not (time.loop and time.attention.count >= 2 * time.loop.steps and _matters(time, time.attention.time_ns)):
+        return None
+    evidence = (
+        "Attention stores its whole matrix of scores. Scaling, masking and normalising that takes "
+        f"{time.describe(time.attention.time_ns)}."
+    )
+    advice = "Replace the two products and the softmax with torch.nn.functional.scaled_dot_product_attention(q, k, v)."
+    if source_lines.mentions(r"\bfrom_pretrained\(", time.sources):
+        advice = 'Pass attn_implementation="sdpa" to from_pretrained.'
+    return Finding("unfused_attention", evidence, advice, time.attention.time_ns)
+
+
+def _elementwise(time: GpuTime) -> Finding | None:
+    if not (time.loop and _matters(time, time.fusible.time_ns, _LEAST_FOR_FUSION)):
+        return None
+    evidence = (
+        f"In each step, {time.fusible.count / time.loop.steps:,.0f} elementwise kernels directly follow another one, "
+        f"and each goes through memory again. That takes {time.describe(time.fusible.time_ns)}."
+    )
+    advice = "Compile the model with torch.compile(model), which fuses them."
+    if any(name.startswith("triton_poi_") for name in time.kernels_ns):
+        advice = "They run outside the compiled code. Bring them into it, with the loss if that is where they are."
+    return Finding("unfused_elementwise", evidence, advice, time.fusible.time_ns)
+
+
+def _layouts(time: GpuTime) -> Finding | None:
+    if not _matters(time, time_ns := _time_ns(time, kernel_kinds.LAYOUT_CONVERSION), _LEAST_FOR_LAYOUTS):
+        return None
+    evidence = f"Converting tensors to NHWC for each convolution, and back, takes {time.describe(time_ns)}."
+    advice = "Convert the model and each batch once, with .to(memory_format=torch.channels_last)."
+    return Finding("layout_conversion", evidence, "Keep images as NHWC." if time.framework == JAX else advice, time_ns)
+
+
+def _graph_breaks(time: GpuTime) -> Finding | None:
+    """Dynamo numbers each graph that it compiles. Many of them matter only where the host holds the GPU up."""
+    graphs = {found[1] for name in time.names_of("operator", "range") if (found := _GRAPH.match(name))}
+    idle_ns = sum(time.blames[cause].time_ns for cause in ("launch_bound", "host_bound") if cause in time.blames)
+    if len(graphs) < 4 or not time.loop or idle_ns < _LEAST_FOR_FUSION * time.whole_ns:
+        return None
+    evidence = (
+        f"torch.compile made {len(graphs)} separate graphs, and Python runs between them. "
+        f"The GPU waits for the host for {percent(idle_ns / time.whole_ns)} of the step."
+    )
+    advice = "Run with TORCH_LOGS=graph_breaks for the line and the reason of each break, or pass fullgraph=True."
+    return Finding("graph_break", evidence, advice, idle_ns)
+
+
+def _line(pattern: str) -> Callable[[GpuTime], Place | None]:
+    return lambda time: source_lines.only_match(pattern, time.sources)
+
+
+_CALLS_THE_MODEL = _line(r"(?<![\w.])(model|net)\((?!\))")
+
+CAUSES = (
+    TimelineCause("full_precision_matmul", "Matrix products run in fp32", _full_precision, _CALLS_THE_MODEL),
+    TimelineCause("misaligned_matmul", "Matrix sizes are misaligned", _misaligned),
+    TimelineCause("unfused_attention", "Attention is written out", _attention, _line(r"(?<!log_)\bsoftmax\(")),
+    TimelineCause("unfused_elementwise", "Elementwise work is not fused", _elementwise, _CALLS_THE_MODEL),
+    TimelineCause("layout_conversion", "Layouts are converted", _layouts, _CALLS_THE_MODEL),
+    TimelineCause("graph_break", "Graph breaks", _graph_breaks, _line(r"\btorch\.compile\b")),
+)

@@ -1,0 +1,71 @@
+"""Diagnoses a whole program from its trace: its ranks, its step, and the causes of its lost time."""
+
+from dataclasses import replace
+
+from chisel.analysis import diagnose, peaks
+from chisel.analysis.source_lines import Sources
+from chisel.analysis.timeline import configurations, fusion, loop_summary, nvtx_ranges, ranks, steps
+from chisel.analysis.timeline.gaps import Gaps
+from chisel.analysis.timeline.gpu_time import RankTime
+from chisel.analysis.timeline.launches import Launches
+from chisel.model.message import code_of
+from chisel.model.run import Profile
+from chisel.model.timeline import Timeline
+
+# Whole graphs would look like idle time, and in a counter run the gaps are the profiler's own.
+_UNFIT_TRACES = {"graphs_hide_kernels", "counter_run"}
+
+
+def explain(profile: Profile, timeline: Timeline, sources: Sources) -> None:
+    profile.ranges = nvtx_ranges.summarise(timeline, profile.warnings)
+    traces = ranks.split(timeline)
+    is_fit = _UNFIT_TRACES.isdisjoint(map(code_of, profile.warnings))
+    shapes, times = configurations.Tally(timeline), []
+    for trace in traces:
+        launches = Launches(trace.timeline)
+        shapes.add(launches)
+        if is_fit:
+            found = steps.find(launches)
+            times.append(ranks.measure(trace, launches, found))
+    _add_configurations(profile, shapes)
+    if not is_fit:
+        return
+    own = _worth_diagnosing(times)
+    if own is not times[-1]:
+        launches = Launches(traces[times.index(own)].timeline)
+        found = steps.find(launches)
+    profile.ranks, profile.collectives = [one.rank for one in times], own.collectives
+    time = Gaps(launches).measure(found if found and found.is_of_a_model else None)
+    time.own, time.others = own, [one for one in times if one is not own]
+    time.peaks, time.sources = peaks.find(profile.gpu.name), sources
+    if found:
+        profile.loop = loop_summary.summarise(launches, found)
+        in_steps = launches.totals(found.launches)
+        for kernel in profile.kernels:
+            count, time_ns = in_steps.get(kernel.name, (0, 0))
+            kernel.step_launches, kernel.step_ns = round(count / found.count, 3), round(time_ns / found.count)
+        if found.is_of_a_model:
+            time.loop = profile.loop
+            time.attention, time.fusible = fusion.measure(launches, found.launches)
+    profile.steady, profile.findings = time.steady, diagnose.of_timeline(time)
+    if time.others:
+        profile.diagnosed_rank = own.rank.rank
+        profile.findings = [replace(finding, rank=own.rank.rank) for finding in profile.findings]
+
+
+def _worth_diagnosing(times: list[RankTime]) -> RankTime:
+    """Ranks wait for each other inside collectives, so the one that spends least time there holds the others up."""
+    if communicating := [one for one in times if one.collectives]:
+        return min(communicating, key=lambda one: one.exposed_share)
+    return max(times, key=lambda one: one.rank.compute_ns)
+
+
+def _add_configurations(profile: Profile, shapes: configurations.Tally) -> None:
+    by_name = shapes.by_name()
+    for kernel in profile.kernels:
+        kernel.configurations = own = by_name.get(kernel.name, [])
+        if own:
+            kernel.steady_launches = sum(one.steady_launches for one in own)
+            kernel.steady_total_ns = sum(one.steady_total_ns for one in own)
+            kernel.grid, kernel.block = own[0].grid, own[0].block
+            kernel.registers, kernel.shared_bytes = own[0].registers, own[0].shared_bytes

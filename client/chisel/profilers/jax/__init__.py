@@ -1,0 +1,1 @@
+"""JAX's profiler, whose traces chisel reads but does not record."""
