@@ -86,6 +86,7 @@ class JobSpec(TypedDict):
     cwd: str  # relative to the workspace
     steps: list[Step]
     parts: list[list[Step]]  # in their place: several lists, which run side by side
+    nodes: list[list[Step]]  # beside them: the steps of each further node of one Slurm job
     launcher: list[str]  # words that start a program where the GPUs are
     is_scheduled: bool  # the launcher is Slurm, which shares out the GPUs
     gpus: int | None  # how many to take; None for all that are visible

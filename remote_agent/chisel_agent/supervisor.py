@@ -32,6 +32,8 @@ class Supervisor:
         self.env: dict[str, str] = {}
         self.gpus: list[Message] | None = None
         self.interrupted = False  # a cancel that cuts nothing short changes nothing
+        self.has_failed = False
+        self.before_program: Callable[[], None] = lambda: None
         self._result: Message = {"steps": [], "workspace": tree}
         self._began_ns = 0
         self._pending_pull: Pull | None = None
@@ -66,6 +68,7 @@ class Supervisor:
         except Stopped:
             self.interrupted = True
         except Exception as error:
+            self.has_failed = True
             self._result.setdefault("failure", failure_of(error))
             if self._pending_pull and isinstance(error, OSError) and disk.is_full(error):
                 self._pending_pull = None
@@ -121,12 +124,13 @@ class Supervisor:
             # A profiler's own failure does not stop the next profiler.
             code = outcome.get("program_exit_code") if "status_file" in step else outcome["exit_code"]
             failed = (code and code not in step.get("ended_codes", ())) or outcome.get("stopped")
-            halted = halted or (step["kind"] not in ("export", "counters") and bool(failed))
+            self.has_failed = halted = halted or (step["kind"] not in ("export", "counters") and bool(failed))
 
     def _run_step(self, runner: Runner, step: Step) -> Message:
         if step["kind"] == "program" and self.gpus is None:
             self._queue_for_gpus()
             self._clock_tick("program-began")  # tells the program's files from the build's
+            self.before_program()
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
         if step["kind"] == "environment":  # our `python` points at what this step has yet to make

@@ -22,7 +22,7 @@ from chisel.store import runs
 from support import FIXTURES, NVIDIA, ROOT, damage
 from support.commands import refusal, run_command
 from support.pictured import make_run
-from support.rocprof import make_rocpd, write_loop
+from support.rocprof import make_json, make_rocpd, write_loop
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # numpy's, of an overflow
 
@@ -42,6 +42,14 @@ REPORTS = {
     "rocprofv3": (lambda folder: sorted(write_loop(folder).iterdir()), damage.in_cells),
     "rocpd": (lambda folder: [make_rocpd(folder / "1_results.db")], damage.in_tables),
     "torch": (copy_of(NVIDIA / "torch_train.pt.trace.json.gz"), damage.in_json),
+    "nsys stats": (copy_of(NVIDIA / "exports/nsys/matmul_both.stdout.csv"), damage.in_cells),
+    "nsys with emit_nvtx": (copy_of(NVIDIA / "exports/nsys/emit_nvtx_shapes.sqlite"), damage.in_tables),
+    "ncu text": (copy_of(NVIDIA / "exports/ncu/matmul.txt"), damage.in_bytes),
+    "ncu sections": (copy_of(*sorted(NVIDIA.glob("exports/ncu/sections/*"))), damage.in_cells),
+    "rocprof": (copy_of(*sorted(FIXTURES.glob("faults/rocprof_*.csv"))), damage.in_cells),
+    "rocprofv3 json": (lambda folder: [make_json(folder / "1_results.json", counters=True)], damage.in_json),
+    "ranks": (copy_of(*sorted(FIXTURES.glob("faults/straggler/*"))), damage.in_json),
+    "jax": (copy_of(*NVIDIA.glob("exports/jax/**/pc.trace.json.gz")), damage.in_json),
     "memory": (copy_of(FIXTURES / "memory/corners.jsonl.gz"), damage.in_json),
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import json
 import sqlite3
 
 COPY, SCALE, COLLECTIVE = "void copy<float>(float*, int)", "scale(float*)", "ncclDevKernel_Generic()"
@@ -66,4 +67,46 @@ def make_rocpd(path):
             CREATE VIEW counters_collection (dispatch_id, kernel_name, counter_name, value)
                 AS VALUES (1, 'f(int, float)', 'SQ_WAVES', 10), (3, 'f(int, float)', 'SQ_WAVES', 20);
         """)
+    return path
+
+
+def make_json(path, *, counters=False):
+    """Three dispatches, each in a range, and one copy, in the layout of rocprofv3's JSON."""
+    sizes = {"workgroup_size": {"x": 256, "y": 1, "z": 1}, "grid_size": {"x": 65536, "y": 1, "z": 1}}
+
+    def record(number, start_ns, length_ns, **more):
+        times = {"start_timestamp": start_ns, "end_timestamp": start_ns + length_ns}
+        return {**times, "thread_id": 5, "correlation_id": {"internal": number}, **more}
+
+    dispatches = [
+        record(
+            n, n * 100_000, 40_000, dispatch_info={"kernel_id": 1, "dispatch_id": n, "agent_id": {"handle": 7}, **sizes}
+        )
+        for n in (1, 2, 3)
+    ]
+    values = [{"counter_id": {"handle": 4}, "value": 512.0}] * 2
+    process = {
+        "metadata": {"pid": 5, "node": {"hostname": "node"}},
+        "agents": [
+            {"id": {"handle": 7}, "type": 2, "node_id": 2, "name": "gfx942", "product_name": "AMD Instinct MI300X"}
+        ],
+        "counters": [{"id": {"handle": 4}, "name": "SQ_WAVES"}],
+        "kernel_symbols": [{"kernel_id": 1, "formatted_kernel_name": "blur(float*)"}],
+        "strings": {
+            "buffer_records": [
+                {"kind": "MEMORY_COPY", "operations": ["MEMORY_COPY_HOST_TO_DEVICE"]},
+                {"kind": "MARKER_CORE_RANGE_API", "operations": ["roctxThreadRangeA"]},
+            ],
+            "marker_api": [{"key": n, "value": "step"} for n in (1, 2, 3)],
+        },
+        "buffer_records": {
+            "kernel_dispatch": dispatches,
+            "memory_copy": [record(9, 1000, 500, dst_agent_id={"handle": 7}, bytes=4096)],
+            "marker_api": [record(n, n * 100_000 - 5000, 50_000, kind=1) for n in (1, 2, 3)],
+        },
+        "callback_records": {
+            "counter_collection": [{"dispatch_data": one, "records": values} for one in dispatches if counters]
+        },
+    }
+    path.write_text(json.dumps({"rocprofiler-sdk-tool": [process]}))
     return path

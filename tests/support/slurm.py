@@ -1,4 +1,4 @@
-"""A Slurm cluster of our own on loopback: one node, with two GPUs that are only device files."""
+"""A Slurm cluster of our own on loopback: one or more nodes, each with two GPUs that are only device files."""
 
 import os
 import shutil
@@ -19,16 +19,15 @@ PROGRAMS = {
 _CONF = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
+SlurmctldPort={port}
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmdParameters=config_overrides
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
@@ -36,8 +35,8 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_min_interval=0,batch_sched_delay=0,sched_interval=1
 MailProg=/bin/true
 GresTypes=gpu
-NodeName={host} NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:2
-PartitionName=gpu Nodes={host} Default=YES
+{nodes}
+PartitionName=gpu Nodes=ALL Default=YES
 """
 
 
@@ -51,11 +50,13 @@ def why_not():
 
 
 class Slurm:
-    def __init__(self):
+    def __init__(self, count=1):
         self.folder = Path(tempfile.mkdtemp(prefix="chisel-slurm-"))
         self.folder.chmod(0o755)  # or munged refuses its socket
-        ports = [reserve_port(), reserve_port()]
-        conf = _CONF.format(host=socket.gethostname().partition(".")[0], ports=ports, folder=self.folder)
+        host, names = socket.gethostname().partition(".")[0], [f"node{number}" for number in range(count)]
+        node = "NodeName={} NodeHostname={} NodeAddr=127.0.0.1 Port={} CPUs=8 Gres=gpu:2"
+        nodes = "\n".join(node.format(name, host, reserve_port()) for name in names)
+        conf = _CONF.format(host=host, port=reserve_port(), nodes=nodes, folder=self.folder)
         write(
             self.folder,
             {
@@ -73,7 +74,8 @@ class Slurm:
         )
         wait_until(lambda: is_listening(self.folder / "munge.socket"))
         self._start("slurmctld", "-D")
-        self._start("slurmd", "-D")
+        for name in names:
+            self._start("slurmd", "-D", "-N", name)
         wait_until(lambda: self.run("sinfo", "--noheader", "--format=%t") == "idle")
 
     def _start(self, name, *words):

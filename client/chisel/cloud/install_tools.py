@@ -20,6 +20,7 @@ def install(remote: Remote, needs: list[str], for_job: str, limits: JobLimits) -
         "cwd": ".",
         "steps": [{"name": "apt", "kind": "install", "argv": program, "stream": "build", "timeout_s": _LIMIT_S}],
         "parts": [],
+        "nodes": [],
         "launcher": [],
         "is_scheduled": False,
         "gpus": None,

@@ -128,16 +128,16 @@ def united(starts: Column, ends: Column) -> tuple[Column, Column]:
 def innermost(starts: Column, ends: Column, moments: Column) -> Column:
     """Of spans that nest, returns the index of the innermost one around each moment, or -1."""
     order = ordered(starts, -ends)
-    starts, ends = starts[order], np.append(ends[order], np.iinfo(np.int64).max)  # the last is what -1 points at
+    starts, ends = starts[order], np.append(ends[order], 0)  # the last is what -1 points at
     parents = np.arange(-1, len(starts))
     parents[-1] = -1
 
     def climb(places: Column, times: Column) -> Column:
         """Moves each place outwards, until its span is still open at that time."""
-        pending = np.flatnonzero(ends[places] <= times)
+        pending = np.flatnonzero((places >= 0) & (ends[places] <= times))
         while len(pending):
             places[pending] = parents[places[pending]]
-            pending = pending[ends[places[pending]] <= times[pending]]
+            pending = pending[(places[pending] >= 0) & (ends[places[pending]] <= times[pending])]
         return places
 
     climb(parents[:-1], starts)

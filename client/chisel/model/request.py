@@ -112,6 +112,7 @@ class Request:
     max_cost_usd: float | None = option("--max-cost DOLLARS", "Stop before spending more.")
     focus: Focus = Focus()
     bench_request: BenchRequest | None = None
+    nodes: int | None = option("--nodes N", "On Slurm, run one job on this many nodes.  [default: 1]")
 
     @property
     def kind(self) -> str:
@@ -119,6 +120,10 @@ class Request:
         if self.bench_request:
             return "bench" if self.bench_request.timed else "verify"
         return "profile" if self.profile else "run"
+
+    @property
+    def spans_nodes(self) -> bool:
+        return (self.nodes or 1) > 1
 
     def check(self) -> None:
         """Raises what would be wrong on any target."""
@@ -128,6 +133,8 @@ class Request:
         if self.max_cost_usd is not None and not 0 < self.max_cost_usd < math.inf:
             hint = "Give a positive number of dollars."
             raise UsageError(f"A cost limit of ${self.max_cost_usd:g} is out of range.", hint)
+        if self.nodes is not None and not 0 < self.nodes <= 1024:
+            raise UsageError(f"--nodes {self.nodes} is out of range.", "Give a number from 1 to 1,024.")
         if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in self.env):
             raise UsageError("A variable's name may hold only letters, digits and _.", "Write -e NAME=VALUE.")
         for pattern in self.pull:
@@ -167,6 +174,7 @@ class Options(TypedDict, total=False):
     pull: str | Iterable[str]
     sudo: bool
     gpus: int | Literal["all"]
+    nodes: int
     cold: bool
     detach: bool
     down: bool

@@ -43,7 +43,7 @@ class FinishedJob:
         self.run.status, self.run.error = self.failure(result) or ("ok", None)
 
     def _read_reports(self, secret_names: list[str], counter_steps: list[Json]) -> None:
-        from chisel.pipeline import diagnose, run_analyses
+        from chisel.pipeline import diagnose, nodes, run_analyses
         from chisel.profilers import read as readers
         from chisel.store import scrub_env
 
@@ -57,6 +57,8 @@ class FinishedJob:
                 except InputError as error:
                     self._unreadable[name] = error
                 else:
+                    if ((self.run.request or {}).get("nodes") or 1) > 1:
+                        nodes.name_hosts(found, path, self.run.directory / "artifacts", self.result["allocations"])
                     readings += found
                     self._with_kernels.update(name for reading in found if reading.kernels or reading.recording)
         self.run.adopt(readers.assemble(readings, is_one_run=True))

@@ -1,7 +1,8 @@
 """Turns a prepared run and a machine's facts into the steps of a job. It does no input or output."""
 
+import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chisel import disk, profilers
 from chisel.errors import TargetError, UsageError
@@ -30,6 +31,12 @@ class Plan:
 def make(prepared: PreparedRun, machine: Machine, job_id: str, limits: JobLimits | None = None) -> Plan:
     request, compiled = prepared.request, prepared.program.compiled
     _check_vendor(prepared, machine)
+    program = prepared.program
+    if request.spans_nodes:
+        from chisel.pipeline import nodes
+
+        nodes.check(request, program, machine)
+        program = nodes.under_torchrun(request, program, machine)
     python, steps = _python(prepared, machine)
     steps += _project_steps(prepared, machine)
     build_flags = None
@@ -38,20 +45,24 @@ def make(prepared: PreparedRun, machine: Machine, job_id: str, limits: JobLimits
         build_flags = disk.key_of(steps[-1]["env"])
     if compiled:
         steps.append(compiler.compile_step(compiled, prepared.snapshot.manifest, machine, request))
-    sudo, argv = request.sudo or machine.target.sudo, prepared.program.argv(machine.shell)
+    sudo, argv = request.sudo or machine.target.sudo, program.argv(machine.shell)
     launch = Launch(machine, job_id, argv, request.timeout_s, sudo, frozenset(request.env), request.focus)
     planned = workload.of_kind(request.kind).steps(prepared, launch)
     parts = [[*steps, shard] for shard in planned.shards]
+    inits = [step for step in steps if step["kind"] == "init"]
+    others = [replace(launch, node=node, warnings=[]) for node in range(1, request.nodes or 1)]
+    other_nodes = [[*inits, *workload.of_kind(request.kind).steps(prepared, one).steps] for one in others]
     steps += planned.steps
     limits = limits or JobLimits()
-    for step in steps:
+    for step in itertools.chain(steps, *other_nodes):
         step["timeout_s"] = _limit_s(step, request.timeout_s, limits.step_limit_s)
     spec: JobSpec = {
         "id": job_id,
         "cwd": prepared.selection.cwd,
         "steps": steps,
         "parts": parts,
-        "launcher": launcher.words(machine.target, request.gpus),
+        "nodes": other_nodes,
+        "launcher": launcher.words(machine.target, request.gpus, request.nodes or 1),
         "is_scheduled": machine.target.slurm is not None,
         "gpus": _gpus(prepared, machine),
         "search": machine.target.search(request.python or machine.target.python),

@@ -63,7 +63,9 @@ def profiler_steps(prepared: "PreparedRun", launch: Launch) -> Steps:
     steps = []
     for name in profilers.in_order(chosen):
         steps += profilers.find(name).steps(Flags(name, chosen[name]), launch)
-    if not request.profilers:
+    if request.spans_nodes and not request.profilers:
+        launch.warnings.append("A job on several nodes is only traced. For counters, profile it on one node.")
+    elif not request.profilers:
         steps += profilers.counter_steps(chosen, launch)
     elif unused := _unused_options(request):
         launch.warnings.append(f"{' and '.join(unused)}: no effect beside a profiler's own flag.")

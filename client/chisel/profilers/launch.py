@@ -30,10 +30,11 @@ class Launch:
     given: frozenset[str] = frozenset()  # names of the variables that the user set
     focus: Focus = field(default_factory=Focus)
     warnings: list[str] = field(default_factory=list)
+    node: int = 0  # of a job on several; each has a folder of its own
 
     @property
     def job(self) -> str:
-        return self.machine.folder("jobs", self.job_id)
+        return self.machine.folder("jobs", self.job_id, *([f"part{self.node}"] if self.node else []))
 
     @property
     def artifacts(self) -> str:

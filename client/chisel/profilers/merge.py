@@ -65,7 +65,7 @@ def assemble(readings: list[Reading], *, is_one_run: bool = False) -> Profile:
 
 def _gpu(readings: list[Reading]) -> Gpu:
     """Returns the first GPU that a file names. If none does, the files may still tell its vendor."""
-    for item in readings:
+    for item in sorted(readings, key=lambda item: not item.is_fullest_export):
         if item.gpu and item.gpu.name:
             return item.gpu
     with_kernels_first = sorted(readings, key=lambda item: not item.kernels)

@@ -22,13 +22,16 @@ def check(target: Target) -> None:
         raise UsageError(f"spread in {where}] is {target.spread}.", "Give 1 or more.")
 
 
-def words(target: Target, gpus: int | None) -> list[str]:
+def words(target: Target, gpus: int | None, nodes: int = 1) -> list[str]:
     """The agent fills in {root} and {name}. srun, unlike sbatch, never requeues and stores no variables."""
     if target.slurm is None:
         return list(target.launcher)
     kind, colon, count = str(target.slurm.get("gpus", 1)).rpartition(":")
     count = str(gpus or count)
-    flags = ["--job-name={name}", "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"]
+    flags = ["--job-name={name}", f"--nodes={nodes}", f"--ntasks={nodes}", "--chdir=/", "--export=ALL"]
+    if nodes > 1:
+        # Each node waits for the others however long they take, unless one is lost.
+        flags += ["--ntasks-per-node=1", "--input=all", "--wait=0", "--kill-on-bad-exit=1"]
     if int(count):
         flags.append(f"--gres=gpu:{kind}{colon}{count}")
     flags += [f"--{name}={target.slurm[name]}" for name in ("partition", "account", "time") if name in target.slurm]

@@ -18,22 +18,34 @@ if __name__ == "__main__":
 
 from chisel_agent import disk, probe
 from chisel_agent.jobs import Job
-from chisel_agent.protocol import Message
+from chisel_agent.launchers import rendezvous
+from chisel_agent.protocol import JobSpec, Message
 from chisel_agent.supervisor import Supervisor
 
 # Starts each line of ours. Launchers add their own, and Slurm passes on only whole lines promptly.
 MARK = b"chisel-node "
-
-
-def tell(kind: str, **fields: object) -> None:
-    sys.stdout.buffer.write(b"\n" + MARK + json.dumps({"type": kind, **fields}).encode() + b"\n")
-    sys.stdout.buffer.flush()
+# Slurm cuts a line after 1,024 bytes, and another node's output may then land inside it.
+_PIECE_BYTES = 900
 
 
 class _RelayedJob(Job):
+    def __init__(self, root: str, job_id: str, part: int, index: int) -> None:
+        super().__init__(root, job_id, part)
+        self._index, self._writing = index, threading.Lock()
+
+    def tell(self, kind: str, **fields: object) -> None:
+        """Each line has the node's index, "+" if more of the message follows and else ".", and a piece of its JSON."""
+        text = json.dumps({"type": kind, **fields}).encode()
+        with self._writing:
+            for start in range(0, len(text), _PIECE_BYTES):
+                sign = b"+" if start + _PIECE_BYTES < len(text) else b"."
+                line = b"\n%s%d %s %s\n" % (MARK, self._index, sign, text[start : start + _PIECE_BYTES])
+                sys.stdout.buffer.write(line)
+                sys.stdout.buffer.flush()
+
     def log(self, stream: str, data: bytes) -> None:
         try:
-            tell("output", stream=stream, data=base64.b64encode(data).decode())
+            self.tell("output", stream=stream, data=base64.b64encode(data).decode())
         except BrokenPipeError:
             self.stop_reason = "relay"
 
@@ -48,14 +60,28 @@ class _RelayedJob(Job):
 
 def main() -> None:
     order: Message = json.loads(sys.stdin.buffer.readline())
-    spec = order["spec"]
-    job = _RelayedJob(order["root"], spec["id"], order["part"])
+    spec: JobSpec = order["spec"]
+    count = 1 + len(spec["nodes"])
+    index = int(os.environ["SLURM_NODEID"]) if spec["nodes"] else 0
+    job = _RelayedJob(order["root"], spec["id"], order["part"] + index, index)
+    job.tell(
+        "started", node=os.environ.get("SLURMD_NODENAME") or os.uname().nodename, job=os.environ.get("SLURM_JOB_ID")
+    )
+    first = rendezvous.address(spec) if spec["nodes"] and not index else None
+    if index:
+        # The nodes share the workspace, so the first one alone installs and builds. The relay says when it is done.
+        first = json.loads(sys.stdin.buffer.readline() or "null")
+        spec["steps"], spec["pull"] = spec["nodes"][index - 1] if first else [], []
+    if first:
+        rendezvous.join(spec, first, index, count)
     signal.signal(signal.SIGTERM, lambda *_: setattr(job, "stop_reason", "launcher"))
     threading.Thread(target=job.stop_at_end_of_input, daemon=True).start()
-    tell("started", node=os.uname().nodename, job=os.environ.get("SLURM_JOB_ID"))
     facts = probe.facts(job.root, spec["search"], refresh=False)
-    result = Supervisor(job, spec, order["tree"], facts).run()
-    tell("finished", result=result, files=disk.files_under(job.artifacts))
+    supervisor = Supervisor(job, spec, order["tree"], facts)
+    if first and not index:
+        supervisor.before_program = lambda: job.tell("ready", first=first)
+    result = supervisor.run()
+    job.tell("finished", result=result, files=disk.files_under(job.artifacts), has_failed=supervisor.has_failed)
     os._exit(0)
 
 

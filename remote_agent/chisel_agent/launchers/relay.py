@@ -33,22 +33,26 @@ for python in "$3" /usr/bin/python3 python3 python; do
     exec "$python" -I -S -X utf8 "$2"
 done
 echo '{mark}{"type": "no_python"}'; exit 1
-""".replace("{mark}", node.MARK.decode())
+""".replace("{mark}", node.MARK.decode() + "0 . ")
+_LINE = re.compile(re.escape(node.MARK) + rb"(\d+) ([+.]) (.*?)\r?\n")
 _PROGRESS = re.compile(rb"(?m)^\[(\d+)/(\d+)\]")
 _POLL_S, _SLOWEST_POLL_S = 0.05, 30.0
 _STOPPING_S = 300.0  # a profiler writes its report after a cancel
 _TERMINATING_S = 30.0
 _VISIBLE_S = 90.0
+_AFTER_A_FAILURE_S = 10.0  # for the other nodes to end by themselves; they may wait for the failed one for ever
 
 
 class _Part:
-    """One start of the launcher."""
+    """One start of the launcher, on one node or on several."""
 
     def __init__(self, relay: Relay, spec: JobSpec, number: int) -> None:
         self._relay, self._spec, self.number = relay, spec, number
-        self.job = Job(relay.job.root, spec["id"], number)
+        self.jobs = [Job(relay.job.root, spec["id"], number + index) for index in range(1 + len(spec["nodes"]))]
+        self.job = self.jobs[0]
+        self._failed_at: float | None = None
         self.name = f"chisel-{spec['id']}" + (f"-{number}" if number else "")
-        self.told: dict[str, Message] = {}
+        self.told: list[dict[str, Message]] = [{} for _ in self.jobs]  # by each node
         self.noise: collections.deque[str] = collections.deque(maxlen=12)
         self._process: subprocess.Popen[bytes] | None = None
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -56,7 +60,8 @@ class _Part:
 
     def start(self, tree: str, env: dict[str, str]) -> None:
         root = self.job.root
-        os.makedirs(self.job.artifacts, exist_ok=True)
+        for job in self.jobs:
+            os.makedirs(job.artifacts, exist_ok=True)
         words = [word.replace("{root}", root).replace("{name}", self.name) for word in self._spec["launcher"]]
         argv = [*words, "/bin/sh", "-c", _ENTRY, "chisel", self.job.directory, node.__file__, sys.executable]
         argv[0] = tool_paths.resolve(os.path.expanduser(argv[0]), env["PATH"])
@@ -72,26 +77,40 @@ class _Part:
         self._reader.start()
 
     def _write(self, pipe: IO[bytes], order: bytes) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             pipe.write(order)
             pipe.flush()
         self._ordered.set()
 
     def _read(self) -> None:
         assert self._process and self._process.stdout
+        pieces = [b""] * len(self.jobs)
         for line in self._process.stdout:
-            try:
-                message = json.loads(line[len(node.MARK) :]) if line.startswith(node.MARK) else None
-            except ValueError:
-                message = None  # the launcher was ended in the middle of it
-            if message is None:
+            found = _LINE.fullmatch(line)
+            if found is None or int(found[1]) >= len(pieces):
                 self.noise.extend(filter(None, [line.decode(errors="replace").strip()[:500]]))
-            elif message["type"] == "output":
-                self._relay.log(self, message["stream"], base64.b64decode(message["data"]))
-            else:
-                self.told[message["type"]] = message
-                if message["type"] == "started" and message["job"]:
-                    self._relay.say(f"Running on {message['node']} as Slurm job {message['job']}")
+                continue
+            index = int(found[1])
+            pieces[index] += found[3]
+            if found[2] == b".":
+                text, pieces[index] = pieces[index], b""
+                with contextlib.suppress(ValueError):  # the launcher was ended in the middle of it
+                    self._take(index, json.loads(text))
+
+    def _take(self, index: int, message: Message) -> None:
+        if message["type"] == "output":
+            self._relay.log(self, message["stream"], base64.b64decode(message["data"]))
+            return
+        self.told[index][message["type"]] = message
+        if message["type"] == "started" and message["job"]:
+            self._relay.say(f"Running on {message['node']} as Slurm job {message['job']}")
+        elif message["type"] == "ready":
+            assert self._process and self._process.stdin
+            self._write(self._process.stdin, json.dumps(message["first"]).encode() + b"\n")
+        elif message.get("has_failed") and len(self.jobs) > 1:
+            self._failed_at = self._failed_at or time.monotonic()
+            if "ready" not in self.told[0]:
+                self.stop()
 
     @property
     def is_running(self) -> bool:
@@ -99,7 +118,11 @@ class _Part:
 
     @property
     def is_queued(self) -> bool:
-        return self.is_running and not self.told
+        return self.is_running and not any(self.told)
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._failed_at is not None and time.monotonic() > self._failed_at + _AFTER_A_FAILURE_S
 
     def stop(self, *, at_once: bool = False) -> None:
         if self._process and self.is_running:
@@ -113,18 +136,21 @@ class _Part:
         if self._process:
             self._process.kill()
 
-    def result(self) -> Message:
+    def results(self) -> list[Message]:
         if self._process:
             self._reader.join(5)
-        finished = self.told.get("finished")
+        return [self._result(index, job, told) for index, (job, told) in enumerate(zip(self.jobs, self.told))]
+
+    def _result(self, index: int, job: Job, told: dict[str, Message]) -> Message:
+        finished = told.get("finished")
         deadline = time.monotonic() + _VISIBLE_S
         while finished and not all(map(os.path.exists, finished["files"])) and time.monotonic() < deadline:
             time.sleep(1)
-        if self.number:
-            os.rename(self.job.artifacts, os.path.join(self._relay.job.artifacts, f"part{self.number}"))
-            self.job.remove_tmp()
-        state = next((kind for kind in ("finished", "blind", "no_python", "started") if kind in self.told), "refused")
-        place = {key: self.told.get("started", {}).get(key) for key in ("node", "job")}
+        if number := self.number + index:
+            os.rename(job.artifacts, os.path.join(self._relay.job.artifacts, f"part{number}"))
+            job.remove_tmp()
+        state = next((kind for kind in ("blind", "no_python", "finished", "started") if kind in told), "refused")
+        place = {key: told.get("started", {}).get(key) for key in ("node", "job")}
         own: Message = finished["result"] if finished else {"steps": []}
         return {**own, "allocations": [{**place, "state": state, "said": list(self.noise)}]}
 
@@ -147,17 +173,19 @@ class Relay:
         except OSError as error:
             self._failure = str(error)
         was_cancelled = self._wait(parts, env["PATH"])
-        result = _joined([part.result() for part in parts if os.path.isdir(part.job.artifacts)])
+        result = _joined([one for part in parts if os.path.isdir(part.job.artifacts) for one in part.results()])
         return {**result, "cancelled": was_cancelled, **({"failure": self._failure} if self._failure else {})}
 
     def _wait(self, parts: list[_Part], path: str) -> bool:
         began = next_look = time.monotonic()
         stopped_at: float | None = None
+        was_cancelled = False
         states: dict[str, str] = {}
         while any(part.is_running for part in parts):
             time.sleep(_POLL_S)
             now = time.monotonic()
-            if self.job.cancelled() or self._failure:
+            was_cancelled |= self.job.cancelled()
+            if was_cancelled or self._failure or any(part.has_given_up for part in parts):
                 stopped_at = stopped_at or now
                 for part in parts:
                     part.stop(at_once=now - stopped_at > _STOPPING_S)
@@ -172,7 +200,7 @@ class Relay:
                     if state and states.get(part.name) != state and part.is_queued:
                         states[part.name] = state
                         self.say(state)
-        return stopped_at is not None and not self._failure
+        return was_cancelled and not self._failure
 
     def say(self, text: str) -> None:
         self._append("progress", text.encode(errors="replace") + b"\n")

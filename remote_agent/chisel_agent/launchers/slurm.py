@@ -6,7 +6,13 @@ import subprocess
 
 from chisel_agent import tool_paths
 
-_REASONS = {"Resources": "waiting for a free GPU", "Priority": "behind other jobs"}
+_TOO_LARGE = "it asks for more than the partition has or allows, so it may never start"
+_REASONS = {
+    "Resources": "waiting for a free GPU",
+    "Priority": "behind other jobs",
+    "PartitionNodeLimit": _TOO_LARGE,
+    "PartitionConfig": _TOO_LARGE,
+}
 
 
 def queue_state(name: str, path: str) -> str | None:

@@ -52,7 +52,9 @@ def split(timeline: Timeline) -> list[RankTrace]:
         for device, time_ns in by_device.items():
             if time_ns >= _STRAY * by_device.total():
                 members[_Key(process.rank, process.host, device, number if is_apart else None)].add(number)
-    keys = sorted(members, key=lambda key: (key.rank or 0, key.host or "", key.device, key.process or 0))
+    keys = sorted(
+        members, key=lambda key: (key.rank or 0, len(key.host or ""), key.host or "", key.device, key.process or 0)
+    )
     are_stated = len({key.rank for key in keys} - {None}) == len(keys)
     by_process = defaultdict(list)
     for track in timeline.tracks:

@@ -120,7 +120,12 @@ def _by_period(launches: Launches) -> _Division | None:
             break
         if _adds_work(longer, chosen):
             chosen = longer
-    return chosen if chosen and not _is_a_layer(chosen) else None
+    if chosen is None or _is_a_layer(chosen):
+        return None
+    if chosen.usual >= _KERNELS_OF_A_MODEL:  # a prompt takes as many launches as a token, but far longer ones
+        work_ns = chosen.sums(launches.durations_ns)
+        chosen.is_typical &= work_ns <= _LONG * columns.median(work_ns[chosen.is_typical])
+    return chosen
 
 
 def _is_a_layer(level: _Division) -> bool:

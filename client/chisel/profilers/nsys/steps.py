@@ -21,7 +21,10 @@ _NO_KERNELS_HINT = (
 
 def steps(flags: Flags, launch: Launch) -> list[Step]:
     machine = launch.machine
-    tool, session = machine.require("nsys"), flags.take("--session-new") or f"chisel-{launch.job_id}"
+    tool, session = (
+        machine.require("nsys"),
+        flags.take("--session-new") or f"chisel-{launch.job_id}-{launch.node}".removesuffix("-0"),
+    )
     stem = launch.report_stem(flags.take("-o", "--output"), "nsys")
     _add_defaults(flags, machine)
     # nsys counts whole seconds.
