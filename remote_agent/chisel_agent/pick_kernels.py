@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Iterable, Sequence
 
-from chisel_agent.steady_state import STEADY, Config
+from chisel_agent.steady_state import REPEATED, STEADY, Config
 
 DEFAULT_TOP = 5
 DEFAULT_BUDGET_S = 120.0
@@ -23,6 +23,16 @@ _NEGLIGIBLE = 0.01
 _LEAST_OWN_SHARE = 0.05  # of the kernel time, among libraries' kernels
 _LEAST_BUSY = 0.5
 _SECOND_SHAPE = 0.25
+
+
+def is_sweep(shapes: Sequence[tuple[int, int]]) -> bool:
+    """Whether a kernel's launch shapes, each given as its threads and its launches, try one problem in several ways.
+
+    The user would keep the fastest of those.
+    """
+    if len(shapes) < REPEATED:
+        return False
+    return all(min(values) >= max(REPEATED, 0.9 * max(values)) for values in zip(*shapes))
 
 
 def why_not_count(
@@ -67,8 +77,10 @@ def choose(
         allowed = {place for place in allowed if not LIBRARY.search(configs[place].name)} or allowed
     indices = [index for index in eligible if launches[index] in allowed]
     times: Counter[int] = Counter()
+    counts: Counter[int] = Counter()
     for index in [index for index in indices if phases[index] == STEADY] or indices:
         times[launches[index]] += durations_ns[index]
+        counts[launches[index]] += 1
     by_name: Counter[str] = Counter()
     for place, time_ns in times.items():
         by_name[configs[place].name] += time_ns
@@ -78,5 +90,8 @@ def choose(
     chosen = []
     for name, whole_ns in names:
         own = [place for place, _ in times.most_common() if configs[place].name == name]
+        if is_sweep([(configs[place].threads, counts[place]) for place in own]):
+            chosen.append(min(own, key=lambda place: times[place] / counts[place]))
+            continue
         chosen += own[:1] + [place for place in own[1:] if times[place] >= _SECOND_SHAPE * whole_ns]
     return chosen

@@ -1,5 +1,7 @@
 """The diagnosis on recordings from an H200: the gallery, other kernels, libraries' kernels and whole programs."""
 
+import lzma
+import re
 import shutil
 import tarfile
 
@@ -9,7 +11,9 @@ import chisel
 from chisel.model.counter_names import COUNTERS
 from chisel.model.profile import HEALTHY
 from chisel.model.ranking import leading
-from support import EXAMPLES, NVIDIA, ROOT, shared_sample
+from chisel_agent import pick_kernels, steady_state
+from support import EXAMPLES, FIXTURES, NVIDIA, ROOT, shared_sample
+from support.commands import run_command
 
 OF_KERNELS = (
     "uncoalesced_loads uncoalesced_stores bank_conflicts small_grid tail_wave low_occupancy local_memory divergence "
@@ -79,7 +83,9 @@ def test_kernels_outside_the_gallery(recordings):
     shutil.copy(ROOT / "tests/gpu/programs/other_kernels.cu", recordings / "others")
     run = chisel.analyze(recordings / "others")
     assert len(run.kernels) == 32
-    assert [kernel.name for kernel in run.kernels if not kernel.name.startswith(causes(kernel)[0])] == []
+    naive = named(run, "tensor_cores_unused_mm_plain")  # in fp32, so tiling comes first
+    assert causes(naive) == ["low_reuse", "tensor_cores_unused"] and "shared memory" in naive.findings[0].advice
+    assert [kernel for kernel in run.kernels if not kernel.name.startswith(causes(kernel)[0])] == [naive]
     assert all(len(kernel.findings) == 1 for kernel in run.kernels if causes(kernel)[0] in HEALTHY)
     assert [kernel is not None for kernel, _ in leading(run)] == [True] * 3  # ahead of the copies that set them up
 
@@ -149,3 +155,61 @@ def test_what_limits_occupancy_is_named(recordings):
     run = chisel.analyze(recordings / "others")
     assert "blocks of only 32 threads" in named(run, "low_occupancy_tiny_blocks").findings[0].evidence
     assert "49.2 kB of shared memory" in named(run, "low_occupancy_chain").findings[0].evidence
+
+
+def public_program(name, folder):
+    for suffix in ("sqlite", "csv"):
+        (folder / f"{name}.{suffix}").write_bytes(
+            lzma.decompress(shared_sample(f"cuda/{name}.{suffix}.xz").read_bytes())
+        )
+    return chisel.analyze(folder)
+
+
+def test_a_reduction_that_spends_its_slots_on_a_modulo_is_not_healthy(tmp_path):
+    run = public_program("reduce0", tmp_path)
+    assert causes(run.kernels[0]) == ["instruction_overhead"] and "%" in run.kernels[0].findings[0].advice
+    assert "166 us" in run_command("show", run.directory).stdout
+
+
+def test_copies_between_timed_loops_are_no_bottleneck(tmp_path):
+    run = public_program("sgemm6", tmp_path)
+    kernel, first = leading(run)[0]
+    assert (kernel, first.cause, causes(run)) == (run.kernels[0], "bank_conflicts", ["gpu_busy"])
+    assert "transpose" not in first.advice and "[33]" not in first.advice
+
+
+def test_a_sweep_is_judged_by_its_fastest_block(tmp_path):
+    run = public_program("encoder", tmp_path)
+    (kernel,) = run.kernels
+    assert (kernel.block, kernel.findings, len(kernel.configurations), causes(run)) == (
+        (256, 1, 1),
+        [],
+        6,
+        ["gpu_busy"],
+    )
+    assert "block 256, the fastest" in run_command("show", run.directory).stdout
+    configs = [steady_state.Config("k", 4096)] * 3
+    assert pick_kernels.choose(configs, [0, 1, 2] * 5, [9, 4, 6] * 5, bytes(15), range(15), None, None) == [1]
+
+
+def test_a_few_counted_launches_stand_for_a_family_of_grids(tmp_path):
+    run = public_program("nw", tmp_path)
+    assert run.counted_pct > 90 and "more blocks cannot help" in run.kernels[0].findings[0].advice
+
+
+def test_two_thirds_of_the_bandwidth_is_no_roof():
+    assert causes(chisel.analyze(FIXTURES / "faults/dram_66_percent.csv").kernels[0]) == ["memory_latency"]
+
+
+def test_findings_lead_in_the_order_of_their_savings(recordings):
+    for folder in recordings.iterdir():
+        savings = [finding.saving_ns or 0 for _, finding in leading(chisel.analyze(folder))]
+        assert savings == sorted(savings, reverse=True)
+
+
+def test_a_kernel_that_no_rule_fits_is_still_described(recordings):
+    shutil.copy(EXAMPLES / "gallery/barrier_wait.cu", recordings / "barrier_wait")
+    (warning,) = chisel.analyze(recordings / "barrier_wait").warnings
+    assert re.search(
+        r"peaks would allow .* issue slots used 61%.*barrier_wait.cu:\d+ has \d+% of its time, waiting", warning
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from chisel.profilers.memory import buffer_names
 from support import EXAMPLES, FIXTURES, memory
 from support.agent import serving
 from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, executable
@@ -131,3 +132,18 @@ def test_an_agent_gets_the_tables_in_short(local):
         operators = run["analyses"]["tensors"]["tables"]["operators"]
         assert len(operators["rows"]) == 3 < operators["row_count"] and len(json.dumps(run)) < 10_000
         assert "--memory=timeline" in agent.refused("profile", command=["true"], memory=["hotness"], launches=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("cudaMalloc(&a, n);", "a"),
+        ("x = make(f(n), g(m));", "x"),
+        ("cudaMalloc(&a, n); cudaMalloc(&b, n);", None),
+        ("a = make(n); b = make(n);", None),
+        ("float *a = make(n), *b = make(n);", None),
+        ("thrust::device_vector<float> a(n), b(n);", None),
+    ],
+)
+def test_a_line_that_allocates_two_buffers_names_neither(line, name):
+    assert buffer_names._variable(line) == name

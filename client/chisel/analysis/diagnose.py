@@ -22,9 +22,19 @@ def of_kernel(kernel: LaunchCounters) -> list[CandidateFinding]:
     found = [candidate for detect in dict.fromkeys(detectors) for candidate in detect(kernel)]
     serious = [candidate for candidate in found if candidate.share >= _LEAST_SHARE]
     kept = [candidate for candidate in serious if not _is_symptom(candidate, serious)]
-    if first := max(kept, key=lambda one: (not causes.OF_KERNELS[one.cause].is_rewrite, one.share), default=None):
-        return [first, *sorted((one for one in kept if one is not first), key=lambda one: -one.share)]
+    if first := max(kept, key=lambda one: (not _is_rewrite(one), one.share), default=None):
+        # A rewrite comes after the other fixes, so it can save only what the first of them leaves.
+        rest = [
+            replace(one, share=min(first.share, one.share * (1 - first.share))) if _is_rewrite(one) else one
+            for one in kept
+            if one is not first
+        ]
+        return [first, *sorted(rest, key=lambda one: -one.share)]
     return [roof] if roof else [candidate for candidate in found if candidate.cause == "small_grid"]
+
+
+def _is_rewrite(candidate: CandidateFinding) -> bool:
+    return causes.OF_KERNELS[candidate.cause].is_rewrite
 
 
 def _is_symptom(candidate: CandidateFinding, others: list[CandidateFinding]) -> bool:

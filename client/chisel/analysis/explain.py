@@ -8,13 +8,17 @@ from chisel.analysis.kernel import amd_counters, nvidia_counters
 from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.model.counter_names import COUNTERS
 from chisel.model.counters import RawLaunch
-from chisel.model.profile import Finding, Kernel
+from chisel.model.kernel_names import short_name
+from chisel.model.message import Message
+from chisel.model.profile import Configuration, Finding, Kernel
 from chisel.model.run import Profile
 from chisel.model.timeline import Shape
-from chisel.model.units import amount, duration
+from chisel.model.units import duration, percent, quantity
 from chisel_agent.pick_kernels import LIBRARY
 
 _MOST_CONFIGURATIONS = 12
+_MANY_LAUNCHES = 30
+_UNITS = ("dram_pct", "l2_pct", "l1_pct", "issue_pct", "fma_pct", "fp64_pct", "special_pct", "tensor_pct")
 _FOR_A_LIBRARY = (
     "This is a library's kernel, so change how it is called: the shapes, types and memory layout of its inputs, "
     "or what it is fused with."
@@ -37,18 +41,27 @@ def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[
     steady_ns = sum(kernel.steady_total_ns or 0 for kernel in profile.kernels)
     if steady_ns and any(kernel.counted_launches for kernel in profile.kernels):
         profile.counted_pct = round(100 * covered_ns / steady_ns, 1)
-    if silent := [kernel for kernel in profile.kernels[:3] if kernel.counted_launches and not kernel.findings]:
-        advice = (
-            " Add the source page, which a plain `chisel profile` records."
-            if all(
-                not any(launch.instructions for launch in (profile.counted or {}).get(kernel.name, ()))
-                for kernel in silent
-            )
-            else ""
-        )
-        profile.warnings.append(
-            f"The counters of {amount(len(silent), 'kernel')} show neither a known cause nor a sure limit.{advice}"
-        )
+    profile.warnings += [
+        _without_a_cause(kernel) for kernel in profile.kernels[:3] if kernel.counters and not kernel.findings
+    ]
+
+
+def _without_a_cause(kernel: Kernel) -> str:
+    """Says how far the kernel is from its floor, and where its time goes."""
+    text = f"The counters of {short_name(kernel.name)[:60]} show neither a known cause nor a sure limit."
+    if kernel.roofline and kernel.roofline.floor_ns:
+        floor_ns, took_ns = kernel.roofline.floor_ns, kernel.roofline.duration_ns
+        text += f" It takes {duration(took_ns)}, and the GPU's peaks would allow {duration(floor_ns)}."
+    loads = {name: kernel.counters[name] for name in _UNITS if name in kernel.counters}
+    if busiest := sorted(loads, key=loads.__getitem__, reverse=True)[:2]:
+        shares = (f"{COUNTERS[name].title} {percent(loads[name] / 100)}" for name in busiest)
+        text += f" Its busiest units: {', '.join(shares)}."
+    for line in sorted(kernel.lines, key=lambda line: -line.samples_pct)[:3]:
+        waits = f", waiting for {line.stall}" if line.stall else ""
+        text += f" {line.file}:{line.line} has {percent(line.samples_pct / 100)} of its time{waits}."
+    if not (kernel.lines or LIBRARY.search(kernel.name)):
+        text += " For its lines, add the source page, which a plain `chisel profile` records."
+    return text
 
 
 def _explain_kernel(
@@ -58,7 +71,9 @@ def _explain_kernel(
     counted = (profile.counted or {}).get(kernel.name)
     if counted:
         launch, time_ns, covered_ns = _representative(kernel, counted)
-        measured = LaunchCounters(nvidia_counters.neutral(launch), launch.shape, launch.vendor, kernel.name)
+        measured = LaunchCounters(
+            nvidia_counters.neutral(launch), launch.shape, launch.vendor, kernel.name, _is_one_of_many(kernel)
+        )
     elif profile.gpu.vendor == "amd" and kernel.counted_launches:
         if not (counters := amd_counters.neutral(kernel, profile.gpu)):
             return 0
@@ -72,6 +87,14 @@ def _explain_kernel(
         time_ns = kernel.steady_total_ns or kernel.total_ns
     else:
         return 0
+    if kernel.is_sweep and (launch.shape.grid, launch.shape.block) != (kernel.grid, kernel.block):
+        fastest, other = (quantity(block or (), "") for block in (kernel.block, launch.shape.block))
+        warning = (
+            f"{short_name(kernel.name)[:60]} is fastest with blocks of {fastest} threads, but its counters are for "
+            f"blocks of {other}. So it is not diagnosed; `chisel profile` counts the fastest."
+        )
+        profile.warnings.append(Message(warning, "other_configuration"))
+        return 0
     _note_if_untypical(profile, kernel, launch)
     kernel.counters = {name: round(value, 3) for name, value in measured.counters.items() if name in COUNTERS}
     if measured["duration_ns"]:
@@ -83,12 +106,11 @@ def _explain_kernel(
             item.place = item.place._replace(file=path)
     source_lines.in_users_code(code, sources)
     kernel.lines = source_lines.heat(code)
-    is_library = LIBRARY.search(kernel.name)
     for found in diagnose.of_kernel(measured):
         cause = causes.OF_KERNELS.get(found.cause)  # None for a healthy finding
         saving_ns = round(found.share * time_ns) if cause and time_ns else None
         place = cause.find_line(source_lines.KernelCode(kernel.name, code, sources)) if cause else None
-        advice = _FOR_A_LIBRARY if cause and is_library else found.advice
+        advice = _FOR_A_LIBRARY if cause and measured.is_from_library else found.advice
         kernel.findings.append(Finding(found.cause, found.evidence, advice, saving_ns, source_lines.as_source(place)))
     return covered_ns
 
@@ -119,12 +141,29 @@ def _representative(kernel: Kernel, counted: list[RawLaunch]) -> tuple[RawLaunch
     middle = sorted(own, key=lambda launch: launch.duration_ns or 0)[(len(own) - 1) // 2].duration_ns or 0
     alike = [launch for launch in own if abs((launch.duration_ns or 0) - middle) <= 0.01 * middle]
     best = max(alike, key=lambda launch: (bool(launch.instructions), len(launch.values)))
+    covered_ns = sum({id(one): one.steady_total_ns for one, _ in traced}.values())
+    if family := _family(kernel, best.shape):
+        time_ns = covered_ns = sum(one.steady_total_ns for one in family)
     values = {name: value for launch in (*alike, best) for name, value in launch.values.items()}
-    return (
-        replace(best, values=values),
-        time_ns or None,
-        sum({id(one): one.steady_total_ns for one, _ in traced}.values()),
-    )
+    return replace(best, values=values), time_ns or None, covered_ns
+
+
+def _family(kernel: Kernel, counted: Shape) -> list[Configuration]:
+    """Where nearly every launch has a grid of its own, the counted one stands for all that take about as long."""
+    if not _has_many_grids(kernel):
+        return []
+    own = next((one for one in kernel.configurations if (one.grid, one.block) == (counted.grid, counted.block)), None)
+    alike = (one for one in kernel.configurations if one.block == counted.block)
+    return [one for one in alike if own and own.median_ns / 2 <= one.median_ns <= 2 * own.median_ns]
+
+
+def _has_many_grids(kernel: Kernel) -> bool:
+    return len(kernel.configurations) > _MOST_CONFIGURATIONS
+
+
+def _is_one_of_many(kernel: Kernel) -> bool:
+    """A benchmark repeats a kernel too, so this needs changing grids, or a single block that is launched often."""
+    return _has_many_grids(kernel) or (kernel.grid == (1, 1, 1) and kernel.launches >= _MANY_LAUNCHES)
 
 
 def _note_if_untypical(profile: Profile, kernel: Kernel, launch: RawLaunch) -> None:

@@ -78,7 +78,7 @@ class Roofline:
 
 @dataclass
 class Kernel:
-    """Every launch of one full name. The shape is that of the configuration that took most time."""
+    """Every launch of one full name. The shape is that of its first configuration."""
 
     name: str
     launches: int
@@ -105,6 +105,7 @@ class Kernel:
     lines: list[Line] = field(default_factory=list)
     step_launches: float | None = None  # in one step of the loop
     step_ns: int | None = None
+    is_sweep: bool = False  # its configurations solve one problem, and the first is the fastest
     operator: str | None = None  # with its shapes, if one operator launches nearly all of a library's kernel
 
     @classmethod

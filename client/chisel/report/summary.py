@@ -81,6 +81,8 @@ def kernel_time_ns(run: Run) -> int | None:
 
 def gauge(kernel: Kernel, key: str) -> float | None:
     """Returns the diagnosed launch's value, which the findings quote, or else the mean of the counted launches."""
+    if kernel.is_sweep and not kernel.counters:
+        return None  # they are not those of the fastest configuration, which its row shows
     return kernel.counters.get(key, getattr(kernel, key))
 
 

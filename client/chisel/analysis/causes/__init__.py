@@ -11,6 +11,7 @@ from chisel.analysis.causes import (
     memory_access,
     occupancy,
     stalls,
+    wasted_work,
 )
 from chisel.analysis.causes.base import KernelCause, TimelineCause
 
@@ -21,6 +22,7 @@ _MODULES = (
     math_units,
     occupancy,
     stalls,
+    wasted_work,
     idle_gpu,
     framework,
     communication,

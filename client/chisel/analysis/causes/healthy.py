@@ -7,7 +7,8 @@ from chisel.analysis.timeline.gpu_time import GpuTime
 from chisel.model.profile import Finding
 from chisel.model.units import duration, percent
 
-_LESS_INDEXING = "Only fewer instructions help: avoid the copy or its strides, or handle 16 bytes in each thread."
+_NEAR_PEAK = 0.7
+_NEAR_ISSUE_PEAK = 0.8  # issue slots also count work that is of no use
 
 
 def roof(kernel: LaunchCounters) -> CandidateFinding | None:
@@ -16,37 +17,25 @@ def roof(kernel: LaunchCounters) -> CandidateFinding | None:
     knows_waste = any(
         name in kernel for name in ("load_efficiency_pct", "store_efficiency_pct", "moved_bytes", "has_source_rules")
     )
-    cache, load = max(
-        (("L2", kernel.share("l2")), ("L1 and shared memory", kernel.share("l1"))), key=lambda pair: pair[1]
-    )
     # Without the issue counter, ncu's compute throughput may reflect nothing but the issuing of loads.
     rival = dram if "issue_pct" in kernel else max(dram, kernel.share("memory"))
-    if (compute >= 0.6 and compute >= rival) or kernel.share("tensor") >= 0.45:
+    has_full_warps = "active_lanes_pct" not in kernel or kernel.share("active_lanes") >= 0.85
+    is_saturated = kernel.share("fma", "fp64", "special") >= _NEAR_PEAK or compute >= _NEAR_ISSUE_PEAK
+    if (is_saturated and has_full_warps and compute >= rival) or kernel.share("tensor") >= 0.45:
         return _compute_roof(kernel)
-    if dram >= 0.6 or (dram >= 0.45 and kernel.share("l2") >= 0.75):
-        evidence = f"DRAM runs at {percent(dram)} of its peak"
-        evidence += (
-            ", and the accesses waste little."
-            if knows_waste
-            else ". Whether all those bytes are needed was not measured."
+    if dram < _NEAR_PEAK:
+        return None
+    evidence = f"DRAM runs at {percent(dram)} of its peak"
+    evidence += (
+        ", and the accesses waste little." if knows_waste else ". Whether all those bytes are needed was not measured."
+    )
+    advice = "Only moving fewer bytes helps: fuse it with its neighbours, or use a narrower type."
+    if (left := kernel.bounded(1, dram)) >= 0.13:
+        advice = (
+            f"16-byte accesses could save at most {percent(left)} more. "
+            "Beyond that, move fewer bytes: fuse it with its neighbours, or use a narrower type."
         )
-        return CandidateFinding(
-            "at_memory_roof",
-            0,
-            evidence,
-            "Only moving fewer bytes helps: fuse it with its neighbours, or use a narrower type.",
-        )
-    if load >= 0.75 and knows_waste:
-        evidence = (
-            f"{cache} {'runs' if cache == 'L2' else 'run'} at {percent(load)} of peak, and the accesses waste little."
-        )
-        return CandidateFinding(
-            "at_memory_roof",
-            0,
-            evidence,
-            "Only fewer or wider accesses help: keep values that are used again in registers.",
-        )
-    return None
+    return CandidateFinding("at_memory_roof", 0, evidence, advice)
 
 
 def _compute_roof(kernel: LaunchCounters) -> CandidateFinding:
@@ -66,11 +55,6 @@ def _compute_roof(kernel: LaunchCounters) -> CandidateFinding:
         evidence += f" Its occupancy of {percent(kernel.share('occupancy'))} is the price of large tiles, and no fault."
     if "active_lanes_pct" not in kernel and unit != "tensor":
         evidence += " Whether all lanes are active was not measured."
-    is_copy = "flops_fp32" in kernel and not any(kernel[name] for name in kernel.counters if name.startswith("flops_"))
-    if unit == "issue" and is_copy and kernel.share("dram") >= 0.15:
-        return CandidateFinding(
-            "at_compute_roof", 0, evidence + " That is integer and address arithmetic.", _LESS_INDEXING
-        )
     overlap = (
         " The rest could only come from overlapping them better with other work."
         if kernel.share("tensor") < 0.7

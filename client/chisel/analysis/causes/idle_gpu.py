@@ -23,6 +23,8 @@ def _cause(name: str, title: str, words: _Words, find_line: Callable[[GpuTime, B
     def detect(time: GpuTime) -> Finding | None:
         if (blame := time.blames.get(name)) is None:
             return None
+        if not time.loop and "EventSynchronize" in "".join(_commonest(blame)[:1]):
+            return None  # a benchmark waits for the event that times each launch, on purpose
         least = _LEAST_SHARE if time.has_loop else _LEAST_SHARE_WITHOUT_LOOP
         is_largest = blame is max(time.blames.values(), key=lambda other: other.time_ns)
         is_idle = time.steady.idle_ns >= max(least, 2 * _LEAST_SHARE) * time.whole_ns

@@ -8,7 +8,6 @@ from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.analysis.source_lines import by_instruction
 from chisel.model.units import percent
 
-_MATMUL_FLOPS_PER_BYTE = 16
 _TENSOR_SPEED_UP = 7  # TF32 over FP32 on the data-centre GPUs; half precision gains more
 
 
@@ -42,21 +41,9 @@ def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
 
 
 def _no_tensor_cores(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
-    """A matrix product is nearly all multiply-adds, on operands that are loaded and used many times over."""
-    fused, others = (kernel[f"{kind}_fp32"] + kernel[f"{kind}_fp16"] for kind in ("fused", "unfused"))
-    flops = kernel["flops_fp32"] + kernel["flops_fp16"]
-    uses_them = kernel.share("tensor") >= 0.05 or any(
-        name.startswith("flops_tensor") and kernel[name] for name in kernel.counters
-    )
-    loads = 32 * kernel["load_instructions"]
-    is_product = fused >= 9 * others and loads >= max(fused / 32, kernel["dram_bytes"]) and flops >= 1e7
-    if (
-        uses_them
-        or not is_product
-        or "dram_bytes" not in kernel
-        or flops < _MATMUL_FLOPS_PER_BYTE * kernel["dram_bytes"]
-    ):
+    if kernel.uses_tensor_cores or not kernel.is_matrix_product:
         return
+    flops = kernel["flops_fp32"] + kernel["flops_fp16"]
     is_half = kernel["flops_fp16"] > kernel["flops_fp32"]
     if kernel.share("fma") >= 0.6 and not is_half:
         return  # as good as FP32 gets: going on costs precision, which is the user's choice
@@ -64,10 +51,9 @@ def _no_tensor_cores(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         f"It looks like a matrix product ({flops / max(1, kernel['dram_bytes']):,.0f} FLOPs a byte, "
         "nearly all multiply-adds), and the tensor cores are idle."
     )
-    advice = (
-        "Use cuBLAS, wmma, CUTLASS or tl.dot, with half or bfloat16 inputs, or TF32 for floats. "
-        "Without them, compute a tile of results in each thread's registers."
-    )
+    advice = "Use them through cuBLAS, wmma, CUTLASS or tl.dot."
+    if not kernel.is_matrix_product_of_halves:
+        advice += " That takes TF32, half or bfloat16 inputs, and so costs some precision."
     yield CandidateFinding(
         "tensor_cores_unused",
         kernel.bounded(1, kernel.share("dram"), kernel.share("fma") / _TENSOR_SPEED_UP),

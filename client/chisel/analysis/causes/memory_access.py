@@ -8,10 +8,14 @@ from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.analysis.source_lines import by_instruction
 from chisel.model.units import percent, size
 
-COALESCE = (
-    "Have neighbouring threads (threadIdx.x) touch neighbouring addresses: swap the indices, "
-    "or keep each field in an array of its own. For a transpose, turn a tile in shared memory."
-)
+_NEIGHBOURS = "Have neighbouring threads (threadIdx.x) touch neighbouring addresses"
+COALESCE = f"{_NEIGHBOURS}: swap the indices, or keep each field in an array of its own."
+
+
+def _coalescing(kernel: LaunchCounters) -> str:
+    if kernel.is_matrix_product:
+        return f"{_NEIGHBOURS}: let threadIdx.x choose the result's column, not its row."
+    return f"{COALESCE} For a transpose, turn a tile in shared memory." if kernel.is_transpose else COALESCE
 
 
 def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
@@ -26,7 +30,10 @@ def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
             "They may be stores: only ncu's source page tells."
         )
         yield CandidateFinding(
-            "uncoalesced_loads", kernel.bounded(1 - used, kernel.needed_dram, kernel.arithmetic), evidence, COALESCE
+            "uncoalesced_loads",
+            kernel.bounded(1 - used, kernel.needed_dram, kernel.arithmetic),
+            evidence,
+            _coalescing(kernel),
         )
     for kind in kinds:
         used = kernel.share(f"{kind}_efficiency")
@@ -45,7 +52,7 @@ def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
             wasted *= 0.5 if kernel["load_efficiency_pct"] > 75 else 0
         # A store to part of a sector costs more than its share, so the bound is the time that the useful work needs.
         bound = kernel.bounded(1 if wasted >= 0.5 else wasted, kernel.needed_dram, kernel.arithmetic)
-        yield CandidateFinding(f"uncoalesced_{kind}s", bound, evidence, COALESCE)
+        yield CandidateFinding(f"uncoalesced_{kind}s", bound, evidence, _coalescing(kernel))
 
 
 def _bank_conflicts(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
@@ -63,10 +70,9 @@ def _bank_conflicts(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         f"Shared-memory accesses take {1 / max(1 - lost, 1 / 64):.1f}x "
         "their ideal cycles, because lanes meet in one bank."
     )
-    advice = (
-        "Pad each row by one element ([32][33]), or swizzle the column with the row, "
-        "so that a warp's lanes fall into different banks."
-    )
+    advice = "Make a warp's lanes fall into different banks: pad each row of the shared array, or swizzle its columns."
+    if kernel.is_transpose:
+        advice = "Pad each row of the tile by one element, so that a column's elements fall into different banks."
     yield CandidateFinding(
         "bank_conflicts", kernel.bounded(time, kernel.share("dram"), kernel.arithmetic), evidence, advice
     )

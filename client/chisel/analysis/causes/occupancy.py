@@ -23,6 +23,12 @@ def _grid(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         advice = (
             f"At {duration(kernel['duration_ns'])} it is mostly launch cost. Fuse it with its neighbours, or batch it."
         )
+    if kernel.is_one_of_many and not kernel.is_from_library:
+        advice = (
+            "The program launches it many times. If those launches are independent, merge them into one grid. If each "
+            "needs the one before, more blocks cannot help: run several problems at once, use smaller tiles, or do "
+            "all steps in one cooperative kernel or CUDA graph."
+        )
     if blocks < 0.9 * count:
         evidence = (
             f"{amount(blocks, 'block')} for {count} multiprocessors: {percent(1 - blocks / count)} of them get no work."

@@ -9,6 +9,7 @@ from chisel.analysis.source_lines import by_stall
 from chisel.model.units import percent
 
 _TRAFFIC = ("uncoalesced_loads", "uncoalesced_stores", "local_memory", "atomic_contention")
+_SATURATED_L2 = 0.78  # more loads in flight would only queue there
 _GRID = ("small_grid", "tail_wave", "low_occupancy")
 
 
@@ -21,7 +22,7 @@ def _barrier(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
 
 def _latency(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     waiting = kernel.share("stall_memory")
-    if waiting >= 0.4:
+    if waiting >= 0.4 and kernel.share("l2") < _SATURATED_L2:
         evidence = f"Warps wait for memory {percent(waiting)} of the time"
         evidence += f", yet DRAM is only {percent(kernel.share('dram'))} busy." if "dram_pct" in kernel else "."
         advice = (
@@ -37,7 +38,7 @@ CAUSES = (
         "Barrier wait",
         _barrier,
         by_stall("barrier", sass.awaited_barrier),
-        symptom_of=(*_TRAFFIC, "bank_conflicts", "double_precision"),
+        symptom_of=(*_TRAFFIC, "bank_conflicts", "double_precision", "instruction_overhead"),
         needs_idle_units=True,
     ),
     KernelCause(
@@ -45,7 +46,15 @@ CAUSES = (
         "Memory latency",
         _latency,
         by_stall("long_sb", sass.awaited_load),
-        symptom_of=(*_TRAFFIC, *_GRID, "barrier_wait", "divergence", "tensor_cores_unused"),
+        symptom_of=(
+            *_TRAFFIC,
+            *_GRID,
+            "barrier_wait",
+            "divergence",
+            "tensor_cores_unused",
+            "low_reuse",
+            "instruction_overhead",
+        ),
         needs_idle_units=True,
     ),
 )

@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 
 from chisel.model.timeline import Shape
+from chisel_agent.pick_kernels import LIBRARY
 
 ATTAINABLE = 0.92  # no unit sustains more of its peak
-_LIBRARY = re.compile(r"nvjet|xmma|cublas|cudnn|cutlass::Kernel|^Cijk_|^(ampere|turing|volta)_")
+_MATMUL_FLOPS_PER_BYTE = 16
 _LAUNCH_NS = 2500  # what an empty kernel takes under the counters
 
 
@@ -17,6 +18,7 @@ class LaunchCounters:
     shape: Shape
     vendor: str | None = None
     name: str = ""
+    is_one_of_many: bool = False  # the program launches it again and again, each time on a small part of the problem
 
     def __contains__(self, name: str) -> bool:
         return name in self.counters
@@ -31,8 +33,8 @@ class LaunchCounters:
 
     @property
     def is_from_library(self) -> bool:
-        """A vendor's matrix product or convolution, whose launch the user cannot change."""
-        return bool(_LIBRARY.search(self.name))
+        """Whether its code and its launch are not the user's to change."""
+        return bool(LIBRARY.search(self.name))
 
     @property
     def blocks(self) -> int | None:
@@ -47,6 +49,38 @@ class LaunchCounters:
         """How busy the busiest math unit is. ncu's compute throughput also counts issuing loads."""
         names = [name for name in ("issue", "fma", "fp64", "special", "tensor") if f"{name}_pct" in self]
         return self.share(*names) if names else self.share("compute")
+
+    @property
+    def floating_point_share(self) -> float | None:
+        """The share of its instructions that are floating-point arithmetic, if its FLOPs were counted."""
+        if "flops_fp32" not in self or not self["instructions"]:
+            return None
+        threads = sum(self[f"{kind}_fp{bits}"] for kind in ("fused", "unfused") for bits in (16, 32, 64))
+        return min(1.0, threads / (self["lanes"] or 32) / self["instructions"])
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return self.share("tensor") >= 0.05 or any(self[name] for name in self.counters if "flops_tensor" in name)
+
+    @property
+    def is_matrix_product(self) -> bool:
+        """That is nearly all multiply-adds, on operands that are loaded and used many times over."""
+        fused, others = (self[f"{kind}_fp32"] + self[f"{kind}_fp16"] for kind in ("fused", "unfused"))
+        flops, loads = self["flops_fp32"] + self["flops_fp16"], 32 * self["load_instructions"]
+        is_reused = "dram_bytes" in self and flops >= max(1e7, _MATMUL_FLOPS_PER_BYTE * self["dram_bytes"])
+        return is_reused and fused >= 9 * others and loads >= max(fused / 32, self["dram_bytes"])
+
+    @property
+    def is_matrix_product_of_halves(self) -> bool:
+        """Tensor cores then cost no precision."""
+        has_halves = (
+            self["half_loads"] or self["flops_fp16"] > self["flops_fp32"] or re.search("half|bfloat16", self.name)
+        )
+        return self.is_matrix_product and bool(has_halves)
+
+    @property
+    def is_transpose(self) -> bool:
+        return "transpos" in self.name.lower() or (self.floating_point_share == 0 and self.share("dram") >= 0.05)
 
     @property
     def busiest(self) -> float:

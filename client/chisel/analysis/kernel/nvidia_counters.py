@@ -125,6 +125,11 @@ def _stalls(values: dict[str, float]) -> Iterator[tuple[str, float]]:
             for name, own in _STALLS.items():
                 yield f"stall_{name}_pct", 100 * sum(reasons.get(reason, 0) for reason in own) / total
             return
+    if total := values.get("smsp__average_warp_latency_per_inst_issued.ratio", 0):
+        for name, own in _STALLS.items():
+            keys = [f"smsp__average_warps_issue_stalled_{reason}_per_issue_active.ratio" for reason in own]
+            if all(key in values for key in keys):
+                yield f"stall_{name}_pct", min(100, 100 * sum(values[key] for key in keys) / total)
 
 
 def _accesses(values: dict[str, float]) -> Iterator[tuple[str, float]]:

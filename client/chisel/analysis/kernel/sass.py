@@ -10,7 +10,7 @@ LOCAL, ATOMIC, BARRIER = re.compile(r"LDL|STL"), re.compile(r"ATOM|RED(?!UX)"), 
 FP64 = re.compile(r"D(ADD|MUL|FMA|SETP)|[FI]2[FI].*F64")
 FUSED = re.compile(r"FFMA|HFMA2|DFMA")
 _CONVERSION = re.compile(r"F2F\.F64\.F32|F2F\.F32\.F64")
-_ARITHMETIC = re.compile(r"([FDH])(ADD|MUL|FMA)(2?)")
+ARITHMETIC = re.compile(r"([FDH])(ADD|MUL|FMA)(2?)")
 _TENSOR = re.compile(r"([HQID])(G?)MMA\.(?:SP\.)?(?:(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+))")
 _PRECISIONS = {"F": "fp32", "D": "fp64", "H": "fp16"}
 _TENSOR_PRECISIONS = {"H": "tensor_fp16", "Q": "tensor_fp8", "I": "tensor_int8", "D": "tensor_fp64"}
@@ -24,7 +24,7 @@ def totals(code: list[Instruction]) -> dict[str, float]:
     def add(**amounts: float) -> None:
         sums.update(amounts)
 
-    add(flops_fp32=0, local_instructions=0, conversions=0, ideal_bytes=0)
+    add(flops_fp32=0, local_instructions=0, conversions=0, divisions=0, ideal_bytes=0)
     for at, item in enumerate(code):
         opcode = item.opcode
         add(instructions=item.executed, threads=item.threads, local_sectors=item.local_sectors)
@@ -39,6 +39,10 @@ def totals(code: list[Instruction]) -> dict[str, float]:
             add(wide_loads=item.executed)
         if STORES.match(opcode):
             add(stores=item.executed, wide_stores=item.executed if re.search(r"\.(64|128)", opcode) else 0)
+        if re.match(r"LDG.*\.[US]16", opcode):
+            add(half_loads=item.executed)
+        if opcode.startswith("I2F") and ".RP" in opcode:  # how the compiler begins an integer division
+            add(divisions=item.executed)
         if FP64.match(opcode):
             add(fp64_instructions=item.executed)
         if LOCAL.match(opcode):
@@ -67,7 +71,7 @@ def _operations(item: Instruction) -> dict[str, float]:
         m, n, k = map(int, filter(None, tensor.groups()[2:]))
         precision = "tensor_tf32" if "TF32" in opcode else _TENSOR_PRECISIONS[tensor[1]]
         return {f"flops_{precision}": 2 * m * n * k * item.threads / (128 if tensor[2] else 32)}
-    arithmetic = _ARITHMETIC.match(opcode)
+    arithmetic = ARITHMETIC.match(opcode)
     # The compiler also loads constants and converts halves with these.
     if arithmetic is None or "-RZ, RZ" in item.text or opcode.startswith("HADD2.F32"):
         return {}

@@ -10,7 +10,8 @@ from chisel.analysis.timeline.gpu_time import RankTime
 from chisel.analysis.timeline.launches import Launches
 from chisel.model.message import code_of
 from chisel.model.run import Profile
-from chisel.model.timeline import Timeline
+from chisel.model.timeline import Shape, Timeline, threads
+from chisel_agent.pick_kernels import is_sweep
 
 # Whole graphs would look like idle time, and in a counter run the gaps are the profiler's own.
 _UNFIT_TRACES = {"graphs_hide_kernels", "counter_run"}
@@ -64,6 +65,9 @@ def _add_configurations(profile: Profile, shapes: configurations.Tally) -> None:
     by_name = shapes.by_name()
     for kernel in profile.kernels:
         kernel.configurations = own = by_name.get(kernel.name, [])
+        if is_sweep([(threads(Shape(one.grid, one.block)), one.steady_launches) for one in own]):
+            own.sort(key=lambda one: one.median_ns)
+            kernel.is_sweep = True
         if own:
             kernel.steady_launches = sum(one.steady_launches for one in own)
             kernel.steady_total_ns = sum(one.steady_total_ns for one in own)

@@ -1,5 +1,7 @@
 """Which stretch of a trace stands for the program, and which pauses in it do not recur."""
 
+from collections import Counter
+
 import numpy as np
 
 from chisel.analysis.timeline.launches import Launches
@@ -8,6 +10,7 @@ from chisel.model.columns import Column, Mask
 from chisel_agent.steady_state import REPEATED, STEADY, TUNING
 
 _FIRST_ROUND_SHARE = 0.36  # of the kernel time; a first round of three, with its extras
+_TIMED_LOOP = 10  # launches
 _LEAST_PAUSE_NS = 100_000
 
 
@@ -31,7 +34,11 @@ def one_offs(launches: Launches, own: Column, starts: Column, ends: Column, coun
     """Finds the gaps that do not recur: loading or compiling a kernel, tuning, and one or two long pauses."""
     firsts, _ = columns.distinct(launches.names(own))
     tuning = launches.starts_ns[own[launches.phases[own] == TUNING]]
-    loading = launches.starts_ns[own[firsts]]
+    # A benchmark checks a result and sets up the next size between its timed loops.
+    loops = [places[:REPEATED] for _, places in columns.members(launches.labels[own]) if len(places) >= _TIMED_LOOP]
+    shapes = Counter(launches.names(own[places[:1]]).item() for places in loops)
+    swept = (places for places in loops if shapes[launches.names(own[places[:1]]).item()] > 1)
+    loading = launches.starts_ns[own[np.sort(columns.joined((firsts, *swept)))]]
     found: Mask = np.searchsorted(loading, ends) != np.searchsorted(loading, ends, "right")
     found |= np.searchsorted(tuning, starts) != np.searchsorted(tuning, ends)
     lengths = np.where(found, 0, ends - starts)

@@ -12,6 +12,9 @@ _NAMINGS = (
     re.compile(rf"^(?:[\w:<>]+[\s*&]+)*({_VARIABLE})\s*=[^=].*\("),  # x = helper(...)
     re.compile(r"^(?:const\s+)?[\w:]+<.*?>\s+(\w+)\s*[({][^;]*;$"),  # device_vector<float> x(n);
 )
+_ANOTHER = re.compile(
+    r"\)\s*(;\s*[\w:<>*\s]+=[^=]|,\s*\*?\w+\s*(=[^=]*\(.*|\([^()]*\));$)"
+)  # as in x = f(n); y = f(n);
 _DTYPES = {
     "Float": "float32",
     "Double": "float64",
@@ -46,7 +49,12 @@ def give(stacks: dict[Buffer, list[Source]]) -> None:
 
 
 def _variable(line: str) -> str | None:
-    return next((found[1] for pattern in _NAMINGS if (found := pattern.search(line))), None)
+    """A line that allocates several buffers names none, since nothing tells which of them this one is."""
+    for pattern in _NAMINGS:
+        if names := pattern.findall(line):
+            is_alone = len(set(names)) == 1 and not (pattern is not _NAMINGS[0] and _ANOTHER.search(line))
+            return names[0] if is_alone else None
+    return None
 
 
 def _described(buffer: Buffer, number: int) -> str:
