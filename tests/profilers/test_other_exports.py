@@ -180,3 +180,13 @@ def test_what_cannot_be_read_is_refused_by_name(name, content, words):
     with pytest.raises(InputError, match=words) as caught:
         readers.read_all([Path(name)])
     assert "Check the path" not in caught.value.hint
+
+
+def test_files_that_went_through_a_spreadsheet_or_a_web_page(tmp_path):
+    v1, text = ((FAULTS / name).read_text() for name in ("rocprof_v1_results.csv", "ncu_text.txt"))
+    notes = v1.replace("DurationNs", "DurationNs,Remarks").replace("000\n", "000,checked\n")
+    broken = (FAULTS / "nsys_cuda_gpu_kern_sum.csv").read_text().replace("90.0,", "#DIV/0!,")
+    write(tmp_path, {"notes.csv": notes, "pasted.txt": text.replace(" ", "\u00a0"), "broken.csv": broken})
+    assert [totals(diagnosed(tmp_path / name)) for name in ("notes.csv", "pasted.txt")] == [(2, 82_000), (1, 125_500)]
+    with pytest.raises(InputError, match="#DIV/0!"):
+        diagnosed(tmp_path / "broken.csv")

@@ -16,7 +16,7 @@ from chisel.profilers.reading import Reading
 
 Outcome = list[Reading] | InputError
 
-_MOST_WORKERS = 6  # each takes about 100 MB
+_MOST_WORKERS = 4  # each takes about 100 MB
 _BYTES_FOR_A_WORKER = 16 << 20  # less is read before a process has started
 _PACKING = 10
 

@@ -27,7 +27,7 @@ _BETWEEN_EVENTS = re.compile(r'(?s).*\}(\s*,\s*)\{\s*"(?:ph|name|args|cat|pid)"'
 # Kineto pastes names into its JSON as they are. A name runs up to the key that follows it.
 _NAME = re.compile(r'(?s)("name":\s*")((?:(?!"ph":).){0,4000}?)(?=",\s*"(?:pid|ph)":)')
 _STRING_OR_GAP = re.compile(r'"((?:[^"\\]|\\.)*)"|(?<=:)\s*(?:-?(?:nan|inf|NaN|Infinity)\s*)?(?=[,}])', re.S)
-_AGAIN = "Export it again with export_chrome_trace."
+_AGAIN = "Export the trace again."
 
 
 class Event(msgspec.Struct, Generic[_Args], gc=False):

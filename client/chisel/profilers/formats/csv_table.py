@@ -22,7 +22,7 @@ _LOST_MICRO_SIGN, _LOST_GROUPING_SPACE = re.compile(r"\ufffd(?=s(ec(ond)?)?\b)")
 _UNIT_SUFFIX = re.compile(r"(.*?)\s*[\[(]([\w%/\u00b5]+)[\])]")
 _VALUE_WITH_UNIT = re.compile(r"(.*\d)\s*([a-z\u00b5\u03bc]+)", re.I)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?", re.I)
-_LOG_LINE = re.compile(r"==[A-Z]+==|#")
+_LOG_LINE = re.compile(r"==[A-Z]+==|#(?![A-Z/0]+[!?]|N/A)")  # a spreadsheet's errors begin with # too
 _LONGEST_TITLE, _MOST_COLUMNS = 500, 100_000
 _LINES_BEFORE_HEADER, _BYTES_BEFORE_HEADER = 1_000_000, 64 << 20
 _MOST_PEERS = 200

@@ -31,7 +31,7 @@ def read(path: Path, head: bytes) -> list[Reading] | None:
 
 
 def _launch(line: str) -> re.Match[str] | None:
-    return _LAUNCH.match(line) if ", Context " in line and len(line) < 20_000 else None
+    return _LAUNCH.match(line.replace("\u00a0", " ")) if "Context" in line and len(line) < 20_000 else None
 
 
 def _rows(path: Path, lines: Lines) -> Iterator[tuple[int, list[str]]]:
@@ -39,6 +39,7 @@ def _rows(path: Path, lines: Lines) -> Iterator[tuple[int, list[str]]]:
     launch: list[str] = []
     count, is_in_table, has_rows = 0, False, False
     for number, line in enumerate(lines, 1):
+        line = line.replace("\u00a0", " ")  # as text that is copied from a web page has them
         if found := _launch(line):
             count, is_in_table = count + 1, False
             launch = [str(count), *(found[key] or "" for key in ("name", "grid", "block", "cc"))]

@@ -42,7 +42,7 @@ def _trace(found: Table) -> list[Reading]:
         start_ns, name = row.required_ns("start"), row.text("name")
         named = re.fullmatch(r"(.*?) ?\((\d{1,9})\)", row.text("device"))
         gpu_name, device = (gpu_name or named[1], int(named[2])) if named else (gpu_name, 0)
-        if name.startswith("[CUDA "):
+        if name.startswith("[CUDA ") or (row.text("bytes") and not row.text("grdx")):
             label = Label(_direction(name), size_bytes=_size_bytes(row, "bytes"))
         else:
             # The report rounds shared memory to kilobytes, which is too coarse to be of use.

@@ -148,7 +148,7 @@ def read(path: Path, head: bytes) -> list[Reading] | None:
     limits.check_text(path, head)
     try:
         with chrome_trace.open_text(path, head) as file:
-            found = msgspec.json.decode(file.read(), type=_File).processes
+            found = msgspec.json.decode(file.read(), type=_File, strict=False).processes
     except (msgspec.DecodeError, RecursionError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is cut off or damaged: {error}.", "Copy or record it again.") from error
     processes = found if isinstance(found, list) else [found]

@@ -19,7 +19,7 @@ _DESCRIPTIVE = re.compile(
 
 def _read(found: Table) -> list[Reading]:
     start, end = ("beginns", "endns") if found.has("endns") else ("starttimestamp", "endtimestamp")
-    counters = [title for title in found.header if not _DESCRIPTIVE.fullmatch(key_of(title))]
+    counters = [title for title in found.header if _is_counter(found, title)]
     trace = amd.new_reading(found.path, "kernels", "a kernel trace with no rows")
     dispatches: dict[Any, amd.Dispatch] = {}
     for number, row in enumerate(found.rows("kernelname")):
@@ -39,6 +39,11 @@ def _read(found: Table) -> list[Reading]:
     if dispatches and not found.has(end):
         reading.warnings.append(f"{found.path.name} has no times. rocprof records them with --timestamp on.")
     return [reading]
+
+
+def _is_counter(found: Table, title: str) -> bool:
+    """A column of somebody's notes has no numbers."""
+    return not _DESCRIPTIVE.fullmatch(key_of(title)) and any(cell[:1].isdigit() for cell in found.peers(key_of(title)))
 
 
 def _first(row: Row, *keys: str) -> int | None:
