@@ -48,6 +48,7 @@ class CloudSettings:
     boot_minutes: float = 15
     grace_minutes: float = 10
     poll_seconds: float = 3
+    check_delete: bool = True
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,7 @@ def save(table: str, values: Json) -> None:
             section[key] = value
         elif key in section:
             del section[key]
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    disk.make_private_folder(path.parent)
     disk.write_atomically(path, tomlkit.dumps(document).encode(), durable=True, private=True)
 
 

@@ -159,10 +159,15 @@ def recall(name: str, *, needs_checksum: bool = True) -> Any:
         return None
 
 
+def make_private_folder(path: Path) -> None:
+    """On Windows it inherits the user's access list. Mode 0o700 would add an entry for which OpenSSH refuses keys."""
+    path.mkdir(mode=0o777 if os.name == "nt" else 0o700, parents=True, exist_ok=True)
+
+
 def remember(name: str, value: object) -> None:
     text = json.dumps(value).encode()
     with contextlib.suppress(OSError):
-        cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(cache_dir())
         write_atomically(cache_dir() / f"{name}.json", b"%s\n%d" % (text, zlib.crc32(text)))
 
 
@@ -171,7 +176,7 @@ def client_id() -> str:
     folder = cache_dir() / "client"
     with contextlib.suppress(OSError):
         if not folder.is_dir() or not os.listdir(folder):
-            (folder / os.urandom(8).hex()).mkdir(mode=0o700, parents=True)
+            make_private_folder(folder / os.urandom(8).hex())
         return min(os.listdir(folder))  # two first runs at once still agree from then on
     import platform
 

@@ -111,7 +111,7 @@ class Droplets:
         try:
             droplet, action_id = self._api.create(body)
         except Refused as error:
-            if create_request.obstacle(error.said) != "stock":
+            if create_request.obstacle(error.said) not in ("stock", "image"):
                 raise
             with self._locked(seen) as (found, lease):
                 if lease.tag == tag:

@@ -1,18 +1,7 @@
-# Run by a new droplet's watchdog: could a user work here? It exits 0 for yes, 1 for not yet and 3 for never,
+# Run by a new droplet's watchdog: could a user work here? It exits 0 for yes and 1 for not yet,
 # and prints why not. A lease costs nothing until this passes. $host_key is the key that the user will be told.
 no() { echo "$2"; exit "$1"; }
 has() { command -v "$1" >/dev/null; }
-
-if has cloud-init; then
-  said=$(cloud-init status 2>/dev/null)
-  code=$?
-  case $said in
-    *running* | *"not run"* | *"not started"*) no 1 "Waiting for cloud-init to finish" ;;
-    *"status: error"*) no 3 "cloud-init failed" ;;
-  esac
-  # 2 means that it finished despite errors.
-  [ $code = 0 ] || [ $code = 2 ] || no 3 "cloud-init failed"
-fi
 
 ssh="${CHISEL_SYSROOT-}/etc/ssh"
 if grep -qs '^[^#]*ForceCommand.*get your droplet ready' "$ssh/sshd_config" "$ssh"/sshd_config.d/*.conf; then
@@ -37,3 +26,10 @@ for tool in "$(command -v rocminfo)" "${CHISEL_SYSROOT-}"/opt/rocm/bin/rocminfo 
     exit 0
   fi
 done
+
+# The image shows no GPU tool so far, and cloud-init may still bring one. Its errors are the image's, and not ours.
+if has cloud-init; then
+  case $(cloud-init status 2>/dev/null) in
+    *running* | *"not run"* | *"not started"*) no 1 "Waiting for cloud-init to finish" ;;
+  esac
+fi

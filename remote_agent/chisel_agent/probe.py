@@ -17,6 +17,8 @@ _VERSION = re.compile(r"(?:rocm_version:|release \S+, V|[Vv]ersion:?|^uv) *(\d+(
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MOST_PYTHONS = 32
 
+_OPTION = r"--[a-z][a-z0-9-]*|(?<=[{,])(?:csv|rocpd)(?=[,}])"  # a flag, or one of rocprofv3's output formats
+
 
 def facts(root: str, wanted: Message, refresh: bool) -> Message:
     """`wanted` holds the user's choices: folders in `path`, programs in `tools`, and a `python`."""
@@ -117,7 +119,7 @@ def _describe_tool(tool: Tool, path: str, root: str) -> Message:
     env = {"HOME": os.path.join(root, "home")} if tool.help_args else {}
     os.makedirs(os.path.join(root, "home"), exist_ok=True)
     versions = _VERSION.findall(_output([path, *tool.version_args], env)[1]) if tool.version_args else []
-    flags = re.findall(r"--[a-z][a-z0-9-]*", _output([path, *tool.help_args], env)[1]) if tool.help_args else []
+    flags = re.findall(_OPTION, _output([path, *tool.help_args], env)[1]) if tool.help_args else []
     version = versions[tool.version_index] if versions else None
     return {"path": path, "version": version, "flags": sorted(set(flags))}
 

@@ -77,6 +77,9 @@ class Step(TypedDict, total=False):
     needs_file: str  # a glob: run if and only if it matches, even after a failure
     status_file: str  # where the program's own exit code appears, under a profiler
     ended_codes: list[int]  # exit codes that mean that the profiler stopped the program on purpose
+    stop_on: str  # a pattern: output that matches it shows a clash, and ends the step at once
+    after_clash: bool  # True: run only after such a clash. False: skip after one
+    replaceable: str  # a tool in argv; one of the same name beside the job's Python takes its place
     sudo: bool
     standby: Standby  # the step may be started ahead of time
 
@@ -113,6 +116,7 @@ REQUESTS: dict[str, object] = {
     "ping": {},
     "probe": {"search": _SEARCH, "refresh": bool},
     "droplet": {},
+    "boot_logs": {},
     "blob": _UPLOAD,
     "piece": {**_UPLOAD, "digest": _DIGEST, "number": _COUNT},
     "join": {"workspace": _NAME, "digest": _DIGEST, "count": _COUNT},
@@ -162,6 +166,7 @@ ANSWERS: dict[str, object] = {
     **{kind: {} for kind in ("pong", "started", "unknown_base", "closed", "cancelling", "alive", "done")},
     "facts": {"facts": _FACTS},
     "droplet": {"status": (dict, _NONE)},
+    "boot_logs": {"logs": {"*": str}},
     "need": {"digests": [_DIGEST], "held": {"*": _COUNT}},
     "output": {"stream": _STREAM},
     "finished": {"result": _RESULT, "wide": bool},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -53,9 +54,13 @@ class Runner:
         self._unsent: dict[IO[bytes], tuple[bytes, bool]] = {}  # for a standard input, and whether to close it then
         self._reminder: Reminder | None = None
         self._setup_pipe: int | None = None
+        self._stop_on: re.Pattern[bytes] | None = None
+        self._recent, self._has_clashed = b"", False
 
     def run(self, step: Step, cwd: str, env: dict[str, str]) -> Message:
         self._stream, self._tail = step.get("stream", "build"), b""
+        self._stop_on = re.compile(step["stop_on"].encode()) if "stop_on" in step else None
+        self._recent, self._has_clashed = b"", False
         if "label" in step:
             self.job.say(step["label"])
         spare = processes.descendants(os.getpid()) if self._has_children else []
@@ -69,13 +74,15 @@ class Runner:
         try:
             disk.write_json(self.job.path("step.json"), processes.identify(child.pid))
             stopped = self._watch(child, step)
-            if stopped:
+            if stopped and stopped != "clash":  # after that, the profiler has nothing to save and may hang
                 self._stop(child, step, cwd, env, spare)
         finally:
             # What an earlier step leaves running may be meant for the program, and ends with the job.
             if child.returncode is None or stopped or step["kind"] in ("program", "counters"):
                 self._kill(child, spare)
         self._drain()
+        if self._has_clashed and child.returncode and not stopped:
+            stopped = "clash"
         if step["kind"] == "setup" and not stopped:
             self._keep_servers(step["once"] + ".log", env)
         return {
@@ -166,6 +173,8 @@ class Runner:
         while child.returncode is None:
             if reason := limit.reason() or cap.reason():
                 return reason
+            if self._has_clashed:
+                return "clash"
             if self._reminder:
                 self._reminder.say_if_due()
             self._pump(0.05)
@@ -228,6 +237,9 @@ class Runner:
                 self.job.log(self._stream if name == "own" else name, data)
                 if name == "own":
                     self._tail = (self._tail + data)[-_TAIL_BYTES:]
+                if self._stop_on and name == "stderr":
+                    self._recent = self._recent[-_TAIL_BYTES:] + data
+                    self._has_clashed |= bool(self._stop_on.search(self._recent))
                 if self._reminder:
                     self._reminder.note_output()
         self._reap()

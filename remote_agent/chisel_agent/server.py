@@ -58,6 +58,10 @@ class Connection:
             _send("facts", facts=probe.as_launched(self.root, message["search"], message["refresh"]))
         elif kind == "droplet":
             _send("droplet", status=self._droplet and self._droplet.obey(message))
+        elif kind == "boot_logs":
+            from chisel_agent import boot_logs
+
+            _send("boot_logs", logs=boot_logs.gather())
         elif kind == "blob":
             self._uploading(message).store(body)
         elif kind == "piece":

@@ -108,8 +108,10 @@ class Supervisor:
         return began_ns
 
     def _run_steps(self, runner: Runner, outcomes: list[Message]) -> None:
-        halted = False
+        halted = has_clashed = False
         for step in self.spec["steps"]:
+            if step.get("after_clash", has_clashed) != has_clashed:
+                continue
             if step["kind"] == "counters" and not halted:
                 self._pull()  # that run of the program is cut short, and may leave its files half-written
             if "needs_file" in step:
@@ -121,6 +123,9 @@ class Supervisor:
             outcome = {"name": step["name"], "kind": step["kind"], **self._run_step(runner, step)}
             outcomes.append(outcome)
             self.interrupted |= outcome.get("stopped") == "cancelled"
+            if outcome.get("stopped") == "clash" and "after_clash" in step:
+                has_clashed = True
+                continue
             # A profiler's own failure does not stop the next profiler.
             code = outcome.get("program_exit_code") if "status_file" in step else outcome["exit_code"]
             failed = (code and code not in step.get("ended_codes", ())) or outcome.get("stopped")
@@ -135,6 +140,8 @@ class Supervisor:
         env = {**self.env, **step.get("env", {})}
         if step["kind"] == "environment":  # our `python` points at what this step has yet to make
             env["PATH"] = env["PATH"].replace(self.job.path("bin") + os.pathsep, "")
+        if "replaceable" in step and self.spec["python"]:
+            step = _with_own_tool(step, self.spec["python"])
         if "once" in step:
             return self._run_once(runner, step, cwd, env)
         if "cache" in step:
@@ -225,6 +232,15 @@ class Supervisor:
 
 
 _REUSED: Message = {"exit_code": 0, "reused": True}
+
+
+def _with_own_tool(step: Step, python: str) -> Step:
+    """Only the target can choose, since the job itself may make the Python environment."""
+    tool, home = step["replaceable"], os.path.dirname(python)
+    own = os.path.join(home, os.path.basename(tool))
+    if not (os.access(own, os.X_OK) and os.path.exists(os.path.join(home, os.pardir, "pyvenv.cfg"))):
+        return step
+    return {**step, "argv": [own if word == tool else word for word in step["argv"]]}
 
 
 def _stopped(reason: str, limit_s: float | None) -> Message:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
@@ -44,6 +45,9 @@ def for_job(job: Job, spec: JobSpec, facts: Message) -> dict[str, str]:
     # The second lets a sanitised program start although stdbuf's library is loaded before its own.
     env.update(PYTHONUNBUFFERED="1", ASAN_OPTIONS="verify_asan_link_order=0")
     env["CUTE_DSL_LINEINFO"] = "1"  # as nvcc gets -lineinfo
+    # From ROCm 7.14 on, the packages register no library path, so what hipcc builds would not start.
+    if libraries := sorted(glob.glob(os.environ.get("CHISEL_SYSROOT", "") + "/opt/rocm/core-*/lib")):
+        env["HIPCC_LINK_FLAGS_APPEND"] = f"-Wl,-rpath,{libraries[-1]}"
     env.update(_inherited())
     if len(job.tmp) <= _LONGEST_TMPDIR:
         env["TMPDIR"] = job.tmp

@@ -287,13 +287,19 @@ class Watchdog:
             for tag in body:
                 if tag.startswith(prefix) and tag[len(prefix) :].isdigit():
                     self.state.extend(int(tag[len(prefix) :]))
-            if self._token_state != "ok":  # no droplet has the id 0, so this only shows whether we may delete
-                verdicts = {400: "ok", 404: "ok", 422: "ok", 401: "refused", 403: "refused"}
-                self._token_state = verdicts.get(self._call("DELETE", 0)[0], self._token_state)
+            if self._token_state != "ok":
+                self._token_state = self._try_deleting() or self._token_state
         elif status in (401, 403):
             self._token_state = "refused"
         self._next_check = self._after(_SOON_POLLS if self._token_state == "unconfirmed" else _LATER_POLLS)
         self._say(f"token: {self._token_state}")
+
+    def _try_deleting(self) -> str | None:
+        """Deletes the lowest valid id, after seeing that it is not there. That only shows whether we may delete."""
+        status = self._call("GET", 1)[0] if self.settings.get("check_delete", True) else 200
+        if status == 404:
+            status = self._call("DELETE", 1)[0]
+        return {200: "ok", 400: "ok", 404: "ok", 422: "ok", 401: "refused", 403: "refused"}.get(status)
 
     def _delete(self, reason: str) -> None:
         """Never gives up, whatever the answer: while this runs, the droplet exists."""

@@ -55,7 +55,7 @@ def supervised(steps, preparation, **more):
         sys.executable,
         "-c",
         _SCRIPT,
-        json.dumps({**spec, "python": None, **more}),
+        json.dumps({**spec, "python": None, "nodes": [], **more}),
         textwrap.dedent(preparation),
     ]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

@@ -111,3 +111,12 @@ def test_published_files():
     assert events(markers.timeline, "range")[0][0] == "hipMemcpy"
     profile = readers.read_all([shared_sample("amd/gfx950-lds-counters-rocm7")])
     assert amd_counters.neutral(profile.kernels[0], profile.gpu)["multiprocessors"] == 256
+
+
+def test_each_architecture_has_its_own_formula_for_traffic():
+    sized = {f"TCC_EA0_RDREQ_{size}B_sum": count for size, count in ((128, 100), (64, 10), (32, 1))}
+    gfx950, gfx90a = (Gpu("AMD", "amd", name) for name in ("gfx950", "gfx90a"))
+    assert neutral({**sized, "WRITE_SIZE": 0}, gfx950)["dram_bytes"] == 12_800 + 640 + 32
+    assert "dram_bytes" not in neutral(rocprof.VCOPY, gfx950)
+    old = {"TCC_EA_RDREQ_sum": 11, "TCC_EA_RDREQ_32B_sum": 1, "TCC_EA_WRREQ_sum": 3, "TCC_EA_WRREQ_64B_sum": 2}
+    assert neutral(old, gfx90a)["dram_bytes"] == 672 + 160

@@ -240,3 +240,17 @@ def test_ceilings_are_read_from_a_recording():
 def test_a_slice_is_not_remembered_as_its_card():
     output = "device NVIDIA A30 MIG 1g.6gb\nceiling memory 2.0000e+11\nceiling fp32 2.0000e+12\n"
     assert measure_peaks.read(output, "NVIDIA A30", "a test").name == "NVIDIA A30 MIG 1g.6gb"
+
+
+@pytest.mark.parametrize(
+    ("name", "fp32_tflops"),
+    [
+        ("NVIDIA RTX 4000 Ada Generation", 26.7),
+        ("NVIDIA RTX 6000 Ada Generation", 91.1),
+        ("NVIDIA B300 SXM6 AC", 75),
+        ("AMD Instinct MI350X VF", 144.2),
+        ("AMD Instinct MI355X", 157.3),
+    ],
+)
+def test_the_gpus_for_rent_have_peaks(name, fp32_tflops):
+    assert peaks.find(name).flops_per_s["fp32"] == pytest.approx(fp32_tflops * 1e12)

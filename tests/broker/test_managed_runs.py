@@ -252,7 +252,6 @@ def spoil(tool, script):
         (lambda cloud: setattr(cloud.faults, "login_gate_s", 600), "keeps logins out"),
         (lambda cloud: setattr(cloud, "customise", lambda m: m.user_data.pop("ssh_keys")), "pinned host key"),
         (spoil("nvidia-smi", "exit 9"), "Waiting for the GPU's driver"),
-        (spoil("cloud-init", "echo 'status: error'; exit 1"), "cloud-init failed"),
     ],
 )
 def test_a_droplet_that_nobody_could_use_costs_nothing(lender, renter, cloud, fault, words):

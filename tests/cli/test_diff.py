@@ -14,6 +14,7 @@ from chisel.pipeline import baseline
 from chisel.report import run_files
 from chisel.report.dashboard import pages
 from chisel.report.html import comparison
+from chisel.report.sections.comparison import shown_step
 from chisel.store import runs
 from support import NVIDIA
 from support.laptop import NVIDIA_TOOLS
@@ -65,12 +66,14 @@ def test_idle_time_and_copies_fail_the_gate(cause, factor, laptop, tmp_path):
     slow, fast = recorded(cause, tmp_path)
     gain = chisel.diff(slow, fast, fail_if_slower_pct=5)
     assert gain.status == "ok" and gain.steady_state.speedup == pytest.approx(factor, rel=0.1)
-    assert "idle time" in pages.difference(fast, slow)
+    change, name = (gain.step, "step") if shown_step(gain.to_json()) else (gain.steady_state, "idle time")
+    assert change.speedup == pytest.approx(factor, rel=0.15)
+    assert name in pages.difference(fast, slow).lower()
     fast.since_last = gain.to_json()
-    assert f"idle time: {gain.steady_state.speedup:.2f}x faster" in str(comparison.since_last(fast))
+    assert f"{name}: {change.speedup:.2f}x faster" in str(comparison.since_last(fast))
     for flags in ([], ["--markdown"]):
         shown = laptop.chisel("diff", fast.directory, slow.directory, "--fail-if-slower=10", *flags, expect=5).stdout
-        assert f"idle time: {gain.steady_state.speedup:.2f}x slower" in shown
+        assert f"{name}: {change.speedup:.2f}x slower" in shown.lower()
 
 
 def test_the_demo_gives_way_to_real_runs(laptop, slowed):

@@ -1,11 +1,13 @@
 """What an image lacks is installed when a run needs it, and not before."""
 
+import json
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from support import wait_until, write
-from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, install_standins
+from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, executable, install_standins
 
 KERNEL = "int main() { return 0; }\n"
 OFFERED = (
@@ -28,6 +30,17 @@ def image(cloud):
         cloud.image_tools, cloud.customise = tools, customise
 
     return choose
+
+
+def make_wheel(folder, name, version, metadata=""):
+    """The folder also becomes that project's page of an index."""
+    file, about = f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
+    write(folder, {"index.html": f'<a href="{file}">{file}</a>'})
+    with zipfile.ZipFile(folder / file, "w") as wheel:
+        wheel.writestr(f"{name}/__init__.py", f"__version__ = '{version}'")
+        wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}")
+        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{about}/RECORD", "")
 
 
 def installed(cloud):
@@ -65,13 +78,7 @@ def test_a_new_droplet_that_cannot_be_equipped_is_destroyed(renter, cloud, image
 
 def test_torch_is_installed_for_a_script_that_imports_it(renter, cloud, image, tmp_path):
     for name in ("torch", "numpy"):
-        with zipfile.ZipFile(tmp_path / f"{name}-9.0-py3-none-any.whl", "w") as wheel:
-            wheel.writestr(f"{name}/__init__.py", "__version__ = '9.0'")
-            wheel.writestr(f"{name}-9.0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 9.0\n")
-            wheel.writestr(
-                f"{name}-9.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-            )
-            wheel.writestr(f"{name}-9.0.dist-info/RECORD", "")
+        make_wheel(tmp_path, name, "9.0")
     image("nvidia-smi")
     cloud.target_env = {
         **cloud.target_env,
@@ -93,3 +100,61 @@ def test_max_cost_holds_if_the_client_dies_during_an_install(renter, cloud, imag
     renter.shut_lid()
     cloud.faults.clock_ahead_s = 400
     assert wait_until(lambda: cloud.only().gone_at)
+
+
+def test_another_package_that_is_half_configured_does_no_harm(renter, cloud, image):
+    image("nvidia-smi", fault="half_configured")
+    equip = cloud.customise
+    cloud.customise = lambda machine: (equip(machine), executable(machine.bin / "dpkg-query", "printf installed"))
+    assert renter.json("profile", "--nsys", "true")["kernels"]
+
+
+def test_the_upload_goes_on_while_apt_works_and_each_stage_is_timed(renter, cloud, image):
+    image("nvidia-smi", "nvcc", fault="waits_for_the_upload")
+    renter.write({"k.cu": KERNEL})
+    result = renter.chisel("profile", "--json", "--nsys", "-f", "k.cu")
+    stages = result.json["droplet"]["stages"]
+    assert [stage["name"] for stage in stages] == [
+        *("creating", "SSH", "the watchdog", "the image", "the GPU"),
+        *("the upload and the Python environment", "installing tools"),
+    ]
+    assert all(stage["name"] in result.stderr for stage in stages)
+    assert json.loads(Path(result.json["directory"], "run.json").read_text())["droplet"]["stages"] == stages
+    assert renter.json("run", "true")["droplet"]["stages"] == []
+
+
+def test_a_projects_setup_does_not_turn_installing_off(renter, cloud, image):
+    image("rocminfo", "hipcc")
+    renter.write({"k.hip": KERNEL, "chisel.yaml": "setup: echo mine\n"})
+    renter.chisel("run", "-f", "k.hip")
+    assert installed(cloud) == [["amdrocm-runtime-dev7.14"]]
+
+
+def test_with_a_setup_a_failed_install_is_only_a_warning(renter, cloud, image):
+    image("nvidia-smi", fault="offline")
+    renter.write({"chisel.yaml": "setup: echo mine\n"})
+    assert "setup or init may provide it" in renter.chisel("run", "--build", "true", "true").stderr
+
+
+@pytest.mark.parametrize("has_torch", [True, False])
+def test_pytorch_for_a_new_rocm_comes_from_amds_index_if_it_can(renter, cloud, image, tmp_path, has_torch):
+    usual, amd = tmp_path / "usual", tmp_path / "amd"
+    for name in ("torch", "numpy"):
+        make_wheel(usual / name, name, "9.0")
+    amd.mkdir()
+    if has_torch:
+        make_wheel(
+            amd / "torch",
+            "torch",
+            "8.0",
+            "Provides-Extra: device-gfx942\nRequires-Dist: kernels; extra == 'device-gfx942'\n",
+        )
+    else:
+        make_wheel(amd / "torch", "torch", "8.0", "Requires-Dist: absent\n")
+    make_wheel(amd / "kernels", "kernels", "1.0")
+    image("rocminfo")
+    sources = {"UV_DEFAULT_INDEX": usual.as_uri(), "CHISEL_ROCM_INDEX": amd.as_uri(), "UV_TORCH_BACKEND": ""}
+    cloud.target_env = {**cloud.target_env, **sources}
+    listing = "import torch, importlib.metadata as m\nprint(torch.__version__, any(d.name == 'kernels' for d in m.distributions()))"
+    renter.write({"train.py": listing})
+    assert renter.out("--gpu-type", "mi300x", "-f", "train.py") == ("8.0 True\n" if has_torch else "9.0 False\n")

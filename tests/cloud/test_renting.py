@@ -227,10 +227,6 @@ def test_a_failed_placement_moves_on_to_the_next_region(renter, cloud):
     assert len(cloud.live()) == len(renter.records()) == 1
 
 
-def break_cloud_init(machine):
-    (machine.bin / "cloud-init").write_text("#!/bin/sh\necho 'status: error'; exit 1\n")
-
-
 # The stage at which a boot waits, and for how many minutes.
 STUCK_AT = {
     "waiting for SSH": ("waiting for SSH", 15),
@@ -250,7 +246,6 @@ def break_driver(machine):
         (lambda cloud: setattr(cloud.faults, "never_boots", True), "waiting for SSH"),
         (lambda cloud: setattr(cloud.faults, "ignores_user_data", True), "has no watchdog"),
         (lambda cloud: setattr(cloud, "customise", lambda machine: machine.break_watchdog()), "watchdog to start"),
-        (lambda cloud: setattr(cloud, "customise", break_cloud_init), "cloud-init failed"),
         (lambda cloud: setattr(cloud, "customise", break_driver), "no driver is loaded"),
         (lambda cloud: cloud.teams.update(cleanup="Strangers"), "same team"),
         (lambda cloud: cloud.fail(CREATE, then=lambda: cloud.revoked.add("cleanup")), "refuses the cleanup token"),

@@ -44,6 +44,12 @@ def test_two_profilers_make_one_profile(lab):
     assert "matmul_naive" in (folder / "report.html").read_text()
 
 
+def test_a_compressed_ncu_report_is_exported_too(lab):
+    lab.install("ncu", fault="compressed")
+    run = lab.json("profile", "--ncu", "true")
+    assert (run["kernels"][0]["counted_launches"], "artifacts/ncu.ncu-repz" in run["artifacts"]) == (5, True)
+
+
 def test_raw_flags_pass_through_and_overrule_ours(lab):
     run = lab.json(
         "profile",

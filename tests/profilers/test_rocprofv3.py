@@ -3,12 +3,13 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from support import EXAMPLES, rocprof, shared_sample
-from support.laptop import AMD_TOOLS
+from support.laptop import AMD_TOOLS, STANDINS
 
 pytestmark = pytest.mark.slow
 
@@ -126,3 +127,50 @@ def test_an_endless_program_is_stopped_in_the_trace_and_in_each_pass(local):
     assert run["status"] == "ok"
     assert "--collection-period 1:" in " ".join(local.calls("rocprofv3")[0])
     assert len(local.calls("rocprofv3")) > 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--range=tail"]])
+def test_a_release_without_csv_gives_the_same_profile(local, flags):
+    expected, found = (with_a_loop(local, fault=fault).json("profile", *flags, "true") for fault in ("", "no_csv"))
+    assert "rocpd" in local.calls("rocprofv3")[-1]
+    assert (total(found), counted(found), found["warnings"]) == (
+        total(expected),
+        counted(expected),
+        expected["warnings"],
+    )
+    assert [kernel["counters"] for kernel in found["kernels"]] == [kernel["counters"] for kernel in expected["kernels"]]
+
+
+def test_after_a_clash_pytorchs_profiler_takes_over(local):
+    with_a_loop(local, fault="clash")
+    torch = (STANDINS / "torch_module.py").read_text()
+    local.write({"main.py": "import torch\ntorch.launch('gemm')\n", "site/torch.py": torch})
+    run = local.json("profile", "-f", "main.py", "-f", "site", "-e", "PYTHONPATH=site", "python3 main.py")
+    assert (run["status"], [kernel["name"] for kernel in run["kernels"]]) == ("ok", ["gemm"])
+    assert any("clashes" in warning and "PyTorch's profiler" in warning for warning in run["warnings"])
+    assert len(local.calls("rocprofv3")) == 1
+
+
+def test_an_environments_own_rocprofv3_is_preferred_unless_the_config_names_one(local):
+    with_a_loop(local, fault="clash").write({"main.py": ""})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", local.folder / "venv"], check=True)
+    local.install("rocprofv3", folder=local.folder / "venv/bin", recording=local.folder / "recording")
+    local.host["python"] = str(local.folder / "venv/bin/python")
+    assert len(counted(local.json("profile", "-f", "main.py"))) == 2
+    local.host["tools"] = {"rocprofv3": str(local.bin / "rocprofv3")}
+    assert "clashes" in local.chisel("profile", "-f", "main.py", expect=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("architecture", "asked", "unknown"), [("gfx950", "RDREQ_128B", "BUBBLE"), ("gfx90a", "TCC_EA_RD", "EA0")]
+)
+def test_each_architecture_is_asked_for_its_own_counters(local, architecture, asked, unknown):
+    with_a_loop(local, architecture=architecture).json("profile", "true")
+    words = " ".join(word for call in local.calls("rocprofv3") for word in call)
+    assert asked in words and unknown not in words
+
+
+def test_what_hipcc_builds_finds_the_libraries_of_a_new_rocm(local):
+    (local.folder / "opt/rocm/core-7.14/lib").mkdir(parents=True)
+    local.env["CHISEL_SYSROOT"] = str(local.folder)
+    assert local.out("echo $HIPCC_LINK_FLAGS_APPEND") == f"-Wl,-rpath,{local.folder}/opt/rocm/core-7.14/lib\n"

@@ -4,6 +4,7 @@ import importlib.util
 import json
 
 import pytest
+import zstandard
 
 from chisel.errors import InputError
 from chisel.profilers import read as readers
@@ -129,6 +130,16 @@ def test_whole_graphs_are_warned_of():
 def test_separate_traces_have_no_common_busy_time():
     profile = read(NVIDIA / "triton_softmax.sqlite", NVIDIA / "torch_train.sqlite")
     assert (totals(profile)[1], profile.gpu_busy_ns) == (137_700 + 3_179_719, None)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ncu_report"), reason="needs the ncu extra")
+def test_a_compressed_ncu_report_reads_like_a_plain_one_unless_it_is_cut(tmp_path):
+    plain, path = NVIDIA / "matmul_naive.ncu-rep", tmp_path / "a.ncu-repz"
+    path.write_bytes(zstandard.compress(plain.read_bytes()))
+    assert read(path).kernels == read(plain).kernels
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"a\.ncu-repz is cut off"):
+        read(path)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ncu_report"), reason="needs the ncu extra")

@@ -9,6 +9,7 @@ import time
 from simulator import catalogue, http
 from simulator.droplet import Droplet
 from simulator.faults import Faults, Rule
+from simulator.machine import Machine
 from simulator.routes import CLEANUP_SCOPES
 from support import write
 from support.laptop import logged_calls
@@ -29,6 +30,7 @@ class Cloud:
         self.droplets, self.keys, self.tags = {}, [], set()
         self.exchanges = []  # request line, token's name, request body, status, answer's body
         self.image_tools = None  # the stand-ins on a new machine; by default all of its vendor's
+        self.start_machine = Machine  # or guest.Guest
         self.customise = lambda machine: None
         self.is_closing, self.made_twice = False, []
         self._ids, self._routes = itertools.count(500_000_001), {}

@@ -5,7 +5,6 @@ import time
 from datetime import UTC, datetime
 
 from simulator import catalogue
-from simulator.machine import Machine
 from support import wait_until
 
 PLACEMENT_S = 0.2
@@ -31,7 +30,7 @@ class Droplet:
         if not self._ended.wait(PLACEMENT_S) and not self.fails:
             self.status = "active"
             if self.public_keys and self.cloud.target_env and not self.cloud.faults.never_boots:
-                self.machine = Machine(self)
+                self.machine = self.cloud.start_machine(self)
                 self.machine.run(self._ended)
             self._ended.wait()
             gone_at = time.monotonic() + self.cloud.faults.delete_delay_s

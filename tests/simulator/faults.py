@@ -38,6 +38,7 @@ class Faults:
     page_size: int = 200  # smaller, it puts a listing on several pages
     key_delay_s: float = 0
     empty_regions: bool = False
+    regions_without_image: tuple = ()
     login_gate_s: float = 0
     never_boots: bool = False
     ignores_user_data: bool = False  # all of it but the keys

@@ -41,6 +41,8 @@ class Request:
             raise Refusal(403, "You are not authorized to perform this operation")
 
     def droplet(self, droplet_id):
+        if int(droplet_id) < 1:  # the specification's minimum. What the real API answers is not known
+            raise Refusal(403, "You are not authorized to perform this operation")
         droplet = self.cloud.droplets.get(int(droplet_id))
         if droplet is None or droplet.team != self.team or not droplet.is_visible():
             raise Refusal(404)
@@ -112,6 +114,7 @@ def create(request):
         (not all(re.fullmatch(_TAG, tag) for tag in body.get("tags") or []), "A tag has invalid characters."),
         (len(user_data.encode()) > 64 << 10 or not user_data.isascii(), "The user data is not valid."),
         (body["image"] not in catalogue.IMAGES, "You specified an invalid image for Droplet creation."),
+        (body["region"] in cloud.faults.regions_without_image, "The image you selected is not available."),
         (not keys, "The image for this droplet does not use root passwords, please use an SSH key."),
         (None in keys, f"{body.get('ssh_keys')} are invalid key identifiers for Droplet creation."),
         (body["size"] not in catalogue.SIZES, "This size is unavailable."),

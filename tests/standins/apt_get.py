@@ -22,6 +22,9 @@ if sys.argv[1:] == ["pkgnames"]:
 log_call()
 if FAULT == "slow":
     time.sleep(600)
+if FAULT == "waits_for_the_upload":
+    while not any(BIN.parent.glob("root/.cache/chisel/**/k.cu")):
+        time.sleep(0.05)
 if FAULT == "locked_once" and not (BIN / "was_locked").exists():
     (BIN / "was_locked").touch()
     print("E: Could not get lock /var/lib/dpkg/lock-frontend. It is held by process 981 (unattended-upgr)")
@@ -37,3 +40,6 @@ for package in words[1:] if words[0] == "install" else []:
     if package.startswith("amdrocm-runtime-dev"):
         (BIN.parent / "include/hip").mkdir(parents=True)
         (BIN.parent / "include/hip/hip_runtime.h").touch()
+if FAULT == "half_configured" and words[0] == "install":
+    print("Errors were encountered while processing:\n another-package")
+    sys.exit(100)

@@ -21,7 +21,7 @@ if "--import" in flags:
     sys.stdout.write(page.read_text() if page.exists() else "==WARNING== No source metrics were collected.\n")
     sys.exit()
 
-report = Path(flags["--export"].replace("%%", "%") + ".ncu-rep")
+report = Path(flags["--export"].replace("%%", "%") + (".ncu-repz" if FAULT == "compressed" else ".ncu-rep"))
 recording = "NVR\0" + os.environ.get("STANDIN_RECORDING", str(RECORDINGS / "matmul.csv"))
 if FAULT == "hang":
     report.write_text(recording)

@@ -1,3 +1,6 @@
+import os
+
+ARCHITECTURE = os.environ.get("STANDIN_ARCHITECTURE", "gfx942")
 AGENT = """*******
 Agent {number}
 *******
@@ -10,4 +13,4 @@ Agent {number}
       Name:                    amdgcn-amd-amdhsa--{name}"""
 
 print(AGENT.format(number=1, name="EPYC", uuid="CPU-XX", product="EPYC", kind="CPU"))
-print(AGENT.format(number=2, name="gfx942", uuid="GPU-01", product="AMD Instinct MI300X", kind="GPU"))
+print(AGENT.format(number=2, name=ARCHITECTURE, uuid="GPU-01", product="AMD Instinct MI300X", kind="GPU"))

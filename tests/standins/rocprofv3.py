@@ -11,10 +11,13 @@ import math
 import os
 import re
 import shutil
+import signal
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
+import rocpd
 from common import FAULT, log_call
 
 IS_OLD = os.environ.get("STANDIN_VERSION") == "6.2"
@@ -33,7 +36,9 @@ parser.add_argument("-s", "--sys-trace", action="store_true")
 parser.add_argument("-i", "--input")
 parser.add_argument("-d", "--output-directory", default=".")
 parser.add_argument("-o", "--output-file", default="%pid%" if IS_OLD else "host/%pid%")
-parser.add_argument("--output-format", nargs="+", choices=["csv", "json", "pftrace", *([] if IS_OLD else ["rocpd"])])
+# "no_csv" is a release to come: AMD has deprecated that output.
+formats = [*["csv"] * (FAULT != "no_csv"), "json", "pftrace", *["rocpd"] * (not IS_OLD)]
+parser.add_argument("--output-format", nargs="+", choices=formats)
 if not IS_OLD:
     parser.add_argument("--pmc", nargs="+")
     parser.add_argument("--kernel-include-regex")
@@ -73,7 +78,9 @@ traces = flags.kernel_trace or flags.sys_trace
 if not program or (flags.stats and not (traces or flags.hip_trace)):
     sys.exit("Fatal error: no application, or --stats without a trace option")
 if FAULT == "clash":
-    sys.exit("rocprofiler_force_configure failed: ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED")
+    print("rocprofiler_force_configure failed: ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED", file=sys.stderr)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    time.sleep(600)
 
 counts = getattr(flags, "pmc", None) or (Path(flags.input).read_text().split()[1:] if flags.input else [])
 blocks = Counter(name.partition("_")[0] for name in counts)
@@ -99,4 +106,7 @@ if "csv" in (flags.output_format or ["csv" if IS_OLD else "rocpd"]):
         rows = list(make_counters(Path(os.environ["STANDIN_RECORDING"]), counts))
         with open(f"{prefix}_counter_collection.csv", "w") as file:
             csv.writer(file).writerows([list(row) for row in rows[:1]] + [row.values() for row in rows])
+else:
+    recording = Path(os.environ["STANDIN_RECORDING"])
+    rocpd.write(f"{prefix}_results.db", recording, list(make_counters(recording, counts)) if counts else [])
 os.execvp(program[0], program)

@@ -41,7 +41,14 @@ _RTX_5090 = {"fp64": 1.64, "fp32": 104.8, "fp16": 104.8} | _tensor(tf32=104.8, f
 _CDNA3 = {"fp64": 81.7, "fp32": 163.4} | _tensor(
     fp64=163.4, fp32=163.4, tf32=653.7, fp16=1307.4, fp8=2614.9, int8=2614.9
 )
+_B300 = {"fp64": 1.25, "fp32": 75.0} | _tensor(tf32=1100, fp16=2250, fp8=4500)
+_RTX_4000_ADA = {"fp64": 0.418, "fp32": 26.7, "fp16": 26.7} | _tensor(tf32=53.4, fp16=106.9, fp8=213.8, int8=213.8)
+_RTX_6000_ADA = {"fp64": 1.42, "fp32": 91.1, "fp16": 91.1} | _tensor(tf32=182.1, fp16=364.2, fp8=728.5, int8=728.5)
+_MI350X = {"fp64": 72.1, "fp32": 144.2} | _tensor(fp64=72.1, fp32=144.2, fp16=2306.9, fp8=4613.7, int8=4613.7)
+_MI355X = {"fp64": 78.6, "fp32": 157.3} | _tensor(fp64=78.6, fp32=157.3, fp16=2516.6, fp8=5033.2, int8=5033.2)
 
+_ADA_PAGE = "NVIDIA's product page; its sparse fp8 rate is halved for dense, and again for fp16 and for tf32"
+_CDNA4 = "256 compute units at the peak clock, with CDNA 4's operations a cycle"
 _HOPPER_PAPER = "NVIDIA's H100 architecture whitepaper"
 _AMPERE_PAPERS = "NVIDIA's A100 datasheet and architecture whitepaper"
 _GEFORCE_PAPER = "NVIDIA's RTX Blackwell whitepaper, table 3, accumulating in fp32; fp64 is 1/64 of fp32"
@@ -59,6 +66,9 @@ _GPUS: tuple[tuple[Peaks, *tuple[str, ...]], ...] = (
     (_vendor("A100 PCIe 80GB", 1935, _AMPERE_PAPERS, _A100),),
     (_vendor("A100 PCIe 40GB", 1555, _AMPERE_PAPERS, _A100),),
     (_vendor("B200", 7700, f"NVIDIA's Blackwell datasheet for HGX B200, {_HALVED}", _B200),),
+    (_vendor("B300", 7700, f"NVIDIA's figures for HGX B300, {_HALVED}", _B300), "B300 SXM6", "B300 SXM6 AC"),
+    (_vendor("RTX 4000 Ada", 360, _ADA_PAGE, _RTX_4000_ADA), "RTX 4000 Ada Generation"),
+    (_vendor("RTX 6000 Ada", 960, _ADA_PAGE, _RTX_6000_ADA), "RTX 6000 Ada Generation"),
     (_vendor("L40S", 864, "NVIDIA's L40S datasheet; fp64 is 1/64 of fp32, and fp16 equals it", _L40S),),
     (_vendor("RTX 3090", 936, _GEFORCE_PAPER, _RTX_3090),),
     (_vendor("RTX 4090", 1008, _GEFORCE_PAPER, _RTX_4090),),
@@ -70,6 +80,8 @@ _GPUS: tuple[tuple[Peaks, *tuple[str, ...]], ...] = (
         "MI325X VF",
         "MI325X OAM",
     ),
+    (_vendor("MI350X", 8000, _CDNA4, _MI350X), "MI350X VF", "MI350X OAM"),
+    (_vendor("MI355X", 8000, _CDNA4, _MI355X), "MI355X VF", "MI355X OAM"),
 )
 _BRANDS = {"nvidia", "geforce", "tesla", "rtx", "amd", "instinct"}
 

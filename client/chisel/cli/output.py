@@ -39,6 +39,7 @@ _GUIS = {
     ".nsys-rep": ("nsys", "Nsight Systems"),
     ".qdrep": ("nsys", "Nsight Systems"),
     ".ncu-rep": ("ncu", "Nsight Compute"),
+    ".ncu-repz": ("ncu", "Nsight Compute"),
 }
 
 

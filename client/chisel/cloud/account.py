@@ -119,10 +119,18 @@ class Account(abc.ABC):
         """For `chisel status`."""
         return []
 
+    def check_may_delete(self, api: "Provider") -> None:
+        if self.settings.check_delete:
+            try:
+                api.check_may_delete()
+            except UsageError as error:
+                error.hint += " If the token does have that scope, set `check_delete = false` in the config."
+                raise
+
     def checks(self, progress: Progress) -> Iterator[Check]:
         """For `chisel doctor`."""
         self.api.check_may_read()
-        self.api.check_may_delete()
+        self.check_may_delete(self.api)
         yield Check("token", "ok", f"from {self.token.source}")
 
     def successor(self) -> "Account | None":

@@ -58,10 +58,20 @@ class Acquirer:
             return session
         if self._wanted.name:
             raise UsageError(f"There is no droplet {self._wanted.name} any more.", "Use --gpu-type in place of --host.")
+        from chisel.cloud.create import SoldOut
+
+        *sizes, last = gpu_types.to_try(self._account.api.offers(), self._wanted.gpu_type, self._account.name)
+        for size in sizes:
+            try:
+                return self._rent(size)
+            except SoldOut as error:
+                self._progress.note(error.message)
+        return self._rent(last)
+
+    def _rent(self, size: gpu_types.Size) -> CloudSession:
         from chisel.cloud import inventory, provision
 
         account, wanted = self._account, self._wanted
-        size = gpu_types.find(account.api.offers(), wanted.gpu_type, account.name)
         wanted.check(size)
         waiting = f"Another chisel is getting a {size.slug}; waiting to share it"
         with disk.wait_for_lock(ledger.lock_path(creation_lock(size.slug)), lambda: self._progress.note(waiting)):

@@ -12,10 +12,13 @@ from chisel.errors import TargetError
 from chisel.model import units
 from chisel.model.message import Message
 from chisel.model.progress import Progress
+from chisel.model.run import SetUpStage
+from chisel.remote.link import ssh_errors
 from chisel.remote.link.connection import LoginGated
 from chisel.remote.link.session import Remote
 
 _REMINDER_S = 60
+_REFUSED_S = 20
 SERVICE_START_S = 120.0  # for the watchdog or the driver, on a machine that is up
 _AGAIN = "Run the command again for a new one."
 
@@ -46,23 +49,28 @@ class Boot:
         }
         self._problem, self._hint = "", _AGAIN
         self._attempts = 0
+        self._stages: list[SetUpStage] = []
+        self._refused_since: float | None = None
 
     def complete(self, on_armed: Callable[[], None]) -> InstanceRecord:
-        self._wait(self._placed)
+        self._wait("creating", self._placed)
         # A shared connection would keep the login gate's forced command after the gate has gone.
         with Remote(self.record.target(share_connection=False), Progress(), patient=False) as remote:
-            self._wait(lambda: self._over_ssh(remote, self._reached))
-            self._wait(lambda: self._over_ssh(remote, self._armed), SERVICE_START_S)
+            self._wait("SSH", lambda: self._over_ssh(remote, self._reached))
+            self._wait("the watchdog", lambda: self._over_ssh(remote, self._armed), SERVICE_START_S)
             on_armed()
-            self._wait(lambda: self._over_ssh(remote, self._initialised))
-            self._wait(lambda: self._over_ssh(remote, self._has_gpu), SERVICE_START_S)
+            self._wait("the image", lambda: self._over_ssh(remote, self._has_gpu_or_is_initialised))
+            self._wait("the GPU", lambda: self._over_ssh(remote, self._has_gpu), SERVICE_START_S)
         return self._ready()
 
     def _ready(self) -> InstanceRecord:
-        self._progress.note(f"{self.record.name} is ready after {units.span(self._account.api.now() - self._began)}")
+        stages = ", ".join(f"{stage.name} {units.span(stage.duration_s)}" for stage in self._stages)
+        took = units.span(self._account.api.now() - self._began)
+        self._progress.note(f"{self.record.name} is ready after {took} ({stages})")
+        self._wanted.stages.extend(self._stages)
         return ledger.update(self.record, ready=True, absence_is_final=True)
 
-    def _wait(self, check: Callable[[], str | None], patience_s: float = float("inf")) -> None:
+    def _wait(self, name: str, check: Callable[[], str | None], patience_s: float = float("inf")) -> None:
         said, said_at, began = None, 0.0, self._account.api.now()
         while stage := check():
             now, limit = self._account.api.now(), min(self._limits)
@@ -77,6 +85,7 @@ class Boot:
             self._check_wanted()
             self._account.pause()
         self._problem, self._hint = "", _AGAIN
+        self._stages.append(SetUpStage(name, round(max(0.0, self._account.api.now() - began), 1)))
 
     def _check_wanted(self) -> None:
         if (stored := ledger.find(self.record.launch)) and stored.delete_reason:
@@ -112,8 +121,11 @@ class Boot:
             raise
         except watchdog_client.NoWatchdog as error:
             raise SetUpFailed(error.message, error.hint) from error
+        except ssh_errors.CannotLogIn as error:
+            raise SetUpFailed(error.message, error.hint) from error
         except TargetError as error:
             remote.disconnect()
+            self._check_refusal(error)
             self._problem = f" {error.message}"
             stage = f"Booting: waiting for SSH at {self.record.address}"
             if isinstance(error, LoginGated):
@@ -123,6 +135,14 @@ class Boot:
             if self._attempts % 5 == 0:
                 self._check_exists()
         return stage
+
+    def _check_refusal(self, error: TargetError) -> None:
+        """cloud-init installs our key together with the pinned host key, so a refusal by that host will not pass."""
+        now = self._account.api.now()
+        self._refused_since = (self._refused_since or now) if isinstance(error, ssh_errors.LoginRefused) else None
+        if self._refused_since and now - self._refused_since > _REFUSED_S:
+            hint = "If the config names an `image`, it must let root log in with a key."
+            raise SetUpFailed(f"{self.record.name} is up, but refuses chisel's key. {error.message}", hint) from error
 
     def _check_exists(self) -> None:
         self.record = ledger.note(self.record, absence_is_final=True)  # it has been active
@@ -156,15 +176,15 @@ class Boot:
             self._hint = "Give `chisel configure --cleanup-token` one that is."
         return "The watchdog is trying its token"
 
-    def _initialised(self, remote: Remote) -> str | None:
-        state = self._ask(remote, booting=True).cloud_init
-        if state == "failed":
-            raise SetUpFailed(f"cloud-init failed on {self.record.name}.")
-        return "Waiting for cloud-init to finish" if state == "running" else None
+    def _has_gpu_or_is_initialised(self, remote: Remote) -> str | None:
+        """cloud-init matters only while it may still bring the driver. Its errors are the image's, and not ours."""
+        if remote.probe(refresh=True)["gpus"] or self._ask(remote, booting=True).cloud_init != "running":
+            return None
+        return "Waiting for cloud-init to finish"
 
     def _has_gpu(self, remote: Remote) -> str | None:
         self._ask(remote)
-        facts = remote.probe(refresh=True)
+        facts = remote.facts if remote.facts and remote.facts["gpus"] else remote.probe(refresh=True)
         if facts["gpus"]:
             return None
         if not {"nvidia-smi", "rocminfo"} & facts["tools"].keys():

@@ -1,13 +1,14 @@
 """What a command asks of the cloud, and the arithmetic of --max-cost."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from chisel.cloud.gpu_types import MINIMUM_BILLED_S, Size, bill_usd
 from chisel.errors import UsageError
 from chisel.model import units
 from chisel.model.message import Message
+from chisel.model.run import SetUpStage
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class InstanceRequest:
     lifetime_s: float | None = None  # None: as configured
     idle_s: float | None = None
     check: Callable[[Size], None] = lambda size: None  # raises if the run could not use that size
+    stages: list[SetUpStage] = field(default_factory=list)  # filled in while a droplet is made ready for it
 
 
 @dataclass(frozen=True)

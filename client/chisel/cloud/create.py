@@ -1,8 +1,12 @@
 """Creates one machine: the price and the user's consent, the ledger's record, and then the request."""
 
 import abc
+import contextlib
 import os
+import shutil
+import subprocess
 import time
+from pathlib import Path
 
 from chisel import disk
 from chisel.cloud import gpu_types, inventory, ledger, ssh_keys, start_scheduler, tags, user_data
@@ -16,6 +20,10 @@ from chisel.errors import ChiselError, TargetError, UsageError
 from chisel.model import units
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
+
+
+class SoldOut(TargetError):
+    pass
 
 
 class Creator(abc.ABC):
@@ -113,6 +121,7 @@ class Creator(abc.ABC):
             "collect_s": account.settings.collect_minutes * 60,
             "boot_s": account.boot_s,
             "poll_s": account.poll_s,
+            "check_delete": account.settings.check_delete,
         }
         files: Json = {"settings": settings}
         if account.protection == "cleanup_token" and account.cleanup_token:
@@ -145,6 +154,22 @@ def _own_public_key() -> str:
             disk.write_atomically(path, ssh_keys.generate()[0].encode(), durable=True, private=True)
     path.chmod(0o600)  # ssh would refuse it otherwise, and only after the droplet is paid for
     try:
-        return ssh_keys.public_line(path.read_bytes())
+        public = ssh_keys.public_line(path.read_bytes())
     except (ValueError, TypeError) as error:
         raise UsageError(f"chisel's SSH key, {path}, is damaged.", "Delete it, and chisel makes another.") from error
+    _check_ssh_takes(path)
+    return public
+
+
+def _check_ssh_takes(key: Path) -> None:
+    """ssh-keygen refuses the same key files as ssh, and asking it costs nothing."""
+    if os.environ.get("CHISEL_SSH") == "paramiko" or not (keygen := shutil.which("ssh-keygen")):
+        return
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run([keygen, "-y", "-f", key], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+        if b"bad permissions" in done.stderr.lower():
+            fix = f'`icacls "{key}" /inheritance:r /grant:r %USERNAME%:F`' if os.name == "nt" else "CHISEL_STATE_DIR"
+            hint = f"Run {fix}." if os.name == "nt" else f"Set {fix} to a folder whose file system keeps permissions."
+            raise UsageError(
+                f"OpenSSH refuses chisel's key, {key}, since others may read it. Nothing was rented.", hint
+            )

@@ -75,7 +75,14 @@ def matches(gpu_type: str, slug: str) -> bool:
 
 
 def find(sizes: Sequence[Size], gpu_type: str, seller: str = "DigitalOcean") -> Size:
-    """Chooses among the matching sizes. It prefers one that is on sale, not spot, in stock and then cheapest."""
+    return to_try(sizes, gpu_type, seller)[0]
+
+
+def to_try(sizes: Sequence[Size], gpu_type: str, seller: str = "DigitalOcean") -> list[Size]:
+    """Orders the matching sizes by whether they are on sale, on plain terms, in stock and cheap.
+
+    One that is not on sale, spot or contracted is returned only if it is the best there is.
+    """
     matching = [size for size in sizes if matches(gpu_type, size.slug)]
     if not matching:
         offered = ", ".join(sorted({type_of(size.slug) for size in sizes})) or "none"
@@ -83,9 +90,12 @@ def find(sizes: Sequence[Size], gpu_type: str, seller: str = "DigitalOcean") -> 
         raise UsageError(f"{seller} has no GPU like {gpu_type!r}.", hint)
     if len(types := sorted({type_of(size.slug) for size in matching})) > 1:
         raise UsageError(f"{gpu_type!r} names both {types[0]} and {types[1]}.", "Give one of them.")
-    return min(
-        matching, key=lambda size: (not size.available, "spot" in size.slug, not size.regions, size.price_per_hour_usd)
-    )
+
+    def drawbacks(size: Size) -> tuple[bool, ...]:
+        return not size.available, "contracted" in size.slug, "spot" in size.slug
+
+    best, *others = sorted(matching, key=lambda size: (drawbacks(size), not size.regions, size.price_per_hour_usd))
+    return [best, *(size for size in others if not any(drawbacks(size)))]
 
 
 def listed_regions(size: Size, open_regions: Mapping[str, Sequence[str]]) -> list[str]:

@@ -4,6 +4,7 @@ DigitalOcean's own clients are not used. One repeats a create after a 500, and t
 silently cuts a listing short at a 429.
 """
 
+import collections
 import contextlib
 import itertools
 import time
@@ -13,11 +14,12 @@ import httpx
 
 from chisel.cloud.token import Token
 from chisel.errors import TargetError, UsageError
-from chisel.model.codec import Json
+from chisel.model.codec import Json, iso
 from chisel.model.safe_url import is_loopback
 
 _ATTEMPTS = 5
 _LONGEST_WAIT_S = 70  # the burst limit is by the minute; the hourly one is not worth waiting for
+_KEPT_ANSWERS = 400  # a boot of 15 minutes asks about 300 times
 _MOST_PAGES = 500
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _UNTRUSTED = "If its certificate is from a private authority, name that authority's file in SSL_CERT_FILE."
@@ -51,6 +53,7 @@ class Transport:
 
     def __init__(self, url: str, token: Token, pause_s: float) -> None:
         self.url, self._token, self._pause_s = url, token, pause_s
+        self.answers: collections.deque[str] = collections.deque(maxlen=_KEPT_ANSWERS)  # for a failed boot's folder
         self.skew_s = 0.0  # the API's clock less ours
         headers = {"Authorization": f"Bearer {token.value}", "User-Agent": "chisel"}
         is_remote = not is_loopback(url)
@@ -74,8 +77,10 @@ class Transport:
                 kind = TargetError if isinstance(error, _NEVER_SENT) else Unanswered
                 reason = self._scrubbed(str(error) or type(error).__name__)
                 hint = _UNTRUSTED if "CERTIFICATE_VERIFY_FAILED" in reason else "Check your network, and try again."
+                self._keep(method, path, reason)
                 failure = kind(f"No answer from {self.url}: {reason}.", hint)
             else:
+                self._keep(method, path, f"{answer.status_code} {answer.text[:4000]}")
                 self._read_clock(answer)
                 if answer.status_code == 429:
                     pause_s = max(pause_s, self._wait_s(answer))
@@ -89,6 +94,9 @@ class Transport:
                 break
             time.sleep(pause_s)
         raise doubt or failure
+
+    def _keep(self, method: str, path: str, answer: str) -> None:
+        self.answers.append(f"{iso(time.time())} {method} {path}: {self._scrubbed(answer)}\n")
 
     def _rate_limited(self, answer: httpx.Response, wait_s: float) -> TargetError:
         hint = f"Try again in {max(1, round(wait_s / 60))} min."

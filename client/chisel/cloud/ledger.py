@@ -182,8 +182,8 @@ def _locked() -> Iterator[None]:
 
 
 def _folder(name: str) -> Path:
-    disk.state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
-    (disk.state_dir() / name).mkdir(mode=0o700, exist_ok=True)
+    disk.make_private_folder(disk.state_dir())
+    disk.make_private_folder(disk.state_dir() / name)
     return disk.state_dir() / name
 
 

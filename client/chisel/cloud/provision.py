@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from chisel.cloud import inventory, ledger
+from chisel.cloud import inventory, ledger, post_mortem
 from chisel.cloud.account import Account
 from chisel.cloud.boot import NotPlaced, SetUpFailed
 from chisel.cloud.cost_cap import InstanceRequest, check_affordable
@@ -81,6 +81,9 @@ def _undone_on_failure(account: Account, record: InstanceRecord, progress: Progr
         if isinstance(error, KeyboardInterrupt):
             progress.note("Interrupted. Press Ctrl-C again to leave the droplet's deletion to the scheduler")
         try:
+            if isinstance(error, TargetError) and stored.id and not isinstance(error, NotPlaced):
+                with contextlib.suppress(KeyboardInterrupt):  # it only cuts the saving short
+                    post_mortem.save(account, stored, error)
             destroy(account, [(Entry(stored, None, expected=True), "abandoned")], progress)
         except ChiselError as second:
             first = f"{error.message} " if isinstance(error, ChiselError) else ""

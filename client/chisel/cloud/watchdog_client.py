@@ -122,7 +122,7 @@ def rearm(account: Account, record: InstanceRecord, remote: Remote, status: Stat
     if status.fingerprint == fingerprint(token) or is_broader or (status.token == "ok" and not (is_narrower or rotate)):
         return status
     api = account.api_with(token)
-    api.check_may_delete()
+    account.check_may_delete(api)
     if record.id is None or api.get(record.id) is None:
         return status  # it is another team's
     ledger.note(record, protection=protection)

@@ -23,6 +23,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class SetUpStage:
+    """One wait before a run on a droplet could start."""
+
+    name: str
+    duration_s: float
+
+
+@dataclass(frozen=True)
 class Rented:
     """The droplet that a run used, and what that cost. Times are in ISO 8601."""
 
@@ -38,6 +46,7 @@ class Rented:
     ends_at: str | None = None  # if nothing else uses it
     collect_by: str | None = None  # for a detached run
     destroyed: bool = False
+    stages: list[SetUpStage] = field(default_factory=list)  # of its boot and its installing; some overlap
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ from chisel.model.run import Gpu, Rented, Run
 from chisel.model.target import Target
 from chisel.pipeline import cloud_preflight, plan
 from chisel.pipeline.choose_target import Cloud
-from chisel.pipeline.prepare import PreparedRun, prepare
+from chisel.pipeline.cloud_equip import equip
+from chisel.pipeline.prepare import PreparedRun
 from chisel.remote.link.session import Remote
 
 
@@ -84,11 +85,15 @@ class CloudRun:
             equipped = False
             try:
                 self._check_credit(session.status)
-                self._equip(session)
+                self.prepared = equip(self.prepared, session, str(self.wanted.job_id), self.limits, self.wanted.stages)
                 equipped = True
                 yield session
             except BaseException as error:
                 failed_set_up = not equipped and isinstance(error, TargetError) and session.is_new
+                if failed_set_up and isinstance(error, TargetError):
+                    from chisel.cloud import post_mortem
+
+                    post_mortem.save(self.account, session.record, error)
                 self._leave(session, down=failed_set_up)
                 raise
 
@@ -98,20 +103,6 @@ class CloudRun:
             raise UsageError("Your credit is too nearly used up to start a run.", hint)
         if status.credit_warning:
             self._progress.warn(status.credit_warning)
-
-    def _equip(self, session: CloudSession) -> None:
-        remote = session.remote
-        machine = Machine(remote.target, remote.facts or remote.probe())
-        if packages := cloud_preflight.undeclared_packages(self.prepared, machine):
-            request = self.prepared.request
-            self.prepared = prepare(replace(request, packages=(*request.packages, *packages)), self.prepared.project)
-        if cloud_preflight.lacking_tools(self.prepared, machine) and not remote.facts_are_fresh:
-            machine = Machine(remote.target, remote.probe(refresh=True))
-        if needs := cloud_preflight.lacking_tools(self.prepared, machine):
-            from chisel.cloud.install_tools import install
-
-            install(remote, needs, str(self.wanted.job_id), self.limits)
-            session.status = watchdog_client.ask(remote, enter=True, job=self.wanted.job_id)
 
     def _leave(self, session: CloudSession, *, down: bool) -> None:
         """Releases the droplet of a run that failed before it had a job."""
@@ -134,10 +125,15 @@ class CloudRun:
             price_per_hour_usd=record.price_per_hour_usd,
             charged_from=iso(session.began_at),
             deadline=iso(status.deadline),
+            stages=self.wanted.stages,
         )
         ledger.note_run(record, planned.spec["id"], run.directory)
         run.warnings += filter(None, [status.fault(record)])
-        limit_s = sum(step.get("timeout_s") or 0 for step in planned.spec["steps"] if step["kind"] == "program")
+        limit_s = sum(
+            step.get("timeout_s") or 0
+            for step in planned.spec["steps"]
+            if step["kind"] == "program" and not step.get("after_clash")
+        )
         if min(status.now + limit_s, self.limits.stop_at or float("inf")) > status.jobs_stop_at > status.now:
             stop = f"{units.span(status.jobs_stop_at - status.now)} from now"
             run.warnings.append(

@@ -18,6 +18,11 @@ _PACKAGES = {
     "numpy": "numpy",
     "ninja": "ninja",
 }
+_MANAGES_PYTHON = re.compile(r"\b(pip3?|uv|conda|(micro)?mamba|poetry|activate|module)\b")
+
+
+def project_scripts(prepared: PreparedRun) -> str:
+    return "\n".join(filter(None, map(prepared.project.script, ("setup", "init"))))
 
 
 def check_program_is_sent(prepared: PreparedRun) -> None:
@@ -44,12 +49,7 @@ def check_program_is_sent(prepared: PreparedRun) -> None:
 
 def undeclared_packages(prepared: PreparedRun, machine: Machine) -> list[str]:
     """Packages that the program imports, that no requirement names and that no Python there has."""
-    if (
-        prepared.needs is None
-        or prepared.request.python
-        or prepared.project.get("init")
-        or prepared.project.get("setup")
-    ):
+    if prepared.needs is None or prepared.request.python or _MANAGES_PYTHON.search(project_scripts(prepared)):
         return []
     wanted = {_PACKAGES[module] for module in prepared.program.imported if module in _PACKAGES}
     wanted |= {"numpy"} if "torch" in wanted else set()  # torch complains at every start without it
@@ -62,10 +62,8 @@ def undeclared_packages(prepared: PreparedRun, machine: Machine) -> list[str]:
 
 
 def lacking_tools(prepared: PreparedRun, machine: Machine) -> list[str]:
-    """Returns the names that the agent's install step takes. A project's `setup` or `init` must bring its own tools."""
+    """Returns the names that the agent's install step takes."""
     request, compiled, facts = prepared.request, prepared.program.compiled, machine.facts
-    if prepared.project.get("init") or prepared.project.get("setup"):
-        return []
     compiler = "hipcc" if machine.gpu.vendor == "amd" else "nvcc"
     tools = [compiler] if machine.gpu.vendor and (compiled or request.build or "memory" in request.profilers) else []
     if request.profile and machine.gpu.vendor:
@@ -74,13 +72,14 @@ def lacking_tools(prepared: PreparedRun, machine: Machine) -> list[str]:
     needs = [tool for tool in dict.fromkeys(tools) if not machine.path_of(tool)]
     if "hipcc" in tools and "hipcc" not in needs and not facts["has_hip_headers"]:
         needs.append("hip-headers")
-    if prepared.needs and prepared.needs.lines and not request.python:
-        pythons = facts["pythons"]
-        if not machine.path_of("uv") and not any("pip" in python["packages"] for python in pythons):
-            needs.append("pip")
-        # Triton, also under torch.compile, builds a small C module at first use.
-        if re.search(r"(?im)^(torch|triton)", "\n".join(prepared.needs.lines)) and not any(
-            p["has_headers"] for p in pythons
-        ):
-            needs.append("python-headers")
+    pythons, has_requirements = facts["pythons"], prepared.needs and prepared.needs.lines and not request.python
+    uses_pip = re.search(r"\b(pip3?|venv)\b", project_scripts(prepared))
+    if (uses_pip or (has_requirements and not machine.path_of("uv"))) and not any(
+        "pip" in python["packages"] for python in pythons
+    ):
+        needs.append("pip")
+    # Triton, also under torch.compile, builds a small C module at first use.
+    lines = "\n".join(prepared.needs.lines) if prepared.needs and has_requirements else ""
+    if re.search(r"(?im)^(torch|triton)", lines) and not any(python["has_headers"] for python in pythons):
+        needs.append("python-headers")
     return needs

@@ -35,6 +35,6 @@ def describe(typed: Request, progress: Progress | None = None) -> Json:
         "price_per_hour_usd": price,
         "files": [{"path": path, "local": local, "size_bytes": info.st_size} for path, (local, info) in entries],
         "left_out": sorted(prepared.selection.left_out),
-        "commands": [shlex.join(step["argv"]) for step in planned.spec["steps"]],
+        "commands": [shlex.join(step["argv"]) for step in planned.spec["steps"] if not step.get("after_clash")],
         "warnings": warnings + planned.warnings,
     }

@@ -1,5 +1,6 @@
 """Reads a finished job's reports, and decides whether a failure was the program's, the profiler's or the target's."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from chisel.pipeline import failures, launcher_errors
 from chisel.profilers import automatic
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
+from chisel.profilers.rocprofv3.steps import CLASH_FAILURE
 from chisel.store import runs
 
 Verdict = tuple[str, Failure]
@@ -37,6 +39,13 @@ class FinishedJob:
             return Profiler(lambda flags, launch: [])
 
     def read_and_judge(self, result: Json) -> None:
+        steps = result.get("steps", [])
+        if any(step.get("stopped") == "clash" for step in steps) and steps[-1]["name"] == "torch":
+            self.handle = replace(self.handle, profilers={"torch": ""})
+            result = {**result, "steps": [step for step in steps if step.get("stopped") != "clash"]}
+            self.run.warnings.append(
+                f"{CLASH_FAILURE.message} So the program ran again under PyTorch's profiler, which reads no counters."
+            )
         if self.handle.profilers:
             counter_steps = [step for step in result.get("steps", []) if step["kind"] == "counters"]
             self._read_reports(result.get("secret_names", []), counter_steps)
@@ -131,6 +140,8 @@ class FinishedJob:
         code = step.get("program_exit_code") if shimmed else step["exit_code"]
         if profiler and "not_started" in step:
             return failures.not_started(step, self.machine)
+        if step.get("stopped") == "clash":
+            return "profiler_failed", CLASH_FAILURE
         if step.get("stopped"):
             return ("timed_out", failures.timed_out(step)) if step["stopped"] == "timed_out" else None
         suspect = step["exit_code"] or name not in self._with_kernels or shimmed

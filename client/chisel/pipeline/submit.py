@@ -139,8 +139,11 @@ class Submission:
             base=self._base_id,
             manifest=self.prepared.snapshot.id,
             changes=self._changes(),
-            follow=not self.prepared.request.detach,
+            follow=self._follows(),
         )
+
+    def _follows(self) -> bool:
+        return not self.prepared.request.detach
 
     def _changes(self) -> dict[str, str | None]:
         snapshot = self.prepared.snapshot

@@ -1,6 +1,7 @@
 """Workloads: what a run executes, and how its result is read. Each kind of run has one."""
 
 import pkgutil
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from chisel import profilers
@@ -60,7 +61,7 @@ def of_kind(kind: str) -> Workload:
 def profiler_steps(prepared: "PreparedRun", launch: Launch) -> Steps:
     request, compiled = prepared.request, prepared.program.compiled
     chosen = profilers.choose(request.profilers, compiled.vendor if compiled else None, launch.machine)
-    steps = []
+    steps: list[Step] = []
     for name in profilers.in_order(chosen):
         steps += profilers.find(name).steps(Flags(name, chosen[name]), launch)
     if request.spans_nodes and not request.profilers:
@@ -69,6 +70,12 @@ def profiler_steps(prepared: "PreparedRun", launch: Launch) -> Steps:
         steps += profilers.counter_steps(chosen, launch)
     elif unused := _unused_options(request):
         launch.warnings.append(f"{' and '.join(unused)}: no effect beside a profiler's own flag.")
+    if list(chosen) == ["rocprofv3"] and prepared.program.uses_python and not request.bench_request:
+        # PyTorch's own profiler takes over if rocprofv3 clashes with the ROCm in PyTorch's wheel.
+        fallback = profilers.find("torch").steps(Flags("torch", ""), replace(launch, warnings=[]))
+        for step in (*steps, *fallback):
+            step["after_clash"] = step["name"] != "rocprofv3"
+        steps += fallback
     return Steps(steps, chosen)
 
 

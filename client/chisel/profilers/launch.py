@@ -50,7 +50,7 @@ class Launch:
 
     def report_stem(self, wanted: str | None, default: str) -> str:
         """Returns a report's path. Only the name of a user's -o is used, so that the file is downloaded."""
-        name = re.sub(r"\.(nsys-rep|ncu-rep|qdrep)$", "", posixpath.basename(wanted or "")).lstrip(".")
+        name = re.sub(r"\.(nsys-rep|ncu-repz?|qdrep)$", "", posixpath.basename(wanted or "")).lstrip(".")
         return f"{self.artifacts.replace('%', '%%')}/{name or default}"
 
     def plain_step(self) -> Step:

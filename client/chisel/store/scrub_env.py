@@ -10,7 +10,15 @@ _NSYS = {
     # Each traced process's whole environment is one string, with a NUL after each variable.
     "StringIds": "UPDATE StringIds SET value = '' WHERE instr(CAST(value AS BLOB), x'00') AND value LIKE '%=%'",
 }
-_HOLD_NO_VARIABLES = (".ncu-rep", ".csv", ".pt.trace.json.gz", "counters.json", "bench.json", "autotune.jsonl")
+_HOLD_NO_VARIABLES = (
+    ".ncu-rep",
+    ".ncu-repz",
+    ".csv",
+    ".pt.trace.json.gz",
+    "counters.json",
+    "bench.json",
+    "autotune.jsonl",
+)
 
 
 def protect(artifacts: list[Path], variables: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ _TOOL_FOLDERS = (".chisel", ".git", ".cache", ".triton", ".nv", "__pycache__", "
 _TOOL_FOLDER_ENDINGS = (".egg-info", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 _TOOL_FILES = ("CMakeCache.txt", "cmake_install.cmake", "build.ninja", ".ninja_deps", ".ninja_log")
 _BUILT_ENDINGS = (".pyc", ".o", ".a", ".so", ".d", ".cubin", ".fatbin", ".ptx", ".hsaco")
-_REPORT_ENDINGS = (".nsys-rep", ".qdrep", ".qdstrm", ".ncu-rep")
+_REPORT_ENDINGS = (".nsys-rep", ".qdrep", ".qdstrm", ".ncu-rep", ".ncu-repz")
 
 
 def report_displaced(job: Job, displaced: Displaced, result: Message) -> None:

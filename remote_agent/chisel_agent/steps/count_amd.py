@@ -1,6 +1,7 @@
 """A step's program: reads the job's rocprofv3 trace, picks kernels, and runs the program again for their counters.
 
-Its argument is a JSON request. What it prints is shown as progress, and its summary becomes an artifact.
+Its arguments are rocprofv3's path and a JSON request.
+What it prints is shown as progress, and its summary becomes an artifact.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent.steps import amd_trace, counter_summary, time_limit
+from chisel_agent.steps import amd_rocpd, amd_trace, counter_summary, time_limit
 
 _NAME_LETTERS = 160  # C++'s regular expressions overflow the stack on long names
 _LAUNCHES_BEFORE_A_DELAY = 50
@@ -75,6 +76,8 @@ class Passes:
             limit_s = min(share_s, 2 * max(lead_s, 0) + _SLACK_S)
             folder = os.path.join(request["folder"], f"pass_{number}")
             code, complaint = self._count(counters, folder, limit_s) if limit_s > 0 else (None, None)
+            if request["format"] == "rocpd":
+                amd_rocpd.replace_counters(folder)
             kept = keep_only(folder, wanted, trace.has_resources)
             summary["results"] += len(kept)
             missing = len(wanted) - len({name for name, _, _ in kept})
@@ -95,7 +98,8 @@ class Passes:
             print("pmc:", *counters, file=listing, flush=True)
             flags = ["--pmc", *counters] if request["has_pmc"] else ["-i", listing.name]
             flags += filters(self._trace, self._chosen, bool(request["delay_s"])) if request["has_filters"] else []
-            argv = [request["tool"], *flags, "--output-format", "csv", "-d", folder, "--", *request["program"]]
+            flags += ["--output-format", request["format"], "-d", folder]
+            argv = [request["tool"], *flags, "--", *request["program"]]
             child, deadline = time_limit.start(argv, output.fileno()), time.monotonic() + limit_s
             code = time_limit.wait(child, lambda: time.monotonic() > deadline)
             if code is None or self._is_cancelled:
@@ -105,10 +109,18 @@ class Passes:
         return code, complaint[0].strip()[-300:].rstrip(".") if complaint else None
 
 
+def read_trace(request: dict[str, Any]) -> amd_trace.Trace:
+    if request["format"] == "csv":
+        return amd_trace.Trace(request["folder"], request["range"])
+    with tempfile.TemporaryDirectory() as folder:
+        amd_rocpd.export_trace(request["folder"], folder, with_ranges=request["range"] is not None)
+        return amd_trace.Trace(folder, request["range"])
+
+
 def main() -> None:
-    request = json.loads(sys.argv[1])
+    request = {"tool": sys.argv[1], **json.loads(sys.argv[2])}
     with counter_summary.summarised(request["summary"]) as summary:
-        trace = amd_trace.Trace(request["folder"], request["range"])
+        trace = read_trace(request)
         places = counter_summary.choose(trace, request, summary)
         # A kernel has one set of metrics, so of its shapes only the first counts.
         chosen = {trace.configs[place].name: place for place in reversed(places)}

@@ -1,7 +1,7 @@
 """A step's program, for droplets only: installs what a run needs and the image lacks, with apt.
 
-Its arguments are the needs. Packages are matched to the CUDA or ROCm that the image has, since
-another version could bring a driver with it.
+Its arguments are the needs, and what it prints is shown as progress. Packages are matched to the CUDA or ROCm that
+the image has, since another version could bring a driver with it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _PACKAGES = {
     **{name: tool.apt_packages for name, tool in TOOLS.items()},
     "hip-headers": ("amdrocm-runtime-dev{rocm}", "hip-dev"),
     "python-headers": ("python3-dev gcc",),
-    "pip": ("python3-pip",),
+    "pip": ("python3-pip python3-venv", "python3-pip"),
 }
 _LOCKED = re.compile(rb"Could not get lock|Unable to (acquire|lock)|is another process using it|dpkg.* lock")
 _LOCK_PATIENCE_S = 900
@@ -41,16 +41,26 @@ def main() -> None:
         if chosen is None:
             sys.exit(f"error: apt offers no {need} here; tried {', '.join(choice[0] for choice in choices)}")
         packages += chosen
-    sys.exit(apt("install", "--yes", "--no-install-recommends", "--no-remove", *dict.fromkeys(packages)))
+    code = apt("install", "--yes", "--no-install-recommends", "--no-remove", *dict.fromkeys(packages))
+    # apt also fails when some other package is half configured, although it has installed ours.
+    sys.exit(code if code and not all(map(is_installed, packages)) else 0)
+
+
+def is_installed(package: str) -> bool:
+    return output("dpkg-query", "--show", "--showformat=${db:Status-Status}", package) == "installed"
 
 
 def apt(*arguments: str) -> int:
     """On a new droplet, unattended upgrades often hold the lock."""
-    began, pause_s = time.monotonic(), 0.5
+    began, pause_s, is_repaired = time.monotonic(), 0.5, False
     while True:
         done = subprocess.run(["apt-get", "-q", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if done.returncode and b"dpkg was interrupted" in done.stdout and not is_repaired:
+            is_repaired = True
+            subprocess.run(["dpkg", "--configure", "--pending"], stdin=subprocess.DEVNULL)
+            continue
         if not (done.returncode and _LOCKED.search(done.stdout)) or time.monotonic() - began > _LOCK_PATIENCE_S:
-            sys.stdout.buffer.write(done.stdout)
+            sys.stdout.buffer.write(b"".join(done.stdout.splitlines(True)[-5:]) if done.returncode else b"")
             sys.stdout.flush()
             return done.returncode
         if pause_s == 0.5:

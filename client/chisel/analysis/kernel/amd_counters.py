@@ -23,7 +23,7 @@ def neutral(kernel: Kernel, gpu: Gpu) -> dict[str, float]:
     """Returns the figures that the kernel's metrics allow, for its mean counted launch."""
     metrics = kernel.metrics
     duration_ns = _ratio(kernel.counted_total_ns, kernel.counted_launches)
-    read, written = _read_bytes(metrics), _written_bytes(metrics)
+    read, written = _read_bytes(metrics, gpu.architecture), _written_bytes(metrics)
     found = {
         "duration_ns": duration_ns,
         "dram_bytes": None if read is None or written is None else read + written,
@@ -47,18 +47,25 @@ def neutral(kernel: Kernel, gpu: Gpu) -> dict[str, float]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _read_bytes(metrics: Metrics) -> float | None:
+def _read_bytes(metrics: Metrics, architecture: str | None) -> float | None:
     """Returns the bytes that L2 fetches, which includes hits in the Infinity Cache."""
+    if counts := _all(metrics, *(f"TCC_EA0_RDREQ_{size}B_sum" for size in (128, 64, 32))):
+        return 128 * counts[0] + 64 * counts[1] + 32 * counts[2]
+    if architecture == "gfx950":
+        return None  # there, TCC_BUBBLE and the FETCH_SIZE that is made of it give up to half too little
     if counts := _all(metrics, "TCC_EA0_RDREQ_sum", "TCC_EA0_RDREQ_32B_sum", "TCC_BUBBLE_sum"):
         requests, short, long = counts
         return 128 * long + 32 * short + 64 * (requests - long - short)
+    if counts := _all(metrics, "TCC_EA_RDREQ_sum", "TCC_EA_RDREQ_32B_sum"):
+        return 32 * counts[1] + 64 * (counts[0] - counts[1])
     return 1024 * metrics["FETCH_SIZE"] if "FETCH_SIZE" in metrics else None
 
 
 def _written_bytes(metrics: Metrics) -> float | None:
-    if counts := _all(metrics, "TCC_EA0_WRREQ_sum", "TCC_EA0_WRREQ_64B_sum"):
-        requests, long = counts
-        return 64 * long + 32 * (requests - long)
+    for unit in ("EA0", "EA"):
+        if counts := _all(metrics, f"TCC_{unit}_WRREQ_sum", f"TCC_{unit}_WRREQ_64B_sum"):
+            requests, long = counts
+            return 64 * long + 32 * (requests - long)
     return 1024 * metrics["WRITE_SIZE"] if "WRITE_SIZE" in metrics else None
 
 

@@ -13,6 +13,8 @@ from chisel.cloud.gpu_types import Size
 from chisel.cloud.http import Transport, Unanswered
 from chisel.cloud.ledger import InstanceRecord
 
+_NOBODYS_ID = 1
+
 
 @dataclass(frozen=True)
 class Droplet:
@@ -46,6 +48,11 @@ class Provider(abc.ABC):
     @property
     def skew_s(self) -> float:
         return self._http.skew_s
+
+    @property
+    def answers(self) -> Sequence[str]:
+        """The API's last answers, a line each."""
+        return self._http.answers
 
     def now(self) -> float:
         """Returns the time by the API's clock, as of its last answer. A laptop's own may be hours off."""
@@ -85,8 +92,9 @@ class Provider(abc.ABC):
         self.list()
 
     def check_may_delete(self) -> None:
-        """Raises if the token may not delete. No machine has the id 0, so this deletes nothing."""
-        self.delete(0)
+        """Raises if the token may not delete. It deletes the lowest valid id, after seeing that it is not there."""
+        if self.get(_NOBODYS_ID) is None:
+            self.delete(_NOBODYS_ID)
 
     def forget(self, record: InstanceRecord) -> None:
         """Removes what a deleted machine has left behind that costs nothing, such as its tags."""

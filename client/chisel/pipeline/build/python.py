@@ -42,13 +42,15 @@ def plan(needs: Requirements, imported: set[str], manifest: Manifest, machine: M
         # A path that is not conda's may hold a private package, which a stranger's of that name must not replace.
         as_written = {str(one.requirement): one.line for one in lacking if not one.is_from_conda}
         lines, label = [as_written.get(line, line) for line in lines], f"{label}. {frozen_requirements.remark(lacking)}"
-    request = {
+    request: Json = {
         "python": base["path"] if base else str(needs.python or "3"),
         "sites": borrowed["active_sites"],
         "requirements": lines,
         "constraints": list(map(str, needs.constraints)),
     }
     archives = [manifest[path] for path in needs.archives]
+    if machine.gpu.vendor == "amd":
+        request["amd_architecture"] = machine.gpu.architecture
     directory = machine.folder("environments", disk.key_of(request, borrowed["packages"], archives, machine.gpu.driver))
     places = {"directory": directory, "root": machine.folder(), "uv": machine.path_of("uv")}
     installers = [python["path"] for python in machine.facts["pythons"] if "pip" in python["packages"]][:2]

@@ -30,6 +30,7 @@ _METRICS = (
     *(f"{unit}.{_ELAPSED}" for unit in _UNITS),
     "lts__d_atomic_input_cycles_active.max.pct_of_peak_sustained_elapsed",
     "gpu__time_duration.sum",
+    "dram__bytes.sum",  # gb202 lacks the next two
     "dram__bytes_read.sum",
     "dram__bytes_write.sum",
     "sm__cycles_active.avg",

@@ -18,14 +18,39 @@ from chisel.profilers.ncu import read_csv, read_source
 from chisel.profilers.reading import Reading
 
 MAGIC = b"NVR\0"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _LEAST_WAIT_S, _WAIT_FOR_A_BYTE_S = 30, 1e-5
 _PAYLOAD_SIZE_FIELD = 5  # of BlockHeader, in Nsight Compute's extras/FileFormat/ProfilerReport.proto
 
 
 def read(path: Path, head: bytes) -> list[Reading] | None:
+    if head.startswith(_ZSTD_MAGIC) and path.suffix.lower() == ".ncu-repz":
+        return _read_compressed(path)
     if not head.startswith(MAGIC):
         return None
     _check_length(path)
+    return _read_plain(path)
+
+
+def _read_compressed(path: Path) -> list[Reading]:
+    """A .ncu-repz is a .ncu-rep in zstd. It is unpacked here, since NVIDIA's readers do not notice one that is cut."""
+    import zstandard
+
+    with tempfile.TemporaryDirectory() as folder:
+        unpacked = Path(folder, path.name).with_suffix(".ncu-rep")
+        try:
+            with path.open("rb") as source, unpacked.open("wb") as file:
+                shutil.copyfileobj(zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True), file)
+            _check_length(unpacked)
+            readings = _read_plain(unpacked)
+        except zstandard.ZstdError as error:
+            raise InputError(f"{path} is damaged: {error}.", "Copy it again.") from error
+        except InputError as error:
+            raise InputError(error.message.replace(str(unpacked), str(path)), error.hint) from error
+    return [replace(reading, path=path) for reading in readings]
+
+
+def _read_plain(path: Path) -> list[Reading]:
     return [_read_with_package(path)] if importlib.util.find_spec("ncu_report") else _read_with_ncu(path)
 
 
@@ -111,4 +136,4 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     return value, len(data)
 
 
-FORMATS = (FileFormat(read, (".ncu-rep",)),)
+FORMATS = (FileFormat(read, (".ncu-rep", ".ncu-repz")),)

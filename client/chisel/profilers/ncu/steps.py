@@ -21,6 +21,7 @@ _FIRST_LAUNCHES = "|".join(str(number + 1) for number in range(_MOST_LAUNCHES))
 _NOT_COLLECTIVES = "regex:^(?!.*nccl).*$"  # replaying one waits for ever for the other ranks
 # JAX and TensorFlow take most of the GPU's memory at start, and ncu would save all of it for every kernel.
 _ALLOCATE_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_REPORTS = (".ncu-rep", ".ncu-repz")  # the second is the default of ncu 2026.3
 _NAME_FILTERS = ("-k", "--kernel-name", "--kernel-id")
 _LAUNCH_FILTERS = (
     *("-c", "--launch-count", "-s", "--launch-skip", "--launch-skip-before-match", "--filter-mode"),
@@ -59,7 +60,7 @@ def export_step(launch: Launch) -> Step:
     pages = [("raw", ".csv"), ("source --print-source sass", _SASS), ("source --print-source cuda,sass", _SOURCE)]
     raw, *others = (f'{start} {page} >"${{report%.*}}{ending}"' for page, ending in pages)
     # The exports run in parallel, since each takes seconds to open the report.
-    return launch.export_step("ncu", "*.ncu-rep", f"{{ {' & '.join([*others, raw])}; code=$?; wait; [ $code = 0 ]; }}")
+    return launch.export_step("ncu", "*.ncu-rep*", f"{{ {' & '.join([*others, raw])}; code=$?; wait; [ $code = 0 ]; }}")
 
 
 def _replays_ranges(flags: Flags) -> bool:
@@ -72,7 +73,7 @@ def _is_bounded_by_us(flags: Flags) -> bool:
 
 def reports(artifacts: list[Path]) -> list[Path]:
     pages = [path for path in artifacts if path.name.endswith((_SASS, _SOURCE)) and _has_instructions(path)]
-    return [path.with_suffix(".csv") for path in artifacts if path.suffix == ".ncu-rep"] + pages
+    return [path.with_suffix(".csv") for path in artifacts if path.suffix in _REPORTS] + pages
 
 
 def _has_instructions(path: Path) -> bool:

@@ -40,6 +40,20 @@ _PASSES = (
         *("SQ_LDS_BANK_CONFLICT", "SQ_LDS_IDX_ACTIVE", "SQ_ACTIVE_INST_VALU", "SQ_THREAD_CYCLES_VALU"),
     ),
 )
+# Those are gfx942's. Other architectures have these in their place, or lack them.
+_OTHER_COUNTERS: dict[str, dict[str, str | None]] = {
+    "gfx950": {"TCC_EA0_RDREQ_sum": "TCC_EA0_RDREQ_64B_sum", "TCC_BUBBLE_sum": "TCC_EA0_RDREQ_128B_sum"},
+    "gfx90a": {
+        **{f"TCC_EA0_{name}_sum": f"TCC_EA_{name}_sum" for name in ("RDREQ", "RDREQ_32B", "WRREQ", "WRREQ_64B")},
+        **dict.fromkeys(("TCC_BUBBLE_sum", "SQ_INSTS_VALU_MFMA_MOPS_F8")),
+    },
+}
+# What is printed when two copies of ROCm meet in one process. It may hang after that.
+CLASH = r"CONFIGURATION_LOCKED|CommandLine Error: Option '[^']*' registered more than once"
+CLASH_FAILURE = Failure(
+    "rocprofv3 clashes with the ROCm that the program's PyTorch wheel bundles.",
+    "Use --torch, or name the rocprofv3 of the wheel's own ROCm under [hosts.NAME.tools] in the config.",
+)
 _PLAIN_WORDS = re.compile(r"(?!(cd|exit|exec|export|source|time|ulimit|\.)( |$))[\w./+-]+( +[\w./=:,+@%-]+)*")
 
 
@@ -75,18 +89,20 @@ def counter_steps(launch: Launch) -> list[Step]:
             "Name its own with --rocprofv3='--pmc NAME...'."
         )
         return []
+    others = _OTHER_COUNTERS.get(machine.gpu.architecture or "", {})
     request = {
-        "tool": machine.require("rocprofv3"),
         "program": _program(launch),
-        "passes": _PASSES,
+        "passes": [[own for name in names if (own := others.get(name, name))] for names in _PASSES],
+        "format": _format(machine),
         "has_pmc": machine.supports("rocprofv3", "--pmc", if_unknown=True),
         "has_filters": machine.supports("rocprofv3", "--kernel-iteration-range", if_unknown=True),
         "folder": f"{launch.artifacts}/rocprofv3",
         "began": f"{launch.job}/began",
         **counter_request(launch),
     }
-    argv = [*machine.script_argv("chisel_agent/steps/count_amd.py"), json.dumps(request)]
-    return [{"name": "rocprofv3", "kind": "counters", "argv": argv, "stream": "progress", "grace_s": 20.0}]
+    argv = [*machine.script_argv("chisel_agent/steps/count_amd.py"), machine.require("rocprofv3"), json.dumps(request)]
+    step: Step = {"name": "rocprofv3", "kind": "counters", "argv": argv, "stream": "progress", "grace_s": 20.0}
+    return [_prefer_own(step, machine)]
 
 
 def _delay(flags: Flags, launch: Launch) -> None:
@@ -112,9 +128,19 @@ def _take_passes(flags: Flags) -> list[list[str]]:
     return passes
 
 
+def _prefer_own(step: Step, machine: Machine) -> Step:
+    """AMD's PyTorch wheels bring their own ROCm, which only its own rocprofv3 can trace."""
+    return step if "rocprofv3" in machine.target.tools else {**step, "replaceable": machine.require("rocprofv3")}
+
+
+def _format(machine: Machine) -> str:
+    """AMD has deprecated the CSV output, which is the quicker to read while it lasts."""
+    return "rocpd" if machine.supports("rocprofv3", "rocpd") and not machine.supports("rocprofv3", "csv") else "csv"
+
+
 def _steer_output(flags: Flags, launch: Launch) -> None:
     formats = flags.take_list("--output-format", "-f") or []
-    flags.words += ["--output-format", *dict.fromkeys([*formats, "csv"])]
+    flags.words += ["--output-format", *dict.fromkeys([*formats, _format(launch.machine)])]
     if flags.take("-d", "--output-directory"):
         launch.warnings.append("rocprofv3's -d is ignored: its files come home in the run's artifacts.")
     if prefix := posixpath.basename(flags.take("-o", "--output-file") or ""):
@@ -127,14 +153,16 @@ def _step(words: list[str], directory: str, launch: Launch, counts: bool) -> Ste
     if duration_s := launch.focus.duration_s:
         limit_s = math.ceil(launch.focus.delay_s or 0) + duration_s
         argv = [*launch.machine.script_argv("chisel_agent/steps/time_limit.py"), str(limit_s), *argv]
-    return {
+    step: Step = {
         "name": "rocprofv3",
         "kind": "program",
         "label": "Running under rocprofv3",
         "argv": argv,
         "timeout_s": launch.timeout_s or (COUNTER_LIMIT_S if counts else None),
         "grace_s": 20.0,  # it writes its results after SIGINT
+        "stop_on": CLASH,
     }
+    return _prefer_own(step, launch.machine)
 
 
 def reports(artifacts: list[Path]) -> list[Path]:
@@ -144,9 +172,8 @@ def reports(artifacts: list[Path]) -> list[Path]:
 
 
 def explain(output: str, artifacts: list[Path], machine: Machine) -> Failure | None:
-    if "CONFIGURATION_LOCKED" in output or "registered more than once" in output:
-        hint = "Name the rocprofv3 of the wheel's own ROCm under [hosts.NAME.tools] in the config."
-        return Failure("rocprofv3 clashes with the ROCm that the program's PyTorch wheel bundles.", hint)
+    if re.search(CLASH, output):
+        return CLASH_FAILURE
     if "exceeds the capabilities of the hardware" in output:
         return Failure("Those counters do not fit in one pass.", "Split them over several --pmc flags.")
     # Its output shares a stream with the program's, which may use the same words.

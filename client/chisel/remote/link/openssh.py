@@ -111,7 +111,7 @@ def _host_key_options(settings: dict[str, str]) -> list[str]:
 
 def own_known_hosts() -> Path:
     path = config.config_path().with_name("known_hosts")
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    disk.make_private_folder(path.parent)
     return path
 
 

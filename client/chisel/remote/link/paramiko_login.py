@@ -12,6 +12,7 @@ from typing import Any
 
 import paramiko
 
+from chisel import disk
 from chisel.remote.link import openssh, ssh_config
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -66,7 +67,7 @@ def _accept_new(key: paramiko.PKey, name: str, file: Path, policy: str, interact
         policy = "accept-new" if sys.stdin.readline().strip().lower() == "yes" else "yes"
     if policy not in ("accept-new", "no", "off", "false"):
         raise Refused("Host key verification failed")
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    disk.make_private_folder(file.parent)
     separator = "\n" if file.exists() and file.read_bytes()[-1:] not in (b"", b"\n") else ""
     with file.open("a", newline="\n") as known_hosts:
         known_hosts.write(f"{separator}{name} {key.get_name()} {key.get_base64()}\n")

@@ -12,8 +12,24 @@ class TooManySessions(Unreachable):
     """The server hung up before it spoke, as sshd does to some when more than ten log in at once."""
 
 
+class LoginRefused(TargetError):
+    pass
+
+
+class CannotLogIn(TargetError):
+    """The fault is on this laptop, so waiting cannot cure it."""
+
+
 # In order: pattern, kind of error, cause, next step.
 _TABLE = (
+    (
+        r'(?s)(UNPROTECTED PRIVATE KEY FILE|Load key "[^"]*": (bad permissions|invalid format|error in libcrypto))'
+        r".*Permission denied",
+        CannotLogIn,
+        "ssh will not use the key file for {host}",
+        "Let only yourself read it: `chmod 600 FILE`, "
+        "or on Windows `icacls FILE /inheritance:r /grant:r %USERNAME%:F`.",
+    ),
     (
         r"REVOKED HOST KEY|was revoked",
         TargetError,
@@ -35,13 +51,13 @@ _TABLE = (
     ),
     (
         r"Permission denied \(|Too many authentication failures",
-        TargetError,
+        LoginRefused,
         "{host} refused the login",
         "Check the user name, and load the right key with `ssh-add`. When `ssh {host}` works, chisel does.",
     ),
     (
         r"Bad configuration option|bad configuration|Bad owner or permissions|Can't open user config|Bad port",
-        TargetError,
+        CannotLogIn,
         "The SSH configuration for {host} is faulty",
         "Correct it until `ssh {host}` works.",
     ),

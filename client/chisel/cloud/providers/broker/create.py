@@ -44,9 +44,9 @@ class BrokerBoot(Boot):
         self._broker = account.api
 
     def complete(self, on_armed: Callable[[], None]) -> InstanceRecord:
-        self._wait(self._handed_over)
+        self._wait("the broker", self._handed_over)
         with Remote(self.record.target(share_connection=False), Progress(), patient=False) as remote:
-            self._wait(lambda: self._over_ssh(remote, self._reached), SERVICE_START_S)
+            self._wait("SSH", lambda: self._over_ssh(remote, self._reached), SERVICE_START_S)
         return self._ready()
 
     def _handed_over(self) -> str | None:

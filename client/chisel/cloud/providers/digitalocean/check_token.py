@@ -13,7 +13,7 @@ def check_main_token(account: DigitalOceanAccount) -> str | None:
     if team is None:
         account.api.check_may_read()
     account.api.check_may_use_keys()
-    account.api.check_may_delete()
+    account.check_may_delete(account.api)
     return team.name if team else None
 
 
@@ -26,7 +26,7 @@ def check_cleanup_token(account: DigitalOceanAccount, progress: Progress) -> Non
     narrow = account.api_with(account.cleanup_token)
     try:
         narrow.check_may_read()
-        narrow.check_may_delete()
+        account.check_may_delete(narrow)
     except UsageError as error:
         hint = error.hint.replace("chisel configure", "chisel configure --cleanup-token TOKEN")
         raise UsageError(f"A droplet could not delete itself: {error.message}", hint) from error

@@ -4,7 +4,7 @@ import time
 
 from chisel.cloud import gpu_types, ledger
 from chisel.cloud.account import owner
-from chisel.cloud.create import Creator
+from chisel.cloud.create import Creator, SoldOut
 from chisel.cloud.http import Refused
 from chisel.cloud.ledger import InstanceRecord
 from chisel.cloud.providers.digitalocean import check_token, create_request
@@ -29,7 +29,7 @@ class DigitalOceanCreator(Creator):
             raise UsageError(f"DigitalOcean has no open region {unknown[0]!r}.", hint)
         self._regions = list(account.settings.regions) or gpu_types.regions_to_try(self.size, regions)
         self._tried: list[str] = []
-        self._last_refusal = ""
+        self._refusals: dict[str | None, Refused] = {}
         super().prepare()
         self._key = account.api.register_key(f"chisel-{owner()}", self.public_key)
 
@@ -68,11 +68,19 @@ class DigitalOceanCreator(Creator):
             if limit == "GPU":
                 hint += " New accounts start with a GPU limit of zero."
             raise TargetError(f"Your account's quota, not DigitalOcean's stock, is in the way: {error.said}", hint)
-        if obstacle != "stock":
+        if obstacle != "stock" and not create_request.may_succeed_elsewhere(error):
             raise error
-        self._last_refusal = f" It said: {error.said}"
+        self._refusals[obstacle] = error
 
     def _sold_out(self) -> TargetError:
-        message = f"DigitalOcean has no {self.size.slug} in stock in {', '.join(self._tried)}.{self._last_refusal}"
+        """A refusal for another reason comes from a region that may well have the size, so it is the one to report."""
+        if refusal := self._refusals.get("image"):
+            image = self.account.settings.image or self.size.image
+            hint = "Set `image` in the config to a GPU image that `doctl compute image list --public` shows."
+            return TargetError(f"DigitalOcean cannot start the image {image}. It said: {refusal.said}", hint)
+        if refusal := self._refusals.get(None):
+            return refusal
+        said = f" It said: {self._refusals['stock'].said}" if self._refusals else ""
+        message = f"DigitalOcean has no {self.size.slug} in stock in {', '.join(self._tried)}.{said}"
         widen = ", remove `regions` from the config" if self.account.settings.regions else ""
-        return TargetError(message, f"Try again later{widen}, or choose another --gpu-type from `chisel gpus`.")
+        return SoldOut(message, f"Try again later{widen}, or choose another --gpu-type from `chisel gpus`.")

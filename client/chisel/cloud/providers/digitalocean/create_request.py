@@ -5,14 +5,17 @@ from typing import Literal
 
 from chisel.cloud import tags
 from chisel.cloud.gpu_types import Size
+from chisel.cloud.http import Refused
 from chisel.model.codec import Json
 
-Obstacle = Literal["new_key", "droplet_quota", "gpu_quota", "stock"]
+Obstacle = Literal["new_key", "droplet_quota", "gpu_quota", "image", "stock"]
+_UNPROCESSABLE = 422
 METADATA = {"metadata_url": "http://169.254.169.254/metadata/v1.json", "id_key": "droplet_id"}
 _OBSTACLES: dict[Obstacle, str] = {
     "new_key": "invalid key identifiers",  # also said of a key that was just uploaded
     "droplet_quota": "exceed your droplet limit",
     "gpu_quota": "exceed your gpu limit",
+    "image": "image",
     "stock": "not available|is unavailable|capacity",
 }
 
@@ -28,6 +31,7 @@ def body(name: str, size: Size, image: str | None, key: int | str, labels: tags.
         "user_data": user_data,
         "monitoring": False,  # its GPU metrics would hold the counters that ncu needs
         "backups": False,
+        "with_droplet_agent": False,  # it serves the web console, and installing it holds up the boot
     }
 
 
@@ -38,3 +42,8 @@ def self_destruct(api_url: str) -> Json:
 
 def obstacle(said: str) -> Obstacle | None:
     return next((name for name, words in _OBSTACLES.items() if re.search(words, said.lower())), None)
+
+
+def may_succeed_elsewhere(refusal: Refused) -> bool:
+    """A refusal is free, and its words may be new to us. So any but a known limit of the account leads on."""
+    return refusal.code == _UNPROCESSABLE and obstacle(refusal.said) in ("stock", "image", None)
