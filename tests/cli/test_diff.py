@@ -9,10 +9,10 @@ import pytest
 import tomlkit
 
 import chisel
+from chisel.dashboard import pages
 from chisel.model.request import Request
 from chisel.pipeline import baseline
 from chisel.report import run_files
-from chisel.report.dashboard import pages
 from chisel.report.html import comparison
 from chisel.report.sections.comparison import shown_step
 from chisel.store import runs

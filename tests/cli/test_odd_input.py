@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from chisel.dashboard import pages, trends
+from chisel.dashboard.run_index import RunIndex
 from chisel.pipeline import baseline
 from chisel.report import run_files
-from chisel.report.dashboard import pages, trends
-from chisel.report.dashboard.run_index import RunIndex
 from chisel.store import runs
 from support import NVIDIA, write
 from support.commands import run_command

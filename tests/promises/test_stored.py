@@ -12,12 +12,12 @@ import yaml
 
 import chisel
 from chisel import config, project
+from chisel.dashboard import pages
+from chisel.dashboard.run_index import RunIndex
 from chisel.model.job import JobHandle
 from chisel.model.request import Request
 from chisel.remote import targets
 from chisel.report import html, run_files
-from chisel.report.dashboard import pages
-from chisel.report.dashboard.run_index import RunIndex
 from chisel.report.html import timeline
 from chisel.store import runs
 from support.desk import Caller, Desk

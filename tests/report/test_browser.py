@@ -9,9 +9,9 @@ import threading
 import pytest
 
 from chisel.analysis.compare.runs import compare
+from chisel.dashboard.server import Server
 from chisel.model.profile import Finding, Kernel
 from chisel.report import run_files, timeline_rows
-from chisel.report.dashboard.server import Server
 from chisel.store import runs
 from support import NVIDIA, wait_until, write
 from support.browser import Browser

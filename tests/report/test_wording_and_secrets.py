@@ -10,6 +10,8 @@ from click.testing import CliRunner
 import chisel
 from chisel.analysis.compare.runs import compare
 from chisel.cli import commands
+from chisel.dashboard import pages
+from chisel.dashboard.run_index import RunIndex
 from chisel.model import redact, units
 from chisel.model.message import Message
 from chisel.model.profile import Kernel
@@ -20,8 +22,6 @@ from chisel.profilers import automatic
 from chisel.profilers.rocprofv3 import steps as rocprofv3
 from chisel.report import html, markdown, sections, terminal
 from chisel.report.blocks import Cell, Section, Table, Text
-from chisel.report.dashboard import pages
-from chisel.report.dashboard.run_index import RunIndex
 from chisel.report.html import redact_command
 from chisel.report.sections import comparison
 from support import NVIDIA

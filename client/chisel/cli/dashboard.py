@@ -8,9 +8,9 @@ import click
 from chisel import project
 from chisel.cli import options
 from chisel.cli.output import print_json
+from chisel.dashboard.server import Server
 from chisel.errors import UsageError
 from chisel.model.safe_text import one_line
-from chisel.report.dashboard.server import Server
 
 _USUAL_PORT = 8642
 

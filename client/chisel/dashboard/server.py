@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl
 
+from chisel.dashboard import pages, trends
+from chisel.dashboard.run_index import DOWNLOADS, NotFound, RunIndex
 from chisel.errors import ChiselError, InputError, UsageError
-from chisel.report.dashboard import pages, trends
-from chisel.report.dashboard.run_index import DOWNLOADS, NotFound, RunIndex
 
 # With any port, since `ssh -L` may forward from another. A web page that points its own name at 127.0.0.1 fails this.
 _OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I)

@@ -3,12 +3,12 @@
 import time
 
 from chisel.analysis.compare.runs import compare
+from chisel.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, RunIndex
 from chisel.errors import ChiselError
 from chisel.model import ranking, units
 from chisel.model.codec import Json, epoch
 from chisel.model.run import Run
 from chisel.report import html, run_files, summary
-from chisel.report.dashboard.run_index import DOWNLOADS, PAGE_OF_RUNS, RunIndex
 from chisel.report.html import blocks, comparison, findings, markup, names, overview, page
 from chisel.report.html.markup import Content, Markup, tag
 from chisel.report.sections.comparison import STEADY_STATE, noise_words, short_verdict, shown_step

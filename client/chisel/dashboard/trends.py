@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from chisel.analysis.compare import noise
+from chisel.dashboard import pages
+from chisel.dashboard.run_index import PAGE_OF_RUNS, RunIndex
 from chisel.model import units
 from chisel.model.run import Run
-from chisel.report.dashboard import pages
-from chisel.report.dashboard.run_index import PAGE_OF_RUNS, RunIndex
 from chisel.report.html import markup, names
 from chisel.report.html.markup import Markup, tag
 
