@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from chisel.dashboard import pages, trends
+from chisel.dashboard import listing, pages, trends
 from chisel.dashboard.run_index import RunIndex
 from chisel.pipeline import baseline
 from chisel.report import run_files
@@ -62,9 +62,9 @@ def test_every_report_of_a_run_with_odd_names_is_plain_text(tmp_path):
         result = run_command(*words, "-o", root)
         assert result.returncode == 0 and "title" in result.stdout and not CONTROL.search(result.text), words
     index = RunIndex(root)
-    before, after = map(index.run, index.ids(2)[::-1])
+    before, after = map(index.run, list(index.ids())[1::-1])
     shown = [
-        pages.listing(index, None),
+        listing.page(index),
         pages.report(index, after),
         pages.difference(before, after),
         trends.page(index),

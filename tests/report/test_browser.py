@@ -6,16 +6,22 @@ import signal
 import sys
 import threading
 
+import httpx
 import pytest
 
 from chisel.analysis.compare.runs import compare
+from chisel.dashboard import listing
 from chisel.dashboard.server import Server
 from chisel.model.profile import Finding, Kernel
+from chisel.model.search import Best, Search, Variant
+from chisel.model.sections import Analysis, Table
+from chisel.model.timeline import Label
 from chisel.report import run_files, timeline_rows
+from chisel.report.html import overview, timeline
 from chisel.store import runs
-from support import NVIDIA, wait_until, write
+from support import NVIDIA, wait_for, wait_until, write
 from support.browser import Browser
-from support.pictured import CODE, HOSTILE, STEP_NS, make_run
+from support.pictured import CODE, EPOCH_NS, HOSTILE, STEP_NS, make_run
 
 AS_SHOWN = HOSTILE.replace("\x1b", "?").replace("\u202e", "?")
 PIXEL = """const [canvas, share, y] = arguments, x = 130 + (canvas.clientWidth - 144) * share;
@@ -196,13 +202,13 @@ def test_the_dashboard_leads_from_runs_to_a_diff_and_trends(browser, dashboard):
     saved(latest := make_run(root, launch_ns=150_000, code=CODE.replace("i * stride", "i")))
     browser.open(dashboard.url)
     assert len(browser.texts("tbody tr")) == 3
-    browser.click("button[type=submit]")
+    browser.click(".compare button")
     row = wait_until(lambda: browser.texts("#kernels tbody tr"), 10)[0]
     assert "4.00x faster" in row and "12.5% \u2192 50.0%" in row
     assert browser.texts(".patch .good") == ["+out[i] = in[i];"]
     browser.click("nav a[href='/trends']")
-    assert wait_until(lambda: browser.texts("h2"), 10) == ["NVIDIA H100"]
-    assert [hint.split(": ")[1] for hint in browser.texts(".trends .card:first-child circle")] == ["600 us", "150 us"]
+    assert wait_until(lambda: browser.texts("h2"), 10) == ["API_KEY=... ./gather --size=3 on NVIDIA H100"]
+    assert [hint.split(": ")[1] for hint in browser.texts(".trends .card:first-child circle")] == ["6.90 ms", "2.40 ms"]
     browser.click(".trends a:last-child circle")
     assert wait_until(lambda: browser.texts("#visible") != [] and latest.run_id in browser.driver.current_url, 10)
     assert all(address.startswith(dashboard.url) for address in browser.requests())
@@ -248,13 +254,182 @@ def test_a_damaged_run_hides_no_other(dashboard, damage):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_the_command_serves_until_ctrl_c(laptop):
-    assert "chisel demo" in laptop.json("dashboard", expect=2)["error"]["hint"]
-    run_files.save(run := make_run(laptop.project / "out"))
-    process = laptop.start("dashboard", "-o", "out", "--port", "0", "--json")
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_the_command_serves_until_ctrl_c(laptop, is_inside):
+    if is_inside:
+        run_files.save(run := make_run(laptop.project / "out"))
+    where = ([], run.directory) if is_inside else (["-o", "out"], None)
+    process = laptop.start("dashboard", *where[0], "--port", "0", "--json", cwd=where[1])
     document = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
     port = int(document["url"].split(":")[2].strip("/"))
+    if not is_inside:
+        assert "no runs yet" in get(port, "/")[1]
+        run_files.save(run := make_run(laptop.project / "out"))
     assert run.run_id in get(port, "/")[1]
     assert "--port" in laptop.json("dashboard", "-o", "out", "--port", port, expect=2)["error"]["hint"]
     process.send_signal(signal.SIGINT)
     assert (process.communicate()[0], process.returncode) == ("", 0)
+
+
+def test_the_dashboard_makes_the_checks_of_diff(dashboard):
+    root, port = dashboard.index.root, dashboard.server_address[1]
+    one, other, plain = make_run(root), make_run(root, "scatter"), make_run(root)
+    one.kernels, other.kernels, plain.kernels, plain.kind = one.kernels[:1], other.kernels[:1], [], "run"
+    for run in (one, other, plain):
+        run.command = f"./{run.run_id}"
+        run_files.save(run)
+    for after, status, words in ((one, 400, "Both sides"), (plain, 400, "no kernels"), (other, 200, "share no kernel")):
+        answer = get(port, f"/diff?before={one.run_id}&after={after.run_id}")
+        assert (answer[0], words in answer[1]) == (status, True)
+    assert "checked" not in get(port, "/")[1].partition("<main>")[2].partition("</main>")[0]
+
+
+def test_runs_are_searched_and_sorted_and_a_choice_outlasts_the_page(browser, dashboard, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_OF_RUNS", 3)
+    made = [make_run(dashboard.index.root, launch_ns=ns) for ns in (500_000, 100_000, 300_000)]
+    made.append(make_run(dashboard.index.root, "scatter", 200_000, gpu="AMD MI300X"))
+    for run in made:
+        run_files.save(run)
+    browser.open(dashboard.url)
+    assert browser.texts("#chosen") == [f"{made[1].run_id} \u2192 {made[2].run_id}"]
+    browser.click("th:nth-child(5) button")
+    assert browser.texts("td:nth-child(5)") == ["3.90 ms", "2.90 ms", "1.90 ms"]
+    browser.click(f"[name=after][value='{made[1].run_id}']")
+    browser.click(".compare a")
+    wait_until(lambda: len(browser.texts("tbody")) == 1, 10)
+    browser.click("[name=before]")
+    browser.click(".compare button")
+    wait_until(lambda: browser.driver.current_url.endswith(f"before={made[0].run_id}&after={made[1].run_id}"), 10)
+    assert "Launches" in browser.texts("#kernels th")
+    browser.open(dashboard.url + "?q=mi300x+SCATTER")
+    assert [made[3].run_id in row for row in browser.texts("tbody")] == [True]
+
+
+def test_trends_keep_programs_apart_and_find_any_kernel(browser, dashboard):
+    for word, steps in (("gather", 2000), ("other", 7), ("gather", 4), ("other", 7)):
+        run = make_run(dashboard.index.root, word, steps=steps)
+        run.kernels += [Kernel(f"small{index}", 1, 900 - index, 900 - index) for index in range(30)]
+        run_files.save(run)
+    browser.open(dashboard.url + "trends")
+    assert len(browser.texts("h2")) == 2
+    points = browser.texts("#program-1 .card:nth-child(2) circle")
+    assert [hint.split(": ")[1] for hint in points] == ["1.20 s in 2,000 launches", "2.40 ms in 4 launches"]
+    browser.open(dashboard.url + "trends?q=small29")
+    assert browser.texts(".title code") == ["small29"] * 2
+
+
+def test_a_failed_runs_page_leads_with_the_end_of_stderr_as_a_terminal_shows_it(browser, dashboard):
+    run = make_run(dashboard.index.root)
+    run.status = "program_failed"
+    write(run.directory, {"stderr.log": "noise\n" * 5000 + " 10%\r 50%\r100%\r\n\x1b[31mValueError\x1b[0m: no\n"})
+    run_files.save(run)
+    browser.open(f"{dashboard.url}runs/{run.run_id[-4:]}")
+    assert browser.texts("#logs pre")[0].endswith("noise\n100%\nValueError: no")
+    assert browser.driver.execute_script("return arguments[0].getBoundingClientRect().bottom", browser.one("pre")) < 900
+
+
+def test_a_detached_runs_page_names_attach_and_updates_by_itself(browser, dashboard, local):
+    gate = local.folder / "go"
+    run_id = local.json("run", "--detach", "-o", dashboard.index.root, wait_for(gate))["run_id"]
+    browser.open(f"{dashboard.url}runs/{run_id}")
+    assert browser.texts("h1 .chip") == ["not collected"] and "chisel attach" in browser.texts("header")[0]
+    gate.touch()
+    local.chisel("attach", dashboard.index.root / run_id)
+    wait_until(lambda: browser.texts("header") and not browser.texts("h1 .chip"), 20)
+    assert "No GPU on local" in browser.texts("header")[0]
+
+
+def test_a_slower_candidate_is_not_shown_as_ok(tmp_path):
+    run = make_run(tmp_path)
+    run.verdict = "slower"
+    assert overview.state(run) == ("slower", "bad")
+
+
+def test_downloads_carry_the_runs_id_and_include_its_tables(dashboard):
+    run = make_run(dashboard.index.root)
+    names = ("analyses/blocks.csv", "artifacts/a.csv", "../a.csv")
+    run.analyses = {"blocks": Analysis({name: Table("Each block", {}, [], 1, name) for name in names})}
+    write(run.directory, dict.fromkeys(names, "block\n1\n"))
+    run_files.save(run)
+    assert list(dashboard.index.downloads(run)) == ["run.json", runs.TRACE, "stdout.log", names[0]]
+    answer = httpx.get(f"{dashboard.url}runs/{run.run_id}/{names[0]}")
+    assert (answer.text, f"{run.run_id}-blocks.csv" in answer.headers["Content-Disposition"]) == ("block\n1\n", True)
+
+
+def test_a_searchs_page_has_the_winners_path_and_diff(browser, tmp_path):
+    run = runs.create(tmp_path, "optimize")
+    write(run.directory, {"v0.py": "BLOCK = 64\n", "v1.py": "BLOCK = 512\n"})
+    paths = [str(run.directory / name) for name in ("v0.py", "v1.py")]
+    run.status, run.search = "ok", Search("k.py", "tune", "key")
+    run.variants = [Variant("v0", None, 0, "", paths[0]), Variant("v1", "v0", 1, "", paths[1])]
+    run.best = Best("v1", paths[1], 2.0, 1.9, 2.1)
+    browser.open(saved(run))
+    assert (browser.texts("#winner code"), browser.texts(".patch .good")) == ([paths[1]], ["+BLOCK = 512"])
+
+
+def test_a_selected_kernel_names_its_call_and_ranges_by_mouse_and_by_key(browser, tmp_path):
+    browser.open(saved(make_run(tmp_path)))
+    browser.click("[data-view=all]")
+    pointer_at(browser, 0.54, KERNEL_ROW_Y).click().perform()
+    expected = ["gather, 600 us", "cudaLaunchKernel, 99.0 us before it began", "step gather"]
+    assert browser.texts("#selected dd") == expected
+    browser.one("canvas").send_keys("k")
+    assert browser.texts("#selected dd") == ["scale, 30.0 us", "a call that this page does not hold"]
+    browser.one("canvas").send_keys("j")
+    assert browser.texts("#selected dd") == expected
+
+
+def test_highlight_counts_jumps_and_searches_whole_names(browser, tmp_path):
+    word = "a" * 120 + "_sgemm_" + "z" * 120
+    browser.open(saved(make_run(tmp_path, word)))
+    browser.one("#highlight").send_keys("sgemm_" + "z" * 120 + "(\n")
+    assert browser.texts("#matches") == ["10 drawn"]
+    assert view(browser)[1] - view(browser)[0] == pytest.approx(7 * 600_000, rel=0.01)
+    browser.one("#highlight").send_keys("!")
+    assert browser.texts("#matches") == ["No match"]
+
+
+def test_calls_keep_their_names_among_countless_ranges(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "_MOST_LABELS", 20)
+    run = make_run(tmp_path)
+    ranges = run.timeline.track("range", "Thread 2", thread=2)
+    for number in range(100):
+        ranges.add(EPOCH_NS + number, EPOCH_NS + number + 1, run.timeline.label(Label(f"add, op_id = {number}")))
+    names = {label[0] for label in timeline.pack(run, run.timeline)["labels"]}
+    assert {"cudaLaunchKernel", "add, op_id = #"} <= names and len(names) < 25
+
+
+def test_the_steady_band_leaves_out_what_its_figure_does(browser, tmp_path):
+    run = make_run(tmp_path)
+    run.timeline.pauses = [(EPOCH_NS + 4 * STEP_NS, EPOCH_NS + 6 * STEP_NS)]
+    browser.open(saved(run))
+    browser.click("[data-view=all]")
+
+    def is_green(share):
+        return browser.driver.execute_script(PIXEL, browser.one("canvas"), share, 53)[3] > 200
+
+    wait_until(lambda: [is_green(share) for share in (0.15, 0.35, 0.55, 0.75)] == [False, True, False, True], 10)
+
+
+def test_back_returns_from_a_link_within_the_page(browser, tmp_path):
+    browser.open(saved(make_run(tmp_path)))
+    browser.one("#findings .quote a").click()
+    wait_until(lambda: browser.driver.execute_script("return scrollY") > 300, 10)
+    browser.driver.back()
+    wait_until(lambda: browser.driver.execute_script("return scrollY") == 0, 10)
+
+
+def test_a_narrow_window_hides_neither_buttons_nor_advice(browser, dashboard):
+    run = make_run(dashboard.index.root, "a_kernel_with_a_rather_long_name" * 3, gpu="NVIDIA H100 80GB HBM3")
+    run_files.save(run)
+    right_edge = (
+        "return Math.max(...[...document.querySelectorAll(arguments[0])].map(e => e.getBoundingClientRect().right))"
+    )
+    browser.driver.set_window_size(800, 900)
+    try:
+        browser.open(dashboard.url)
+        assert browser.driver.execute_script(right_edge, "[type=radio], button") < 785
+        browser.open(f"{dashboard.url}runs/{run.run_id}#kernel-0")
+        assert browser.driver.execute_script(right_edge, ".details .advice") < 785
+    finally:
+        browser.driver.set_window_size(1280, 900)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import chisel
 from chisel.analysis.compare.runs import compare
 from chisel.cli import commands
-from chisel.dashboard import pages
+from chisel.dashboard import listing
 from chisel.dashboard.run_index import RunIndex
 from chisel.model import redact, units
 from chisel.model.message import Message
@@ -104,7 +104,7 @@ def test_page_terminal_and_lists_all_leave_out_autotuning(tmp_path, capsys):
     assert product.launches > 2000 and "in 53 launches" in page
     assert row in page and "77.7%" in printed and "11.1%" not in page
     assert f"Steady kernel time {total}" in page and f"analyze {total}" in printed
-    assert total in pages.listing(RunIndex(tmp_path / "runs"), None)
+    assert total in listing.page(RunIndex(tmp_path / "runs"))
 
 
 def test_the_demo_is_named_after_its_source(tmp_path):

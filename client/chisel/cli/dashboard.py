@@ -11,6 +11,7 @@ from chisel.cli.output import print_json
 from chisel.dashboard.server import Server
 from chisel.errors import UsageError
 from chisel.model.safe_text import one_line
+from chisel.store import runs
 
 _USUAL_PORT = 8642
 
@@ -24,10 +25,9 @@ _USUAL_PORT = 8642
 def dashboard(output_dir: str | None, port: int | None, as_json: bool) -> None:
     """Browse runs, trends and differences in a browser, until Ctrl-C. It listens on 127.0.0.1 only."""
     root = project.results_root(output_dir)
-    if not root.is_dir():
-        raise UsageError(
-            f"There are no runs in {root}.", "Make one with `chisel profile` or `chisel demo`, or pass -o."
-        )
+    if not output_dir:
+        here = Path.cwd()
+        root = next((folder for folder in (root, here, *here.parents[:3]) if runs.directories(folder)), root)
     with _listen(root, port) as server, contextlib.suppress(KeyboardInterrupt):
         if as_json:
             print_json({"status": "ok", "url": server.url, "root": str(root)})

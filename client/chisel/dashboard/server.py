@@ -11,12 +11,18 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from chisel.dashboard import pages, trends
-from chisel.dashboard.run_index import DOWNLOADS, NotFound, RunIndex
+from chisel.dashboard import listing, pages, trends
+from chisel.dashboard.run_index import NotFound, RunIndex
 from chisel.errors import ChiselError, InputError, UsageError
 
 # With any port, since `ssh -L` may forward from another. A web page that points its own name at 127.0.0.1 fails this.
 _OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I)
+_TYPES = {
+    ".json": "application/json",
+    ".gz": "application/gzip",
+    ".csv": "text/csv",
+    ".log": "text/plain; charset=utf-8",
+}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",  # each page holds the rest of its policy
@@ -70,17 +76,25 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_page(self, page: str, status: HTTPStatus) -> None:
         body = page.encode(errors="replace")
-        self._begin(status, "text/html; charset=utf-8", len(body))
+        self._begin(status, "text/html; charset=utf-8", len(body), {})
         self.wfile.write(body)
 
     def _send_file(self, path: Path) -> None:
         with path.open("rb") as file:
-            self._begin(HTTPStatus.OK, DOWNLOADS[path.name], os.fstat(file.fileno()).st_size)
+            run_id = path.relative_to(self.server.index.root).parts[0]
+            way = "inline" if path.suffix == ".log" else "attachment"
+            name = {"Content-Disposition": f'{way}; filename="{run_id}-{path.name}"'}
+            self._begin(HTTPStatus.OK, _TYPES[path.suffix], os.fstat(file.fileno()).st_size, name)
             shutil.copyfileobj(file, self.wfile)
 
-    def _begin(self, status: HTTPStatus, content_type: str, size_bytes: int) -> None:
+    def _begin(self, status: HTTPStatus, content_type: str, size_bytes: int, more: dict[str, str]) -> None:
         self.send_response(status)
-        for name, value in {**_HEADERS, "Content-Type": content_type, "Content-Length": str(size_bytes)}.items():
+        for name, value in {
+            **_HEADERS,
+            **more,
+            "Content-Type": content_type,
+            "Content-Length": str(size_bytes),
+        }.items():
             self.send_header(name, value)
         self.end_headers()
 
@@ -93,15 +107,15 @@ def _route(index: RunIndex, address: str) -> str | Path:
     query = dict(parse_qsl(rest))
     match path.split("/")[1:]:
         case [""]:
-            return pages.listing(index, query.get("from"))
+            return listing.page(index, query.get("from"), query.get("q", ""))
         case ["trends"]:
-            return trends.page(index)
+            return trends.page(index, query.get("q", ""))
         case ["diff"] if query.keys() >= {"before", "after"}:
             return pages.difference(index.run(query["before"]), index.run(query["after"]))
         case ["diff"]:
             raise UsageError("A comparison needs two runs.", "In the list of runs, choose one before and one after.")
         case ["runs", run_id] | ["runs", run_id, ""]:
             return pages.report(index, index.run(run_id))
-        case ["runs", run_id, name] if file := index.file(run_id, name):
+        case ["runs", run_id, *name] if file := index.downloads(index.run(run_id)).get("/".join(name)):
             return file
     raise NotFound("such page")

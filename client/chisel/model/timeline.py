@@ -75,6 +75,7 @@ class Timeline:
     tracks: list[Track] = field(default_factory=list)
     processes: dict[int, Process] = field(default_factory=dict)
     operators_are_ranges: bool = False  # as PyTorch's emit_nvtx makes them
+    pauses: list[tuple[int, int]] = field(default_factory=list)  # in order; the steady state does not count them
     _places: dict[Label, int] = field(default_factory=dict, repr=False)
     _tracks: dict[tuple[object, ...], Track] = field(default_factory=dict, repr=False)
 

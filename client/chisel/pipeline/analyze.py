@@ -47,6 +47,6 @@ def diff(root: Path, before: Run | str | None, after: Run | str | None, limit_pc
     first, second = (analyze([side], root) if isinstance(side, Path) else side for side in found)
     baseline.check_measured(first, second)
     comparison = compare(first, second)
-    warnings = baseline.argument_warnings(first, second) + comparison.warnings
+    warnings = baseline.program_warnings(first, second) + comparison.warnings
     comparison = replace(comparison, source_diff=sources.difference(first, second), warnings=warnings)
     return comparison if limit_pct is None else regression_gate.hold(comparison, limit_pct)

@@ -7,6 +7,7 @@ thus opens no other run, and nothing goes stale when runs are deleted or moved.
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,13 @@ from pathlib import Path
 from chisel import disk
 from chisel.analysis.compare.runs import compare
 from chisel.errors import InputError, UsageError
+from chisel.model.kernel_names import short_name
 from chisel.model.request import RUNNABLE_SUFFIXES
 from chisel.model.run import Run
 from chisel.store import runs
 
 _NO_PROFILES = ("run", "verify", "bench", "optimize")
+_ASSIGNMENTS = re.compile(r"""^(\w+=('[^']*'|"[^"]*"|[^\s'"])*\s+)+""")
 _MOST_SEARCHED = 50
 _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them all
 
@@ -26,7 +29,7 @@ _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them 
 def note_difference(run: Run) -> None:
     """Sets `since_last`, and marks the run as comparable. A full disk does not fail the run here."""
     with contextlib.suppress(OSError):
-        (run.directory / _mark(run)).touch()
+        (run.directory / identity(run)).touch()
         if earlier := previous(run):
             difference = compare(earlier, run).to_json()
             shortened = {key: difference[key][:_MOST_STORED] for key in ("kernels", "added", "removed")}
@@ -34,13 +37,13 @@ def note_difference(run: Run) -> None:
 
 
 def previous(run: Run) -> Run | None:
-    root, mark = run.directory.parent, _mark(run)
+    root, mark = run.directory.parent, identity(run)
     older = (name for name in runs.ids(root) if name < run.run_id)
     if run.kind == "profile":
         older = (name for name in older if os.path.exists(os.path.join(root, name, mark)))
     found = (other for other in _readable(root, older) if other.status == "ok" and other.kernels)
     batch = _batch(run)
-    alike = (other for other in found if _mark(other) == mark and not (batch and _batch(other) == batch))
+    alike = (other for other in found if identity(other) == mark and not (batch and _batch(other) == batch))
     last = next(alike, None)
     if last and _batch(last) and last.host != run.host:  # of several targets, this very one is the best match
         siblings = itertools.takewhile(lambda other: _batch(other) == _batch(last), alike)
@@ -52,22 +55,40 @@ def _with_other_arguments(run: Run) -> Run | None:
     """Returns the last run of the same script, on the same GPU and under the same profilers."""
     if run.kind != "profile" or not (script := _script(run)):
         return None
-    root, mark = run.directory.parent, _mark(replace(run, command=None))
+    root, mark = run.directory.parent, identity(replace(run, command=None))
     older = _readable(root, itertools.islice((name for name in runs.ids(root) if name < run.run_id), _MOST_SEARCHED))
     measured = (other for other in older if other.status == "ok" and other.kernels)
-    return next((one for one in measured if _script(one) == script and _mark(replace(one, command=None)) == mark), None)
+    return next(
+        (one for one in measured if _script(one) == script and identity(replace(one, command=None)) == mark), None
+    )
 
 
 def _script(run: Run) -> str | None:
     """Returns the name of the first source file in its command, or else the command's first word."""
-    words = (run.command or "").split()
+    words = _ASSIGNMENTS.sub("", run.command or "").split()
     sources = (word for word in words if word.strip("'\"").endswith((*RUNNABLE_SUFFIXES, ".sh")))
     module = words[words.index("-m") + 1 :][:1] if "-m" in words else []
     return next((os.path.basename(word.strip("'\"")) for word in (*module, *sources, *words[:1])), None)
 
 
-def argument_warnings(before: Run, after: Run) -> list[str]:
-    if before.command == after.command or not (before.command and _script(before) == _script(after)):
+def is_one_program(before: Run, after: Run) -> bool:
+    """Reports from elsewhere have no command, so only their kernels can tell. Any two models share a few."""
+    old, new = _kernel_names(before), _kernel_names(after)
+    return _is_one_script(before, after) or 2 * len(old & new) >= len(old | new)
+
+
+def _is_one_script(before: Run, after: Run) -> bool:
+    return bool(before.command) and _script(before) == _script(after)
+
+
+def _kernel_names(run: Run) -> set[str]:
+    return {short_name(kernel.name) for kernel in run.kernels}
+
+
+def program_warnings(before: Run, after: Run) -> list[str]:
+    if not _is_one_script(before, after) and _kernel_names(before).isdisjoint(_kernel_names(after)):
+        return ["These runs share no kernel. Make sure that they do the same work."]
+    if before.command == after.command or not _is_one_script(before, after):
         return []
     return [f"Run {before.run_id} is of the same program with other arguments. `chisel history` shows both commands."]
 
@@ -155,10 +176,11 @@ def _readable(root: Path, names: Iterator[str]) -> Iterator[Run]:
             yield runs.load(root / name)
 
 
-def _mark(run: Run) -> str:
+def identity(run: Run) -> str:
+    """Returns a name for the run's program, GPU and profilers."""
     gpu = run.gpu.name or run.host
     if run.request is None:
-        return ".comparable-" + disk.key_of(run.kind, gpu, sorted(run.tools))
+        return ".comparable-" + disk.key_of(run.kind, gpu, sorted(run.tools), *filter(None, [run.command]))
     # Paths count from the results folder of that time, so that a project that has moved keeps its history.
     root, cwd = Path(run.request.get("directory", run.directory)).parent, run.request.get("cwd", ".")
     paths = [cwd, *(os.path.join(cwd, path) for path in run.inputs if path.endswith(RUNNABLE_SUFFIXES))]

@@ -39,7 +39,9 @@ def cost_line(run: Run) -> str | None:
 
 def headline(run: Run) -> str:
     tools = ", ".join(f"{tool} {version or ''}".strip() for tool, version in run.tools.items())
-    where = f"{run.gpu.name or 'Unknown GPU'}{f' on {run.host}' if run.host else ''}"
+    is_on_cpu = run.bench and run.bench.device.lower() == "cpu"
+    device = "CPU" if is_on_cpu else run.gpu.name or ("No GPU" if run.host and not run.kernels else "Unknown GPU")
+    where = f"{device}{f' on {run.host}' if run.host else ''}"
     return f"{where} ({tools})" if tools else where
 
 
@@ -48,6 +50,11 @@ def inputs(run: Run) -> list[str]:
     if run.kind == "demo":
         return [f"{DEMO_SOURCE} ({PurePath(path).name} the fix)" for path in run.inputs]
     return run.inputs
+
+
+def step_ns(run: Run) -> int | None:
+    """Returns the time of a model's step. Another loop may be only a benchmark's."""
+    return run.loop.step_ns if run.loop and run.loop.is_of_a_model else None
 
 
 def is_tuned(run: Run) -> bool:

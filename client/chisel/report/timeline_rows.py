@@ -7,20 +7,21 @@ import numpy as np
 from chisel.model import columns
 from chisel.model.columns import Column, view
 from chisel.model.profile import Steady
-from chisel.model.timeline import PROCESS_IDS, Kind, Process, Timeline, Track
+from chisel.model.timeline import NO_LINK, PROCESS_IDS, Kind, Process, Timeline, Track
 
 MOST_SLICES = 120_000
 _MOST_LANES = 48
 _MOST_ROWS = 8
 _ORDER: dict[Kind, int] = {"kernel": 0, "copy": 0, "range": 1, "operator": 2, "call": 3}
 
-# Start, end, label, how many events it stands for, and their time in all.
+# Start, end, label, how many events it stands for, their time in all, and the link of one that is alone.
 Slice = tuple[int, ...]
 
 
 class Lane(NamedTuple):
     kind: Kind
     title: str
+    owner: tuple[int, int]  # its process and thread
     rows: list[list[Slice]]  # each in order and without overlaps
 
 
@@ -39,6 +40,7 @@ class _Row(NamedTuple):
     starts_ns: Column
     ends_ns: Column
     labels: Column
+    links: Column
 
 
 def titled(timeline: Timeline) -> list[tuple[str, Track]]:
@@ -96,7 +98,7 @@ def arrange(timeline: Timeline, steady: Steady | None) -> Layout | None:
     # A grain holds at most two slices of a row: one merged, and the start of a long event.
     grain_ns = (end_ns - start_ns) * len(rows) * 4 // MOST_SLICES + 1
     lanes = [
-        Lane(track.kind, title, [_slices(row, grain_ns, exact) for row in own])
+        Lane(track.kind, title, (track.process, track.thread), [_slices(row, grain_ns, exact) for row in own])
         for (title, track), own in zip(named, by_track, strict=True)
     ]
     return Layout(lanes, start_ns, end_ns, events, events - drawn, exact)
@@ -115,7 +117,7 @@ def _rows(track: Track) -> list[_Row]:
     """Each event goes into the first row that is free."""
     starts, ends = view(track.starts_ns), view(track.ends_ns)
     if (starts <= ends).all() and (ends[:-1] <= starts[1:]).all():
-        return [_Row(starts, ends, view(track.labels))]
+        return [_Row(starts, ends, view(track.labels), view(track.links))]
     places, starts, ends = in_order(track)
     tangled = overlapping(starts, ends)
     busy_until, found = [starts.item(0)] * _MOST_ROWS, []
@@ -128,12 +130,13 @@ def _rows(track: Track) -> list[_Row]:
         found.append(depth)
     depths, labels = np.zeros(len(places), np.int64), view(track.labels)[places]
     depths[tangled] = found
-    return [_Row(starts[own], ends[own], labels[own]) for depth, own in columns.members(depths) if depth < _MOST_ROWS]
+    whole = (starts, ends, labels, view(track.links)[places])
+    return [_Row(*(column[own] for column in whole)) for depth, own in columns.members(depths) if depth < _MOST_ROWS]
 
 
 def _slices(row: _Row, grain_ns: int, exact: tuple[int, int] | None) -> list[Slice]:
     """Outside `exact`, short events that start in one grain become one slice, with the label of the longest."""
-    starts, ends, labels = row
+    starts, ends, labels, links = row
     lengths = ends - starts
     first, last = np.searchsorted(starts, exact) if exact else (0, len(starts))
     is_first = columns.changes(starts // grain_ns) | (lengths >= grain_ns)  # only a grain's last event can be long
@@ -141,4 +144,5 @@ def _slices(row: _Row, grain_ns: int, exact: tuple[int, int] | None) -> list[Sli
     firsts = np.flatnonzero(is_first)
     counts = np.diff(firsts, append=len(starts))
     longest, busy_ns = columns.greatest(lengths, firsts), np.add.reduceat(lengths, firsts)
-    return list(columns.rows(starts[firsts], ends[firsts + counts - 1], labels[longest], counts, busy_ns))
+    own_links = np.where(counts == 1, links[firsts], NO_LINK)
+    return list(columns.rows(starts[firsts], ends[firsts + counts - 1], labels[longest], counts, busy_ns, own_links))

@@ -59,7 +59,7 @@ def difference(before: Run, after: Run) -> str:
     gone, come = list(old.keys() - new.keys()), list(new.keys() - old.keys())
     if is_whole and len(gone) == len(come) == 1 and Path(gone[0]).suffix == Path(come[0]).suffix:
         pairs = [(gone[0], come[0]), *(names for names in pairs if names[0] not in (*gone, *come))]  # v1.cu, v2.cu
-    return "".join(line for first, second in pairs for line in _unified(first, old.get(first), second, new.get(second)))
+    return "".join(line for first, second in pairs for line in unified(first, old.get(first), second, new.get(second)))
 
 
 def kept(run: Run) -> dict[str, Path]:
@@ -71,7 +71,7 @@ def kept(run: Run) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in paths if stat.S_ISREG(path.lstat().st_mode)}
 
 
-def _unified(old_name: str, old: Path | None, new_name: str, new: Path | None) -> Iterator[str]:
+def unified(old_name: str, old: Path | None, new_name: str, new: Path | None) -> Iterator[str]:
     import difflib
 
     # As bytes, since a form feed ends a line of text but none of the compiler's.

@@ -22,6 +22,7 @@ _BULK_NS = 10_000  # where a trace has no sizes
 _CALL_NS = 100_000  # the most that issuing one launch takes, through a framework and under a profiler
 _DISPATCH_NS = 2500
 _MANY_SMALL_COPIES = 3
+_MOST_PAUSES = 2000
 _MANY_SYNCS = 4  # in a step
 
 
@@ -71,8 +72,12 @@ class Gaps:
         # Eager frameworks have gaps of every length, so only a gap far above the usual one counts as other work.
         usual_ns = columns.median(ends - starts)
         longest_call_ns = max(_CALL_NS, 10 * usual_ns if usual_ns < _CALL_NS else 0)
-        if has_loop and not steps:
+        pauses = Spans.between(windows[1][:-1], windows[0][1:])
+        if not has_loop:
+            pauses += Spans.between(starts, ends).where(~self._transfers.touch(starts, ends))
+        elif not steps:
             recurs = ~steady_window.one_offs(launches, self._own, starts, ends, len(inside))
+            pauses += Spans.between(starts[~recurs], ends[~recurs])
             starts, ends, worked_ns = starts[recurs], ends[recurs], worked_ns[recurs]
         moving_ns = self._transfers.within_ns(starts, ends)
         self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
@@ -82,6 +87,10 @@ class Gaps:
             self._blame_syncs_for_launches(time)
         idle_ns = sum(blame.time_ns for blame in time.blames.values())
         tuning, warm_up = (int(np.count_nonzero(launches.phases == phase)) for phase in (TUNING, WARM_UP))
+        longest = np.sort(np.argsort(pauses.starts - pauses.ends)[:_MOST_PAUSES])
+        time.pauses = [
+            (one, other) for one, other in columns.rows(pauses.starts[longest], pauses.ends[longest]) if other > one
+        ]
         time.steady = Steady(start, end, busy_ns, idle_ns, tuning, warm_up)
         return time
 

@@ -55,6 +55,7 @@ class GpuTime:
     size_syncs: int  # those that wait for the size of a result
     blames: dict[str, Blame] = field(default_factory=lambda: defaultdict(Blame))  # of the idle time
     steady: Steady = field(init=False)
+    pauses: list[tuple[int, int]] = field(init=False)  # the longest stretches within it that its figures leave out
 
     # These are set where the program has them.
     host_work: tuple[str, float] | None = None  # what fills the host's long gaps, and how much of them

@@ -49,6 +49,7 @@ def explain(profile: Profile, timeline: Timeline, sources: Sources) -> None:
             time.loop = profile.loop
             time.attention, time.fusible = fusion.measure(launches, found.launches)
     profile.steady, profile.findings = time.steady, diagnose.of_timeline(time)
+    timeline.pauses = time.pauses
     if time.others:
         profile.diagnosed_rank = own.rank.rank
         profile.findings = [replace(finding, rank=own.rank.rank) for finding in profile.findings]

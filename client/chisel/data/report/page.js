@@ -38,10 +38,12 @@ for (const box of document.querySelectorAll(".sortable")) {
     const wanted = filter?.value.toLowerCase() ?? "";
     let found = 0;
     for (const group of table.tBodies) {
-      const words = group.rows[0].textContent + (group.querySelector(".full")?.textContent ?? "");
+      const wholeNames = [...group.rows[0].querySelectorAll("[title]")].map((clipped) => clipped.title);
+      const words = [group.rows[0].textContent, group.querySelector(".full")?.textContent, ...wholeNames].join(" ");
       group.hidden = !words.toLowerCase().includes(wanted) || ++found > room;
     }
     if (more) {
+      box.querySelector("output").value = !wanted ? "" : found ? `${found} of ${table.tBodies.length}` : "No match";
       more.hidden = found <= room;
       more.textContent = `Show all ${found}`;
     }
@@ -60,18 +62,19 @@ for (const box of document.querySelectorAll(".sortable")) {
   refresh();
 }
 
+// It leaves the scrolling to the browser, which first notes where Back has to return to.
 function reveal(hash) {
   const target = document.getElementById(hash.slice(1));
-  if (!target) return;
+  if (!target) return null;
   if (target.tagName === "TBODY") {
     target.hidden = false;
     setOpen(target, true);
   }
   target.closest("details.listing")?.setAttribute("open", "");
-  target.scrollIntoView();
+  return target;
 }
 addEventListener("click", ({ target }) => {
   const link = target.closest('a[href^="#"]');
   if (link) reveal(link.getAttribute("href"));
 });
-reveal(location.hash);
+reveal(location.hash)?.scrollIntoView();

@@ -2,7 +2,7 @@
 const trace = JSON.parse(document.getElementById("events").textContent);
 const canvas = document.querySelector("#timeline canvas"), pen = canvas.getContext("2d");
 const tip = document.getElementById("tip");
-const STRIP = 26, RULER = 30, ROW = 22, LANE_GAP = 14, MARGIN = 14, NARROWEST_NS = 50;
+const STRIP = 26, RULER = 30, ROW = 22, LANE_GAP = 14, MARGIN = 14, NARROWEST_NS = 50, NO_LINK = -1;
 const KINDS = { kernel: "Kernels", copy: "Copies", call: "API calls", range: "Ranges", operator: "Operators" };
 const FONT = getComputedStyle(canvas).fontFamily, SPAN = Math.max(trace.span, NARROWEST_NS);
 const WAITS = trace.labels.map(([name]) => /Synchronize|WaitEvent/.test(name));
@@ -11,11 +11,13 @@ let height = STRIP + RULER + LANE_GAP / 2;
 const rows = trace.lanes.flatMap((lane) => {
   lane.top = height;
   height += lane.rows.length * ROW + LANE_GAP;
-  return lane.rows.map((row, depth) => unpack(row, lane.kind, lane.top + depth * ROW));
+  return lane.rows.map((row, depth) => unpack(row, lane, lane.top + depth * ROW));
 });
 let view = [0, SPAN], width = 0, gutter = 0, colours = {}, matches = null, drag = null, isQueued = false;
+let selected = null, partners = []; // events, each as { row, index }
 
-function unpack({ events, merged }, kind, top) {
+// A timeline that an earlier chisel packed has no links, owners or pauses.
+function unpack({ events, merged, links: steps = [] }, { kind, owner = [] }, top) {
   const count = events.length / 3;
   const starts = new Float64Array(count), ends = new Float64Array(count), labels = new Int32Array(count);
   for (let i = 0, now = 0; i < count; i++) {
@@ -23,7 +25,8 @@ function unpack({ events, merged }, kind, top) {
     ends[i] = now += events[3 * i + 1];
     labels[i] = events[3 * i + 2];
   }
-  return { kind, top, starts, ends, labels, merged };
+  let link = 0;
+  return { kind, owner, top, starts, ends, labels, merged, links: steps.map((step) => (link += step)) };
 }
 
 const plotWidth = () => Math.max(1, width - gutter - MARGIN);
@@ -118,10 +121,13 @@ function drawRuler() {
 }
 
 function drawSteady() {
-  const [left, right] = trace.steady.map((time) => clamp(xOf(time), gutter, width - MARGIN));
-  if (right <= left) return;
-  fill(colours.good, 0.06, left, STRIP + RULER - 3, right - left, height);
-  fill(colours.good, 0.9, left, STRIP + RULER - 4, Math.max(2, right - left), 2);
+  const edges = [trace.steady[0], ...(trace.pauses ?? []).flat(), trace.steady[1]];
+  for (let i = 0; i < edges.length; i += 2) {
+    const [left, right] = edges.slice(i, i + 2).map((time) => clamp(xOf(time), gutter, width - MARGIN));
+    if (right <= left) continue;
+    fill(colours.good, 0.06, left, STRIP + RULER - 3, right - left, height);
+    fill(colours.good, 0.9, left, STRIP + RULER - 4, Math.max(1, right - left), 2);
+  }
   write("Steady state", MARGIN + 18, STRIP + 19, colours.soft);
   fill(colours.good, 0.9, MARGIN, STRIP + 14, 12, 2);
 }
@@ -138,6 +144,28 @@ function draw() {
     write(lane.title, MARGIN, lane.top + 21, colours.soft, gutter - 20, `10px ${FONT}`);
   }
   for (const row of rows) drawRow(row, view, row.top, ROW - 2, true);
+  if (selected) drawSelection();
+}
+
+// Outlines the selected event and its partners, with an arrow from the call to the GPU's work.
+function drawSelection() {
+  pen.save();
+  pen.beginPath();
+  pen.rect(gutter, STRIP, plotWidth(), height);
+  pen.clip();
+  pen.strokeStyle = pen.fillStyle = colours.ink;
+  const start = ({ row, index }) => [xOf(row.starts[index]), row.top + ROW / 2];
+  for (const event of [selected, ...partners]) {
+    const [left] = start(event), wide = xOf(event.row.ends[event.index]) - left;
+    pen.strokeRect(left - 0.5, event.row.top - 0.5, Math.max(wide, 1) + 1, ROW - 1);
+    if (event === selected) continue;
+    const [from, to] = (selected.row.kind === "call" ? [selected, event] : [event, selected]).map(start);
+    const angle = Math.atan2(to[1] - from[1], to[0] - from[0]);
+    pen.stroke(new Path2D(`M${from} L${to}`));
+    const barbs = [-0.4, 0.4].map((turn) => [to[0] - 8 * Math.cos(angle + turn), to[1] - 8 * Math.sin(angle + turn)]);
+    pen.fill(new Path2D(`M${to} L${barbs[0]} L${barbs[1]} Z`));
+  }
+  pen.restore();
 }
 
 function redraw() {
@@ -184,6 +212,67 @@ function describe(pointer) {
   tip.style.top = `${Math.min(pointer.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
 }
 
+const nameOf = ({ row, index }) => trace.labels[row.labels[index]][0];
+const startOf = ({ row, index }) => row.starts[index];
+const lengthOf = ({ row, index }) => row.ends[index] - row.starts[index];
+
+// The call that launched a kernel or a copy, or the work that a call launched.
+function partnersOf({ row, index }) {
+  const link = row.links[index] ?? NO_LINK;
+  if (link === NO_LINK) return [];
+  const others = rows.filter((other) => other.owner[0] === row.owner[0] && (other.kind === "call") !== (row.kind === "call"));
+  return others.flatMap((other) => other.links.flatMap((own, at) => (own === link ? [{ row: other, index: at }] : [])));
+}
+
+// The ranges and operators that were open on a call's thread, from the outermost in.
+function around(call) {
+  const [process, thread] = call.row.owner, time = startOf(call);
+  const isOwn = ({ kind, owner }) => ["range", "operator"].includes(kind) && thread && owner[0] === process && owner[1] === thread;
+  const open = rows.filter(isOwn).map((row) => ({ row, index: firstEndingAfter(row, time + 1) }));
+  return open.filter((event) => startOf(event) <= time && !event.row.merged[event.index]).sort((a, b) => lengthOf(b) - lengthOf(a));
+}
+
+function select(event) {
+  [selected, partners] = [event, event ? partnersOf(event) : []];
+  const panel = document.getElementById("selected");
+  panel.hidden = !event;
+  redraw();
+  if (!event) return;
+  const { kind, merged } = event.row, isWork = kind === "kernel" || kind === "copy";
+  const brief = (one) => `${nameOf(one)}, ${duration(lengthOf(one))}`, call = kind === "call" ? event : partners[0];
+  const launch = call && `${nameOf(call)}, ${duration(Math.max(0, startOf(event) - startOf(call)))} before it began`;
+  const facts = [["Selected", merged[event.index] ? `${merged[event.index][0]} merged events` : brief(event)]];
+  if (isWork) facts.push(["Launched by", launch ?? "a call that this page does not hold"]);
+  else if (partners.length) facts.push(["Launched", partners.length > 3 ? `${partners.length} kernels and copies` : partners.map(brief).join("; ")]);
+  if (call && around(call).length) facts.push(["Inside", around(call).map(nameOf).join(" \u203a ")]);
+  const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
+  panel.replaceChildren(...facts.flatMap(([title, words]) => [element("dt", title), element("dd", words)]));
+}
+
+// Moves the selection along its row, or to the nearest event of another row.
+function moveSelection(along, across) {
+  const row = rows[clamp(selected ? rows.indexOf(selected.row) + across : 0, 0, rows.length - 1)];
+  const index = row === selected?.row ? selected.index + along : firstEndingAfter(row, selected ? startOf(selected) : view[0]);
+  select({ row, index: clamp(index, 0, row.starts.length - 1) });
+  const start = startOf(selected), half = (view[1] - view[0]) / 2;
+  if (start + lengthOf(selected) < view[0] || start > view[1]) show(start - half, start + half);
+}
+
+function* highlighted() {
+  for (const row of matches ? rows : []) {
+    for (let index = 0; index < row.labels.length; index++) if (matches[row.labels[index]]) yield { row, index };
+  }
+}
+
+function nextHighlighted() {
+  const found = [...highlighted()].sort((a, b) => startOf(a) - startOf(b));
+  const at = found.findIndex(({ row, index }) => row === selected?.row && index === selected.index);
+  const event = at >= 0 ? found[(at + 1) % found.length] : found.find((one) => startOf(one) >= view[0]) ?? found[0];
+  if (!event) return;
+  select(event);
+  frame([startOf(event), startOf(event) + lengthOf(event)], 3);
+}
+
 canvas.addEventListener("pointerdown", (pointer) => {
   if (pointer.button) return;
   canvas.setPointerCapture(pointer.pointerId);
@@ -202,7 +291,8 @@ canvas.addEventListener("pointermove", (pointer) => {
 canvas.addEventListener("pointerup", (pointer) => {
   const ended = drag;
   drag = null;
-  if (!ended?.isOnStrip) return;
+  if (!ended) return;
+  if (!ended.isOnStrip) return Math.abs(pointer.offsetX - ended.x) <= 2 && select(eventAt(pointer.offsetX, pointer.offsetY));
   if (ended.selection && Math.abs(pointer.offsetX - ended.x) > 2) return show(...ended.selection);
   const middle = timeAt(ended.x, [0, SPAN]), half = (view[1] - view[0]) / 2;
   show(middle - half, middle + half);
@@ -226,18 +316,30 @@ canvas.addEventListener("wheel", (wheel) => {
 const actions = {
   all: () => show(0, SPAN), steady: () => frame(trace.steady), exact: () => show(...trace.exact),
   in: () => zoom(0.5), out: () => zoom(2), left: () => pan(-0.2), right: () => pan(0.2),
+  earlier: () => moveSelection(-1, 0), later: () => moveSelection(1, 0), up: () => moveSelection(0, -1), down: () => moveSelection(0, 1),
+  clear: () => select(null),
 };
-const KEYS = { w: "in", "+": "in", s: "out", "-": "out", a: "left", ArrowLeft: "left", d: "right", ArrowRight: "right" };
+const KEYS = {
+  w: "in", "+": "in", s: "out", "-": "out", a: "left", ArrowLeft: "left", d: "right", ArrowRight: "right",
+  j: "earlier", k: "later", ArrowUp: "up", ArrowDown: "down", Escape: "clear",
+};
 canvas.addEventListener("keydown", (press) => {
   if (!KEYS[press.key] || press.ctrlKey || press.metaKey || press.altKey) return;
   press.preventDefault();
   actions[KEYS[press.key]]();
 });
 for (const button of document.querySelectorAll("[data-view]")) button.addEventListener("click", actions[button.dataset.view]);
-document.getElementById("highlight").addEventListener("input", ({ target }) => {
-  matches = target.value ? trace.labels.map(([name]) => name.toLowerCase().includes(target.value.toLowerCase())) : null;
+const highlight = document.getElementById("highlight"), nextButton = document.getElementById("next");
+highlight.addEventListener("input", () => {
+  const wanted = highlight.value.toLowerCase();
+  matches = wanted ? trace.labels.map(([name, , , whole]) => (whole || name).toLowerCase().includes(wanted)) : null;
+  const count = [...highlighted()].length, counted = count ? `${count.toLocaleString("en")} drawn` : "No match";
+  document.getElementById("matches").value = wanted && counted;
+  nextButton.disabled = !count;
   redraw();
 });
+highlight.addEventListener("keydown", ({ key }) => key === "Enter" && nextHighlighted());
+nextButton.addEventListener("click", nextHighlighted);
 
 function restyle() {
   // A canvas cannot resolve light-dark(), but an element's computed colour has.

@@ -1,22 +1,34 @@
 """report.html: everything about a run as one offline page."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from chisel.model.codec import Json
 from chisel.model.run import Run
 from chisel.report import sections
-from chisel.report.html import blocks, comparison, findings, kernels, overview, page, roofline, source, timeline
+from chisel.report.html import blocks, comparison, findings, kernels, overview, page, roofline, source, timeline, winner
 from chisel.report.html.markup import Content
 
 _MOST_ROWS = 500
 _AT_THE_TOP = ("verdict", "variants", "step")
 
 
-def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]] = (), end: Content = None) -> str:
-    """`packed` is the timeline, as timeline.pack made it. The dashboard adds `links` and `end`."""
+class Extras(NamedTuple):
+    """What the dashboard adds to a report."""
+
+    links: Sequence[tuple[str, str]] = ()
+    scripts: tuple[str, ...] = ()
+    top: Content = None
+    end: Content = None
+
+
+def render(run: Run, packed: Json | None = None, extras: Extras | None = None) -> str:
+    """`packed` is the timeline, as timeline.pack made it."""
+    links, scripts, top, end = extras or Extras()
     files = source.Files(run.directory / "sources")
     # Interactive views, which take the place of the section with the same key. The page's heading covers `basis`.
     views = {
+        "winner": ("Winner", winner.changes(run)),
         "findings": ("Findings", findings.leading(run, files)),
         "change": ("Change", comparison.since_last(run)),
         "kernels": ("Kernels", kernels.listing(run, files)),
@@ -34,7 +46,8 @@ def render(run: Run, packed: Json | None = None, links: Sequence[tuple[str, str]
         f"{overview.program(run)} - chisel {run.run_id}",
         [*links, *((title, f"#{anchor}") for anchor, (title, content) in parts.items() if content)],
         overview.heading(run),
+        top,
         (content for _, content in parts.values()),
         end,
-        scripts=("timeline.js",) if packed else (),
+        scripts=(*scripts, "timeline.js") if packed else scripts,
     )

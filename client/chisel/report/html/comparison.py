@@ -38,8 +38,11 @@ def table(change: Json, most: int = _MOST_KERNELS) -> Markup | None:
         if not is_told:
             for kernel in change[key][:most]:
                 times = [None, units.duration(kernel["median_ns"])][:: 1 if key == "added" else -1]
-                rows.append([names.short(kernel["name"]), *times, None, tag("span.chip", key), None])
-    grid = markup.table(["Kernel", "Before", "After", "Noise", "Verdict", "What changed"], rows, words=(0, 4, 5))
+                rows.append(
+                    [names.short(kernel["name"]), *times, f"{kernel['launches']:,}", None, tag("span.chip", key), None]
+                )
+    header = ["Kernel", "Before", "After", "Launches", "Noise", "Verdict", "What changed"]
+    grid = markup.table(header, rows, words=(0, 5, 6))
     more = any(len(listed) > most for listed in (pairs, change["added"], change["removed"]))
     rest = tag("div.tools.note", tag("code", "chisel diff"), "lists the other kernels.") if more else None
     return tag("div.card.changes", grid, rest) if rows else None
@@ -52,6 +55,7 @@ def _row(subject: Inline, pair: Json) -> list[Content]:
         blocks.inline(subject, {}),
         [units.duration(pair["before_ns"]), basis],
         [units.duration(pair["after_ns"]), basis],
+        " \u2192 ".join(wording.launch_counts(pair)),
         markup.measured(wording.noise_words(pair)),
         verdict(pair),
         [causes(pair), map(_moved, moved)],

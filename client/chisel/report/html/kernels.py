@@ -37,7 +37,9 @@ def listing(run: Run, files: Files) -> Markup | None:
         if diagnosed:
             first = kernel.findings[:1]
             cells.append(Cell(map(findings.chip, first), first[0].cause if first else None))
-        details = tag("tr.details", tag("td", _details(run.kernels[rank], rank, files), colspan=len(header)))
+        details = tag(
+            "tr.details", tag("td", tag("div", _details(run.kernels[rank], rank, files)), colspan=len(header))
+        )
         groups.append(tag("tbody", markup.row(cells, words), details, id=f"kernel-{rank}"))
     rest = len(run.kernels) - len(shown)
     note = f"The {rest:,} kernels that took least time are only in run.json." if rest else None

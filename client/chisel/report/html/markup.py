@@ -98,6 +98,7 @@ def sortable(header: list[str], groups: list[Markup], words: Collection[int] = (
         "div.tools",
         tag("button.more", f"Show all {len(groups):,}", type="button"),
         tag("input.filter", type="search", placeholder="Filter", aria_label="Filter the rows"),
+        tag("output.note"),
     )
     grid = tag("div.scroll", tag("table", tag("thead", tag("tr", heads)), groups))
     return tag("div.card.sortable", grid, tools if is_long else None, data_shown=shown)

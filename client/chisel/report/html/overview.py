@@ -9,6 +9,8 @@ from chisel.report import summary
 from chisel.report.html import redact_command
 from chisel.report.html.markup import Markup, figures, prose, tag
 
+_UNCOLLECTED = "Its job is on the target, and may have ended. `chisel attach {}` follows it and collects the results."
+
 
 def program(run: Run) -> str:
     if run.command is None or ".chisel/bin/" in run.command:
@@ -18,18 +20,28 @@ def program(run: Run) -> str:
     return redact_command.command(run.command)
 
 
+def state(run: Run) -> tuple[str, str]:
+    """Returns a word or two for how the run ended, and their mood."""
+    if run.job is not None:
+        return "not collected", ""
+    if run.status == "ok" and run.verdict:
+        return run.verdict, {"slower": "bad", "faster": "good", "correct": "good"}.get(run.verdict, "")
+    return run.status.replace("_", " "), {"ok": "good", "running": ""}.get(run.status, "bad")
+
+
 def status(run: Run) -> Markup:
-    mood = {"ok": "good", "running": ""}.get(run.status, "bad")
-    return tag(f"span.chip.{mood}", run.status.replace("_", " "))
+    words, mood = state(run)
+    return tag(f"span.chip.{mood}", words)
 
 
 def heading(run: Run) -> Markup:
     cost = summary.cost_line(run)
     return tag(
         "header",
-        tag("h1", program(run), " ", None if run.status == "ok" else status(run)),
+        tag("h1", program(run), " ", None if state(run)[0] == "ok" else status(run)),
         tag("p.note", f"{summary.headline(run)} \u00b7 run {run.run_id}"),
         figures(_figures(run)),
+        tag("p.notice", prose(_UNCOLLECTED.format(run.reference))) if run.job is not None else None,
         tag("p.notice.bad", prose(redact.left_out(run.error.message)), " ", prose(run.error.hint))
         if run.error
         else None,
@@ -40,6 +52,8 @@ def heading(run: Run) -> Markup:
 
 def _figures(run: Run) -> list[tuple[str, str, str]]:
     found = []
+    if run.loop and summary.step_ns(run):
+        found.append(("Step", units.duration(run.loop.step_ns), f"over {amount(run.loop.steps, 'step')}, while traced"))
     if total_ns := summary.kernel_time_ns(run):
         launches = sum(kernel.launches for kernel in summary.steady_kernels(run))
         title = "Steady kernel time" if summary.is_tuned(run) else "Kernel time"

@@ -51,15 +51,19 @@ def noise_words(change: Json) -> str:
     return "over 100%" if change["noise_pct"] > 100 else f"{change['noise_pct']:.0f}%"
 
 
+def launch_counts(change: Json) -> list[str]:
+    """Returns the count before and the count after, or only one if they are equal."""
+    return list(dict.fromkeys(f"{change[side]:,}" for side in ("before_launches", "after_launches")))
+
+
 def _cells(change: Json) -> list[str]:
-    counts = dict.fromkeys(f"{change[side]:,}" for side in ("before_launches", "after_launches"))
     return [
         units.duration(change["before_ns"]),
         units.duration(change["after_ns"]),
         units.MISSING if change["change_pct"] is None else f"{change['change_pct']:+z,.1f}%",
         noise_words(change),
         change["verdict"],
-        " -> ".join(counts) + _BASES.get(change["basis"], ""),
+        " -> ".join(launch_counts(change)) + _BASES.get(change["basis"], ""),
     ]
 
 
@@ -113,12 +117,7 @@ def blocks(comparison: Json, top: int) -> Iterator[Block]:
     for word in ("before", "after"):
         side = comparison[word]
         yield Text([f"{word.title():<7} ", Verbatim(side["run_id"]), f"  {side['gpu'] or 'unknown GPU'}"])
-    for key, title in (("phases", "Phase"), ("categories", "Category")):
-        if parts := comparison[key]:
-            rows = [
-                [part["name"], units.duration(part["before_ns"]), units.duration(part["after_ns"])] for part in parts
-            ]
-            yield Table([title, "Before", "After"], rows)
+    yield from part_tables(comparison)
     kernels = comparison["kernels"]
     shown = [change for index, change in enumerate(kernels) if index < top or change["verdict"] == "slower"]
     if shown:
@@ -133,6 +132,15 @@ def blocks(comparison: Json, top: int) -> Iterator[Block]:
     elif comparison["limit_pct"] is not None:
         why = f"nothing is measurably more than {comparison['limit_pct']:g}% slower"
         yield Points(f"Passed: {'the step is faster' if step and step['verdict'] == 'faster' else why}.", [], "good")
+
+
+def part_tables(comparison: Json) -> Iterator[Table]:
+    for key, title in (("phases", "Phase"), ("categories", "Category")):
+        if parts := comparison[key]:
+            rows = [
+                [part["name"], *(units.duration(part[side]) for side in ("before_ns", "after_ns"))] for part in parts
+            ]
+            yield Table([title, "Before", "After"], rows)
 
 
 def shown_step(comparison: Json) -> Json | None:

@@ -1,11 +1,14 @@
 """The smaller results of a trace: copies, ranges, PyTorch's operators and Triton's autotuning."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from chisel.model import units
 from chisel.model.profile import Copies, Operator
 from chisel.model.run import Run
 from chisel.report.blocks import Block, Cell, Inline, Name, Section, Table, Text, count_cell, duration_cell, rest_note
+
+_MOST_TOTALS = 5
 
 
 def sections(run: Run, top: int) -> Iterator[Section]:
@@ -51,7 +54,17 @@ def _operators(run: Run, top: int) -> list[Block]:
     if any(one.flops_per_s for one in operators[:top]):
         header.append("Rate")
         rows = [[*row, _rate(one)] for row, one in zip(rows, operators, strict=False)]
-    return [Table(header, rows, (0, 4)), *rest_note(len(operators), top)]
+    return [Table(header, rows, (0, 4)), *rest_note(len(operators), top), *_operator_totals(operators)]
+
+
+def _operator_totals(operators: list[Operator]) -> list[Block]:
+    totals = Counter[str]()
+    for one in operators:
+        totals[one.name] += one.gpu_ns
+    if len(totals) == len(operators):
+        return []
+    largest = ", ".join(f"{name} {units.duration(time_ns)}" for name, time_ns in totals.most_common(_MOST_TOTALS))
+    return [Text(f"GPU time over all shapes: {largest}. All operators: {units.duration(totals.total())}.", "note")]
 
 
 def _rate(operator: Operator) -> Cell:

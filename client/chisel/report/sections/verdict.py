@@ -1,6 +1,7 @@
 """The result of `verify` or `bench`: the verdict, the checks that were made, and the times."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from chisel.model import units
 from chisel.model.bench import Bench, Case, Launched, Speedup, Timing
@@ -10,6 +11,8 @@ from chisel.report.blocks import Block, Inline, Name, Section, Table, Text, with
 
 _TIMERS = {"device": "device time with a cold L2", "wall": "wall time", "self-reported": "self-reported time"}
 _MOST_KERNELS = 5
+_MUCH_SLOWER = 0.5
+_LEAST_FLOOR_NS = 100  # below it, a launch costs more than the work
 
 
 def sections(run: Run, top: int = 0) -> Iterator[Section]:
@@ -21,11 +24,14 @@ def sections(run: Run, top: int = 0) -> Iterator[Section]:
 def _headline(run: Run, bench: Bench) -> str:
     line = f"{bench.candidate} on {bench.device}: {run.verdict}"
     if bench.speedup and bench.speedup.ratio:
-        line += f", {ratio(bench.speedup.ratio)} the {bench.against}'s speed"
+        speedup, word = _readable(bench.speedup)
+        line += f", {ratio(speedup.ratio)}" + (
+            f"{word} than the {bench.against}" if word else f" the {bench.against}'s speed"
+        )
         if len(bench.cases) > 1:
             line += f" over {len(bench.cases)} cases"
         if bench.speedup.low:
-            line += f" (95% interval {_interval(bench.speedup)}, p {_p(bench.speedup)})"
+            line += f" (95% interval {_interval(speedup)}, p {_p(bench.speedup)})"
     return line
 
 
@@ -61,7 +67,7 @@ def _cases(bench: Bench) -> Table | None:
             units.pct(ours.spread_pct),
             *(units.duration(side.median_ns if side else None) for side in (case.baseline, case.reference)),
             *_speedup_cells(case.speedup),
-            units.duration(case.floor_ns),
+            units.duration(case.floor_ns if (case.floor_ns or 0) >= _LEAST_FLOOR_NS else None),
             units.pct(case.share_of_peak_pct),
         ]
         for case, ours in timed
@@ -120,7 +126,16 @@ def _time_ns(timing: Timing | None) -> int:
 def _speedup_cells(speedup: Speedup | None) -> list[str]:
     if speedup is None:
         return [units.MISSING] * 4
-    return [ratio(speedup.ratio), _interval(speedup), _p(speedup).removeprefix("= "), speedup.verdict]
+    shown, word = _readable(speedup)
+    return [ratio(shown.ratio) + word, _interval(shown), _p(speedup).removeprefix("= "), speedup.verdict]
+
+
+def _readable(speedup: Speedup) -> tuple[Speedup, str]:
+    """A large slowdown is turned over, since 560x slower is easier to read than 0.00178x."""
+    if not speedup.ratio or speedup.ratio >= _MUCH_SLOWER:
+        return speedup, ""
+    low, high = (bound and 1 / bound for bound in (speedup.high, speedup.low))
+    return replace(speedup, ratio=1 / speedup.ratio, low=low, high=high), " slower"
 
 
 def _interval(speedup: Speedup) -> str:
