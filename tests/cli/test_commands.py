@@ -159,7 +159,9 @@ def test_a_dry_run_shows_the_plan_and_touches_nothing(laptop):
     assert (plan["host"], [file["path"] for file in plan["files"]]) == ("unreachable.invalid", ["k.cu", "k.h"])
     assert [command.split()[0] for command in plan["commands"][:2]] == ["nvcc", "nsys"]
     assert "canary" not in json.dumps(plan)
-    assert "k.h" in laptop.chisel("profile", "-f", "k.cu", "--dry-run").stdout
+    shown = laptop.chisel("profile", "-f", "k.cu", "--dry-run").stdout
+    assert "k.h" in shown and "/bin/sh" not in shown and "chisel_agent" not in shown
+    assert plan["steps"][1].startswith("nsys profile") and plan["steps"][1].endswith(".chisel/bin/k")
     assert not (laptop.project / "chisel-results").exists()
 
 

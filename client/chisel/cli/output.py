@@ -219,7 +219,7 @@ def print_plan(plan: Json) -> None:
     if len(files) > _MOST_LISTED:
         lines.append(f"  and {len(files) - _MOST_LISTED:,} more; --json lists them all")
     lines += (["Left out:"] if plan["left_out"] else []) + [f"  {path}" for path in plan["left_out"][:_MOST_LISTED]]
-    lines = [*map(one_line, lines), "Commands:", *(f"  {command}" for command in plan["commands"])]
+    lines = [*map(one_line, lines), "Commands:", *(f"  {command}" for command in plan["steps"])]
     click.echo(plain("\n".join(lines + [f"warning: {warning}" for warning in plan["warnings"]])))
 
 

@@ -10,9 +10,11 @@ from typing import BinaryIO
 
 from chisel import disk
 from chisel.errors import LinkDropped, TargetError
+from chisel.model import units
 from chisel.model.path_map import LocalPaths
 from chisel.model.progress import Progress
 from chisel.model.run import Run
+from chisel.pipeline.build.compiler_output import WarningFolder
 from chisel.remote.link.connection import Connection
 from chisel.remote.link.session import Remote
 from chisel.remote.sync import download
@@ -44,6 +46,7 @@ class Collector:
         self._run, self._remote, self._paths = run, remote, paths
         self._incoming = run.directory / INCOMING
         self._unfinished_lines: dict[str, bytes] = {}
+        self._warnings = WarningFolder()
         self._damaged = 0
 
     def follow(self, job_id: str) -> Message:
@@ -67,6 +70,10 @@ class Collector:
         result: Message = self._remote.expect(message, "finished")["result"]
         for stream in [stream for stream, rest in self._unfinished_lines.items() if rest]:
             self._show(stream, b"\n")
+        if count := self._warnings.count:
+            self._remote.progress.note(
+                f"The build gave {units.amount(count, 'warning')}; {LOGS['build']} has all its output"
+            )
         sizes = {artifact["sha256"]: artifact["size"] for artifact in result["artifacts"]}
         try:
             if message["wide"]:
@@ -104,8 +111,8 @@ class Collector:
                     progress.advance(step[3], int(step[1]), int(step[2]))
                 else:
                     progress.note(line)
-        elif text:
-            progress.output(stream, (self._paths.rewrite(text) if stream == "build" else text).encode(errors="replace"))
+        elif text := self._paths.rewrite(self._warnings.fold(text)) if stream == "build" else text:
+            progress.output(stream, text.encode(errors="replace"))
 
     def _download(self, sizes: dict[str, int], lanes: Sequence[Remote | Connection]) -> None:
         """The connections carry the chunks in turn, so each file grows from its start."""

@@ -12,6 +12,7 @@ from chisel.model.job import JobHandle
 from chisel.model.run import Run
 from chisel.model.status import Failure, as_warning
 from chisel.pipeline import failures, launcher_errors
+from chisel.pipeline.build import compiler_output
 from chisel.profilers import automatic
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
@@ -51,6 +52,12 @@ class FinishedJob:
             self._read_reports(result.get("secret_names", []), counter_steps)
         self.run.status, self.run.error = self.failure(result) or ("ok", None)
 
+    def _nvcc_flags(self) -> str:
+        """Returns --cflags, and the nvcc commands that --build names or that its output shows, as make's does."""
+        request = self.run.request or {}
+        said = f"{request.get('build') or ''}\n{runs.log_tail(self.run, 'build', 1 << 20)}"
+        return " ".join([request.get("cflags") or "", *compiler_output.NVCC_COMMAND.findall(said)])
+
     def _read_reports(self, secret_names: list[str], counter_steps: list[Json]) -> None:
         from chisel.pipeline import diagnose, nodes, run_analyses
         from chisel.profilers import read as readers
@@ -80,6 +87,8 @@ class FinishedJob:
         if self.run.kernels and not self._unreadable:
             for step in counter_steps:
                 self.run.warnings += automatic.remarks(step, self.artifacts, self._focus, self.machine, self.run)
+        if self.run.kernels:
+            self.run.warnings += compiler_output.flag_warnings(self._nvcc_flags(), self.run.gpu.architecture)
         diagnose.of_job(self.run, self.handle.local_paths(), self.artifacts)
         for name in self.handle.profilers:
             if analyse := self._profilers[name].analyse:

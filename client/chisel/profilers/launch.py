@@ -20,6 +20,15 @@ _SHIM = (
 )
 
 
+def without_wrappers(argv: list[str]) -> list[str]:
+    """Returns a step's command as a user would type it."""
+    if _SHIM in argv:
+        argv = argv[: argv.index(_SHIM) - 2] + argv[argv.index(_SHIM) + 6 :]
+    if "-oL" in argv and posixpath.basename(argv[(place := argv.index("-oL")) - 1]) == "stdbuf":
+        argv = argv[: place - 1] + argv[place + 1 :]
+    return argv
+
+
 @dataclass(frozen=True)
 class Launch:
     machine: Machine

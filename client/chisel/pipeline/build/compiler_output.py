@@ -1,0 +1,52 @@
+"""Reads what a build printed: its warnings, which are only counted, and flags that would spoil a profile."""
+
+import re
+
+_WARNING = re.compile(r"\S.*(?:\(\d+\)|:\d+(?::\d+)?): warning\b")
+# What belongs to a warning: the quoted source, notes, and nvcc's and clang's closing remarks.
+_SEQUEL = re.compile(r"\s*$|\s+(?!CC\b|CXX\b|NVCC\b)|\S+: note: |Remark: |\d+ warnings? generated")
+_PREFACE = re.compile(r"\S.*: In (?:\w+ )+.*:$|In file included from ")
+NVCC_COMMAND = re.compile(r"(?<![^\s/])nvcc (?!warning|fatal|error)[^;&|\n]*")
+_DEBUG = re.compile(r"(?<!\S)(-G|--device-debug)(?!\S)")
+
+
+class WarningFolder:
+    """Takes a build's output in whole lines, and leaves out the compilers' warnings."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._is_in_warning = False
+        self._preface = ""  # gcc names the function first, for a warning or an error alike
+
+    def fold(self, text: str) -> str:
+        shown = []
+        for line in text.splitlines(keepends=True):
+            if _WARNING.match(line):
+                self.count, self._is_in_warning, self._preface = self.count + 1, True, ""
+            elif _PREFACE.match(line.rstrip()):
+                self._preface += line
+            elif not (self._is_in_warning and _SEQUEL.match(line)):
+                shown += [self._preface, line]
+                self._is_in_warning, self._preface = False, ""
+        return "".join(shown)
+
+
+def flag_warnings(nvcc_flags: str, architecture: str | None) -> list[str]:
+    """`nvcc_flags` is all that is known of a build's nvcc commands, and `architecture` is the GPU's, such as sm_90."""
+    warnings = []
+    if debug := _DEBUG.search(nvcc_flags):
+        warnings.append(
+            f"The kernels were built with {debug[1]}, which turns optimisation off, so their times and findings are "
+            "not those of a release build. Leave it out; chisel adds -lineinfo by itself."
+        )
+    built_for = {int(number) for number in re.findall(r"\b(?:sm|compute)_(\d{2,3})[af]?\b", nvcc_flags)}
+    own = re.fullmatch(r"sm_(\d+)", architecture or "")
+    has_any = re.search(r"(?:arch|architecture)[= ](?:native|all)", nvcc_flags)
+    # Machine code runs only within its major version.
+    if own and built_for and not has_any and all(number // 10 != int(own[1]) // 10 for number in built_for):
+        names = ", ".join(f"sm_{number}" for number in sorted(built_for))
+        warnings.append(
+            f"The kernels were built for {names}, and this GPU is {architecture}. They ran through PTX, without its "
+            f"newer instructions. Build with -arch={architecture}."
+        )
+    return warnings
