@@ -109,7 +109,7 @@ class Droplet:
     def transferring(self, direction: str, job_id: str) -> None:
         """Called as data moves, so that a transfer whose client fell asleep stops counting."""
         self._state.stamp("active")
-        self._state.stamp(f"{direction}-{job_id}")
+        self._state.stamp(f"{direction}-{_run_of(job_id)}")
 
     def downloading(self, job_id: str, position: int) -> None:
         """A download that keeps failing at the same place does not count as activity."""
@@ -156,9 +156,14 @@ class Droplet:
         return self._state.now()
 
     def _expect_run_after(self, job_id: str) -> None:
-        """A job that installs tools counts as the upload of the run that needs them."""
-        if job_id.startswith(INSTALL_PREFIX):
-            self.transferring("upload", job_id[len(INSTALL_PREFIX) :].rpartition("-")[0])
+        """A job that installs tools counts as the upload of the run that needs them, until that run has left."""
+        if job_id.startswith(INSTALL_PREFIX) and _run_of(job_id) in self._state.names("upload-"):
+            self.transferring("upload", job_id)
+
+
+def _run_of(job_id: str) -> str:
+    """A job that equips the droplet acts for its run, and so under that run's cost cap."""
+    return job_id[len(INSTALL_PREFIX) :].rpartition("-")[0] if job_id.startswith(INSTALL_PREFIX) else job_id
 
 
 def _cloud_init() -> str:

@@ -30,7 +30,9 @@ def test_two_versions_of_one_name_with_their_own_imports(bencher):
     bencher.write({"reference.py": SLOW})
     arguments = ["new/kernel.py", "reference.py", "--baseline", "old/kernel.py", "--python", sys.executable]
     result = bencher.chisel("bench", *arguments, *SMALL, "--fail-if-slower", 5, expect=5)
-    assert re.search(r"new/kernel.py on .*: slower, .* the baseline's speed \(95% interval", result.stdout)
+    assert re.search(
+        r"new/kernel.py on .*: slower, .*( the baseline's speed|slower than the baseline) \(95% interval", result.stdout
+    )
     assert "[5/5] 8x8 float32" in result.stderr
     run = bencher.json("show")
     assert (run["kind"], run["status"], run["verdict"], run["speedup"] < 1) == ("bench", "regressed", "slower", True)

@@ -4,12 +4,14 @@ import shutil
 
 import pytest
 
-from chisel.cloud import gpu_types
+from chisel.cloud import gpu_types, install_tools
+from chisel_agent import watchdog_client
 from simulator import catalogue
 from support import wait_until, write
 from support.laptop import executable, finish, read_until
 from support.wiretap import Wiretap
 
+LEASE = "chisel_lease_" + "0a" * 24
 CREATE = "POST /v2/droplets$"
 
 
@@ -51,7 +53,7 @@ def test_a_droplet_that_refuses_our_key_is_given_seconds(renter, cloud, link):
 def fail_a_boot(renter, cloud):
     def customise(machine):
         executable(machine.bin / "nvidia-smi", "echo 'no driver is loaded'; exit 9")
-        leak = f"the driver's build failed\n{machine.droplet.order['user_data']}\n{cloud.tokens['main']}\n"
+        leak = f"the driver's build failed\n{machine.droplet.order['user_data']}\n{cloud.tokens['main']}\n{LEASE}"
         write(machine.root, {"var/log/cloud-init-output.log": leak, "var/log/apt/term.log": "Setting up a driver\n"})
 
     cloud.customise = customise
@@ -70,7 +72,7 @@ def test_a_failed_boot_leaves_its_logs_and_the_apis_answers_without_secrets(rent
     saved = "".join(files.values())
     assert "the driver's build failed" in saved and "Setting up a driver" in saved
     assert "no driver is loaded" in files["error.txt"] and "POST" in files["api.log"]
-    assert not any(secret in saved for secret in (*cloud.tokens.values(), "PRIVATE KEY"))
+    assert not any(secret in saved for secret in (*cloud.tokens.values(), "PRIVATE KEY", LEASE))
 
 
 @pytest.mark.parametrize("message", ["sending boot_logs", "receiving boot_logs"])
@@ -105,3 +107,11 @@ def test_the_check_that_a_token_may_delete_can_be_turned_off(renter, cloud):
     assert "check_delete" in renter.chisel("run", "true", expect=2).stderr
     renter.set(check_delete=False)
     assert renter.out("echo ran") == "ran\n"
+
+
+def test_an_upload_ahead_of_its_run_falls_under_that_runs_cap(tmp_path, monkeypatch):
+    pytest.importorskip("fcntl")
+    monkeypatch.setenv("CHISEL_SYSROOT", str(tmp_path))
+    write(tmp_path, {"var/lib/chisel/settings": "{}"})
+    watchdog_client.here(str(tmp_path)).transferring("upload", install_tools.job_id_for("a-run"))
+    assert [path.name for path in tmp_path.glob("run/chisel/upload-*")] == ["upload-a-run"]

@@ -1,13 +1,14 @@
 """What an image lacks is installed when a run needs it, and not before."""
 
 import json
+import signal
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from support import wait_until, write
-from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, executable, install_standins
+from support import is_running, wait_until, write
+from support.laptop import AMD_TOOLS, NVIDIA_TOOLS, executable, finish, install_standins
 
 KERNEL = "int main() { return 0; }\n"
 OFFERED = (
@@ -158,3 +159,18 @@ def test_pytorch_for_a_new_rocm_comes_from_amds_index_if_it_can(renter, cloud, i
     listing = "import torch, importlib.metadata as m\nprint(torch.__version__, any(d.name == 'kernels' for d in m.distributions()))"
     renter.write({"train.py": listing})
     assert renter.out("--gpu-type", "mi300x", "-f", "train.py") == ("8.0 True\n" if has_torch else "9.0 False\n")
+
+
+def test_ctrl_c_stops_the_python_environment_that_was_begun_beside_apt(renter, cloud, image):
+    image("nvidia-smi", "nvcc")
+    equip, began = cloud.customise, cloud.folder / "began"
+    slow_uv = (
+        f'[ "$1" != --version ] || exec echo uv 0.9.0; echo $$ > {began}.new; mv {began}.new {began}; exec sleep 600'
+    )
+    cloud.customise = lambda machine: (equip(machine), executable(machine.bin / "uv", slow_uv))
+    renter.write({"main.py": ""})
+    running = renter.start("profile", "--nsys", "--down", "-f", "main.py", "--with", "absent")
+    wait_until(began.exists)
+    running.send_signal(signal.SIGINT)
+    finish(running, 130)
+    wait_until(lambda: not is_running(int(began.read_text())) and not cloud.live())

@@ -173,3 +173,12 @@ def test_down_holds_when_the_search_is_ended_during_its_first_measurement(renter
     running.terminate()
     finish(running, 130)
     assert cloud.live() == []
+
+
+def test_cancel_stops_a_search(bencher):
+    entered = bencher.folder / "entered"
+    hangs = f"os.system({f'touch {entered}; sleep 600'!r})\n"
+    bencher.write({"k.py": kernel(0.04) + REFERENCE + hangs})
+    running = bencher.start("optimize", "k.py", *SMALL, "--tune", "PAUSE=0.01,0.02", "--json")
+    wait_until(entered.exists, 120)
+    assert bencher.json("cancel", expect=130)["status"] == finish(running, 130).json["status"] == "cancelled"

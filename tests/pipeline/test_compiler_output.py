@@ -56,3 +56,10 @@ def test_a_profile_counts_the_warnings_and_names_a_debug_build(local):
     local.write({"k.cu": '#warning "never mind"\nint main() {}\n'})
     said = local.chisel("profile", "--nsys", "-f", "k.cu", "--cflags=-G").stderr
     assert ("1 warning;" in said, "never mind" in said, "built with -G" in said) == (True, False, True)
+
+
+@pytest.mark.parametrize(
+    "after", ["  error: it failed\n", '\n  File "setup.py"\n', "a.cu(1): error: see b.h:4: warning\n"]
+)
+def test_an_error_after_a_warning_is_shown(after):
+    assert compiler_output.WarningFolder().fold(WARNINGS + after) == after.lstrip("\n")

@@ -37,6 +37,10 @@ def attach(reference: str | None, output_dir: str | None, as_json: bool) -> None
 def cancel(reference: str | None, output_dir: str | None, as_json: bool) -> None:
     """Stop a run and collect what it recorded. RUN defaults to the latest."""
     printer, run = Printer(as_json), runs.find(project.results_root(output_dir), reference)
+    if run.search and run.status == "running":
+        from chisel.optimize import cancel as searches
+
+        printer.finish(lambda: searches.request(run, printer))
     if run.job is None:
         recent = itertools.islice(runs.history(run.directory.parent), _RECENT_RUNS)
         waiting = [other.run_id for other in recent if isinstance(other, Run) and other.job]

@@ -148,7 +148,7 @@ class Printer(Progress):
         for warning in run.warnings:
             self.warn(warning)
         if run.status == "running" and run.search:
-            self._say("The search has not ended. Ctrl-C in its terminal stops it, and its command goes on with it.")
+            self._say("The search has not ended. `chisel cancel` stops it, and its command goes on with it.")
         elif run.status == "running":
             steps = f"`chisel attach {run.reference}` follows it, and `chisel cancel` stops it."
             self._say(one_line(f"Running on {run.host}. {steps}"))

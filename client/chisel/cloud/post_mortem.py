@@ -15,12 +15,19 @@ from chisel.remote.link.session import Remote
 _PATIENCE_S = 20
 _KEPT = 20  # folders
 _SECRETS = re.compile(
-    r"do[por]_v1_\w+|(?<=Bearer )\S+|-----BEGIN [A-Z ]*PRIVATE KEY.*?(-----END [A-Z ]*KEY-----|\Z)", re.S
+    r"do[por]_v1_\w+|chisel_(lease_)?[0-9a-f]{20,}|(?<=Bearer )\S+"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY.*?(-----END [A-Z ]*KEY-----|\Z)",
+    re.S,
 )
 
 
 def save(account: Account, record: InstanceRecord, error: ChiselError) -> None:
-    """Adds the folder to the error's hint. Nothing here may keep the droplet from being destroyed."""
+    """Adds the folder to the error's hint. No fault here, nor Ctrl-C, may keep the droplet from being destroyed."""
+    with contextlib.suppress(Exception, KeyboardInterrupt):
+        _save(account, record, error)
+
+
+def _save(account: Account, record: InstanceRecord, error: ChiselError) -> None:
     files = {"error.txt": f"{error}\n", "droplet.json": json.dumps(asdict(record), indent=1)}
     files["api.log"] = "".join(account.api.answers)
     if record.address:
@@ -30,17 +37,16 @@ def save(account: Account, record: InstanceRecord, error: ChiselError) -> None:
             files["logs-missing.txt"] = f"{problem.message}\n"
     tokens = [token.value for token in (account.token, account.cleanup_token) if token]
     folder = disk.state_dir() / "failed-boots" / record.name
-    with contextlib.suppress(OSError):
-        disk.make_private_folder(folder)
-        for name, text in files.items():
-            for token in tokens:
-                text = text.replace(token, "[token]")
-            (folder / name).write_bytes(_SECRETS.sub("[secret]", text).encode(errors="replace"))
-        error.hint += f" Its logs and the API's answers are in {folder}."
-        for old in sorted(folder.parent.iterdir(), key=lambda path: -path.stat().st_mtime)[_KEPT:]:
-            for path in old.iterdir():
-                path.unlink()
-            old.rmdir()
+    disk.make_private_folder(folder)
+    for name, text in files.items():
+        for token in tokens:
+            text = text.replace(token, "[token]")
+        (folder / name).write_bytes(_SECRETS.sub("[secret]", text).encode(errors="replace"))
+    error.hint += f" Its logs and the API's answers are in {folder}."
+    for old in sorted(folder.parent.iterdir(), key=lambda path: -path.stat().st_mtime)[_KEPT:]:
+        for path in old.iterdir():
+            path.unlink()
+        old.rmdir()
 
 
 def _logs(record: InstanceRecord) -> dict[str, str]:

@@ -82,8 +82,7 @@ def _undone_on_failure(account: Account, record: InstanceRecord, progress: Progr
             progress.note("Interrupted. Press Ctrl-C again to leave the droplet's deletion to the scheduler")
         try:
             if isinstance(error, TargetError) and stored.id and not isinstance(error, NotPlaced):
-                with contextlib.suppress(KeyboardInterrupt):  # it only cuts the saving short
-                    post_mortem.save(account, stored, error)
+                post_mortem.save(account, stored, error)
             destroy(account, [(Entry(stored, None, expected=True), "abandoned")], progress)
         except ChiselError as second:
             first = f"{error.message} " if isinstance(error, ChiselError) else ""

@@ -16,7 +16,7 @@ from chisel.report.html.markup import Content, Markup, tag
 from chisel.report.sections.comparison import STEADY_STATE, noise_words, part_tables, short_verdict, shown_step
 from chisel.store import runs
 
-RELOAD = tag("p.note", "This page updates by itself.", id="reload")
+RELOAD = tag("p.note", "This page reloads by itself, unless you are typing or have sorted it.", id="reload")
 _LINKS = [("Runs", "/"), ("Trends", "/trends")]
 _SCRIPTS = ("dashboard.js",)
 _LOG_ORDER = ("stderr", "build", "stdout", "profiler", "progress")

@@ -16,7 +16,7 @@ from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.model.search import Search
 from chisel.model.status import Failure, Interrupted
-from chisel.optimize import principles, prompt, trials
+from chisel.optimize import cancel, principles, prompt, trials
 from chisel.optimize.proposers.base import Proposer
 from chisel.optimize.proposers.claude import Claude
 from chisel.optimize.proposers.command import Command
@@ -130,7 +130,7 @@ def _key(request: Request, target: object, options: Options, frozen: list[Frozen
 def _opened(root: Path, search: Search, fresh: bool, progress: Progress) -> Iterator[Run]:
     run = None if fresh else _unfinished(root, search.key)
     run = run or runs.create(root, "optimize")
-    with disk.try_lock(run.directory / ".search") as is_ours:
+    with disk.try_lock(run.directory / cancel.LOCK) as is_ours:
         if not is_ours:
             raise UsageError(f"The same search is going on in {run.directory}.", "Wait for it, or pass --fresh.")
         if run.search:
@@ -144,7 +144,7 @@ def _opened(root: Path, search: Search, fresh: bool, progress: Progress) -> Iter
 
 def _unfinished(root: Path, key: str) -> Run | None:
     for directory in runs.directories(root)[:_RECENT_RUNS]:
-        if (directory / ".search").exists():
+        if (directory / cancel.LOCK).exists():
             with contextlib.suppress(ChiselError):
                 run = runs.load(directory)
                 if run.search and run.search.key == key:
@@ -156,7 +156,8 @@ def _supervised(loop: Loop) -> Run:
     run, interrupted = loop.run, False
     with staying_awake("a search for a faster kernel is going on"), signals_as_interrupts():
         try:
-            loop.go()
+            with cancel.obeyed(run):
+                loop.go()
         except KeyboardInterrupt:
             run.status, run.error, interrupted = "cancelled", Failure("The search was interrupted.", _RESUME), True
         except ChiselError as error:

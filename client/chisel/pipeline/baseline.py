@@ -86,7 +86,8 @@ def _kernel_names(run: Run) -> set[str]:
 
 
 def program_warnings(before: Run, after: Run) -> list[str]:
-    if not _is_one_script(before, after) and _kernel_names(before).isdisjoint(_kernel_names(after)):
+    is_one_command = before.command and identity(before) == identity(after)
+    if not is_one_command and _kernel_names(before).isdisjoint(_kernel_names(after)):
         return ["These runs share no kernel. Make sure that they do the same work."]
     if before.command == after.command or not _is_one_script(before, after):
         return []

@@ -76,6 +76,14 @@ class _HeadStart(Submission):
 
     def run(self) -> None:
         """If this fails, the run does the same work again and reports why."""
+        remote = self._remote
         with contextlib.suppress(TargetError):
-            self._remote.persist(lambda: self.start(lambda: None))
-            install_tools.follow(self._remote, self._job_id)
+            try:
+                remote.persist(lambda: self.start(lambda: None))
+                install_tools.follow(remote, self._job_id)
+            except KeyboardInterrupt:
+                remote.disconnect()  # the terminal sent its SIGINT to ssh too
+                with contextlib.suppress(TargetError):
+                    remote.send("cancel", job=self._job_id)
+                    remote.receive()
+                raise

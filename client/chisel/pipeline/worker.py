@@ -185,11 +185,11 @@ class _Relay(Progress):
     def listen(self, signal_on_hangup: signal.Signals | None) -> None:
         while byte := os.read(self._control, 1):
             if byte == _INTERRUPT:
-                _signal_main_thread(signal.SIGINT)
+                signal_main_thread(signal.SIGINT)
             else:
                 self._answers.put(byte == _YES)
         if signal_on_hangup:
-            _signal_main_thread(signal_on_hangup)
+            signal_main_thread(signal_on_hangup)
 
 
 def main() -> None:
@@ -217,7 +217,7 @@ def _run(task: Task, relay: _Relay) -> Any:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _signal_main_thread(number: signal.Signals) -> None:
+def signal_main_thread(number: signal.Signals) -> None:
     if sys.platform == "win32":
         signal.raise_signal(number)
     else:

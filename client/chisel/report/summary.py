@@ -39,8 +39,8 @@ def cost_line(run: Run) -> str | None:
 
 def headline(run: Run) -> str:
     tools = ", ".join(f"{tool} {version or ''}".strip() for tool, version in run.tools.items())
-    is_on_cpu = run.bench and run.bench.device.lower() == "cpu"
-    device = "CPU" if is_on_cpu else run.gpu.name or ("No GPU" if run.host and not run.kernels else "Unknown GPU")
+    unnamed = "No GPU" if run.host and not run.kernels else "Unknown GPU"
+    device = run.gpu.name or (run.bench.device if run.bench else unnamed)
     where = f"{device}{f' on {run.host}' if run.host else ''}"
     return f"{where} ({tools})" if tools else where
 

@@ -1,6 +1,7 @@
 // What only the dashboard's pages do: reload while a run goes on, and keep the choice of two runs from page to page.
 const isTyping = () => document.activeElement?.type === "search" || !getSelection().isCollapsed;
-if (document.getElementById("reload")) setInterval(() => isTyping() || location.reload(), 3000);
+const isSorted = () => document.querySelector("[aria-sort]");
+if (document.getElementById("reload")) setInterval(() => isTyping() || isSorted() || location.reload(), 3000);
 
 const form = document.querySelector("form.runs"), SIDES = ["before", "after"];
 if (form) {

@@ -2,9 +2,10 @@
 
 import re
 
-_WARNING = re.compile(r"\S.*(?:\(\d+\)|:\d+(?::\d+)?): warning\b")
+_WARNING = re.compile(r"\S(?:(?!: ).)*(?:\(\d+\)|:\d+): warning\b")
 # What belongs to a warning: the quoted source, notes, and nvcc's and clang's closing remarks.
-_SEQUEL = re.compile(r"\s*$|\s+(?!CC\b|CXX\b|NVCC\b)|\S+: note: |Remark: |\d+ warnings? generated")
+_SEQUEL = re.compile(r"\s*$|\S+: note: |Remark: |\d+ warnings? generated")
+_QUOTED = re.compile(r"\s+(?!.*\berror:)")
 _PREFACE = re.compile(r"\S.*: In (?:\w+ )+.*:$|In file included from ")
 NVCC_COMMAND = re.compile(r"(?<![^\s/])nvcc (?!warning|fatal|error)[^;&|\n]*")
 _DEBUG = re.compile(r"(?<!\S)(-G|--device-debug)(?!\S)")
@@ -15,17 +16,20 @@ class WarningFolder:
 
     def __init__(self) -> None:
         self.count = 0
-        self._is_in_warning = False
+        self._is_in_warning = self._may_quote = False
         self._preface = ""  # gcc names the function first, for a warning or an error alike
 
     def fold(self, text: str) -> str:
         shown = []
         for line in text.splitlines(keepends=True):
             if _WARNING.match(line):
-                self.count, self._is_in_warning, self._preface = self.count + 1, True, ""
+                self.count, self._preface = self.count + 1, ""
+                self._is_in_warning = self._may_quote = True
             elif _PREFACE.match(line.rstrip()):
                 self._preface += line
-            elif not (self._is_in_warning and _SEQUEL.match(line)):
+            elif self._is_in_warning and _SEQUEL.match(line):
+                self._may_quote = bool(line.strip())  # an empty line ends nvcc's quotation
+            elif not (self._is_in_warning and self._may_quote and _QUOTED.match(line)):
                 shown += [self._preface, line]
                 self._is_in_warning, self._preface = False, ""
         return "".join(shown)
