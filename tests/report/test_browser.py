@@ -14,7 +14,7 @@ from chisel.dashboard import listing
 from chisel.dashboard.server import Server
 from chisel.model.profile import Finding, Kernel
 from chisel.model.search import Best, Search, Variant
-from chisel.model.sections import Analysis, Table
+from chisel.model.sections import Analysis, Heatmap, Table
 from chisel.model.timeline import Label
 from chisel.report import run_files, timeline_rows
 from chisel.report.html import overview, timeline
@@ -433,3 +433,11 @@ def test_a_narrow_window_hides_neither_buttons_nor_advice(browser, dashboard):
         assert browser.driver.execute_script(right_edge, ".details .advice") < 785
     finally:
         browser.driver.set_window_size(1280, 900)
+
+
+def test_a_memory_tool_explains_its_headings_and_numbers_its_columns(browser, tmp_path):
+    run = make_run(tmp_path)
+    run.analyses = {"heatmap": Analysis(heatmaps=[Heatmap("gather", "Sectors", "accesses", ["in"], [[1, 0, 4]])])}
+    browser.open(saved(run))
+    assert "32-byte sector" in browser.texts("#analysis-0 .note")[0]
+    assert browser.texts("#analysis-0 text.middle") == ["0", "1", "2"]

@@ -13,6 +13,7 @@ from chisel.cli import commands
 from chisel.dashboard import listing
 from chisel.dashboard.run_index import RunIndex
 from chisel.model import redact, units
+from chisel.model.bench import Bench, Case, Speedup, Timing
 from chisel.model.message import Message
 from chisel.model.profile import Kernel
 from chisel.model.run import Profile, Run
@@ -23,7 +24,7 @@ from chisel.profilers.rocprofv3 import steps as rocprofv3
 from chisel.report import html, markdown, sections, terminal
 from chisel.report.blocks import Cell, Section, Table, Text
 from chisel.report.html import redact_command
-from chisel.report.sections import comparison
+from chisel.report.sections import comparison, verdict
 from support import NVIDIA
 from support.pictured import make_run
 
@@ -156,3 +157,10 @@ def test_a_new_section_reaches_every_printer(tmp_path, capsys, monkeypatch):
     pages = capsys.readouterr().out, html.render(run), markdown.render(section.blocks)
     assert all("7 things" in page for page in pages)
     assert ["<b>words" in page for page in pages] == [True, False, False]
+
+
+def test_a_large_slowdown_reads_as_one_and_a_tiny_floor_is_left_out():
+    speedup = Speedup("slower", 1 / 560, 1 / 600, 1 / 500, 0.0)
+    case = Case("small", "8x8", candidate=Timing(9000, None, None, [9000]), speedup=speedup, floor_ns=1)
+    (table,) = verdict.tables(Bench("k.py", "k.py", "a CPU", "wall", "reference", None, None, [], [case]))
+    assert {"560x slower", "500 to 600"} <= set(table.rows[0]) and "Floor" not in table.header

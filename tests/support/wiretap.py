@@ -12,8 +12,8 @@ import pytest
 from support.laptop import STANDINS, executable
 from support.servers import spawn
 
-# A run asks the watchdog at three stages. Each is known by a key of its request.
-_DROPLET_STAGES = {"booting": "at boot", "cap_in_s": "on entering", "leave": "on leaving"}
+# A run asks the watchdog at three stages. The boot comes first, and the others are known by a key of their request.
+_DROPLET_STAGES = {"cap_in_s": "on entering", "leave": "on leaving"}
 
 
 class Wiretap:
@@ -49,5 +49,6 @@ class Wiretap:
         if kind != "droplet":
             return f"{direction} {kind}"
         if direction == "sending":
-            self._stage = next((stage for key, stage in _DROPLET_STAGES.items() if key in keys), "otherwise")
+            unknown = "at boot" if self._stage in (None, "at boot") else "otherwise"
+            self._stage = next((stage for key, stage in _DROPLET_STAGES.items() if key in keys), unknown)
         return f"{direction} droplet {self._stage}"

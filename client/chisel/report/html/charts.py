@@ -10,6 +10,7 @@ from chisel.report.html.markup import Content, Markup, tag
 
 _WIDTH, _LABELS, _RIGHT = 1080, 300, 1064
 _ROW, _SHADES = 14, 8
+_TICK = 40  # the least room for a column's number
 _LEFT, _TOP, _BOTTOM = 72, 30, 230
 
 
@@ -39,8 +40,11 @@ def heatmap(heatmap: Heatmap) -> Markup | None:
             for column, count in enumerate(row)
             if count > 0
         )
-    note = f"{heatmap.across}. The strongest colour is {most:,} {heatmap.unit}."
-    return _card(names.clip(short_name(heatmap.title), 70), note, len(heatmap.cells) * _ROW + 8, parts)
+    columns, bottom = max(map(len, heatmap.cells)), len(heatmap.cells) * _ROW
+    for column in range(0, columns, math.ceil(_TICK / width)):
+        parts.append(tag("text.middle", str(column), x=float(_LABELS + (column + 0.5) * width), y=bottom + _ROW))
+    note = f"{heatmap.across}. The numbers count columns. The strongest colour is {most:,} {heatmap.unit}."
+    return _card(names.clip(short_name(heatmap.title), 70), note, bottom + _ROW + 8, parts)
 
 
 def curves(curves: Curves) -> Markup | None:

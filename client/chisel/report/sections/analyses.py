@@ -7,6 +7,18 @@ from chisel.model import units
 from chisel.model.run import Run
 from chisel.report.blocks import Block, Cell, Name, Section, Table, Text, rest_note
 
+_CAPTIONS = {
+    "footprint": "Loads, stores and atomics count threads. Touched counts each byte once, and the working set is the "
+    "32-byte sectors that hold those bytes. Coalesced is the sectors that a warp needed over those that it asked for.",
+    "hotness": "How often threads access each 2 MiB of addresses.",
+    "heatmap": "How often one block accesses each 32-byte sector, in the first traced launch of a shape.",
+    "blocks": "How evenly the blocks of a launch share its global-memory instructions.",
+    "reuse": "Which lines read sectors that another line brought in or wrote, within one launch.",
+    "trace": "The first addresses that each launch accessed, with their blocks and threads.",
+    "tensors": "The tensors that each operator's kernels touched, and what to prefetch if they are in unified memory.",
+    "timeline": "How much GPU memory was held over time, and by what at its peak.",
+}
+
 
 def sections(run: Run, top: int) -> Iterator[Section]:
     for number, (name, analysis) in enumerate(run.analyses.items()):
@@ -18,7 +30,7 @@ def sections(run: Run, top: int) -> Iterator[Section]:
             Text(f"{one.title}: all {one.row_count:,} rows are in {one.file}.", "note") for one in tables if one.file
         ]
         title = "Memory over time" if name == "timeline" else name.replace("_", " ").capitalize()
-        yield Section(f"analysis-{number}", title, blocks, label=name)
+        yield Section(f"analysis-{number}", title, blocks, _CAPTIONS.get(name, ""), label=name)
 
 
 def _table(table: stored.Table, top: int) -> list[Block]:
