@@ -1,9 +1,12 @@
 """What a real cloud and a real image may do differently, and what is left to read when a set-up fails."""
 
 import shutil
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from chisel import disk
 from chisel.cloud import gpu_types, install_tools
 from chisel_agent import watchdog_client
 from simulator import catalogue
@@ -115,3 +118,12 @@ def test_an_upload_ahead_of_its_run_falls_under_that_runs_cap(tmp_path, monkeypa
     write(tmp_path, {"var/lib/chisel/settings": "{}"})
     watchdog_client.here(str(tmp_path)).transferring("upload", install_tools.job_id_for("a-run"))
     assert [path.name for path in tmp_path.glob("run/chisel/upload-*")] == ["upload-a-run"]
+
+
+@pytest.mark.parametrize(("system", "mode"), [("nt", 0o777), ("posix", 0o700)])
+def test_on_windows_the_keys_folder_inherits_its_access_list(monkeypatch, system, mode):
+    """There, Python turns the mode 0o700 into an entry for which OpenSSH refuses the key."""
+    folder = mock.Mock()
+    monkeypatch.setattr(disk, "os", SimpleNamespace(name=system))
+    disk.make_private_folder(folder)
+    assert folder.mkdir.call_args.kwargs["mode"] == mode
