@@ -39,6 +39,7 @@ def profile(
     delay_s: float | None = None,
     duration_s: float | None = None,
     budget_s: float | None = None,
+    no_lines: bool = False,
     launches: int | None = None,
     sample: int | None = None,
     block: Sequence[int] | None = None,
@@ -63,6 +64,7 @@ def profile(
     if _checked("torch", torch, bool | None):
         chosen["torch"] = ""
     focus = dict(kernel=kernel, top=top, range=range, delay_s=delay_s, duration_s=duration_s, budget_s=budget_s)
+    focus["no_lines"] = no_lines
     request = _request(command, options)
     request = replace(request, profile=True, profilers=chosen, focus=Focus(**_fields(Focus, focus)))
     return pipeline.execute(request, Progress())

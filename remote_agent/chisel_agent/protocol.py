@@ -65,6 +65,7 @@ class Step(TypedDict, total=False):
     label: str  # shown to the user when the step starts
     argv: list[str]
     env: dict[str, str]
+    python_site: str  # a folder to put first on PYTHONPATH
     stdin: str
     at_root: bool  # run in the project's root, not the job's working directory
     stream: str  # where the process's own output goes; by default stdout and stderr

@@ -138,6 +138,8 @@ class Supervisor:
             self.before_program()
         cwd = self.tree if step.get("at_root") else self.cwd
         env = {**self.env, **step.get("env", {})}
+        if "python_site" in step:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, (step["python_site"], env.get("PYTHONPATH"))))
         if step["kind"] == "environment":  # our `python` points at what this step has yet to make
             env["PATH"] = env["PATH"].replace(self.job.path("bin") + os.pathsep, "")
         if "replaceable" in step and self.spec["python"]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chisel.analysis import causes, source_lines
+from chisel.analysis import causes
 from chisel.analysis.causes import healthy
 from chisel.analysis.causes.base import CandidateFinding
 from chisel.analysis.kernel.launch_counters import LaunchCounters
@@ -44,7 +44,7 @@ def _is_symptom(candidate: CandidateFinding, others: list[CandidateFinding]) -> 
 
 def of_timeline(time: GpuTime) -> list[Finding]:
     found = [
-        replace(finding, source=source_lines.as_source(cause.find_line(time)))
+        replace(finding, source=cause.find_line(time))
         for cause in causes.OF_TIMELINES.values()
         if (finding := cause.detect(time))
     ]

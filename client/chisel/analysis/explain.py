@@ -33,7 +33,7 @@ def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[
             program,
         )  # it imports numpy, which a run without a trace should not wait for
 
-        program.explain(profile, profile.timeline, sources)
+        program.explain(profile, profile.timeline, sources, localise)
     operators.explain(profile)
     for kernel in profile.kernels:
         covered_ns += _explain_kernel(profile, kernel, sources, localise)

@@ -127,13 +127,13 @@ def _heaviest(weighed: Iterable[tuple[Instruction, float]]) -> Place | None:
     return next((place for place, _ in weights.most_common(1)), None)
 
 
-def call_in_loop(call: str, sources: Sources) -> Place | None:
+def call_in_loop(call: str, sources: Sources) -> Source | None:
     in_python = r"|\.(item|cpu|tolist|synchronize)\(" if "Synchronize" in call else ""
     return _only_in_loop(_matches(rf"\b{re.escape(call)}\s*\({in_python}", sources), sources)
 
 
-def only_match(pattern: str, sources: Sources) -> Place | None:
-    return _only(_matches(pattern, sources))
+def only_match(pattern: str, sources: Sources) -> Source | None:
+    return as_source(_only(_matches(pattern, sources)))
 
 
 def mentions(pattern: str, sources: Sources) -> bool:
@@ -144,14 +144,15 @@ def as_source(place: Place | None) -> Source | None:
     return Source(place.file, place.line, place.text[:400]) if place else None
 
 
-def launch_in_loop(kernel: str, sources: Sources) -> Place | None:
+def launch_in_loop(kernel: str, sources: Sources) -> Source | None:
     return _only_in_loop(_launches(kernel, sources), sources)
 
 
-def _only_in_loop(found: Iterator[Place], sources: Sources) -> Place | None:
-    """A trace has no lines, so the source is searched. A match counts only if it is the only one in a loop."""
+def _only_in_loop(found: Iterator[Place], sources: Sources) -> Source | None:
+    """Where a trace has no lines, the source is searched. A match counts only if it is the only one in a loop."""
     looped = [place for place in found if _is_in_loop(sources[place.file], place.line)]
-    return _only(iter(looped)) or _only(place for place in looped if not place.file.endswith((".h", ".hpp", ".cuh")))
+    outside_headers = (place for place in looped if not place.file.endswith((".h", ".hpp", ".cuh")))
+    return as_source(_only(iter(looped)) or _only(outside_headers))
 
 
 def _identifier(name: str) -> str:

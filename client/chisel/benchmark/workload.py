@@ -75,5 +75,5 @@ def with_candidate(request: Request, bench_request: BenchRequest) -> Request:
 
 def as_benchmark(request: Request, bench_request: BenchRequest) -> Request:
     """Does the same for a request whose files already include the candidate."""
-    focus = Focus(range=harness_spec.RANGE if bench_request.explain else None)
+    focus = Focus(range=harness_spec.RANGE if bench_request.explain else None, no_lines=True)
     return replace(request, bench_request=bench_request, profile=bench_request.explain, focus=focus)

@@ -28,13 +28,13 @@ from chisel.mcp.truncate import clipped
 from chisel.model.codec import Json
 from chisel.model.kernel_names import short_name
 from chisel.model.loop import Part
-from chisel.model.profile import Copies, Source
+from chisel.model.profile import Copies, PythonLine, Source
 from chisel.model.run import Run
 from chisel.model.sections import Value
 from chisel.report import sections, summary
 from chisel.report.blocks import as_lines
 
-_SECTIONS_WITH_FIELDS = ("step", "findings", "kernels", "copies", "operators", "change")
+_SECTIONS_WITH_FIELDS = ("step", "findings", "python_lines", "kernels", "copies", "operators", "change")
 
 
 class Change(BaseModel):
@@ -90,6 +90,7 @@ class Profile(RunResult):
     findings: Findings = Field([], description="Of the timeline.")
     leading: list[Leading] = Field([], description="What to fix first, in order.")
     loop: Step | None = Field(None, description="The repeated step, if the program has one.")
+    python_lines: list[PythonLine] = Field([], description="The costliest lines, with their times in one step.")
     kernel_count: int
     kernels: list[Kernel] = Field(description="By total time, without an autotuner's trials.")
     operators: list[Operator] = Field([], description="PyTorch's, by GPU time.")
@@ -252,5 +253,6 @@ def _profile(document: Json, top: int) -> Profile:
     document["sections"] = {section.title: "\n".join(as_lines(section.blocks)) for section in others}
     operators = sorted(document["operators"], key=lambda operator: -operator["gpu_ns"])
     lists = {"kernels": list(map(asdict, kernels[:top])), "operators": operators[:top]}
+    lists["python_lines"] = document["python_lines"][:top]
     document["analyses"] = {name: _analysis(found, top) for name, found in document["analyses"].items()}
     return Profile.model_validate({**with_logs(document), **lists, "kernel_count": len(kernels)})

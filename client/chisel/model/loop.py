@@ -18,7 +18,7 @@ class Loop:
     steps: int  # those that were measured
     warm_up_steps: int
     other_steps: int = 0  # left out after the warm-up, for a one-off pause or for other work such as an evaluation
-    found_by: str  # ranges, optimizer or period
+    found_by: str  # ranges, optimizer, period or module
     is_of_a_model: bool  # a loop over one or two kernels may be a benchmark's, and not the program's unit of work
     step_ns: int
     untraced_step_ns: int | None = None

@@ -15,6 +15,29 @@ class Source:
     file: str
     line: int
     text: str | None = None
+    module: str | None = None  # the innermost forward method, such as Attention.forward
+    library: str | None = None  # the file and line within a library that this line called
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonLine(Source):
+    """What one line does in a step, or in the whole trace if the program has no step."""
+
+    gpu_ns: int  # of the kernels and copies that it launches, outside the backward pass
+    backward_gpu_ns: int  # of those that compute its gradients
+    idle_ns: int  # for which the GPU is idle while the host is on it
+    launches: float
+    syncs: float
+
+
+@dataclass(frozen=True)
+class ModuleTime:
+    """Every module of one class at one place in the model's tree, with all that it calls."""
+
+    path: list[str]  # classes, from the outermost in
+    gpu_ns: int
+    backward_gpu_ns: int
+    launches: float
 
 
 @dataclass(frozen=True)
@@ -107,6 +130,7 @@ class Kernel:
     step_ns: int | None = None
     is_sweep: bool = False  # its configurations solve one problem, and the first is the fastest
     operator: str | None = None  # with its shapes, if one operator launches nearly all of a library's kernel
+    launched_from: list[Source] = field(default_factory=list)  # the Python lines that have most of its time
 
     @classmethod
     def from_json(cls, data: Json) -> Self:

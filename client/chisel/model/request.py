@@ -31,6 +31,7 @@ class Focus:
     delay_s: float | None = option("--delay SECONDS", "Start tracing after this long.")
     duration_s: float | None = option("--duration SECONDS", "Trace this long, then stop the program.")
     budget_s: float | None = option("--budget SECONDS", "Time for the counters.  [default: 120]")
+    no_lines: bool = option("--no-lines", "Do not follow the lines of a Python program.", default=False)
 
     def check(self) -> None:
         try:

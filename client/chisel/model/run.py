@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from chisel.model.counters import RawLaunch
     from chisel.model.loop import Collective, Loop, Rank
     from chisel.model.memory_trace import Recording
-    from chisel.model.profile import Copies, Finding, Kernel, Operator, Range, Steady
+    from chisel.model.profile import Copies, Finding, Kernel, ModuleTime, Operator, PythonLine, Range, Steady
     from chisel.model.search import Best, Search, Variant
     from chisel.model.sections import Analysis
     from chisel.model.timeline import Timeline
@@ -106,6 +106,9 @@ class Profile:
     ranks: "list[Rank]" = field(default_factory=list)
     diagnosed_rank: int | None = None  # of several, the one that `steady`, `loop` and `collectives` describe
     collectives: "list[Collective]" = field(default_factory=list)
+    python_lines: "list[PythonLine]" = field(default_factory=list)  # the costliest first
+    python_lines_pct: float | None = None  # of the GPU time, the share that has a line
+    modules: "list[ModuleTime]" = field(default_factory=list)  # the tree, from the top down
 
     # These are not fields, since they are never stored. Only a profile that was just read has them.
     if TYPE_CHECKING:

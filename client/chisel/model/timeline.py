@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from chisel.model.profile import Dimensions, Kernel
 
 # kernel and copy are on the GPU. call is the CUDA or HIP API, range is NVTX or ROCTx, operator is PyTorch's.
-Kind = Literal["kernel", "copy", "call", "range", "operator"]
+# line is the Python line that a thread is on. backward_line is the line that made the autograd node that it runs.
+Kind = Literal["kernel", "copy", "call", "range", "operator", "line", "backward_line"]
 NO_LINK = -1
 PROCESS_IDS = 1 << 24  # where two files use one process id, a multiple of this is added to the second
 
@@ -24,6 +25,13 @@ def threads(shape: Shape | Kernel | None) -> int:
     return math.prod((*shape.grid, *shape.block)) if shape and shape.grid and shape.block else 0
 
 
+class Frame(NamedTuple):
+    file: str  # the user's is absolute on the target; a library's begins with its package
+    line: int
+    function: str  # with its class
+    is_users: bool
+
+
 class Label(NamedTuple):
     """What many events have in common. A copy's name is its direction, as in Copies."""
 
@@ -31,6 +39,7 @@ class Label(NamedTuple):
     shape: Shape | None = None  # of a kernel
     size_bytes: int | None = None  # of a copy
     inputs: str | None = None  # the shapes of an operator's tensors
+    stack: tuple[Frame, ...] = ()  # of a line, from the outermost in
 
 
 def _column() -> "array[int]":
@@ -39,7 +48,7 @@ def _column() -> "array[int]":
 
 @dataclass
 class Track:
-    """One stream's kernels or copies, or one thread's calls, ranges or operators. Not sorted; ranges nest."""
+    """One stream's kernels or copies, or one thread's events of a kind. Ranges nest, and only lines are sorted."""
 
     kind: Kind
     title: str  # such as "GPU 0, stream 7" or "Thread 4121"

@@ -18,6 +18,7 @@ from chisel.model.path_map import LocalPaths
 from chisel.model.run import Run
 from chisel.pipeline import run_analyses
 from chisel.profilers.automatic import TUNING
+from chisel.store import sources as store_sources
 
 _LARGEST_SOURCE_BYTES = 1 << 20
 _MOST_TUNINGS = 50
@@ -54,8 +55,22 @@ def of_reports(run: Run, reports: list[Path]) -> None:
                         sources[local[file]] = own
                         (run.directory / "sources").mkdir(exist_ok=True)
                         shutil.copyfile(path, run.directory / "sources" / name)
+    sources |= _kept_beside(run, reports)
     explain(run, sources, local.get)
     _of_memory(run, lambda file: local.get(file) or re.sub(r".*/workspaces/[^/]+/\d+/(\.chisel/src/)?", "", file))
+
+
+def _kept_beside(run: Run, reports: list[Path]) -> Sources:
+    """The artifacts of an earlier run name Python files, which that run kept as they were sent."""
+    if not (run.timeline and run.timeline.of("line")):
+        return {}
+    folders = (path.resolve() if path.is_dir() else path.resolve().parent for path in reports)
+    earlier = next((folder.parent for folder in folders if folder.name == "artifacts"), None)
+    kept = store_sources.kept_in(earlier) if earlier else {}
+    for name, path in kept.items():
+        (run.directory / "sources" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, run.directory / "sources" / name)
+    return {name: _lines(path) for name, path in kept.items()}
 
 
 def _of_memory(run: Run, localise: Callable[[str], str | None]) -> None:

@@ -16,6 +16,7 @@ from chisel.pipeline.build import compiler_output
 from chisel.profilers import automatic
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
+from chisel.profilers.lines import steps as line_steps
 from chisel.profilers.rocprofv3.steps import CLASH_FAILURE
 from chisel.store import runs
 
@@ -67,7 +68,7 @@ class FinishedJob:
         readings = []
         tools = dict.fromkeys([*self.handle.profilers, *(step["name"] for step in counter_steps)])
         for name in tools:
-            for path in self._profilers[name].reports(self.artifacts):
+            for path in (*self._profilers[name].reports(self.artifacts), *line_steps.logs(self.artifacts, name)):
                 try:
                     found = readers.read(path)
                 except InputError as error:

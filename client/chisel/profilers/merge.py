@@ -16,6 +16,7 @@ from chisel.model.run import Gpu, Profile
 from chisel.model.timeline import Shape
 from chisel.model.units import amount
 from chisel.profilers import operators, recordings
+from chisel.profilers.lines import join
 from chisel.profilers.ncu import read_source, sections
 from chisel.profilers.reading import Launches, Reading
 from chisel.profilers.rocprofv3 import common as amd
@@ -36,6 +37,7 @@ _MOST_METRICS = 64  # a whole section set stays in the vendor's file
 def assemble(readings: list[Reading], *, is_one_run: bool = False) -> Profile:
     """`is_one_run` says that the files are known to be of one job, whatever their clocks suggest."""
     readings = sections.joined(readings)
+    join.add_to_traces(readings)
     profile = Profile(gpu=_gpu(readings))
     profile.tools = {
         item.tool: item.version for item in sorted(readings, key=lambda item: item.version or "") if item.tool

@@ -18,8 +18,9 @@ from chisel.profilers.rocprofv3 import read_csv as rocprof_csv
 
 __all__ = ["assemble", "read", "read_all"]
 
-# chisel does not run JAX's profiler, so no Profiler names its format.
-_NAMES = ("chisel.profilers.jax.read", *(name for profiler in profilers.BUILT_IN.values() for name in profiler.formats))
+# No Profiler names these two: chisel does not run JAX's, and Python lines are logged beside any.
+_NAMES = ["chisel.profilers.jax.read", "chisel.profilers.lines.read"]
+_NAMES += [name for profiler in profilers.BUILT_IN.values() for name in profiler.formats]
 _MODULES = list(map(import_module, _NAMES))
 _FORMATS: list[Format] = [one for module in _MODULES for one in module.FORMATS]
 _FILES = [one for one in _FORMATS if isinstance(one, FileFormat)]

@@ -14,6 +14,7 @@ from chisel.errors import InputError
 from chisel.model import columns
 from chisel.model.columns import Column, joined, view
 from chisel.model.counters import Instruction, RawLaunch
+from chisel.model.line_log import LineLog
 from chisel.model.memory_trace import Recording
 from chisel.model.profile import Operator
 from chisel.model.run import Gpu
@@ -25,6 +26,13 @@ ReadingKind = Literal["kernels", "copies", "graphs", "summary", "counters", "oth
 
 class UnknownFormat(InputError):
     """Not a profiler's file, as opposed to a damaged one."""
+
+
+class ClockMark(NamedTuple):
+    """An NVTX mark that the probe of Python lines made, to pair its clock with the trace's."""
+
+    time_ns: int
+    process: int
 
 
 class Totals(NamedTuple):
@@ -97,20 +105,22 @@ class Reading:
     code: list[tuple[str, list[Instruction]]] = field(default_factory=list)  # a kernel's name, and one launch of it
     operators: list[Operator] = field(default_factory=list)
     recording: Recording | None = None
+    line_log: LineLog | None = None
+    clock_marks: dict[str, dict[int, ClockMark]] = field(default_factory=dict)  # by a log's id, and their number
 
     @classmethod
     def of_timeline(cls, path: Path, tool: str, holds: str, timeline: Timeline) -> "list[Reading]":
         """Returns a reading of the kernels, which keeps the timeline, and one of the copies."""
         kernels, copies = cls(path, tool, "kernels", holds, timeline=timeline), cls(path, tool, "copies")
         kernels.count_kernels(timeline)
-        for (direction, _, size_bytes, _), durations_ns in copies._take_spans(timeline, "copy"):
-            copies.copies[direction].add(len(durations_ns), int(durations_ns.sum()), size_bytes)
+        for label, durations_ns in copies._take_spans(timeline, "copy"):
+            copies.copies[label.name].add(len(durations_ns), int(durations_ns.sum()), label.size_bytes)
         return [kernels, copies]
 
     def count_kernels(self, timeline: Timeline) -> None:
         """Replaces the launches with those of the timeline. A kernel's metrics are kept."""
         earlier, self.kernels = self.kernels, defaultdict(Launches)
-        for (name, shape, _, _), durations_ns in self._take_spans(timeline, "kernel"):
+        for (name, shape, *_), durations_ns in self._take_spans(timeline, "kernel"):
             launches = self.kernels[name]
             launches.count, launches.metrics = launches.count + len(durations_ns), earlier[name].metrics
             launches.time_by_shape[shape or Shape()] += int(np.maximum(durations_ns, 1).sum())

@@ -24,6 +24,7 @@ _PROCESS_BITS = 0x7FFFFFFF
 _LONGEST_NAME = 300  # each event spells its name out
 _NOTES, _GPU, _HOST = 1, 2, 3  # Perfetto sorts processes by number
 _KINDS = {"kernel": "kernels", "copy": "copies", "call": "API calls", "range": "ranges", "operator": "operators"}
+_KINDS |= {"line": "Python lines", "backward_line": "backward of lines"}
 
 
 def export(timeline: Timeline, steady: Steady | None) -> bytes:

@@ -12,7 +12,7 @@ from chisel.model.timeline import NO_LINK, PROCESS_IDS, Kind, Process, Timeline,
 MOST_SLICES = 120_000
 _MOST_LANES = 48
 _MOST_ROWS = 8
-_ORDER: dict[Kind, int] = {"kernel": 0, "copy": 0, "range": 1, "operator": 2, "call": 3}
+_ORDER: dict[Kind, int] = {"kernel": 0, "copy": 0, "range": 1, "line": 2, "backward_line": 2, "operator": 3, "call": 4}
 
 # Start, end, label, how many events it stands for, their time in all, and the link of one that is alone.
 Slice = tuple[int, ...]

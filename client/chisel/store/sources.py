@@ -63,8 +63,12 @@ def difference(before: Run, after: Run) -> str:
 
 
 def kept(run: Run) -> dict[str, Path]:
+    return kept_in(run.directory)
+
+
+def kept_in(directory: Path) -> dict[str, Path]:
     """Symbolic links are never followed: a run may come from someone else, and its diff may be posted in public."""
-    folder = run.directory / "sources"
+    folder = directory / "sources"
     if folder.is_symlink():
         return {}
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)

@@ -1,7 +1,8 @@
 """On PYTHONPATH under nsys: saves the trace of a process that leaves through os._exit.
 
 nsys writes a process's kernels when its exit handlers run. Workers that multiprocessing forks
-skip those handlers, and their kernels would be missing without a word. It also hooks Triton's autotuner.
+skip those handlers, and their kernels would be missing without a word. It also hooks Triton's autotuner, and
+follows the program's lines, under rocprofv3 too.
 """
 
 import os
@@ -20,6 +21,16 @@ def _flush_and_exit(status: int) -> None:
         _real_exit(status)
 
 
+def _follow_lines() -> None:
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+    try:
+        __import__("chisel_probes.lines").lines.install()
+    except (ImportError, SyntaxError):  # a Python that is too old, or that was built without ctypes
+        pass
+    finally:
+        del sys.path[0]
+
+
 def _step_aside() -> None:
     """Leave sys.path as it would have been, and run the sitecustomize that this one hides."""
     folder = os.path.dirname(__file__)
@@ -34,4 +45,5 @@ def _step_aside() -> None:
 if __name__ == "sitecustomize":
     setattr(os, "_exit", _flush_and_exit)  # noqa: B010
     __import__("chisel_autotune").install()
+    _follow_lines()
     _step_aside()

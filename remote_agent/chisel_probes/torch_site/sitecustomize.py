@@ -10,8 +10,10 @@ if __name__ == "sitecustomize":
     if "CHISEL_MEMORY_FOLDER" in os.environ:
         from chisel_probes.memory.in_torch import install
     else:
+        from chisel_probes import lines
         from chisel_probes.torch_trace import install
 
+        lines.install()
     sys.path[:] = _path
     install()
     # Run the sitecustomize that this one hides.

@@ -7,7 +7,7 @@ from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.analysis.source_lines import KernelCode
 from chisel.analysis.timeline.gpu_time import GpuTime
 from chisel.model.counters import Place
-from chisel.model.profile import Finding
+from chisel.model.profile import Finding, Source
 
 
 @dataclass(frozen=True)
@@ -40,4 +40,4 @@ class TimelineCause(Cause):
     """A cause that a trace of the whole program shows."""
 
     detect: Callable[[GpuTime], Finding | None]
-    find_line: Callable[[GpuTime], Place | None] = lambda time: None
+    find_line: Callable[[GpuTime], Source | None] = lambda time: None

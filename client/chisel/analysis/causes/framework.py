@@ -8,8 +8,7 @@ from chisel.analysis.causes.base import TimelineCause
 from chisel.analysis.timeline import kernel_kinds
 from chisel.analysis.timeline.gpu_time import GpuTime
 from chisel.analysis.timeline.kernel_kinds import JAX, PYTORCH
-from chisel.model.counters import Place
-from chisel.model.profile import Finding
+from chisel.model.profile import Finding, Source
 from chisel.model.units import percent
 
 _LEAST_SHARE = 0.1  # of the kernel time
@@ -22,13 +21,13 @@ _GRAPH = re.compile(r"Torch-Compiled Region: (\d+)/")
 _AUTOCAST = 'Wrap the forward pass in torch.autocast("cuda", torch.bfloat16)'
 
 
+def _is_product(name: str, *patterns: re.Pattern[str]) -> bool:
+    is_product = kernel_kinds.category(name) in (kernel_kinds.GEMM, kernel_kinds.CONVOLUTION)
+    return is_product and any(pattern.search(name) for pattern in patterns)
+
+
 def _time_ns(time: GpuTime, pattern: re.Pattern[str]) -> int:
-    products = (kernel_kinds.GEMM, kernel_kinds.CONVOLUTION)
-    return sum(
-        time_ns
-        for name, time_ns in time.kernels_ns.items()
-        if pattern.search(name) and kernel_kinds.category(name) in products
-    )
+    return sum(time_ns for name, time_ns in time.kernels_ns.items() if _is_product(name, pattern))
 
 
 def _matters(time: GpuTime, time_ns: float, least_share: float = _LEAST_SHARE) -> bool:
@@ -119,17 +118,37 @@ def _graph_breaks(time: GpuTime) -> Finding | None:
     return Finding("graph_break", evidence, advice, idle_ns)
 
 
-def _line(pattern: str) -> Callable[[GpuTime], Place | None]:
-    return lambda time: source_lines.only_match(pattern, time.sources)
+def _model_call(wanted: Callable[[str], object]) -> Callable[[GpuTime], Source | None]:
+    """These causes are cured where the model is called, and not where their kernels are launched."""
+    return lambda time: (
+        (time.lines and time.lines.calling_the_model(wanted))
+        or source_lines.only_match(r"(?<![\w.])(model|net)\((?!\))", time.sources)
+    )
 
 
-_CALLS_THE_MODEL = _line(r"(?<![\w.])(model|net)\((?!\))")
+def _misaligned_line(time: GpuTime) -> Source | None:
+    return time.lines.of_kernels(lambda name: _is_product(name, _MISALIGNED)) if time.lines else None
+
+
+def _attention_line(time: GpuTime) -> Source | None:
+    if time.lines and time.attention.launches is not None and (found := time.lines.first_of(time.attention.launches)):
+        return found
+    return source_lines.only_match(r"(?<!log_)\bsoftmax\(", time.sources)
+
+
+def _compile_line(time: GpuTime) -> Source | None:
+    return source_lines.only_match(r"\btorch\.compile\b", time.sources)
+
+
+_IN_FP32 = _model_call(lambda name: _is_product(name, _FP32, _TF32))
+_UNFUSED = _model_call(lambda name: kernel_kinds.category(name) == kernel_kinds.ELEMENTWISE)
+_CONVERTED = _model_call(kernel_kinds.LAYOUT_CONVERSION.search)
 
 CAUSES = (
-    TimelineCause("full_precision_matmul", "Matrix products run in fp32", _full_precision, _CALLS_THE_MODEL),
-    TimelineCause("misaligned_matmul", "Matrix sizes are misaligned", _misaligned),
-    TimelineCause("unfused_attention", "Attention is written out", _attention, _line(r"(?<!log_)\bsoftmax\(")),
-    TimelineCause("unfused_elementwise", "Elementwise work is not fused", _elementwise, _CALLS_THE_MODEL),
-    TimelineCause("layout_conversion", "Layouts are converted", _layouts, _CALLS_THE_MODEL),
-    TimelineCause("graph_break", "Graph breaks", _graph_breaks, _line(r"\btorch\.compile\b")),
+    TimelineCause("full_precision_matmul", "Matrix products run in fp32", _full_precision, _IN_FP32),
+    TimelineCause("misaligned_matmul", "Matrix sizes are misaligned", _misaligned, _misaligned_line),
+    TimelineCause("unfused_attention", "Attention is written out", _attention, _attention_line),
+    TimelineCause("unfused_elementwise", "Elementwise work is not fused", _elementwise, _UNFUSED),
+    TimelineCause("layout_conversion", "Layouts are converted", _layouts, _CONVERTED),
+    TimelineCause("graph_break", "Graph breaks", _graph_breaks, _compile_line),
 )

@@ -7,19 +7,22 @@ from chisel.analysis.causes.base import TimelineCause
 from chisel.analysis.source_lines import Sources
 from chisel.analysis.timeline.gpu_time import Blame, GpuTime
 from chisel.analysis.timeline.kernel_kinds import JAX, PYTORCH
-from chisel.model.counters import Place
-from chisel.model.profile import Finding
+from chisel.model.profile import Finding, Source
 from chisel.model.units import amount, duration, percent, size
 
 HOST_WORK_NS = 500_000  # a longer gap is more than the cost of a call
 _LEAST_SHARE = 0.15
 _LEAST_SHARE_WITHOUT_LOOP = 0.5  # every program has to get its data in and out
+_USUALLY = 0.5  # times in a step
 _NEEDS_A_SIZE = r"\.(nonzero|masked_select|argwhere)\(|torch\.where\((?:[^(),]|\([^()]*\))*\)"
 
 _Words = Callable[[GpuTime, Blame], tuple[str, str]]  # gives the evidence and the advice
+_LineFinder = Callable[[GpuTime, Blame], Source | None]
 
 
-def _cause(name: str, title: str, words: _Words, find_line: Callable[[GpuTime, Blame], Place | None]) -> TimelineCause:
+def _cause(name: str, title: str, words: _Words, *finders: _LineFinder) -> TimelineCause:
+    """The first of the `finders` that has an answer gives the line."""
+
     def detect(time: GpuTime) -> Finding | None:
         if (blame := time.blames.get(name)) is None:
             return None
@@ -32,10 +35,22 @@ def _cause(name: str, title: str, words: _Words, find_line: Callable[[GpuTime, B
             return Finding(name, *words(time, blame), blame.time_ns)
         return None
 
-    return TimelineCause(name, title, detect, lambda time: find_line(time, time.blames[name]))
+    def find_line(time: GpuTime) -> Source | None:
+        return next(filter(None, (find(time, time.blames[name]) for find in finders)), None)
+
+    return TimelineCause(name, title, detect, find_line)
 
 
-def _by_name(find: Callable[[str, Sources], Place | None]) -> Callable[[GpuTime, Blame], Place | None]:
+def _in_the_gaps(time: GpuTime, blame: Blame) -> Source | None:
+    return time.lines.in_gaps(blame.gaps)[0] if time.lines else None
+
+
+def _where_the_host_is(time: GpuTime, blame: Blame) -> str | None:
+    source, share = time.lines.in_gaps(blame.gaps) if time.lines else (None, 0.0)
+    return f"For {percent(share)} of that, the host is on {source.file}:{source.line}." if source else None
+
+
+def _by_name(find: Callable[[str, Sources], Source | None]) -> _LineFinder:
     return lambda time, blame: find(_commonest(blame)[0], time.sources) if blame.names else None
 
 
@@ -69,7 +84,7 @@ def _allocations(time: GpuTime, blame: Blame) -> tuple[str, str]:
     return evidence, "Allocate once, before the loop, or use a pool (cudaMallocAsync)."
 
 
-def _allocation_line(time: GpuTime, blame: Blame) -> Place | None:
+def _allocation_line(time: GpuTime, blame: Blame) -> Source | None:
     if time.framework == PYTORCH:
         return source_lines.only_match(r"\bempty_cache\(", time.sources)
     return _by_name(source_lines.call_in_loop)(time, blame)
@@ -90,6 +105,10 @@ def _syncs(time: GpuTime, blame: Blame) -> tuple[str, str]:
         evidence += f"It then idles for {duration(_gap_ns(blame))} each time, {time.describe(blame.time_ns)}."
         if _gap_ns(blame) > HOST_WORK_NS:
             evidence += " The host works meanwhile, as on the next batch; that could overlap."
+    counted = time.lines.syncs() if time.lines else {}
+    if len(by_line := [(one, count) for one, count in counted.items() if count >= _USUALLY]) > 1:
+        counts = (f"{count:,g} on {one.library or f'{one.file}:{one.line}'}" for one, count in by_line[:3])
+        evidence += f" Its waits are {', '.join(counts)}."
     if _waits_for_sizes(time):
         return evidence + " Most of the waits are for a result's size.", (
             "torch.where(condition), nonzero() and indexing with a mask all wait like that. Keep the shapes fixed "
@@ -101,7 +120,9 @@ def _syncs(time: GpuTime, blame: Blame) -> tuple[str, str]:
     return evidence, advice
 
 
-def _sync_line(time: GpuTime, blame: Blame) -> Place | None:
+def _sync_line(time: GpuTime, blame: Blame) -> Source | None:
+    if time.lines:
+        return time.lines.waiting_before(blame.gaps) or next(iter(time.lines.syncs()), None)
     if _waits_for_sizes(time):
         return source_lines.only_match(_NEEDS_A_SIZE, time.sources)
     return _by_name(source_lines.call_in_loop)(time, blame)
@@ -129,6 +150,8 @@ def _host_work(time: GpuTime, blame: Blame) -> tuple[str, str]:
     evidence = f"The GPU idles {amount(blame.count, 'time')} for {duration(_gap_ns(blame))}, "
     evidence += f"{time.describe(blame.time_ns)}. "
     advice = "Take that work out of the loop, move it to the GPU, or overlap it in another thread or process."
+    if on_line := _where_the_host_is(time, blame):
+        return evidence + on_line, advice
     if time.host_work:
         name, share = time.host_work
         return f"{evidence}For {percent(share)} of that, the host is in {name[:100]}.", advice
@@ -141,7 +164,10 @@ def _host_work(time: GpuTime, blame: Blame) -> tuple[str, str]:
 
 def _loading(time: GpuTime, blame: Blame) -> tuple[str, str]:
     loaders = "".join(name for name in time.names_of("range") if "DataLoader" in name)
+    loaders += "".join(frame.function for frame in time.frames() if not frame.is_users)
     evidence = f"The GPU waits for the next batch for {time.describe(blame.time_ns)}."
+    if on_line := _where_the_host_is(time, blame):
+        evidence += f" {on_line}"
     if "_SingleProcess" in loaders:
         return f"{evidence} The DataLoader has no workers, so it prepares each batch in the main process.", (
             "Give the DataLoader num_workers, up to about the number of cores, with pin_memory=True."
@@ -163,16 +189,16 @@ def _compiling(time: GpuTime, blame: Blame) -> tuple[str, str]:
     )
 
 
-def _matching(pattern: str) -> Callable[[GpuTime, Blame], Place | None]:
+def _matching(pattern: str) -> _LineFinder:
     return lambda time, blame: source_lines.only_match(pattern, time.sources)
 
 
 CAUSES = (
-    _cause("transfer_bound", "Transfer bound", _transfers, _by_name(source_lines.call_in_loop)),
-    _cause("allocation_in_loop", "Allocation in loop", _allocations, _allocation_line),
+    _cause("transfer_bound", "Transfer bound", _transfers, _in_the_gaps, _by_name(source_lines.call_in_loop)),
+    _cause("allocation_in_loop", "Allocation in loop", _allocations, _allocation_line, _in_the_gaps),
     _cause("sync_in_loop", "Sync in loop", _syncs, _sync_line),
-    _cause("launch_bound", "Launch bound", _launches, _by_name(source_lines.launch_in_loop)),
-    _cause("host_bound", "Host bound", _host_work, _by_name(source_lines.launch_in_loop)),
-    _cause("data_loading", "Waiting for data", _loading, _matching(r"\bDataLoader\(")),
-    _cause("recompilation", "Recompilation", _compiling, _matching(r"\btorch\.compile\b")),
+    _cause("launch_bound", "Launch bound", _launches, _in_the_gaps, _by_name(source_lines.launch_in_loop)),
+    _cause("host_bound", "Host bound", _host_work, _in_the_gaps, _by_name(source_lines.launch_in_loop)),
+    _cause("data_loading", "Waiting for data", _loading, _matching(r"\bDataLoader\("), _in_the_gaps),
+    _cause("recompilation", "Recompilation", _compiling, _in_the_gaps, _matching(r"\btorch\.compile\b")),
 )

@@ -45,7 +45,7 @@ class KernelChange(Change):
 
 @dataclass(frozen=True)
 class PartChange:
-    """A phase or a category of kernels, with its time in one step of each run."""
+    """A phase, a category of kernels or a Python line, with its time in one step of each run."""
 
     name: str
     before_ns: int
@@ -80,6 +80,7 @@ class Comparison(Change):
     is_by_step: bool = False  # all times and counts of kernels are then for one step
     phases: list[PartChange] = field(default_factory=list)
     categories: list[PartChange] = field(default_factory=list)
+    python_lines: list[PartChange] = field(default_factory=list)  # GPU and idle time; the largest changes first
     status: str = "ok"  # or regressed, once it is held against a limit
     limit_pct: float | None = None
     regressions: list[KernelChange] = field(default_factory=list)

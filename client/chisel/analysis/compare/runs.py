@@ -1,5 +1,6 @@
 """Compares two runs: by their step where both have one, and kernel by kernel."""
 
+from collections import Counter
 from dataclasses import asdict, replace
 
 from chisel.analysis.compare import kernels, noise
@@ -14,6 +15,9 @@ from chisel.model.timeline import threads
 from chisel_agent.steady_state import REPEATED
 
 _Pair = tuple[Kernel, Kernel]
+_MOST_LINES = 8
+_LEAST_KNOWN_PCT = 90  # otherwise a line may seem to change only because it was missed
+_LEAST_CHANGE = 0.02  # of the longer step
 
 
 def compare(before: Run, after: Run) -> Comparison:
@@ -42,6 +46,7 @@ def compare(before: Run, after: Run) -> Comparison:
         is_by_step=True,
         phases=_parts(before.loop.phases, after.loop.phases),
         categories=_parts(before.loop.categories, after.loop.categories),
+        python_lines=_lines(before, after),
         kernels=sorted(changes, key=lambda change: -max(change.before_ns or 0, change.after_ns or 0)),
         added=list(map(_unpaired, added)),
         removed=list(map(_unpaired, removed)),
@@ -59,7 +64,7 @@ def _is_all_in_its_loop(run: Run) -> bool:
 
 def _is_same_work(before: Loop, after: Loop, pairs: list[_Pair]) -> bool:
     """A period alone may be another unit of work in each run, as when many small launches become a few large ones."""
-    if "period" not in (before.found_by, after.found_by):
+    if {"period", "module"}.isdisjoint((before.found_by, after.found_by)):
         return True
     if len({loop.steps + loop.warm_up_steps + loop.other_steps for loop in (before, after)}) == 1:
         return True
@@ -112,3 +117,20 @@ def _replacement(removed: list[Kernel], added: list[Kernel], spread: Noise) -> K
 def _parts(before: list[Part], after: list[Part]) -> list[PartChange]:
     old, new = ({part.name: part.time_ns for part in side} for side in (before, after))
     return [PartChange(name, old.get(name, 0), new.get(name, 0)) for name in old | new] if old and new else []
+
+
+def _lines(before: Run, after: Run) -> list[PartChange]:
+    """An edit moves lines, so they are matched by their text. An edited line shows as one gone and one new."""
+    if any((run.python_lines_pct or 0) < _LEAST_KNOWN_PCT for run in (before, after)):
+        return []
+    names, old, new = {}, Counter[object](), Counter[object]()
+    for run, times_ns in ((before, old), (after, new)):
+        for line in reversed(run.python_lines):
+            key = line.text or (line.file, line.line)
+            names[key] = f"{line.file}:{line.line}  {line.text or ''}".rstrip()
+            times_ns[key] += line.gpu_ns + line.backward_gpu_ns + line.idle_ns
+    least_ns = _LEAST_CHANGE * max(run.loop.step_ns for run in (before, after) if run.loop)
+    changes = [
+        PartChange(name, old[key], new[key]) for key, name in names.items() if abs(old[key] - new[key]) >= least_ns
+    ]
+    return sorted(changes, key=lambda one: -abs(one.before_ns - one.after_ns))[:_MOST_LINES]

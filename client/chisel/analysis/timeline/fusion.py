@@ -27,7 +27,7 @@ def measure(launches: Launches, inside: Column) -> tuple[Blame, Blame]:
     firsts = np.flatnonzero(columns.changes(chain))
     kept_ns = np.maximum.reduceat(durations_ns[is_elementwise], firsts).sum() if len(firsts) else 0
     return (
-        Blame(int(durations_ns[is_attention].sum()), attentions),
+        Blame(int(durations_ns[is_attention].sum()), attentions, launches=inside[is_attention]),
         Blame(int(durations_ns[is_elementwise].sum() - kept_ns), len(chain) - len(firsts)),
     )
 

@@ -80,6 +80,7 @@ class Gaps:
             pauses += Spans.between(starts[~recurs], ends[~recurs])
             starts, ends, worked_ns = starts[recurs], ends[recurs], worked_ns[recurs]
         moving_ns = self._transfers.within_ns(starts, ends)
+        time.idle = Spans.between(starts, ends).where((moving_ns > 0) | has_loop)
         self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
         if has_loop:  # without one, the rest is start-up
             self._blame_rest(time, starts, ends, moving_ns, worked_ns, longest_call_ns)
@@ -144,7 +145,7 @@ class Gaps:
             ("data_loading", host_work.batch_wait_ns(self._launches, starts, ends)),
         ):
             spent_ns = np.minimum(spent_ns, rest_ns)
-            time.add(cause, Blame(int(spent_ns.sum()), int(np.count_nonzero(spent_ns))))
+            time.add(cause, self._blame(time.idle.where(spent_ns > 0), spent_ns[spent_ns > 0], starts[:0]))
             rest_ns -= spent_ns
         is_covered, is_moving = covered_ns > rest_ns, moving_ns > covered_ns - moving_ns
         for cause, chosen in (("transfer_bound", is_moving), ("allocation_in_loop", ~is_moving)):
@@ -155,12 +156,15 @@ class Gaps:
         is_left = ~is_covered & ~is_copying
         is_sync = is_left & self._is_hidden_without_waits(starts, ends, rest_ns, worked_ns)
         waits = self._waits.longest_ending(starts[is_sync], ends[is_sync])
-        time.add("sync_in_loop", self._blame(rest_ns[is_sync], waits))
+        time.add("sync_in_loop", self._blame(time.idle.where(is_sync), rest_ns[is_sync], waits))
         launches, is_short = self._launches, rest_ns < call_ns
         for cause, chosen in (("launch_bound", is_short), ("host_bound", ~is_short)):
             places = np.flatnonzero(is_left & ~is_sync & chosen)
             following = np.searchsorted(launches.starts_ns[:-1], ends[places])
-            time.add(cause, self._blame(rest_ns[places], launches.labels[following]))
+            time.add(
+                cause,
+                self._blame(Spans.between(starts[places], ends[places]), rest_ns[places], launches.labels[following]),
+            )
         if "host_bound" in time.blames:
             is_long = is_left & ~is_sync & ~is_short
             time.host_work = host_work.doing(time.timeline, starts[is_long], ends[is_long])
@@ -176,11 +180,12 @@ class Gaps:
         self, time: GpuTime, cause: str, calls: Spans, starts: Column, ends: Column, times_ns: Column
     ) -> None:
         places = np.flatnonzero(times_ns > 0)
-        time.add(cause, self._blame(times_ns[places], calls.labels_ending(starts[places], ends[places])))
+        gaps = Spans.between(starts[places], ends[places])
+        time.add(cause, self._blame(gaps, times_ns[places], calls.labels_ending(gaps.starts, gaps.ends)))
 
-    def _blame(self, times_ns: Column, labels: Column) -> Blame:
+    def _blame(self, gaps: Spans, times_ns: Column, labels: Column) -> Blame:
         firsts, numbers = columns.distinct(labels)
         names = Counter[str]()
         for label, count in columns.rows(labels[firsts], np.bincount(numbers)):
             names[self._launches.timeline.labels[label].name] += count
-        return Blame(int(times_ns.sum()), len(times_ns), names)
+        return Blame(int(times_ns.sum()), len(times_ns), names, gaps)

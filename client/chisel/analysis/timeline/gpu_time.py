@@ -2,13 +2,19 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from chisel.analysis.peaks import Peaks
 from chisel.analysis.source_lines import Sources
 from chisel.model.loop import Breakdown, Collective, Loop, Rank
 from chisel.model.profile import Steady
-from chisel.model.timeline import Timeline
+from chisel.model.timeline import Frame, Timeline
 from chisel.model.units import duration, percent
+
+if TYPE_CHECKING:  # these import numpy
+    from chisel.analysis.timeline.intervals import Spans
+    from chisel.analysis.timeline.line_times import LineTimes
+    from chisel.model.columns import Column
 
 
 @dataclass
@@ -18,6 +24,8 @@ class Blame:
     time_ns: int = 0
     count: int = 0  # of the gaps, or of the kernels, in which it is lost
     names: Counter[str] = field(default_factory=Counter)  # of API calls, or of the kernels that came next
+    gaps: "Spans | None" = None  # in which it is lost
+    launches: "Column | None" = None  # the indices of those in which it is lost
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class GpuTime:
     size_syncs: int  # those that wait for the size of a result
     blames: dict[str, Blame] = field(default_factory=lambda: defaultdict(Blame))  # of the idle time
     steady: Steady = field(init=False)
+    idle: "Spans" = field(init=False)  # the gaps that the steady state counts
     pauses: list[tuple[int, int]] = field(init=False)  # the longest stretches within it that its figures leave out
 
     # These are set where the program has them.
@@ -64,6 +73,7 @@ class GpuTime:
     fusible: Blame = field(default_factory=Blame)
     own: RankTime | None = None
     others: list[RankTime] = field(default_factory=list)  # the other ranks
+    lines: "LineTimes | None" = None
     peaks: Peaks | None = None
     sources: Sources = field(default_factory=dict)
 
@@ -83,8 +93,15 @@ class GpuTime:
             self.blames[cause].time_ns += more.time_ns
             self.blames[cause].count += more.count
             self.blames[cause].names.update(more.names)
+            earlier = self.blames[cause].gaps
+            self.blames[cause].gaps = earlier + more.gaps if earlier and more.gaps else earlier or more.gaps
 
     def names_of(self, *kinds: str) -> set[str]:
         """Returns the names of this rank's ranges, operators or other events."""
         tracks = (track for track in self.timeline.tracks if track.kind in kinds)
         return {self.timeline.labels[label].name for track in tracks for label in set(track.labels)}
+
+    def frames(self) -> set[Frame]:
+        """Returns every Python frame that this rank was in."""
+        labels = {label for track in self.timeline.of("line") for label in set(track.labels)}
+        return {frame for label in labels for frame in self.timeline.labels[label].stack}

@@ -1,15 +1,16 @@
 """Recognises what the host was doing, from its API calls and its ranges."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
-from chisel.analysis.timeline import kernel_kinds
+from chisel.analysis.timeline import kernel_kinds, stacks
 from chisel.analysis.timeline.intervals import Spans
 from chisel.analysis.timeline.launches import Launches
 from chisel.model import columns
 from chisel.model.columns import Column, Mask
-from chisel.model.timeline import Timeline
+from chisel.model.timeline import Timeline, Track
 
 _ALLOCATES = re.compile(
     r"(cuda|cu|hip)((Malloc|Free|MemAlloc|MemFree)(?!Async|FromPool)"
@@ -31,8 +32,8 @@ def allocations(timeline: Timeline) -> Spans:
     return _matching(timeline, _ALLOCATES, "call")
 
 
-def waits(timeline: Timeline) -> Spans:
-    return _matching(timeline, _WAITS, "call")
+def waits(timeline: Timeline, tracks: list[Track] | None = None) -> Spans:
+    return Spans.of(timeline, tracks or timeline.of("call"), lambda label: _WAITS.match(label.name))
 
 
 def copy_calls(timeline: Timeline) -> Spans:
@@ -40,11 +41,30 @@ def copy_calls(timeline: Timeline) -> Spans:
 
 
 def loading(timeline: Timeline) -> Spans:
-    return _matching(timeline, _LOADS, "range")
+    return _matching(timeline, _LOADS, "range") + _on_lines(timeline, stacks.is_loading)
 
 
 def compiling(timeline: Timeline) -> Spans:
-    return _matching(timeline, _COMPILES, "range")
+    return _matching(timeline, _COMPILES, "range") + _on_lines(timeline, stacks.is_compiling)
+
+
+def stepping(timeline: Timeline) -> Spans:
+    marked = Spans.of(timeline, timeline.of("range"), lambda label: label.name.startswith("Optimizer.step#"))
+    return marked + _on_lines(timeline, stacks.is_stepping)
+
+
+def returns_from(timeline: Timeline, wanted: Callable[[stacks.Stack], object]) -> list[Column]:
+    """Returns the moments at which the program came back from such calls, for each line that makes them."""
+    is_inside, found = np.array([bool(wanted(label.stack)) for label in timeline.labels]), []
+    for track in timeline.of("line"):
+        labels, starts, ends = map(columns.view, (track.labels, track.starts_ns, track.ends_ns))
+        after = 1 + np.flatnonzero(is_inside[labels[:-1]] & ~is_inside[labels[1:]] & (ends[:-1] == starts[1:]))
+        found += [starts[after[own]] for _, own in columns.members(labels[after])]
+    return found
+
+
+def _on_lines(timeline: Timeline, wanted: Callable[[stacks.Stack], bool]) -> Spans:
+    return Spans.of(timeline, timeline.of("line"), lambda label: wanted(label.stack))
 
 
 def _matching(timeline: Timeline, pattern: re.Pattern[str], kind: str) -> Spans:

@@ -44,12 +44,12 @@ class Launches:
         return self._names[self.labels[places]]
 
     def are(self, *categories: str) -> Mask:
-        return self._where(lambda name: kernel_kinds.category(name) in categories)
+        return self.where(lambda name: kernel_kinds.category(name) in categories)
 
     def match(self, pattern: re.Pattern[str]) -> Mask:
-        return self._where(pattern.search)
+        return self.where(pattern.search)
 
-    def _where(self, wanted: Callable[[str], object]) -> Mask:
+    def where(self, wanted: Callable[[str], object]) -> Mask:
         return np.array([bool(wanted(name)) for name in self.kernel_names], np.bool_)[self._names][self.labels]
 
     def totals(self, places: Column) -> dict[str, tuple[int, int]]:

@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 
 from chisel.analysis.timeline import host_work, kernel_kinds
-from chisel.analysis.timeline.intervals import Spans
 from chisel.analysis.timeline.launches import Launches
 from chisel.analysis.timeline.steps import Steps
 from chisel.model import columns
@@ -59,8 +58,7 @@ def _phases(launches: Launches, steps: Steps) -> list[Part]:
 def _phase_of_each(launches: Launches) -> Column:
     is_backward = host_work.launched_by_backward(launches)
     phases = np.full(len(is_backward), _FORWARD if is_backward.any() else _OTHER)
-    timeline = launches.timeline
-    stepping = Spans.of(timeline, timeline.of("range"), lambda label: label.name.startswith("Optimizer.step#"))
+    stepping = host_work.stepping(launches.timeline)
     is_optimizer = launches.are(kernel_kinds.OPTIMIZER) | stepping.hold(launches.called_ns)
     if is_backward.any():
         # What lies between the backward pass and the optimizer's last kernel, such as clipping, belongs to the latter.

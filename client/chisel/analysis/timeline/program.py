@@ -1,13 +1,15 @@
 """Diagnoses a whole program from its trace: its ranks, its step, and the causes of its lost time."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from chisel.analysis import diagnose, peaks
 from chisel.analysis.source_lines import Sources
 from chisel.analysis.timeline import configurations, fusion, loop_summary, nvtx_ranges, ranks, steps
 from chisel.analysis.timeline.gaps import Gaps
-from chisel.analysis.timeline.gpu_time import RankTime
+from chisel.analysis.timeline.gpu_time import GpuTime, RankTime
 from chisel.analysis.timeline.launches import Launches
+from chisel.analysis.timeline.line_times import LineTimes
 from chisel.model.message import code_of
 from chisel.model.run import Profile
 from chisel.model.timeline import Shape, Timeline, threads
@@ -17,7 +19,7 @@ from chisel_agent.pick_kernels import is_sweep
 _UNFIT_TRACES = {"graphs_hide_kernels", "counter_run"}
 
 
-def explain(profile: Profile, timeline: Timeline, sources: Sources) -> None:
+def explain(profile: Profile, timeline: Timeline, sources: Sources, localise: Callable[[str], str | None]) -> None:
     profile.ranges = nvtx_ranges.summarise(timeline, profile.warnings)
     traces = ranks.split(timeline)
     is_fit = _UNFIT_TRACES.isdisjoint(map(code_of, profile.warnings))
@@ -48,11 +50,21 @@ def explain(profile: Profile, timeline: Timeline, sources: Sources) -> None:
         if found.is_of_a_model:
             time.loop = profile.loop
             time.attention, time.fusible = fusion.measure(launches, found.launches)
+    if any(track.labels for track in launches.timeline.of("line")):
+        _add_lines(profile, time, LineTimes(launches, found, sources, localise))
     profile.steady, profile.findings = time.steady, diagnose.of_timeline(time)
     timeline.pauses = time.pauses
     if time.others:
         profile.diagnosed_rank = own.rank.rank
         profile.findings = [replace(finding, rank=own.rank.rank) for finding in profile.findings]
+
+
+def _add_lines(profile: Profile, time: GpuTime, lines: LineTimes) -> None:
+    time.lines, profile.python_lines_pct = lines, lines.known_pct
+    profile.python_lines, profile.modules = lines.table(time.idle), lines.modules()
+    of_kernels = lines.of_each_kernel()
+    for kernel in profile.kernels:
+        kernel.launched_from = of_kernels.get(kernel.name, [])
 
 
 def _worth_diagnosing(times: list[RankTime]) -> RankTime:

@@ -1,11 +1,12 @@
-"""Finds a program's repeated step: from the ranges that mark it, or else from the period of its kernels."""
+"""Finds a program's repeated step: from the ranges or calls that mark it, or else from the period of its kernels."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chisel.analysis.timeline import fusion, host_work, kernel_kinds
+from chisel.analysis.timeline import fusion, host_work, kernel_kinds, stacks
 from chisel.analysis.timeline.intervals import Spans
 from chisel.analysis.timeline.launches import NEVER, Launches
 from chisel.model import columns
@@ -82,25 +83,42 @@ class _Division:
 
 
 def find(launches: Launches) -> Steps | None:
-    division = _by_ranges(launches) or _by_period(launches)
+    division = (
+        _by_ranges(launches)
+        or _by_calls(launches, stacks.is_stepping, "optimizer")
+        or _by_period(launches)
+        or _by_calls(launches, stacks.modules, "module")
+    )
     return _lasting(division) if division else None
 
 
 def _by_ranges(launches: Launches) -> _Division | None:
-    """A step ends when the GPU has finished all that was launched before the next one's range began."""
     timeline = launches.timeline
     marks = Spans.of(timeline, timeline.of("range"), lambda label: _STEP_RANGE.fullmatch(label.name))
     is_profilers = np.array([label.name == "ProfilerStep" for label in timeline.labels])[marks.labels]
     marks = marks.where(is_profilers) if is_profilers.any() else marks
-    called_ns = launches.called_ns
-    if len(marks.starts) < (1 if is_profilers.any() else REPEATED) or (called_ns == NEVER).mean() > 1 - _MOST:
+    if len(marks.starts) < (1 if is_profilers.any() else REPEATED):
         return None
-    moments = np.append(np.sort(marks.starts), marks.ends.max())
+    return _at_moments(launches, np.append(np.sort(marks.starts), marks.ends.max()), "ranges", before=0)
+
+
+def _by_calls(launches: Launches, wanted: Callable[[stacks.Stack], object], found_by: str) -> _Division | None:
+    """Of several lines that make such calls, as a GAN has, the rarest one that divides the trace ends a step."""
+    repeated = [moments for moments in host_work.returns_from(launches.timeline, wanted) if len(moments) >= REPEATED]
+    repeated.sort(key=lambda moments: (len(moments), -moments[-1]))
+    return next(filter(None, (_at_moments(launches, one, found_by, before=1) for one in repeated[:_MOST_COUNTS])), None)
+
+
+def _at_moments(launches: Launches, moments: Column, found_by: str, before: int) -> _Division | None:
+    """A step ends when the GPU has finished all that the host launched before one of these moments."""
+    called_ns = launches.called_ns
+    if (called_ns == NEVER).mean() > 1 - _MOST:
+        return None
     order = columns.ordered(called_ns)
     finished_ns = np.append(moments[0], np.maximum(np.maximum.accumulate(launches.ends_ns[order]), moments[0]))
     cuts_ns = finished_ns[np.searchsorted(called_ns[order], moments)]
     cuts_ns = cuts_ns[columns.changes(cuts_ns)]  # PyTorch ends a trace with a range that launches nothing
-    division = _Division(launches, cuts_ns, "ranges", before=0) if len(cuts_ns) > 1 else None
+    division = _Division(launches, cuts_ns, found_by, before) if len(cuts_ns) > 1 else None
     return division if division and division.coverage >= _LEAST_COVERAGE else None
 
 

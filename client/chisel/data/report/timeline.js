@@ -3,7 +3,7 @@ const trace = JSON.parse(document.getElementById("events").textContent);
 const canvas = document.querySelector("#timeline canvas"), pen = canvas.getContext("2d");
 const tip = document.getElementById("tip");
 const STRIP = 26, RULER = 30, ROW = 22, LANE_GAP = 14, MARGIN = 14, NARROWEST_NS = 50, NO_LINK = -1;
-const KINDS = { kernel: "Kernels", copy: "Copies", call: "API calls", range: "Ranges", operator: "Operators" };
+const KINDS = { kernel: "Kernels", copy: "Copies", call: "API calls", range: "Ranges", operator: "Operators", line: "Python lines", backward_line: "Backward of" };
 const FONT = getComputedStyle(canvas).fontFamily, SPAN = Math.max(trace.span, NARROWEST_NS);
 const WAITS = trace.labels.map(([name]) => /Synchronize|WaitEvent/.test(name));
 
@@ -224,12 +224,12 @@ function partnersOf({ row, index }) {
   return others.flatMap((other) => other.links.flatMap((own, at) => (own === link ? [{ row: other, index: at }] : [])));
 }
 
-// The ranges and operators that were open on a call's thread, from the outermost in.
-function around(call) {
+// The events of these kinds that were open on a call's thread, from the outermost in.
+function around(call, ...kinds) {
   const [process, thread] = call.row.owner, time = startOf(call);
-  const isOwn = ({ kind, owner }) => ["range", "operator"].includes(kind) && thread && owner[0] === process && owner[1] === thread;
+  const isOwn = ({ kind, owner }) => kinds.includes(kind) && thread && owner[0] === process && owner[1] === thread;
   const open = rows.filter(isOwn).map((row) => ({ row, index: firstEndingAfter(row, time + 1) }));
-  return open.filter((event) => startOf(event) <= time && !event.row.merged[event.index]).sort((a, b) => lengthOf(b) - lengthOf(a));
+  return open.filter((event) => startOf(event) <= time && time <= startOf(event) + lengthOf(event) && !event.row.merged[event.index]).sort((a, b) => lengthOf(b) - lengthOf(a));
 }
 
 function select(event) {
@@ -244,7 +244,10 @@ function select(event) {
   const facts = [["Selected", merged[event.index] ? `${merged[event.index][0]} merged events` : brief(event)]];
   if (isWork) facts.push(["Launched by", launch ?? "a call that this page does not hold"]);
   else if (partners.length) facts.push(["Launched", partners.length > 3 ? `${partners.length} kernels and copies` : partners.map(brief).join("; ")]);
-  if (call && around(call).length) facts.push(["Inside", around(call).map(nameOf).join(" \u203a ")]);
+  for (const [title, ...kinds] of [["Inside", "range", "operator"], ["Python line", "line"], ["Backward of", "backward_line"]]) {
+    const open = call ? around(call, ...kinds) : [];
+    if (open.length) facts.push([title, open.map(nameOf).join(" \u203a ")]);
+  }
   const element = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
   panel.replaceChildren(...facts.flatMap(([title, words]) => [element("dt", title), element("dd", words)]));
 }
@@ -343,7 +346,7 @@ nextButton.addEventListener("click", nextHighlighted);
 
 function restyle() {
   // A canvas cannot resolve light-dark(), but an element's computed colour has.
-  for (const name of "ink soft rule well accent good copy call wait range operator c0 c1 c2 c3 c4 c5 c6 c7 c8".split(" ")) {
+  for (const name of "ink soft rule well accent good copy call wait range operator line backward_line c0 c1 c2 c3 c4 c5 c6 c7 c8".split(" ")) {
     canvas.style.color = `var(--${name})`;
     colours[name] = getComputedStyle(canvas).color;
   }

@@ -23,7 +23,7 @@ from chisel.profilers.formats import sqlite, vendor_tool
 from chisel.profilers.formats.base import DatabaseFormat, FileFormat
 from chisel.profilers.formats.sqlite import Database
 from chisel.profilers.formats.sqlite_pages import NULL
-from chisel.profilers.reading import Reading
+from chisel.profilers.reading import ClockMark, Reading
 
 _REPORT_MAGIC = b"NVIDIA Tegra Profiler Report"
 
@@ -50,7 +50,8 @@ _SHAPE = (
 )
 _PLACE = ("deviceId", "streamId", "globalPid")
 _LINK = "correlationId"
-_PUSH_POP, _START_END = 59, 60
+_MARK, _PUSH_POP, _START_END = 34, 59, 60
+_CLOCK_MARK = re.compile(r"chisel\.clock (\w+) (\d{1,12})")
 # PyTorch's emit_nvtx numbers each call, as in "aten::mm, seq = 4, op_id = 17, sizes = [[8, 16], [16, 4]]".
 _EMITTED = re.compile(r"(.*?)(?:, (?:seq|op_id) = -?\d+)+(?:, sizes = (\[[][\d, ]*\]))?(?:, input_op_ids = .*)?", re.S)
 _OPERATOR = re.compile(r"::|Backward\d*$")  # the others are ranges of record_function
@@ -70,11 +71,12 @@ def read(source: Database) -> list[Reading] | None:
     text = functools.cache(functools.partial(_text, source))
     _read_kernels(source, timeline, text)
     _read_calls(source, timeline, text)
-    _read_ranges(source, timeline, text)
+    marks = _read_nvtx(source, timeline, text)
     _read_copies(source, timeline)
     kernels, copies = Reading.of_timeline(source.path, "nsys", "a trace in which no kernel ran", timeline)
     kernels.version = facts.get("EXPORT_PRODUCT_VERSION")
     kernels.gpu = _gpu(source, {track.device for track in timeline.of("kernel")})
+    kernels.clock_marks = marks
     graphs = Reading(source.path, "nsys", "graphs")
     _place_in_the_world(source, timeline, [kernels, copies, graphs])
     for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
@@ -150,7 +152,10 @@ def _read_calls(source: Database, timeline: Timeline, text: _Text) -> None:
         _place(track_of, [threads], starts, ends, _each(label_of, names), links)
 
 
-def _read_ranges(source: Database, timeline: Timeline, text: _Text) -> None:
+def _read_nvtx(source: Database, timeline: Timeline, text: _Text) -> dict[str, dict[int, ClockMark]]:
+    """Adds the ranges to the timeline, and returns the marks of the probe's clock."""
+    marks: dict[str, dict[int, ClockMark]] = {}
+
     @functools.lru_cache(maxsize=1 << 12)
     def found(name: str, global_thread: int | None, kind: int) -> tuple[Track, int]:
         (process, thread), label = _ids(global_thread), Label(name)
@@ -169,6 +174,9 @@ def _read_ranges(source: Database, timeline: Timeline, text: _Text) -> None:
         if start is not None and end is not None and kind in (_PUSH_POP, _START_END):
             track, label = found(str(own or text(key) or "unnamed range"), thread, kind)
             track.add(start, end, label)
+        elif kind == _MARK and type(start) is int and (mark := _CLOCK_MARK.fullmatch(str(own))):
+            marks.setdefault(mark[1], {})[int(mark[2])] = ClockMark(start, _ids(thread)[0])
+    return marks
 
 
 def _sizes(text: str | None) -> object:

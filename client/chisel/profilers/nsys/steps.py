@@ -9,6 +9,7 @@ from chisel.profilers.automatic import TUNING, python_site
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
+from chisel.profilers.lines.steps import follow_lines
 from chisel.profilers.ncu.counter_stage import COUNTER_STAGE
 from chisel_agent.protocol import Step
 from chisel_agent.tools import NSYS
@@ -44,6 +45,8 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
     if flags.has("-d", "--duration"):
         step["ended_codes"] = [128 + 15]
     export = '"$tool" export --type sqlite --quiet true --force-overwrite true -o "${report%.*}.sqlite" "$report"'
+    if "nvtx" in (flags.value("-t", "--trace") or ""):  # its marks pair the two clocks
+        follow_lines(step, launch)
     return [step, launch.export_step("nsys", "*.[nq][sd]*rep", export)]
 
 

@@ -10,10 +10,11 @@ from chisel.model.host import Machine
 from chisel.model.message import Message
 from chisel.model.run import Profile
 from chisel.model.status import Failure
-from chisel.profilers.automatic import counter_request
+from chisel.profilers.automatic import counter_request, python_site
 from chisel.profilers.base import CounterStage, Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import COUNTER_LIMIT_S, Launch
+from chisel.profilers.lines.steps import follow_lines
 from chisel_agent.protocol import Step
 from chisel_agent.tools import ROCPROFV3
 
@@ -162,6 +163,8 @@ def _step(words: list[str], directory: str, launch: Launch, counts: bool) -> Ste
         "grace_s": 20.0,  # it writes its results after SIGINT
         "stop_on": CLASH,
     }
+    if not (counts or launch.focus.no_lines):
+        follow_lines(step, launch)["python_site"] = python_site(launch.machine)
     return _prefer_own(step, launch.machine)
 
 

@@ -6,6 +6,7 @@ from chisel.model.run import Profile
 from chisel.profilers.base import Profiler
 from chisel.profilers.flags import Flags
 from chisel.profilers.launch import Launch
+from chisel.profilers.lines.steps import follow_lines
 from chisel_agent.protocol import Step
 
 _NO_KERNELS_HINT = (
@@ -24,7 +25,7 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
     step["stop_argv"] = script
     if focus.duration_s:
         step["ended_codes"] = [128 + 15]
-    return [step]
+    return [follow_lines(step, launch)]
 
 
 def reports(artifacts: list[Path]) -> list[Path]:

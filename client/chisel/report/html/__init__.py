@@ -6,7 +6,19 @@ from typing import NamedTuple
 from chisel.model.codec import Json
 from chisel.model.run import Run
 from chisel.report import sections
-from chisel.report.html import blocks, comparison, findings, kernels, overview, page, roofline, source, timeline, winner
+from chisel.report.html import (
+    blocks,
+    comparison,
+    findings,
+    kernels,
+    overview,
+    page,
+    python_source,
+    roofline,
+    source,
+    timeline,
+    winner,
+)
 from chisel.report.html.markup import Content
 
 _MOST_ROWS = 500
@@ -25,11 +37,13 @@ class Extras(NamedTuple):
 def render(run: Run, packed: Json | None = None, extras: Extras | None = None) -> str:
     """`packed` is the timeline, as timeline.pack made it."""
     links, scripts, top, end = extras or Extras()
-    files = source.Files(run.directory / "sources")
+    files = source.Files(run.directory / "sources", run.python_lines)
     # Interactive views, which take the place of the section with the same key. The page's heading covers `basis`.
     views = {
         "winner": ("Winner", winner.changes(run)),
         "findings": ("Findings", findings.leading(run, files)),
+        "python_source": ("Python source", python_source.listings(run, files)),
+        "modules": ("Modules", python_source.modules(run)),
         "change": ("Change", comparison.since_last(run)),
         "kernels": ("Kernels", kernels.listing(run, files)),
         "timeline": ("Timeline", timeline.view(run, packed)),

@@ -6,10 +6,11 @@ from chisel.model.profile import HEALTHY, Finding, Kernel
 from chisel.model.run import Run
 from chisel.model.units import amount
 from chisel.report import summary
-from chisel.report.html import names
+from chisel.report.html import names, python_source
 from chisel.report.html.markup import Content, Markup, prose, section, tag
 from chisel.report.html.source import Files, anchor
 from chisel.report.sections.findings import smaller
+from chisel.report.sections.python_lines import within
 
 _MOST_SMALLER = 50
 
@@ -58,8 +59,11 @@ def _quotation(finding: Finding, files: Files, kernel: Kernel | None, rank: int)
     quoted = (source.text or files.lines_of(source.file, heated).get(source.line, "")).strip()
     is_listed = any(line.line == source.line for line in heated)
     address = f"#{anchor(rank, source.file, source.line)}" if is_listed else None
+    if not kernel and (source.file, source.line) in files.listed:
+        address = f"#{python_source.anchor(source.file, source.line)}"
     place = tag("a", f"{names.clip(source.file, 60)}:{source.line}", href=address, title=source.file)
-    return tag("p.quote", place, tag("code", names.clip(quoted, 300)))
+    inside = tag("span.note", f"in {within(source)}") if within(source) else None
+    return tag("p.quote", place, tag("code", names.clip(quoted, 300)), inside)
 
 
 def _mood(finding: Finding) -> str:

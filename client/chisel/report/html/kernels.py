@@ -74,6 +74,8 @@ def _details(kernel: Kernel, rank: int, files: Files) -> list[Content]:
         facts.append(f"Launches took {units.duration(kernel.min_ns)} to {units.duration(kernel.max_ns)}.")
     if kernel.steady_launches is not None:
         facts.append(f"In the steady state: {kernel.steady_launches:,} of {kernel.launches:,}.")
+    if lines := dict.fromkeys(one.library or f"{one.file}:{one.line}" for one in kernel.launched_from):
+        facts.append(f"Most of its time comes from {', '.join(lines)}.")
     if not (kernel.counters or summary.counted_metrics(kernel)):
         facts.append("No counters were collected for this kernel.")
     return [

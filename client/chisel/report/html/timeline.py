@@ -73,14 +73,19 @@ class _Labels:
 
     def place(self, number: int, kind: str) -> int:
         if number not in self._known:
-            label = self._all[number]
+            label = whole = _without_stack(self._all[number])
             if len(self.places) >= _MOST_LABELS and label not in self.places:
                 label = Label(re.sub(r"\d+", "#", label.name) if kind in _NAMED_FREELY else label.name)
                 if kind in _NAMED_FREELY and len(self.places) >= 2 * _MOST_LABELS and label not in self.places:
                     label = Label(f"(another {kind})")
-                self.are_shortened |= label != self._all[number]
+                self.are_shortened |= label != whole
             self._known[number] = self.places.setdefault(label, len(self.places))
         return self._known[number]
+
+
+def _without_stack(label: Label) -> Label:
+    """Many stacks end in one line. Its innermost function is shown as an operator's shapes are."""
+    return Label(label.name, inputs=f"in {label.stack[-1].function}") if label.stack else label
 
 
 def _row(row: "list[timeline_rows.Slice]", origin_ns: int, labels: _Labels, kind: str) -> Json:
@@ -96,7 +101,7 @@ def _row(row: "list[timeline_rows.Slice]", origin_ns: int, labels: _Labels, kind
         last_ns, last_link = end_ns, link
         if count > 1:
             merged[str(index)] = [count, busy_ns]
-    return {"events": numbers, "merged": merged, "links": [] if kind in _NAMED_FREELY else links}
+    return {"events": numbers, "merged": merged, "links": links if kind in ("kernel", "copy", "call") else []}
 
 
 def _label(label: Label, ranks: dict[str, int]) -> list[str | int]:

@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterable
 
 from chisel.model.run import Run
 from chisel.report.blocks import Section
-from chisel.report.sections import analyses, comparison, findings, kernels, loop, ranks, trace_tables, variants, verdict
+from chisel.report.sections import (
+    analyses,
+    comparison,
+    findings,
+    kernels,
+    loop,
+    python_lines,
+    ranks,
+    trace_tables,
+    variants,
+    verdict,
+)
 
 # Each gets a run and the most rows to list in a table. It yields nothing for a run that lacks its subject.
 _BUILDERS: tuple[Callable[[Run, int], Iterable[Section]], ...] = (
@@ -12,6 +23,7 @@ _BUILDERS: tuple[Callable[[Run, int], Iterable[Section]], ...] = (
     variants.sections,
     loop.sections,
     findings.sections,
+    python_lines.sections,
     ranks.sections,
     loop.category_sections,
     kernels.sections,

@@ -135,8 +135,8 @@ def blocks(comparison: Json, top: int) -> Iterator[Block]:
 
 
 def part_tables(comparison: Json) -> Iterator[Table]:
-    for key, title in (("phases", "Phase"), ("categories", "Category")):
-        if parts := comparison[key]:
+    for key, title in (("phases", "Phase"), ("categories", "Category"), ("python_lines", "Line")):
+        if parts := comparison.get(key):
             rows = [
                 [part["name"], *(units.duration(part[side]) for side in ("before_ns", "after_ns"))] for part in parts
             ]

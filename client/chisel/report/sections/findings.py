@@ -8,6 +8,7 @@ from chisel.model.profile import HEALTHY, Finding, Kernel
 from chisel.model.run import Run
 from chisel.report import summary
 from chisel.report.blocks import Block, Inline, Name, Points, Section, Text, Verbatim
+from chisel.report.sections.python_lines import within
 
 
 def sections(run: Run, top: int) -> Iterator[Section]:
@@ -42,7 +43,8 @@ def _finding(run: Run, number: int, kernel: Kernel | None, finding: Finding) -> 
         title.append(f": a fix saves at most {saved}")
     lines: list[Inline] = [finding.evidence, finding.advice]
     if source := finding.source:
-        lines.insert(0, Verbatim(f"{source.file}:{source.line}  {(source.text or '')[:160]}".rstrip()))
+        quoted = f"{source.file}:{source.line}  {(source.text or '')[:160]}".rstrip()
+        lines.insert(0, Verbatim(f"{quoted}  (in {within(source)})" if within(source) else quoted))
     return Points(title, lines, "good" if finding.cause in HEALTHY else "warn", is_prose=True)
 
 

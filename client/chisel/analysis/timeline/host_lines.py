@@ -1,0 +1,94 @@
+"""Finds the Python line of each launch, copy and call. A line is a label of the timeline, or UNKNOWN."""
+
+import numpy as np
+
+from chisel.analysis.timeline import host_work, kernel_kinds, stacks
+from chisel.analysis.timeline.launches import Launches
+from chisel.model import columns
+from chisel.model.columns import Column, Mask, joined, view
+from chisel.model.timeline import Track
+
+UNKNOWN = -1
+
+
+class HostLines:
+    def __init__(self, launches: Launches) -> None:
+        self._launches, timeline = launches, launches.timeline
+        self._tracks, self._node_tracks = timeline.of("line"), timeline.of("backward_line")
+        # The last entry is what UNKNOWN points at.
+        self._is_backward = np.array([*(stacks.is_in_backward(label.stack) for label in timeline.labels), False])
+        autograd = launches.threads[host_work.launched_by_backward(launches)]
+        self._autograd_threads = np.union1d(autograd, [track.thread for track in self._node_tracks])
+        self.main = max(self._tracks, key=lambda track: np.count_nonzero(launches.threads == track.thread))
+
+    def at(self, threads: Column, moments_ns: Column) -> Column:
+        """Autograd's threads have no Python of their own. They work for the line that waits in `backward`."""
+        found = _at(self._tracks, threads, moments_ns)
+        for_main = np.flatnonzero((found == UNKNOWN) & np.isin(threads, self._autograd_threads))
+        waiting = _of_track(self.main, moments_ns[for_main])
+        found[for_main] = np.where(self._is_backward[waiting], waiting, UNKNOWN)
+        return found
+
+    def of_work(self, threads: Column, called_ns: Column, names: Column) -> tuple[Column, Mask]:
+        """Returns the line of GPU work, and whether it is backward work. That goes to its forward line if it can."""
+        lines, passes = self.at(threads, called_ns), self._passes(called_ns)
+        inside = np.flatnonzero((passes >= 0) & np.isin(threads, [*self._autograd_threads, self.main.thread]))
+        inside = inside[columns.ordered(called_ns[inside])]
+        hooked = _at(self._node_tracks, threads[inside], called_ns[inside])
+        forward = _from_like_passes(passes[inside], names[inside], hooked)
+        lines[inside] = np.where(forward == UNKNOWN, lines[inside], forward)
+        is_backward = np.zeros(len(lines), np.bool_)
+        is_backward[inside] = True
+        return lines, is_backward
+
+    def of_launches(self) -> tuple[Column, Mask]:
+        launches = self._launches
+        every = np.arange(len(launches.labels))
+        lines, is_backward = self.of_work(launches.threads, launches.called_ns, launches.names(every))
+        # A collective carries the gradients of many lines.
+        own = np.flatnonzero(is_backward & launches.are(kernel_kinds.COMMUNICATION))
+        lines[own] = self.at(launches.threads[own], launches.called_ns[own])
+        return lines, is_backward
+
+    def _passes(self, moments_ns: Column) -> Column:
+        """Numbers the backward passes, and returns the one that each moment lies in, or -1."""
+        is_inside = self._is_backward[view(self.main.labels)]
+        numbers = np.append(np.where(is_inside, np.cumsum(columns.changes(is_inside)), -1), -1)
+        found: Column = numbers[_places(self.main, moments_ns)]
+        return found
+
+
+def _places(track: Track, moments_ns: Column) -> Column:
+    """Returns the place of the event that holds each moment, or -1. A thread's lines are in order."""
+    places = np.searchsorted(view(track.starts_ns), moments_ns, "right") - 1
+    return np.where(moments_ns < np.append(view(track.ends_ns), 0)[places], places, -1)
+
+
+def _of_track(track: Track, moments_ns: Column) -> Column:
+    found: Column = joined((track.labels, np.array([UNKNOWN])))[_places(track, moments_ns)]
+    return found
+
+
+def _at(tracks: list[Track], threads: Column, moments_ns: Column) -> Column:
+    found = np.full(len(threads), UNKNOWN)
+    for track in tracks:
+        own = np.flatnonzero(threads == track.thread)
+        found[own] = _of_track(track, moments_ns[own])
+    return found
+
+
+def _from_like_passes(passes: Column, names: Column, lines: Column) -> Column:
+    """Only a few passes have lines. If two launch a kernel equally often, its nth launch has one line in both.
+
+    Where the passes that have lines disagree about that, the others get none.
+    """
+    _, groups = columns.distinct(passes, names)
+    order, counts = columns.ordered(groups), np.bincount(groups)
+    nth = np.empty(len(groups), np.int64)
+    nth[order] = np.arange(len(groups)) - columns.running(counts)[groups[order]]
+    firsts, alike = columns.distinct(names, nth, counts[groups])
+    is_known = lines != UNKNOWN
+    lowest, highest = np.full(len(firsts), np.iinfo(np.int64).max), np.full(len(firsts), UNKNOWN)
+    np.minimum.at(lowest, alike[is_known], lines[is_known])
+    np.maximum.at(highest, alike[is_known], lines[is_known])
+    return np.where(is_known, lines, np.where(lowest == highest, highest, UNKNOWN)[alike])

@@ -1,0 +1,1 @@
+"""The log of Python lines that chisel_probes/lines writes beside any profiler's trace."""

@@ -1,0 +1,64 @@
+"""Reads a log of Python lines. It only adds to a trace, so damage to it is a warning and never an error."""
+
+import re
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import msgspec
+
+from chisel.model.line_log import LineLog
+from chisel.profilers.formats.base import FileFormat
+from chisel.profilers.reading import Reading
+
+SUFFIX = ".pylines"
+_EVENT_BYTES = 16
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+# Dynamo continues a function after a graph break in a copy with this name.
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+?)_at_\d+")
+
+
+class _Head(msgspec.Struct):
+    id: str
+    process: _Number
+
+
+class _Record(msgspec.Struct):
+    calls: list[tuple[_Number, _Number, str, str, bool]] = []
+    epoch: tuple[_Number, _Number] | None = None
+    boot: tuple[_Number, _Number] | None = None
+    mark: tuple[_Number, _Number] | None = None
+    ended: str | None = None
+    thread: _Number = 0
+    backward: bool = False
+    events: Annotated[int, msgspec.Meta(ge=0, lt=1 << 24)] = 0
+
+
+def read(path: Path, head: bytes) -> list[Reading] | None:
+    if not head.startswith(b'{"chisel_lines": 1,'):
+        return None
+    reading = Reading(path, "", "other")
+    try:
+        with path.open("rb") as file:
+            reading.line_log = _parse(file)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        reading.warnings.append(f"{path.name} is damaged, so the Python lines of its process are left out.")
+    return [reading]
+
+
+def _parse(file: BinaryIO) -> LineLog:
+    """A process that was killed may leave half a record at the end."""
+    head = msgspec.json.decode(file.readline(), type=_Head)
+    log, decoder = LineLog(head.id, head.process), msgspec.json.Decoder(_Record)
+    while (line := file.readline()).endswith(b"\n"):
+        record = decoder.decode(line)
+        for number, site, path, function, is_users in record.calls:
+            log.calls[number] = site, path, _RESUMED.sub(r"\1", function).replace("<locals>.", ""), is_users
+        for name, pair in (("epoch", record.epoch), ("boot", record.boot), ("mark", record.mark)):
+            log.clocks[name] += [pair] if pair else []
+        log.ended = record.ended or log.ended
+        if data := file.read(record.events * _EVENT_BYTES):
+            log.events[record.thread, record.backward].frombytes(data[: len(data) - len(data) % _EVENT_BYTES])
+    return log
+
+
+FORMATS = (FileFormat(read, (SUFFIX,)),)

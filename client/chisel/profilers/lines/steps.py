@@ -1,0 +1,20 @@
+"""Turns on the probe that logs Python lines, in a step that traces the program."""
+
+from pathlib import Path
+
+from chisel.profilers.launch import Launch
+from chisel_agent.protocol import Step
+
+
+def follow_lines(step: Step, launch: Launch) -> Step:
+    """The step must put one of chisel's sitecustomize modules on PYTHONPATH."""
+    if not launch.focus.no_lines:
+        variables = step.setdefault("env", {})
+        variables["CHISEL_LINES"] = f"{launch.artifacts}/{step['name']}"
+        if launch.focus.delay_s:
+            variables["CHISEL_LINES_DELAY"] = str(launch.focus.delay_s)
+    return step
+
+
+def logs(artifacts: list[Path], profiler: str) -> list[Path]:
+    return [path for path in artifacts if path.suffix == ".pylines" and path.name.startswith(f"{profiler}.")]

@@ -1,0 +1,104 @@
+"""Made-up programs, whose time on each line is known."""
+
+import pytest
+
+from chisel.analysis.compare.runs import compare
+from chisel.model.run import Run
+from support.lines import Program
+
+GENERATE = "transformers/generation/utils.py", "GenerationMixin._sample"
+LAYER = "transformers/models/llama/modeling_llama.py", "LlamaAttention.forward"
+
+
+def by_line(profile):
+    return {line.line: line for line in profile.python_lines}
+
+
+def test_backward_work_of_every_step_goes_to_the_forward_line_from_one_hooked_pass(tmp_path):
+    program = Program()
+    program.train()
+    profile = program.diagnosed(tmp_path)
+    found = by_line(profile)
+    assert (profile.loop.found_by, profile.python_lines_pct) == ("optimizer", 100)
+    assert [(found[n].gpu_ns, found[n].backward_gpu_ns, found[n].launches) for n in (11, 12)] == [
+        (200_000, 400_000, 4),
+        (600_000, 1_200_000, 4),
+    ]
+    assert (found[12].file, found[12].module, found[24].syncs) == ("train.py", "Net.forward", 1)
+    assert sum(line.gpu_ns + line.backward_gpu_ns for line in profile.python_lines) == profile.loop.kernel_ns
+    assert [(one.path, one.gpu_ns, one.backward_gpu_ns) for one in profile.modules] == [(["Net"], 820_000, 1_600_000)]
+
+
+def test_without_a_hooked_pass_backward_work_stays_on_the_line_that_starts_it(tmp_path):
+    program = Program()
+    program.train(hooked=())
+    found = by_line(program.diagnosed(tmp_path))
+    assert (found[22].backward_gpu_ns, found[12].backward_gpu_ns) == (1_600_000, 0)
+
+
+def test_steps_after_the_log_ends_do_not_thin_the_means(tmp_path):
+    program = Program()
+    program.train(steps=8)
+    program.is_followed = False
+    program.train(steps=30)
+    profile = program.diagnosed(tmp_path, ended="full")
+    assert (by_line(profile)[12].gpu_ns, profile.loop.steps > 30) == (600_000, True)
+    assert "two million" in profile.warnings[0]
+
+
+def test_host_work_is_blamed_on_its_line(tmp_path):
+    program = Program()
+    program.train(preparing_us=9000)
+    profile = program.diagnosed(tmp_path)
+    assert (profile.findings[0].cause, profile.findings[0].source.line) == ("host_bound", 20)
+    assert by_line(profile)[20].idle_ns == pytest.approx(9_000_000, rel=0.01)
+
+
+@pytest.mark.parametrize(("launches", "idle_ns"), [(False, 9_000_000), (True, 0)])
+def test_a_pause_counts_for_its_line_only_if_nothing_was_launched_in_it(tmp_path, launches, idle_ns):
+    program = Program()
+    for _ in range(8):
+        program.on(20)
+        program.pause()
+        program.trace.host += 9000
+        if launches:
+            program.trace.launch("unseen", 10)
+        program.on(20)
+        program.step()
+    profile = program.diagnosed(tmp_path)
+    assert by_line(profile)[20].idle_ns == pytest.approx(idle_ns, abs=100_000)
+    assert not any(kernel.launched_from for kernel in profile.kernels if kernel.name == "unseen")
+
+
+def test_inside_a_library_the_users_call_comes_with_the_module_and_its_frame(tmp_path):
+    program = Program()
+    for _ in range(20):
+        for _ in range(3):
+            program.on(5, (*GENERATE, 2800), (*LAYER, 250), ("torch/nn/modules/linear.py", "Linear.forward", 134))
+            for name in ("nvjet_gemm", "flash_fwd", "layer_norm", "rotary"):
+                program.trace.launch(name, 2)
+        program.on(5, (*GENERATE, 2850))
+        program.trace.launch("argmax", 2)
+        program.trace.wait()
+    program.on(6)
+    found = {line.library: line for line in program.diagnosed(tmp_path).python_lines}
+    assert {(line.file, line.line) for line in found.values()} == {("train.py", 5)}
+    layer, loop = found[f"{LAYER[0]}:250"], found[f"{GENERATE[0]}:2850"]
+    assert (layer.module, layer.launches, loop.module, loop.syncs) == (LAYER[1], 12, None, 1)
+
+
+def test_a_diff_matches_lines_that_moved_by_their_text(tmp_path):
+    def run(name, text, **more):
+        program = Program()
+        program.train(**more)
+        made = Run(run_id=name, directory=tmp_path, kind="analyze", started_at="", status="ok")
+        made.adopt(program.diagnosed(tmp_path / name, sources={"train.py": text}))
+        return made
+
+    text = [f"code {number}" for number in range(1, 30)]
+    swapped = [*text[:10], text[11], text[10], *text[12:]]
+    changes = compare(run("before", text), run("after", swapped)).python_lines
+    assert {(one.name, one.before_ns > one.after_ns) for one in changes} == {
+        ("train.py:11  code 12", True),
+        ("train.py:12  code 11", False),
+    }
