@@ -5,6 +5,7 @@ import pytest
 from chisel.analysis.compare.runs import compare
 from chisel.model.run import Run
 from support.lines import Program
+from support.traces import ADD
 
 GENERATE = "transformers/generation/utils.py", "GenerationMixin._sample"
 LAYER = "transformers/models/llama/modeling_llama.py", "LlamaAttention.forward"
@@ -81,7 +82,9 @@ def test_inside_a_library_the_users_call_comes_with_the_module_and_its_frame(tmp
         program.trace.launch("argmax", 2)
         program.trace.wait()
     program.on(6)
-    found = {line.library: line for line in program.diagnosed(tmp_path).python_lines}
+    profile = program.diagnosed(tmp_path)
+    found = {line.library: line for line in profile.python_lines}
+    assert (profile.loop.found_by, profile.loop.launches) == ("module", 13)
     assert {(line.file, line.line) for line in found.values()} == {("train.py", 5)}
     layer, loop = found[f"{LAYER[0]}:250"], found[f"{GENERATE[0]}:2850"]
     assert (layer.module, layer.launches, loop.module, loop.syncs) == (LAYER[1], 12, None, 1)
@@ -102,3 +105,32 @@ def test_a_diff_matches_lines_that_moved_by_their_text(tmp_path):
         ("train.py:11  code 12", True),
         ("train.py:12  code 11", False),
     }
+
+
+def test_a_recompilation_says_what_changed_and_graph_breaks_say_where(tmp_path):
+    program = Program()
+    for _ in range(12):
+        program.on(21, ("torch/_dynamo/convert_frame.py", "_compile", 0))
+        program.trace.host += 5000
+        program.on(20)
+        program.trace.host += 3000
+        program.step()
+    breaks = [[program.FILE, line, "generic_jump"] for line in (11, 12, 13)]
+    profile = program.diagnosed(tmp_path, graph_breaks=breaks, recompiles=[[program.FILE, 10, "step == 3"]])
+    found = {one.cause: one for one in profile.findings}
+    assert (found["recompilation"].source.line, found["graph_break"].source.line) == (21, 11)
+    assert "from train.py:10 on, this check fails: step == 3" in found["recompilation"].evidence
+    assert "3 places, beginning with train.py:11 (generic_jump)" in found["graph_break"].evidence
+
+
+def test_precision_is_blamed_on_the_models_call_and_attention_on_its_first_line(tmp_path):
+    program, softmax = Program(), "void at::native::softmax_warp_forward<float>(int)"
+    attention = [(34, "ampere_sgemm"), (34, ADD), (35, ADD), (35, ADD), (36, softmax), (37, "ampere_sgemm")]
+    for _ in range(8):
+        for line, name in attention * 3:
+            program.on(87, (program.FILE, "GPT.forward", 62), (program.FILE, "Attention.forward", line))
+            program.trace.launch(name, 1000)
+        program.step()
+    found = {one.cause: one.source for one in program.diagnosed(tmp_path).findings}
+    assert (found["full_precision_matmul"].line, found["full_precision_matmul"].module) == (87, None)
+    assert (found["unfused_attention"].line, found["unfused_attention"].module) == (34, "Attention.forward")

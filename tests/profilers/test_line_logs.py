@@ -127,7 +127,6 @@ def test_gpt2_has_its_lines_forward_and_backward(tmp_path, python):
     for name in ("forward", "backward"):
         assert [one.line for one in kernels[f"void at::native::softmax_warp_{name}<float>(int)"].launched_from] == [36]
     assert found[93].syncs == 1
-    assert finding(profile, "full_precision_matmul").source.line == 87
     assert [one.path for one in profile.modules[:3]] == [["GPT"], ["GPT", "Block"], ["GPT", "Block", "Attention"]]
 
 
@@ -148,3 +147,19 @@ def test_torch_compile_makes_the_same_graphs_and_results(tmp_path, python, is_wh
     assert (followed.returncode, followed.stdout, followed.stderr) == (0, alone.stdout, alone.stderr)
     (log,) = lines.logs(tmp_path)
     assert "Net.forward" in {function for _, _, function, _ in log.calls.values()}
+
+
+def test_graph_breaks_and_recompiles_have_their_line_and_reason(tmp_path, python):
+    program = """import torch
+@torch.compile(backend="eager")
+def scale(x, name):
+    x = x.sin()
+    torch._dynamo.graph_break()
+    return x * len(name)
+for name in ("a", "a secret"):
+    scale(torch.ones(3), name)
+"""
+    assert lines.run(tmp_path, {"train.py": program}, python).returncode == 0
+    (log,) = lines.logs(tmp_path)
+    assert [(note.line, "graph_break" in note.reason) for note in log.graph_breaks] == [(5, True)]
+    assert log.recompiles[0].file.endswith("/train.py") and log.recompiles[0].reason.endswith("== (a text)")

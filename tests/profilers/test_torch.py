@@ -89,3 +89,15 @@ def test_a_cancel_keeps_the_trace(local, arguments):
 def test_a_failing_program_keeps_its_trace_and_its_code(local, arguments):
     run = local.json("profile", *arguments("import torch; torch.launch('once'); exit(7)"), expect=1)
     assert (run["exit_code"], names(run)) == (7, {"once"})
+
+
+def test_lines_are_logged_under_each_tracer_unless_that_is_declined(local, arguments):
+    program = "import os, time, torch\ntorch.launch('first')\nprint(os.environ['PYTHONPATH'])\n"
+
+    def logs(*more):
+        result = local.chisel("profile", "--json", *arguments(program)[1:], *more)
+        assert ":site\n" in result.stderr
+        return [name.rpartition("/")[2].split(".")[0] for name in result.json["artifacts"] if name.endswith(".pylines")]
+
+    local.install("nsys")
+    assert (sorted(logs("--nsys", "--torch")), logs("--nsys", "--torch", "--no-lines")) == (["nsys", "torch"], [])

@@ -21,6 +21,7 @@ from chisel.report.html import overview, timeline
 from chisel.store import runs
 from support import NVIDIA, wait_for, wait_until, write
 from support.browser import Browser
+from support.lines import Program
 from support.pictured import CODE, EPOCH_NS, HOSTILE, STEP_NS, make_run
 
 AS_SHOWN = HOSTILE.replace("\x1b", "?").replace("\u202e", "?")
@@ -441,3 +442,23 @@ def test_a_memory_tool_explains_its_headings_and_numbers_its_columns(browser, tm
     browser.open(saved(run))
     assert "32-byte sector" in browser.texts("#analysis-0 .note")[0]
     assert browser.texts("#analysis-0 text.middle") == ["0", "1", "2"]
+
+
+def test_python_source_has_its_times_and_a_selected_kernel_its_line(browser, laptop):
+    program = Program()
+    program.train(preparing_us=9000)
+    program.save(laptop.project / "old/artifacts")
+    write(laptop.project, {"old/sources/train.py": "".join(f"code({n}) # {HOSTILE!r}\n" for n in range(1, 30))})
+    run = laptop.json("analyze", "old/artifacts")
+    browser.open((laptop.project / "chisel-results" / run["run_id"] / "report.html").as_uri())
+    browser.click(".finding .quote a")
+    assert browser.texts(".python .line:target code") == [f"code(20) # {HOSTILE!r}"]
+    assert any(
+        text.split()[:4] == ["600", "us", "1.20", "ms"] and "code(12)" in text
+        for text in browser.texts(".python .line")
+    )
+    assert browser.texts("#modules tbody code") == ["Net"]
+    browser.one("canvas").send_keys("k")
+    assert dict(zip(browser.texts("#selected dt"), browser.texts("#selected dd"), strict=True))[
+        "Python line"
+    ].startswith("train.py:")

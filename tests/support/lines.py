@@ -100,7 +100,7 @@ class Program:
     """A made-up trace of train.py, with its log of lines. Times are in microseconds."""
 
     _MAIN, _AUTOGRAD, _BEHIND_NS = 9, 10, 777_000_123
-    _FILE = "/home/user/.chisel/workspaces/project/0/train.py"
+    FILE = "/home/user/.chisel/workspaces/project/0/train.py"
 
     def __init__(self):
         self.trace, self.is_followed = Trace(), True
@@ -108,8 +108,8 @@ class Program:
 
     def _site(self, line, *inner):
         site = 0
-        for file, function, number in ((self._FILE, "<module>", line), *inner):
-            call = self._calls.setdefault((site, file, function, file == self._FILE), len(self._calls) + 1)
+        for file, function, number in ((self.FILE, "<module>", line), *inner):
+            call = self._calls.setdefault((site, file, function, file == self.FILE), len(self._calls) + 1)
             site = call << 24 | number
         return site
 
@@ -128,11 +128,11 @@ class Program:
 
     def step(self, is_hooked=False):
         """Lines 11 and 12 of the model launch the same kernel, and so do their gradients."""
-        layers = [((self._FILE, "Net.forward", line), length) for line, length in ((11, 100), (12, 300))] * 2
+        layers = [((self.FILE, "Net.forward", line), length) for line, length in ((11, 100), (12, 300))] * 2
         for frame, length in layers:
             self.on(21, frame)
             self.trace.launch("nvjet_gemm", length)
-        self.on(21, (self._FILE, "Net.forward", 13))
+        self.on(21, (self.FILE, "Net.forward", 13))
         self.trace.launch(ADD, 20)
         self.on(22, ("torch/autograd/__init__.py", "backward", 350))
         for frame, length in reversed(layers):
@@ -152,9 +152,9 @@ class Program:
             self.step(number in hooked)
         self.on(25)
 
-    def save(self, folder, tool="torch", skew_us=0, ended="exit"):
+    def save(self, folder, tool="torch", skew_us=0, **notes):
         clock = {"torch": "epoch", "rocprofv3": "boot"}[tool]
-        facts = {clock: [0, self._BEHIND_NS + 1000 * skew_us], "ended": ended}
+        facts = {clock: [0, self._BEHIND_NS + 1000 * skew_us], "ended": "exit", **notes}
         records = [
             ({"chisel_lines": 1, "process": self.trace.pid, "id": "00"}, b""),
             ({**facts, "calls": [[number, *call] for call, number in self._calls.items()]}, b""),

@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from chisel.model.timeline import Frame
+from chisel.model.timeline import CompilerNote, Frame
 
 LINE_BITS = 24
 NOWHERE, PAUSED = 0, -1
@@ -21,6 +21,8 @@ class LineLog:
     clocks: dict[str, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
     # By the thread, and by whether they are of backward nodes: times and sites, in turn.
     events: "dict[tuple[int, bool], array[int]]" = field(default_factory=lambda: defaultdict(lambda: array("q")))
+    graph_breaks: tuple[CompilerNote, ...] = ()
+    recompiles: tuple[CompilerNote, ...] = ()
     ended: str | None = None
 
     def stack(self, site: int) -> tuple[Frame, ...]:

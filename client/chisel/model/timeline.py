@@ -59,12 +59,22 @@ class Track:
     ends_ns: "array[int]" = field(default_factory=_column)
     labels: "array[int]" = field(default_factory=_column)  # places in Timeline.labels
     links: "array[int]" = field(default_factory=_column)  # within a process, the same for GPU work and its call
+    graph_breaks: "tuple[CompilerNote, ...]" = ()  # for a track of lines, those of its process
+    recompiles: "tuple[CompilerNote, ...]" = ()
 
     def add(self, start_ns: int, end_ns: int, label: int, link: int = NO_LINK) -> None:
         self.starts_ns.append(start_ns)
         self.ends_ns.append(end_ns)
         self.labels.append(label)
         self.links.append(link)
+
+
+class CompilerNote(NamedTuple):
+    """Where and why torch.compile broke a graph, or compiled a function again."""
+
+    file: str
+    line: int
+    reason: str
 
 
 @dataclass

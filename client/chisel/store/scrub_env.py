@@ -14,6 +14,7 @@ _HOLD_NO_VARIABLES = (
     ".ncu-rep",
     ".ncu-repz",
     ".csv",
+    ".pylines",
     ".pt.trace.json.gz",
     "counters.json",
     "bench.json",

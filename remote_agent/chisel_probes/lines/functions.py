@@ -33,6 +33,11 @@ class Function(NamedTuple):
     name: str  # with its class
     is_users: bool
 
+    @property
+    def has_lines(self) -> bool:
+        """Of PyTorch's own functions, only the start and the end matter. They are most of the calls."""
+        return self.is_users or not self.file.startswith("torch/")
+
 
 @functools.lru_cache(maxsize=None)
 def users_path(file: str) -> str | None:
@@ -45,11 +50,15 @@ def users_path(file: str) -> str | None:
     return path if _WORKSPACE.search(path) or not _GENERATED.search(path) else None
 
 
+def within_packages(file: str) -> str:
+    return _PACKAGES.sub("", file)
+
+
 def describe(code: CodeType) -> Function | None:
     """Returns None for a function that is not followed."""
     if path := users_path(code.co_filename):
         return Function(path, _name(code), True)
-    file = _PACKAGES.sub("", code.co_filename)
+    file = within_packages(code.co_filename)
     if file != code.co_filename and (code.co_name in _OF_ANY_LIBRARY or _OF_PYTORCH.get(code.co_name) == file):
         return Function(file, _name(code), False)
     return None

@@ -27,10 +27,11 @@ class Monitoring:
 
         def on_start(code: CodeType, offset: int) -> object:
             if id(code) not in instrumented:
-                if not recorder.function(code):
+                if not (function := recorder.function(code)):
                     return api.DISABLE
                 instrumented.add(id(code))
-                api.set_local_events(tool, code, events.LINE | events.PY_RETURN | events.PY_YIELD | events.PY_RESUME)
+                ends = events.PY_RETURN | events.PY_YIELD | events.PY_RESUME
+                api.set_local_events(tool, code, ends | events.LINE if function.has_lines else ends)
             if not recorder.is_on:
                 return api.DISABLE
             recorder.enter(code, sys._getframe(1))
@@ -84,7 +85,7 @@ class Tracing:
             code = frame.f_code
             if (code.co_name in names or users_path(code.co_filename)) and recorder.function(code):
                 self._calls_left = _MOST_OTHER_CALLS
-                recorder.enter(code, frame)
+                frame.f_trace_lines = recorder.enter(code, frame)
                 return on_event
             self._calls_left -= 1
             if not self._calls_left:
@@ -113,7 +114,8 @@ class Tracing:
         """Starts tracing, unless a debugger or a coverage tool does. False tells Python that the call succeeded."""
         if self._recorder.is_on and sys.gettrace() is None:
             for frame in self._recorder.followed(sys._getframe()):
-                frame.f_trace = self._on_event
+                function = self._recorder.function(frame.f_code)
+                frame.f_trace, frame.f_trace_lines = self._on_event, bool(function and function.has_lines)
             self._recorder.locate(sys._getframe())
             self._calls_left = _MOST_AFTER_A_PAUSE
             sys.settrace(self._on_call if self._recorder.is_on else None)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import json
 import os
+import struct
 import time
-from array import array
 from typing import Any, Callable
 
 from chisel_probes.lines.nvtx import Nvtx
@@ -30,7 +30,7 @@ class Log:
         self._mark: Callable[[bytes], None] | None = None
         self._marks = self._synced_ns = 0
 
-    def write(self, facts: dict[str, Any], streams: list[tuple[dict[str, Any], array[int]]]) -> None:
+    def write(self, facts: dict[str, Any], streams: list[tuple[dict[str, Any], list[int]]]) -> None:
         """The file is opened each time, since a program may close descriptors that it does not know."""
         parts = []
         if self._nvtx is None:
@@ -41,7 +41,7 @@ class Log:
             self._synced_ns, facts = now_ns(), {**facts, **self._clocks()}
         parts.append(_line(facts))
         for about, events in streams:
-            parts += _line({**about, "events": len(events) // 2}), events.tobytes()
+            parts += _line({**about, "events": len(events) // 2}), struct.pack(f"<{len(events)}q", *events)
         with open(self._path, "ab") as file:
             file.write(b"".join(parts))
 

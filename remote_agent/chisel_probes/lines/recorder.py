@@ -12,7 +12,6 @@ import itertools
 import os
 import sys
 import time
-from array import array
 from types import CodeType, FrameType
 from typing import Any, Callable, NamedTuple, Protocol
 
@@ -21,6 +20,7 @@ from chisel_probes.lines.functions import Function
 from chisel_probes.lines.log import LINE_BITS, NOWHERE, PAUSED, Log, now_ns
 from chisel_probes.torch_import import after_import
 
+_RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
 _BATCH = 2000  # events
 _DENSE_NS = 1000  # between events, on average; one launch takes several times as long
 _FLUSH_NS = 100_000_000  # a process that is killed loses about this much
@@ -43,6 +43,7 @@ class Call(NamedTuple):
     code: CodeType | None
     caller: Any  # a Call
     called_at: int
+    has_lines: bool = False
     is_backward: bool = False
 
 
@@ -54,7 +55,8 @@ class Thread:
 
     def __init__(self) -> None:
         self.call, self.site, self.node = _OUTSIDE, NOWHERE, -1
-        self.events, self.passes = array("q"), backward.Passes()
+        self.events: list[int] = []  # times and sites, in turn
+        self.passes = backward.Passes()
 
 
 class Recorder:
@@ -67,7 +69,7 @@ class Recorder:
         self._new_calls: list[tuple[object, ...]] = []
         self._threads: dict[int, Thread] = {}  # by the system's id
         self._known: dict[int, Thread] = {}  # by Python's id: those whose place is known since the last pause
-        self._backward: dict[int, array[int]] = {}  # events of the nodes' hooks, by the thread that ran them
+        self._backward: dict[int, list[int]] = {}  # events of the nodes' hooks, by the thread that ran them
         self._next_node: Callable[[], int] | None = None
         self._written, self._due_ns = 0, now_ns() + _FLUSH_NS
         self._pause_s, self._resumed_ns = _SHORTEST_PAUSE_S, 0
@@ -99,14 +101,19 @@ class Recorder:
             known = self._functions[id(code)] = code, functions.describe(code)
         return known[1]
 
-    def enter(self, code: CodeType, frame: FrameType) -> None:
+    def enter(self, code: CodeType, frame: FrameType) -> bool:
+        """Returns whether the function's lines are wanted."""
         if (thread := self._known.get(_thread.get_ident())) is None:
             thread = self.locate(frame.f_back)
         call = thread.call = self._calls.get((thread.site, id(code))) or self._new_call(thread, code)
-        self._move(thread, call.base + code.co_firstlineno)
+        if not call.has_lines:
+            self._move(thread, call.base)
+        elif code.co_flags & _RESUMABLE:  # any other function reports its first line next
+            self._move(thread, call.base + (frame.f_lineno or 0))
         if call.is_backward:
             with contextlib.suppress(Exception):  # without hooks, the pass belongs to the line that starts it
                 thread.passes.begin(call.called_at, frame.f_locals["tensors"], self._log_node)
+        return call.has_lines
 
     def line(self, code: CodeType, number: int) -> bool:
         """Returns False if the thread's place is not known, and the hook has to call `locate`."""
@@ -134,7 +141,7 @@ class Recorder:
         thread.call, thread.site = _OUTSIDE, NOWHERE
         for one in reversed(self.followed(frame)):
             thread.call = self._calls.get((thread.site, id(one.f_code))) or self._new_call(thread, one.f_code)
-            thread.site = thread.call.base + (one.f_lineno or one.f_code.co_firstlineno)
+            thread.site = thread.call.base + ((one.f_lineno or 0) if thread.call.has_lines else 0)
         site, thread.site = thread.site, NOWHERE
         self._move(thread, site)
         return thread
@@ -158,7 +165,7 @@ class Recorder:
         if sys.version_info < (3, 11) and function.is_users and functions.shares_variables(function.file):
             self.end("shared_variables")
         self._new_calls.append((number, thread.site, *function))
-        call = Call(number << LINE_BITS, code, thread.call, thread.site, role == functions.BACKWARD)
+        call = Call(number << LINE_BITS, code, thread.call, thread.site, function.has_lines, role == functions.BACKWARD)
         return self._calls.setdefault((thread.site, id(code)), call)
 
     def _move(self, thread: Thread, site: int) -> None:
@@ -174,7 +181,7 @@ class Recorder:
                 self.pause()
 
     def _log_node(self, site: int, gradients: object) -> None:
-        self._backward.setdefault(_thread.get_native_id(), array("q")).extend((now_ns(), site))
+        self._backward.setdefault(_thread.get_native_id(), []).extend((now_ns(), site))
 
     def _end_pass(self, thread: Thread) -> None:
         if thread.passes.end():
@@ -213,7 +220,7 @@ class Recorder:
             self._has_ended = True
             self._stop()
             if reason and (self._calls or reason != "exit"):
-                self._flush({"ended": reason})
+                self._flush({"ended": reason, **dynamo.notes()})
 
     def _flush(self, facts: dict[str, Any]) -> None:
         if (self._has_ended and not facts) or not self._lock.acquire(blocking=False):
@@ -233,8 +240,8 @@ class Recorder:
             self.end("full")
 
 
-def _take(items: Any) -> Any:
-    """Empties a list or an array, without losing what another thread adds meanwhile."""
+def _take(items: list[Any]) -> list[Any]:
+    """Empties a list, without losing what another thread adds meanwhile."""
     taken = items[:]
     del items[: len(taken)]
     return taken

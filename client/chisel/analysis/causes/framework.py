@@ -12,6 +12,7 @@ from chisel.model.profile import Finding, Source
 from chisel.model.units import percent
 
 _LEAST_SHARE = 0.1  # of the kernel time
+_LEAST_OF_THE_STEP = 0.005
 _LEAST_FOR_FUSION = 0.15  # every eager program has some, and compiling has its costs
 _LEAST_FOR_LAYOUTS = 0.05  # the kernels around them get faster too
 _FP32 = re.compile(r"simt_sgemm|_sgemm|^sgemm_|scudnn|f32f32_f32f32_f32|implicit_convolve_sgemm|^Cijk_\w+?_(SB|S_B)_")
@@ -32,7 +33,8 @@ def _time_ns(time: GpuTime, pattern: re.Pattern[str]) -> int:
 
 def _matters(time: GpuTime, time_ns: float, least_share: float = _LEAST_SHARE) -> bool:
     """Only a framework's program counts. A CUDA program that calls cuBLAS has chosen its types on purpose."""
-    return bool(time.loop and time.framework and time_ns and time_ns >= least_share * time.kernels_ns.total())
+    least_ns = max(1, least_share * time.kernels_ns.total(), _LEAST_OF_THE_STEP * time.whole_ns)
+    return bool(time.loop and time.framework and time_ns >= least_ns)
 
 
 def _gain(time: GpuTime, precision: str) -> float:
@@ -108,12 +110,16 @@ def _graph_breaks(time: GpuTime) -> Finding | None:
     """Dynamo numbers each graph that it compiles. Many of them matter only where the host holds the GPU up."""
     graphs = {found[1] for name in time.names_of("operator", "range") if (found := _GRAPH.match(name))}
     idle_ns = sum(time.blames[cause].time_ns for cause in ("launch_bound", "host_bound") if cause in time.blames)
-    if len(graphs) < 4 or not time.loop or idle_ns < _LEAST_FOR_FUSION * time.whole_ns:
+    breaks = time.lines.graph_breaks if time.lines else []
+    if max(len(graphs), len(breaks) + 1) < 4 or not time.loop or idle_ns < _LEAST_FOR_FUSION * time.whole_ns:
         return None
-    evidence = (
-        f"torch.compile made {len(graphs)} separate graphs, and Python runs between them. "
-        f"The GPU waits for the host for {percent(idle_ns / time.whole_ns)} of the step."
-    )
+    waits = f"The GPU waits for the host for {percent(idle_ns / time.whole_ns)} of the step."
+    if breaks:
+        first = "; ".join(f"{source.file}:{source.line} ({reason})" for source, reason in breaks[:3])
+        evidence = f"torch.compile breaks its graph in {len(breaks)} places, beginning with {first}. {waits}"
+        advice = "Move prints, .item() and conditions on tensors out of the compiled code. fullgraph=True checks that."
+        return Finding("graph_break", evidence, advice, idle_ns)
+    evidence = f"torch.compile made {len(graphs)} separate graphs, and Python runs between them. {waits}"
     advice = "Run with TORCH_LOGS=graph_breaks for the line and the reason of each break, or pass fullgraph=True."
     return Finding("graph_break", evidence, advice, idle_ns)
 
@@ -137,6 +143,8 @@ def _attention_line(time: GpuTime) -> Source | None:
 
 
 def _compile_line(time: GpuTime) -> Source | None:
+    if time.lines and time.lines.graph_breaks:
+        return time.lines.graph_breaks[0][0]
     return source_lines.only_match(r"\btorch\.compile\b", time.sources)
 
 

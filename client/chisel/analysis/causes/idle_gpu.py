@@ -47,7 +47,10 @@ def _in_the_gaps(time: GpuTime, blame: Blame) -> Source | None:
 
 def _where_the_host_is(time: GpuTime, blame: Blame) -> str | None:
     source, share = time.lines.in_gaps(blame.gaps) if time.lines else (None, 0.0)
-    return f"For {percent(share)} of that, the host is on {source.file}:{source.line}." if source else None
+    if source is None:
+        return None
+    deeper = f", and longest in {source.library}" if source.library else ""
+    return f"For {percent(share)} of that, the host is on {source.file}:{source.line}{deeper}."
 
 
 def _by_name(find: Callable[[str, Sources], Source | None]) -> _LineFinder:
@@ -183,10 +186,11 @@ def _loading(time: GpuTime, blame: Blame) -> tuple[str, str]:
 
 
 def _compiling(time: GpuTime, blame: Blame) -> tuple[str, str]:
-    return f"torch.compile is still compiling after the warm-up, for {time.describe(blame.time_ns)}.", (
-        "Run with TORCH_LOGS=recompiles to see what changes. For a shape, pad it or mark it with "
-        "torch._dynamo.mark_dynamic; for a Python number, pass a tensor."
-    )
+    evidence = f"torch.compile is still compiling after the warm-up, for {time.describe(blame.time_ns)}."
+    advice = "For a shape, pad it or mark it with torch._dynamo.mark_dynamic; for a Python number, pass a tensor."
+    for source, reason in time.lines.recompiles[:1] if time.lines else ():
+        return f"{evidence} For the code from {source.file}:{source.line} on, this check fails: {reason}.", advice
+    return evidence, f"Run with TORCH_LOGS=recompiles to see what changes. {advice}"
 
 
 def _matching(pattern: str) -> _LineFinder:

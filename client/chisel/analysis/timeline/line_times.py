@@ -18,6 +18,7 @@ from chisel.analysis.timeline.steps import Steps
 from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined, view
 from chisel.model.profile import ModuleTime, PythonLine, Source
+from chisel.model.timeline import CompilerNote, Frame
 from chisel_agent.steady_state import TUNING
 
 _MOST_LINES, _MOST_MODULES, _MOST_FOR_A_KERNEL = 300, 200, 3
@@ -80,6 +81,19 @@ class LineTimes:
         text = "".join(self._sources.get(file, [])[max(0, frame.line - 1) : frame.line]).strip()[:400]
         inner = f"{library.file}:{library.line}" if library and library is not frame else None
         return Source(file, frame.line, text or None, stacks.module(stack), inner)
+
+    def _placed(self, notes: tuple[CompilerNote, ...]) -> list[tuple[Source, str]]:
+        sources = (self._source_of((Frame(note.file, note.line, "", is_users=True),)) for note in notes)
+        return [(source, note.reason) for source, note in zip(sources, notes, strict=True) if source]
+
+    @property
+    def graph_breaks(self) -> list[tuple[Source, str]]:
+        return self._placed(self._host.main.graph_breaks)
+
+    @property
+    def recompiles(self) -> list[tuple[Source, str]]:
+        """The function that was compiled most often comes first."""
+        return self._placed(self._host.main.recompiles)
 
     def _by_source(self, lines: Column, values: Column) -> Counter[Source | None]:
         found = Counter[Source | None]()

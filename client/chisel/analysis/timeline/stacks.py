@@ -13,6 +13,12 @@ def is_stepping(stack: Stack) -> bool:
     return any(not frame.is_users and frame.file == "torch/optim/optimizer.py" for frame in stack)
 
 
+def is_decoding(stack: Stack) -> bool:
+    """Whether Hugging Face's `generate` runs the model for a token."""
+    loops = ("GenerationMixin._sample", "GenerationMixin._beam_search")
+    return any(frame.function in loops for frame in stack) and bool(modules(stack))
+
+
 def is_loading(stack: Stack) -> bool:
     return _has(stack, "_next_data")
 

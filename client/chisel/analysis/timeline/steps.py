@@ -86,8 +86,9 @@ def find(launches: Launches) -> Steps | None:
     division = (
         _by_ranges(launches)
         or _by_calls(launches, stacks.is_stepping, "optimizer")
+        or _without_prompts(_by_calls(launches, stacks.is_decoding, "module"))
         or _by_period(launches)
-        or _by_calls(launches, stacks.modules, "module")
+        or _without_prompts(_by_calls(launches, stacks.modules, "module"))
     )
     return _lasting(division) if division else None
 
@@ -103,9 +104,12 @@ def _by_ranges(launches: Launches) -> _Division | None:
 
 
 def _by_calls(launches: Launches, wanted: Callable[[stacks.Stack], object], found_by: str) -> _Division | None:
-    """Of several lines that make such calls, as a GAN has, the rarest one that divides the trace ends a step."""
+    """Of several lines that make such calls, as a GAN has, the first that divides the trace ends a step.
+
+    The rarest optimizer is tried first, since a step has them all. A model's commonest call is, since that is a token.
+    """
     repeated = [moments for moments in host_work.returns_from(launches.timeline, wanted) if len(moments) >= REPEATED]
-    repeated.sort(key=lambda moments: (len(moments), -moments[-1]))
+    repeated.sort(key=lambda moments: (len(moments) if found_by == "optimizer" else -len(moments), -moments[-1]))
     return next(filter(None, (_at_moments(launches, one, found_by, before=1) for one in repeated[:_MOST_COUNTS])), None)
 
 
@@ -138,12 +142,15 @@ def _by_period(launches: Launches) -> _Division | None:
             break
         if _adds_work(longer, chosen):
             chosen = longer
-    if chosen is None or _is_a_layer(chosen):
-        return None
-    if chosen.usual >= _KERNELS_OF_A_MODEL:  # a prompt takes as many launches as a token, but far longer ones
-        work_ns = chosen.sums(launches.durations_ns)
-        chosen.is_typical &= work_ns <= _LONG * columns.median(work_ns[chosen.is_typical])
-    return chosen
+    return None if chosen is None or _is_a_layer(chosen) else _without_prompts(chosen)
+
+
+def _without_prompts(division: _Division | None) -> _Division | None:
+    """A prompt takes as many launches as a token, but far longer ones."""
+    if division and division.usual >= _KERNELS_OF_A_MODEL:
+        work_ns = division.sums(division.launches.durations_ns)
+        division.is_typical &= work_ns <= _LONG * columns.median(work_ns[division.is_typical])
+    return division
 
 
 def _is_a_layer(level: _Division) -> bool:

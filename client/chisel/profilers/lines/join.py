@@ -116,6 +116,7 @@ def _add_track(timeline: Timeline, calls: list[Track], log: LineLog, stream: _St
     is_kept = (labels >= 0) & (ends > starts)
     kind: Kind = "backward_line" if stream.is_backward else "line"
     track = timeline.track(kind, f"Thread {stream.thread}", calls[0].process, stream.thread)
+    track.graph_breaks, track.recompiles = log.graph_breaks, log.recompiles
     for ours, more in ((track.starts_ns, starts), (track.ends_ns, ends), (track.labels, labels)):
         columns.extend(ours, more[is_kept])
     columns.extend(track.links, np.full(is_kept.sum(), NO_LINK))

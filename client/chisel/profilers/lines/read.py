@@ -7,6 +7,7 @@ from typing import Annotated, BinaryIO
 import msgspec
 
 from chisel.model.line_log import LineLog
+from chisel.model.timeline import CompilerNote
 from chisel.profilers.formats.base import FileFormat
 from chisel.profilers.reading import Reading
 
@@ -28,6 +29,8 @@ class _Record(msgspec.Struct):
     boot: tuple[_Number, _Number] | None = None
     mark: tuple[_Number, _Number] | None = None
     ended: str | None = None
+    graph_breaks: tuple[CompilerNote, ...] = ()
+    recompiles: tuple[CompilerNote, ...] = ()
     thread: _Number = 0
     backward: bool = False
     events: Annotated[int, msgspec.Meta(ge=0, lt=1 << 24)] = 0
@@ -55,7 +58,8 @@ def _parse(file: BinaryIO) -> LineLog:
             log.calls[number] = site, path, _RESUMED.sub(r"\1", function).replace("<locals>.", ""), is_users
         for name, pair in (("epoch", record.epoch), ("boot", record.boot), ("mark", record.mark)):
             log.clocks[name] += [pair] if pair else []
-        log.ended = record.ended or log.ended
+        if record.ended:
+            log.ended, log.graph_breaks, log.recompiles = record.ended, record.graph_breaks, record.recompiles
         if data := file.read(record.events * _EVENT_BYTES):
             log.events[record.thread, record.backward].frombytes(data[: len(data) - len(data) % _EVENT_BYTES])
     return log

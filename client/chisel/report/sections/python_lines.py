@@ -16,7 +16,7 @@ def sections(run: Run, top: int) -> Iterator[Section]:
     header = ["Line", "Code", "Module", "GPU", "Backward", "GPU idle", "Launches", "Syncs"]
     rows = list(map(_row, lines))
     # Many programs have no modules, or no backward pass.
-    kept = [at for at in range(len(header)) if any(row[at].content != "" and row[at].order != 0 for row in rows)]
+    kept = [at for at in range(len(header)) if any(row[at].content != "" for row in rows)]
     table = Table(
         [header[at] for at in kept],
         [[row[at] for at in kept] for row in rows],
@@ -47,6 +47,6 @@ def _row(line: PythonLine) -> list[Cell]:
         Cell(Verbatim(f"{line.file}:{line.line}")),
         Cell(line.text or ""),
         Cell(" at ".join(filter(None, (line.module, (line.library or "").rpartition("/")[2])))),
-        *map(duration_cell, (line.gpu_ns, line.backward_gpu_ns, line.idle_ns)),
-        *(Cell(f"{count:,g}", count) for count in (line.launches, line.syncs)),
+        *(duration_cell(ns) if ns else Cell("", 0) for ns in (line.gpu_ns, line.backward_gpu_ns, line.idle_ns)),
+        *(Cell(f"{count:,g}" if count else "", count) for count in (line.launches, line.syncs)),
     ]
