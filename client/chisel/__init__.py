@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from chisel.analysis.compare.changes import Comparison, KernelChange, Side, Unpaired
     from chisel.analysis.compare.counter_changes import Moved
     from chisel.analysis.memory.tool import MemoryTool
-    from chisel.api import analyze, bench, diff, load_run, profile, run, verify
+    from chisel.api import analyze, bench, diff, load_run, profile, run, try_fixes, verify
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
     from chisel.model.bench import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
+    from chisel.model.fixes import Trials, TriedFix
     from chisel.model.memory_trace import Buffer, Recording, Traced, Traffic
     from chisel.model.profile import (
         Configuration,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from chisel.model.search import Best, Search, Variant
     from chisel.model.sections import Analysis, Curves, Heatmap, Table
     from chisel.model.status import Failure
+    from chisel.optimize.fixes.base import Change, Fix
     from chisel.profilers.base import Profiler
     from chisel.profilers.flags import Flags
     from chisel.profilers.launch import Launch
@@ -42,6 +44,7 @@ __all__ = [
     "Best",
     "Buffer",
     "Case",
+    "Change",
     "ChiselError",
     "Comparison",
     "Configuration",
@@ -49,6 +52,7 @@ __all__ = [
     "Curves",
     "Failure",
     "Finding",
+    "Fix",
     "Flags",
     "Gpu",
     "Heatmap",
@@ -80,6 +84,8 @@ __all__ = [
     "Timing",
     "Traced",
     "Traffic",
+    "Trials",
+    "TriedFix",
     "Unpaired",
     "UsageError",
     "Variant",
@@ -89,6 +95,7 @@ __all__ = [
     "load_run",
     "profile",
     "run",
+    "try_fixes",
     "verify",
 ]
 _HOMES = {
@@ -99,6 +106,8 @@ _HOMES = {
     **dict.fromkeys(("Buffer", "Recording", "Traced", "Traffic"), "model.memory_trace"),
     **dict.fromkeys(("Configuration", "Copies", "Finding", "Kernel", "Line"), "model.profile"),
     **dict.fromkeys(("Operator", "Range", "Roofline", "Source", "Steady"), "model.profile"),
+    **dict.fromkeys(("TriedFix", "Trials"), "model.fixes"),
+    **dict.fromkeys(("Change", "Fix"), "optimize.fixes.base"),
     "MemoryTool": "analysis.memory.tool",
     "Profiler": "profilers.base",
     "Flags": "profilers.flags",

@@ -12,7 +12,7 @@ from chisel.model import validate
 from chisel.model.codec import Json
 from chisel.model.options import options_of, types_of
 from chisel.model.progress import Progress
-from chisel.model.request import BenchRequest, Focus, GateOptions, Options, Request, StrPath, memory_flags
+from chisel.model.request import BenchRequest, Focus, GateOptions, Options, Request, StrPath, TryRequest, memory_flags
 from chisel.model.run import Run
 from chisel.store import runs
 
@@ -73,6 +73,20 @@ def profile(
 def run(command: str | Sequence[str] | None = None, **options: Unpack[Options]) -> Run:
     """The same as `profile`, with no profiler."""
     return pipeline.execute(_request(command, options), Progress())
+
+
+def try_fixes(
+    command: str | Sequence[str] | None = None,
+    *,
+    only: str | Iterable[str] | None = None,
+    exact: bool = False,
+    budget_s: float | None = None,
+    device: str = TryRequest.device,
+    **options: Unpack[Options],
+) -> Run:
+    """Measure known fixes on a copy of a PyTorch program. `patch` is the path of a diff of the kept ones."""
+    wanted = TryRequest(**_fields(TryRequest, dict(only=only, exact=exact, budget_s=budget_s, device=device)))
+    return pipeline.execute(replace(_request(command, options), try_request=wanted), Progress())
 
 
 def verify(candidate: StrPath, reference: StrPath | None = None, **options: Unpack[GateOptions]) -> Run:

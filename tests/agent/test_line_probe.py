@@ -170,3 +170,40 @@ def test_from_3_12_on_other_threads_are_followed(tmp_path):
     program += "def work():\n    here()\n    print(threading.get_native_id())\nthreading.Thread(target=work).start()\n"
     (time_ns, line), (thread,) = run(tmp_path, program, lines.python_of("3.12"))
     assert logged_at(*lines.logs(tmp_path), time_ns, thread) == [line]
+
+
+def test_a_line_does_not_last_on_after_the_hook_is_gone(tmp_path, python):
+    program = (
+        "import sys, time\nsys.path.append('site-packages')\nfrom helper import here\nsys.settrace(None)\nhere()\n"
+    )
+    ((time_ns, line),) = run(tmp_path, program, python)
+    (log,) = lines.logs(tmp_path)
+    assert (logged_at(log, time_ns), log.ended) in (([line], "exit"), (None, "replaced"))
+
+
+def test_locals_recursion_and_late_finalizers_work_as_they_do_alone(tmp_path, python):
+    program = """
+import json, os
+def settings(rate=1):
+    config = locals()
+    return len(json.dumps(config))
+def leaves(depth):
+    if not depth:
+        return 1
+    left = leaves(depth - 1)
+    return left + leaves(depth - 1)
+class Late:
+    def __del__(self, write=os.write):
+        write(1, b"7")
+os.late = Late()
+print(settings(), leaves(18))
+"""
+    assert run(tmp_path, program, python) == [[11, 2**18], [7]]
+    assert len(lines.logs(tmp_path)[0].calls) < 110_000
+
+
+def test_a_thread_is_not_taken_for_an_earlier_one_with_its_id(tmp_path):
+    program = "import threading\ndef work():\n    print(threading.get_native_id())\n"
+    program += "for _ in range(4):\n    thread = threading.Thread(target=work)\n    thread.start()\n    thread.join()\n"
+    said = run(tmp_path, program, lines.python_of("3.12"))
+    assert {thread for (thread,) in said} < {thread for thread, _ in lines.logs(tmp_path)[0].events}

@@ -3,7 +3,9 @@
 import pytest
 
 from chisel.analysis.compare.runs import compare
+from chisel.analysis.explain import explain
 from chisel.model.run import Run
+from chisel.profilers import read as readers
 from support.lines import Program
 from support.traces import ADD
 
@@ -44,7 +46,7 @@ def test_steps_after_the_log_ends_do_not_thin_the_means(tmp_path):
     program.train(steps=30)
     profile = program.diagnosed(tmp_path, ended="full")
     assert (by_line(profile)[12].gpu_ns, profile.loop.steps > 30) == (600_000, True)
-    assert "two million" in profile.warnings[0]
+    assert "log was full" in profile.warnings[0]
 
 
 def test_host_work_is_blamed_on_its_line(tmp_path):
@@ -134,3 +136,42 @@ def test_precision_is_blamed_on_the_models_call_and_attention_on_its_first_line(
     found = {one.cause: one.source for one in program.diagnosed(tmp_path).findings}
     assert (found["full_precision_matmul"].line, found["full_precision_matmul"].module) == (87, None)
     assert (found["unfused_attention"].line, found["unfused_attention"].module) == (34, "Attention.forward")
+
+
+def test_optimizers_that_one_line_steps_in_a_row_end_one_step(tmp_path):
+    program, stepping = Program(), ("torch/optim/optimizer.py", "wrapper", 0)
+    for _ in range(12):
+        program.on(21)
+        program.trace.model(layers=1)
+        for _ in range(2):
+            program.on(23, stepping)
+            program.trace.launch("muon_gemm", 100)
+            program.trace.launch(ADD, 100)
+            program.on(23)
+            program.trace.launch(ADD, 10)
+    program.on(24)
+    assert program.diagnosed(tmp_path).loop.launches == 11
+
+
+def test_a_thread_that_only_waits_is_not_blamed_for_anothers_work(tmp_path):
+    program = Program()
+    program.train(preparing_us=9000)
+    for event in program.trace.events:
+        event["tid"] = 77
+    profile = program.diagnosed(tmp_path)
+    assert (profile.python_lines, profile.findings[0].source) == ([], None) and "not followed" in profile.warnings[0]
+
+
+def test_autograds_thread_is_not_the_main_one_for_launching_more(tmp_path):
+    program = Program()
+    program.train(preparing_us=9000)
+    calls = [event for event in program.trace.events if event["cat"] == "cuda_runtime"]
+    for event in calls[::11] + calls[1::11]:
+        event["tid"] = 10
+    profile = readers.read_all([program.save(tmp_path)])
+    (main,) = profile.timeline.of("line")
+    profile.timeline.track("line", "Thread 10", main.process, 10).add(
+        main.starts_ns[5], main.ends_ns[5], main.labels[5]
+    )
+    explain(profile, {}, lambda file: None)
+    assert by_line(profile)[20].idle_ns == pytest.approx(9_000_000, rel=0.01)

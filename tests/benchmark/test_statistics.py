@@ -10,6 +10,7 @@ import pytest
 from chisel.benchmark import statistics as speedup
 from chisel.benchmark import verdict
 from chisel.store import runs
+from chisel_agent import t_test
 from chisel_probes.bench import activity
 from chisel_probes.bench.results import Rejected
 from support import NVIDIA
@@ -17,7 +18,7 @@ from support import NVIDIA
 
 def test_students_t_matches_the_tables():
     table = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 9: 2.262, 30: 2.042, 1000: 1.962}
-    assert {freedom: round(speedup.t_quantile(0.95, freedom), 3) for freedom in table} == table
+    assert {freedom: round(t_test.t_quantile(0.95, freedom), 3) for freedom in table} == table
     found = speedup.judge([math.log(ratio) for ratio in (1.10, 1.20, 1.15, 1.05)], 0.01)
     assert (found.verdict, found.p_value) == ("faster", pytest.approx(0.027003612))  # from scipy's ttest_1samp
 

@@ -453,10 +453,7 @@ def test_python_source_has_its_times_and_a_selected_kernel_its_line(browser, lap
     browser.open((laptop.project / "chisel-results" / run["run_id"] / "report.html").as_uri())
     browser.click(".finding .quote a")
     assert browser.texts(".python .line:target code") == [f"code(20) # {HOSTILE!r}"]
-    assert any(
-        text.split()[:4] == ["600", "us", "1.20", "ms"] and "code(12)" in text
-        for text in browser.texts(".python .line")
-    )
+    assert browser.texts('.python .line[id$="-12"] .share')[:2] == ["600 us", "1.20 ms"]
     assert browser.texts("#modules tbody code") == ["Net"]
     browser.one("canvas").send_keys("k")
     assert dict(zip(browser.texts("#selected dt"), browser.texts("#selected dd"), strict=True))[

@@ -17,7 +17,8 @@ from chisel.errors import ChiselError, UsageError
 _GROUPS = {
     "Profile": {
         "profile": ("profile", "Run a program on a GPU and show where its time goes"),
-        "run": ("profile", "The same with no profiler"),
+        "try": ("try_fixes", "Measure known fixes on a PyTorch program, and get a patch"),
+        "run": ("profile", "Run a program on a GPU, with no profiler"),
         "disasm": ("disasm", "Show a kernel's assembly beside its source"),
         "roofline": ("roofline", "Show a GPU's peaks, and the least time that some work can take"),
     },
@@ -70,7 +71,8 @@ class _Commands(click.Group):
         module = (_MODULES | _HIDDEN).get(cmd_name)
         if module is None:
             return None
-        command: click.Command = getattr(import_module(f"chisel.cli.{module}"), cmd_name.replace("-", "_"))
+        function = "try_" if cmd_name == "try" else cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"chisel.cli.{module}"), function)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -135,7 +135,7 @@ class Printer(Progress):
 
     def show(self, run: Run, top: int = TOP_KERNELS) -> None:
         self._clear_bar()
-        if (run.bench or run.search or run.kernels or run.analyses) and not self.as_json:
+        if run.has_findings and not self.as_json:
             from chisel.report import terminal
 
             terminal.print_run(run, top)

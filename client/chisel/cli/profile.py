@@ -35,7 +35,7 @@ def _names_tools(word: str) -> bool:
     return "," in word or bool(get_close_matches(word, known, cutoff=0.8))
 
 
-class _RunCommand(click.Command):
+class RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta["words"] = args[end + 1 :]
@@ -52,14 +52,14 @@ class _RunCommand(click.Command):
         return super().parse_args(ctx, arguments)
 
 
-_files = click.option(
+files_option = click.option(
     "-f", "--file", "--files-to-sync", "files", multiple=True, metavar="PATH", help="A file or folder to send. Repeats."
 )
-_command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
+command_argument = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
 
 
-@click.command(cls=_RunCommand)
-@_files
+@click.command(cls=RunCommand)
+@files_option
 @click.option("--nsys", multiple=True, metavar="[=FLAGS]", help="Trace with Nsight Systems.")
 @click.option("--ncu", "--ncompute", multiple=True, metavar="[=FLAGS]", help="Read counters with Nsight Compute.")
 @click.option("--rocprofv3", multiple=True, metavar="[=FLAGS]", help="Trace or count on an AMD GPU.")
@@ -74,7 +74,7 @@ _command = click.argument("command", nargs=-1, metavar="[COMMAND | -- WORD...]")
 @options.run_options
 @options.cold
 @options.sudo
-@_command
+@command_argument
 def profile(**given: Any) -> None:
     """Run a program on a GPU and show where its time goes.
 
@@ -97,14 +97,14 @@ def profile(**given: Any) -> None:
     limits = {name: given[name] for name in ("launches", "sample", "block", "accesses")}
     named |= memory_flags(",".join(given["memory"]) if given["memory"] else None, limits)
     focus = Focus(**options.values(Focus, given))
-    start(replace(_request(given), profile=True, profilers=named, focus=focus), given)
+    start(replace(request_of(given), profile=True, profilers=named, focus=focus), given)
 
 
-@click.command(cls=_RunCommand)
-@_files
+@click.command(cls=RunCommand)
+@files_option
 @options.run_options
 @options.cold
-@_command
+@command_argument
 def run(**given: Any) -> None:
     """Run a program on a GPU, with no profiler.
 
@@ -112,7 +112,7 @@ def run(**given: Any) -> None:
       chisel run --host lab nvidia-smi
       chisel run -f . --pull 'out/*.npy' -- python train.py --steps 20
     """
-    start(_request(given), given)
+    start(request_of(given), given)
 
 
 def start(request: Request, given: Json) -> None:
@@ -135,7 +135,7 @@ def start(request: Request, given: Json) -> None:
     printer.finish(lambda: options.asking_for_host(request.host, as_json, execute))
 
 
-def _request(given: Json) -> Request:
+def request_of(given: Json) -> Request:
     before, after = given["command"], click.get_current_context().meta["words"]
     if (after or len(before) > 1) and before and " " in before[0] and not Path(before[0]).exists():
         raise UsageError(

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 import chisel
 from chisel.errors import ChiselError
-from chisel.mcp import bench_tools, cloud_tools, hardware_tools, profile_tools
+from chisel.mcp import bench_tools, cloud_tools, hardware_tools, profile_tools, try_tool
 from chisel.mcp.budget import Budget
 from chisel.mcp.dispatch import Call
 from chisel.model.units import money
@@ -23,6 +23,7 @@ Tool = Callable[..., Awaitable[BaseModel]]
 
 _INSTRUCTIONS = (
     "chisel runs GPU code on a real GPU: the user's own, or a rented one. `profile` finds what is slow and why. "
+    "`try_fixes` measures known fixes on a PyTorch program, and returns a patch. "
     "To speed up a kernel: `new`, edit, `bench`, repeat, then `history` for the best version. Claim only speedups that "
     "`bench` calls `faster`. Paths are relative to the project. A result's `directory` holds all that it leaves out. "
     "Hints are worded for the command line: for `--gpu-type` read `gpu_type`, and so on."
@@ -37,6 +38,7 @@ _RUNS_ANY_CODE = _hints(destroys=True, reaches_out=True)
 _TOOLS: dict[Tool, ToolAnnotations] = {
     profile_tools.profile: _RUNS_ANY_CODE,
     profile_tools.analyze: _hints(),
+    try_tool.try_fixes: _RUNS_ANY_CODE,
     bench_tools.verify: _RUNS_ANY_CODE,
     bench_tools.bench: _RUNS_ANY_CODE,
     profile_tools.diff: _hints(),

@@ -77,6 +77,22 @@ class BenchRequest:
 
 
 @dataclass(frozen=True)
+class TryRequest:
+    """What `try` is asked to do."""
+
+    only: tuple[str, ...] = option("--only NAME,...", "Try only these fixes.", default=())
+    exact: bool = option("--exact", "Try only fixes that leave the arithmetic as it is.", default=False)
+    budget_s: float = option("--budget SECONDS", "Time for all trials together.  [default: 600]", default=600.0)
+    device: str = option("--device cuda|cpu", "Where the program's model runs.  [default: cuda]", default="cuda")
+
+    def check(self) -> None:
+        if self.device not in ("cuda", "cpu"):
+            raise UsageError(f"--device {self.device} is not a device.", "Give cuda, which covers AMD too, or cpu.")
+        if not 0 < self.budget_s < 1e7:
+            raise UsageError(f"--budget {self.budget_s:g} is out of range.", "Give a positive number.")
+
+
+@dataclass(frozen=True)
 class Request:
     """Paths are as typed, relative to `cwd`."""
 
@@ -114,13 +130,18 @@ class Request:
     focus: Focus = Focus()
     bench_request: BenchRequest | None = None
     nodes: int | None = option("--nodes N", "On Slurm, run one job on this many nodes.  [default: 1]")
+    try_request: TryRequest | None = None
 
     @property
     def kind(self) -> str:
         """The run's kind, which chooses its workload."""
         if self.bench_request:
             return "bench" if self.bench_request.timed else "verify"
-        return "profile" if self.profile else "run"
+        return "try" if self.try_request else "profile" if self.profile else "run"
+
+    @property
+    def needs_no_gpu(self) -> bool:
+        return any(one and one.device == "cpu" for one in (self.bench_request, self.try_request))
 
     @property
     def spans_nodes(self) -> bool:
@@ -129,6 +150,8 @@ class Request:
     def check(self) -> None:
         """Raises what would be wrong on any target."""
         self.focus.check()
+        if self.try_request:
+            self.try_request.check()
         if self.timeout_s is not None and not 0 < self.timeout_s < math.inf:
             raise UsageError(f"A time limit of {self.timeout_s:g} s is out of range.", "Give a positive number.")
         if self.max_cost_usd is not None and not 0 < self.max_cost_usd < math.inf:

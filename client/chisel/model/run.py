@@ -14,6 +14,7 @@ from chisel.model.status import Failure
 if TYPE_CHECKING:
     from chisel.model.bench import Bench
     from chisel.model.counters import RawLaunch
+    from chisel.model.fixes import Trials, TriedFix
     from chisel.model.loop import Collective, Loop, Rank
     from chisel.model.memory_trace import Recording
     from chisel.model.profile import Copies, Finding, Kernel, ModuleTime, Operator, PythonLine, Range, Steady
@@ -130,7 +131,7 @@ class Run(Profile):
 
     run_id: str
     directory: Path
-    kind: str  # profile, run, verify, bench, optimize, analyze or demo
+    kind: str  # profile, run, verify, bench, optimize, try, analyze or demo
     started_at: str
     status: str = "running"
     exit_code: int | None = None
@@ -141,6 +142,9 @@ class Run(Profile):
     search: "Search | None" = None
     best: "Best | None" = None
     variants: "list[Variant]" = field(default_factory=list)
+    fixes: "list[TriedFix]" = field(default_factory=list)
+    trials: "Trials | None" = None
+    patch: str | None = None  # the path of the diff that has the kept fixes
     host: str | None = None
     command: str | None = None
     inputs: list[str] = field(default_factory=list)
@@ -165,6 +169,11 @@ class Run(Profile):
         if not self.directory.drive and not set(str(self.directory)).isdisjoint('"$`!\\'):
             return shlex.quote(str(self.directory))  # double quotes, which Windows needs, would not protect these
         return f'"{self.directory}"'
+
+    @property
+    def has_findings(self) -> bool:
+        """Whether there is more to report than its logs."""
+        return bool(self.kernels or self.bench or self.search or self.analyses or self.trials)
 
     def adopt(self, profile: Profile) -> None:
         """Take over a profile, keeping our warnings and what the target itself said of its GPU."""
@@ -207,6 +216,7 @@ class Run(Profile):
             return inside and f"{directory}{inside}"
 
         run.best = run.best and replace(run.best, path=moved(run.best.path))
+        run.patch = run.patch and moved(run.patch)
         run.variants = [replace(variant, path=variant.path and moved(variant.path)) for variant in run.variants]
         return run
 
@@ -226,9 +236,8 @@ class Run(Profile):
 
 @functools.cache
 def _stored_types() -> list[tuple[str, Any]]:
-    from chisel.model import bench, loop, profile, search, sections
+    from chisel.model import bench, fixes, loop, profile, search, sections
 
-    hints = get_type_hints(
-        Run, localns={**vars(bench), **vars(loop), **vars(profile), **vars(search), **vars(sections)}
-    )
+    modules = bench, fixes, loop, profile, search, sections
+    hints = get_type_hints(Run, localns={name: value for module in modules for name, value in vars(module).items()})
     return [(entry.name, hints[entry.name]) for entry in fields(Run) if entry.name != "directory"]

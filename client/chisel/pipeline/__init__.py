@@ -187,6 +187,6 @@ def complete(request: Request, home: project.Project) -> Request:
     for path in request.files:
         project.existing(cwd, path)
     request = home.complete(request)
-    if request.bench_request and request.bench_request.device == "cpu" and not (request.host or request.gpu_type):
+    if request.needs_no_gpu and not (request.host or request.gpu_type):
         return replace(request, host=targets.default_host() or targets.LOCAL)  # no GPU is rented for that
     return request

@@ -22,6 +22,7 @@ _WORKLOADS = {
     "profile": "chisel.pipeline.workload:Profiling",
     "verify": "chisel.benchmark.workload:Benchmark",
     "bench": "chisel.benchmark.workload:Benchmark",
+    "try": "chisel.optimize.program.workload:TryFixes",
 }
 
 

@@ -16,21 +16,17 @@ from chisel.store.runs import REPORT, TIMELINE, TRACE
 def save(run: Run) -> None:
     """Writes run.json, and then the files that are derived from the run. Only a failure of run.json is raised."""
     runs.write(run)
-    if _has_report(run):
+    if run.has_findings:
         _write_derived(run)
 
 
 def restore_report(run: Run) -> None:
     """Writes the report of a finished run again, if it was deleted or could not be written."""
-    if run.status == "running" or run.job is not None or not _has_report(run):
+    if run.status == "running" or run.job is not None or not run.has_findings:
         return
     has_failed = _not_written(REPORT) in map(code_of, run.warnings)
     if has_failed or not os.path.lexists(run.directory / REPORT):
         _write_derived(run)
-
-
-def _has_report(run: Run) -> bool:
-    return bool(run.kernels or run.bench or run.search or run.analyses)
 
 
 def _write_derived(run: Run) -> None:

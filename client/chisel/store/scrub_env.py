@@ -18,6 +18,7 @@ _HOLD_NO_VARIABLES = (
     ".pt.trace.json.gz",
     "counters.json",
     "bench.json",
+    "try.json",
     "autotune.jsonl",
 )
 

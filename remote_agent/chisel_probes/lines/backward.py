@@ -25,11 +25,14 @@ class Passes:
         # Each entry says that the nodes below this number, down to the entry before, were made at this site.
         self.made: collections.deque[tuple[int, int]] = collections.deque(maxlen=_MOST_NUMBERS)
         self._counts: collections.Counter[int] = collections.Counter()
+        self._reached: dict[int, int] = {}
         self._handles: list[Any] = []
 
     def begin(self, site: int, outputs: Any, log: Callable[[int, object], None]) -> None:
         """`outputs` is what torch.autograd.backward was given."""
         self._counts[site] += 1
+        # Each thread numbers its own nodes, so a number from before this line's last pass may be another thread's.
+        earliest, self._reached[site] = self._reached.get(site, 0), self.made[-1][0] if self.made else 0
         compiled = sys.modules.get("torch._dynamo.compiled_autograd")  # it would compile the hooks
         if self._counts[site] not in _HOOKED_PASSES or getattr(compiled, "compiled_autograd_enabled", False):
             return
@@ -37,7 +40,7 @@ class Passes:
         numbers = [number for number, _ in made]
         for node in _nodes(outputs):
             place = bisect.bisect_right(numbers, node._sequence_nr())
-            made_at = made[place][1] if 0 < place < len(made) else NOWHERE
+            made_at = made[place][1] if 0 < place < len(made) and node._sequence_nr() >= earliest else NOWHERE
             self._handles.append(node.register_prehook(functools.partial(log, made_at)))
 
     def end(self) -> bool:

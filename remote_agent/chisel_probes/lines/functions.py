@@ -56,12 +56,20 @@ def within_packages(file: str) -> str:
 
 def describe(code: CodeType) -> Function | None:
     """Returns None for a function that is not followed."""
+    if sys.version_info < (3, 11) and _takes_its_locals(code):
+        return None  # tracing would keep refilling the dictionary that it got
     if path := users_path(code.co_filename):
         return Function(path, _name(code), True)
     file = within_packages(code.co_filename)
     if file != code.co_filename and (code.co_name in _OF_ANY_LIBRARY or _OF_PYTORCH.get(code.co_name) == file):
         return Function(file, _name(code), False)
     return None
+
+
+def _takes_its_locals(code: CodeType) -> bool:
+    if code.co_name == "<module>" or {"locals", "vars"}.isdisjoint(code.co_names):
+        return False
+    return bool(re.search(r"\b(locals|vars)\(\s*\)", _source(code.co_filename)))
 
 
 def _name(code: CodeType) -> str:

@@ -55,22 +55,28 @@ class Monitoring:
                 recorder.leave(code)
 
         api.use_tool_id(tool, "chisel")
-        for event, callback in (
+        self._callbacks = (
             (events.PY_START, on_start),
             (events.PY_RESUME, on_start),
             (events.LINE, on_line),
             (events.PY_RETURN, on_return),
             (events.PY_YIELD, on_return),
             (events.PY_UNWIND, on_unwind),
-        ):
+        )
+        for event, callback in self._callbacks:
             api.register_callback(tool, event, callback)
         api.set_events(tool, events.PY_START | events.PY_UNWIND)
 
     def start(self) -> None:
         self._api.restart_events()
 
-    def stop(self) -> None:
-        """Each event turns itself off when it next occurs."""
+    def stop(self, for_good: bool) -> bool:
+        """In a pause, each event turns itself off when it next occurs. At exit, none may outlive our modules."""
+        if for_good and self._tool is not None:
+            self._api.set_events(self._tool, 0)
+            for event, _ in self._callbacks:
+                self._api.register_callback(self._tool, event, None)
+        return True
 
 
 class Tracing:
@@ -121,6 +127,8 @@ class Tracing:
             sys.settrace(self._on_call if self._recorder.is_on else None)
         return False
 
-    def stop(self) -> None:
-        if sys.gettrace() is self._on_call:
+    def stop(self, for_good: bool) -> bool:
+        """Python removes a trace function in which an exception occurs, as Ctrl-C's may. A debugger replaces it."""
+        if is_ours := sys.gettrace() is self._on_call:
             sys.settrace(None)
+        return is_ours

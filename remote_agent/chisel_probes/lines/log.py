@@ -6,6 +6,7 @@ perf_counter_ns, and the site that the thread was at from then on. A site is a c
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import struct
@@ -35,7 +36,8 @@ class Log:
         parts = []
         if self._nvtx is None:
             self._nvtx = Nvtx()
-            self._mark = self._nvtx.connect()
+            with contextlib.suppress(OSError, AttributeError):  # the tool's library is missing, or is not NVTX's
+                self._mark = self._nvtx.connect()
             parts.append(_line({"chisel_lines": 1, "process": os.getpid(), "id": self._id}))
         if now_ns() - self._synced_ns > _SYNC_NS or "ended" in facts:
             self._synced_ns, facts = now_ns(), {**facts, **self._clocks()}

@@ -24,7 +24,8 @@ _RESUMABLE = 0x20 | 0x80 | 0x200  # the flags of generators and coroutines
 _BATCH = 2000  # events
 _DENSE_NS = 1000  # between events, on average; one launch takes several times as long
 _FLUSH_NS = 100_000_000  # a process that is killed loses about this much
-_MOST_EVENTS = 2_000_000
+_NEW_CALLS = 300  # in a batch; so many come from a recursion
+_MOST_EVENTS, _MOST_CALLS = 2_000_000, 100_000
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.08
 _CALM_NS = 20_000_000  # after this long without a pause, the next one is short again
 
@@ -33,7 +34,8 @@ class Hook(Protocol):
     def start(self) -> None:
         """Starts events, and starts them again after a pause. That happens on a thread of ours."""
 
-    def stop(self) -> None: ...
+    def stop(self, for_good: bool) -> bool:
+        """Returns False if events had stopped coming already."""
 
 
 class Call(NamedTuple):
@@ -74,6 +76,7 @@ class Recorder:
         self._written, self._due_ns = 0, now_ns() + _FLUSH_NS
         self._pause_s, self._resumed_ns = _SHORTEST_PAUSE_S, 0
         self.is_on = self._has_ended = False
+        self._main = _thread.get_ident()
         self._hook = hook(self)
 
     def start(self, delay_s: float) -> None:
@@ -111,7 +114,9 @@ class Recorder:
         elif code.co_flags & _RESUMABLE:  # any other function reports its first line next
             self._move(thread, call.base + (frame.f_lineno or 0))
         if call.is_backward:
-            with contextlib.suppress(Exception):  # without hooks, the pass belongs to the line that starts it
+            with contextlib.suppress(
+                AttributeError, KeyError
+            ):  # without hooks, the pass belongs to the line that starts it
                 thread.passes.begin(call.called_at, frame.f_locals["tensors"], self._log_node)
         return call.has_lines
 
@@ -134,6 +139,8 @@ class Recorder:
             self._end_pass(thread)
         thread.call = call.caller
         self._move(thread, call.called_at)
+        if call.caller is _OUTSIDE and _thread.get_ident() != self._main:
+            self._known.pop(_thread.get_ident(), None)  # Python gives the id of a thread that has ended to the next
 
     def locate(self, frame: FrameType | None) -> Thread:
         """Finds this thread's place from its stack."""
@@ -176,6 +183,7 @@ class Recorder:
         events.extend((time_ns, site))
         if len(events) >= 2 * _BATCH or time_ns > self._due_ns:
             is_dense = len(events) >= 2 * _BATCH and time_ns - events[0] < _BATCH * _DENSE_NS
+            is_dense |= len(self._new_calls) > _NEW_CALLS
             self._flush({})
             if is_dense:
                 self.pause()
@@ -188,10 +196,11 @@ class Recorder:
             for events in list(self._backward.values()):
                 events.extend((now_ns(), NOWHERE))
 
-    def _lose(self, ident: int) -> None:
+    def _lose(self, ident: int, was_followed: bool = True) -> None:
+        """The reader takes a time of 0 for that of the event before."""
         if thread := self._known.pop(ident, None):
             self._end_pass(thread)
-            thread.events.extend((now_ns(), PAUSED))
+            thread.events.extend((now_ns() if was_followed else 0, PAUSED))
 
     def pause(self) -> None:
         if not self.is_on:
@@ -202,11 +211,13 @@ class Recorder:
         with contextlib.suppress(RuntimeError):  # Python is shutting down, or may start no more threads
             _thread.start_new_thread(self._resume, (self._pause_s,))
 
-    def _stop(self) -> None:
+    def _stop(self) -> bool:
+        """Returns whether the program was followed up to now."""
         self.is_on = False
-        self._hook.stop()
+        was_followed = self._hook.stop(for_good=self._has_ended) or not self._known
         for ident in list(self._known):
-            self._lose(ident)
+            self._lose(ident, was_followed)
+        return was_followed
 
     def _resume(self, after_s: float) -> None:
         time.sleep(after_s)
@@ -218,7 +229,8 @@ class Recorder:
         """Stops for good. Without a reason, what is not yet written is dropped."""
         if not self._has_ended:
             self._has_ended = True
-            self._stop()
+            if not self._stop() and reason:
+                reason = "replaced"
             if reason and (self._calls or reason != "exit"):
                 self._flush({"ended": reason, **dynamo.notes()})
 
@@ -232,11 +244,13 @@ class Recorder:
             streams = [(about, _take(events)) for about, events in every if events]
             self._written += sum(len(events) // 2 for _, events in streams)
             self._log.write({**facts, "calls": _take(self._new_calls)}, streams)
-        except Exception:  # it would surface at some line of the user's
+        except OSError as error:
+            if error.errno is None:  # a TimeoutError from the program's own signal handler
+                raise
             self.end()
         finally:
             self._lock.release()
-        if self._written > _MOST_EVENTS:
+        if self._written > _MOST_EVENTS or len(self._calls) > _MOST_CALLS:
             self.end("full")
 
 

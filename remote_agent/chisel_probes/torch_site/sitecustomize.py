@@ -1,4 +1,4 @@
-"""On PYTHONPATH under --torch and --memory: has their hook set up once the program imports torch."""
+"""On PYTHONPATH under --torch, --memory and `chisel try`: has their hook set up once the program imports torch."""
 
 import os
 import sys
@@ -9,6 +9,8 @@ if __name__ == "sitecustomize":
     sys.path.insert(0, os.path.dirname(os.path.dirname(_folder)))
     if "CHISEL_MEMORY_FOLDER" in os.environ:
         from chisel_probes.memory.in_torch import install
+    elif "CHISEL_TRIAL" in os.environ:
+        from chisel_probes.trial.stopwatch import install
     else:
         from chisel_probes import lines
         from chisel_probes.torch_trace import install

@@ -9,17 +9,24 @@ from chisel.model.columns import Column, Mask, joined, view
 from chisel.model.timeline import Track
 
 UNKNOWN = -1
+_LEAST_LAUNCHES = 0.05
+
+
+def main_thread(launches: Launches) -> Track | None:
+    """Returns the lines of the thread that drives the GPU. Autograd's may launch more, but is seldom in Python."""
+    tracks = (track for track in launches.timeline.of("line") if track.labels)
+    launching = [track for track in tracks if (launches.threads == track.thread).mean() >= _LEAST_LAUNCHES]
+    return max(launching, key=lambda track: (view(track.ends_ns) - view(track.starts_ns)).sum(), default=None)
 
 
 class HostLines:
-    def __init__(self, launches: Launches) -> None:
-        self._launches, timeline = launches, launches.timeline
+    def __init__(self, launches: Launches, main: Track) -> None:
+        self.main, self._launches, timeline = main, launches, launches.timeline
         self._tracks, self._node_tracks = timeline.of("line"), timeline.of("backward_line")
         # The last entry is what UNKNOWN points at.
         self._is_backward = np.array([*(stacks.is_in_backward(label.stack) for label in timeline.labels), False])
         autograd = launches.threads[host_work.launched_by_backward(launches)]
         self._autograd_threads = np.union1d(autograd, [track.thread for track in self._node_tracks])
-        self.main = max(self._tracks, key=lambda track: np.count_nonzero(launches.threads == track.thread))
 
     def at(self, threads: Column, moments_ns: Column) -> Column:
         """Autograd's threads have no Python of their own. They work for the line that waits in `backward`."""

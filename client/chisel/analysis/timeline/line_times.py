@@ -18,7 +18,7 @@ from chisel.analysis.timeline.steps import Steps
 from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined, view
 from chisel.model.profile import ModuleTime, PythonLine, Source
-from chisel.model.timeline import CompilerNote, Frame
+from chisel.model.timeline import CompilerNote, Frame, Track
 from chisel_agent.steady_state import TUNING
 
 _MOST_LINES, _MOST_MODULES, _MOST_FOR_A_KERNEL = 300, 200, 3
@@ -31,9 +31,14 @@ class LineTimes:
     """It counts the steps whose lines were followed best. A program with no step counts as one."""
 
     def __init__(
-        self, launches: Launches, steps: Steps | None, sources: Sources, localise: Callable[[str], str | None]
+        self,
+        launches: Launches,
+        main: Track,
+        steps: Steps | None,
+        sources: Sources,
+        localise: Callable[[str], str | None],
     ) -> None:
-        self._launches, self._timeline, self._host = launches, launches.timeline, HostLines(launches)
+        self._launches, self._timeline, self._host = launches, launches.timeline, HostLines(launches, main)
         self._sources, self._localise = sources, functools.cache(localise)
         self._source = functools.cache(lambda line: self._source_of(self._stack(line)))
         self._lines, self._is_backward = self._host.of_launches()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from chisel.analysis import diagnose, peaks
 from chisel.analysis.source_lines import Sources
-from chisel.analysis.timeline import configurations, fusion, loop_summary, nvtx_ranges, ranks, steps
+from chisel.analysis.timeline import configurations, fusion, host_lines, loop_summary, nvtx_ranges, ranks, steps
 from chisel.analysis.timeline.gaps import Gaps
 from chisel.analysis.timeline.gpu_time import GpuTime, RankTime
 from chisel.analysis.timeline.launches import Launches
@@ -50,8 +50,10 @@ def explain(profile: Profile, timeline: Timeline, sources: Sources, localise: Ca
         if found.is_of_a_model:
             time.loop = profile.loop
             time.attention, time.fusible = fusion.measure(launches, found.launches)
-    if any(track.labels for track in launches.timeline.of("line")):
-        _add_lines(profile, time, LineTimes(launches, found, sources, localise))
+    if main := host_lines.main_thread(launches):
+        _add_lines(profile, time, LineTimes(launches, main, found, sources, localise))
+    elif launches.timeline.of("line"):
+        profile.warnings.append("There are no Python lines: the GPU's work comes from a thread that was not followed.")
     profile.steady, profile.findings = time.steady, diagnose.of_timeline(time)
     timeline.pauses = time.pauses
     if time.others:

@@ -14,6 +14,7 @@ from chisel.model.columns import Column, Mask
 from chisel_agent.steady_state import REPEATED, STEADY, TUNING
 
 _STEP_RANGE = re.compile(r"(?i)(profiler|train(ing)?[_ ]?)?(step|iter(ation)?)[ _#:=]*\d*")
+_OF_A_MODEL = kernel_kinds.GEMM, kernel_kinds.CONVOLUTION, kernel_kinds.ATTENTION
 _KERNELS_OF_A_MODEL = 4
 _MOST_COUNTS = 16  # of the periods to try
 _ALIKE = 0.15  # steps are alike if their launch counts differ by at most this share
@@ -108,7 +109,14 @@ def _by_calls(launches: Launches, wanted: Callable[[stacks.Stack], object], foun
 
     The rarest optimizer is tried first, since a step has them all. A model's commonest call is, since that is a token.
     """
-    repeated = [moments for moments in host_work.returns_from(launches.timeline, wanted) if len(moments) >= REPEATED]
+    repeated = host_work.returns_from(launches.timeline, wanted)
+    if repeated and found_by == "optimizer":
+        # One line may step several optimizers in a row. Only the last of them is followed by the model.
+        is_outside = ~host_work.stepping(launches.timeline).hold(launches.called_ns)
+        is_model = is_outside & launches.are(*_OF_A_MODEL)
+        called_ns = np.sort(launches.called_ns[is_model if is_model.any() else is_outside])
+        repeated = [one[np.append(np.diff(np.searchsorted(called_ns, one)) > 0, True)] for one in repeated]
+    repeated = [moments for moments in repeated if len(moments) >= REPEATED]
     repeated.sort(key=lambda moments: (len(moments) if found_by == "optimizer" else -len(moments), -moments[-1]))
     return next(filter(None, (_at_moments(launches, one, found_by, before=1) for one in repeated[:_MOST_COUNTS])), None)
 
@@ -130,7 +138,7 @@ def _by_period(launches: Launches) -> _Division | None:
     """Layers repeat within a step, and steps between two log lines. This picks the level that is the step."""
     levels = _periods(launches)
     is_optimizer = launches.are(kernel_kinds.OPTIMIZER)
-    is_model = launches.are(kernel_kinds.GEMM, kernel_kinds.CONVOLUTION, kernel_kinds.ATTENTION)
+    is_model = launches.are(*_OF_A_MODEL)
     for level in levels:
         if level.mostly_have(level.sums(is_optimizer)) and level.mostly_have(level.sums(is_model)):
             level.found_by = "optimizer"

@@ -16,7 +16,8 @@ from chisel.profilers.reading import Reading
 _SLACK_NS = 2000
 _MOST_CROSSING = 0.05
 _ENDINGS = {
-    "full": "Python lines were followed for the first two million events only. --delay moves them to a later part.",
+    "full": "Python lines were followed only until their log was full. --delay moves them to a later part.",
+    "replaced": "Python lines were not followed to the end: a debugger or a signal's exception removed chisel's hook.",
     "unknown_torch": "Python lines were not followed: chisel cannot keep its probe from this PyTorch's compiler.",
     "shared_variables": (
         "Python lines were not followed to the end. Before 3.11, Python cannot do that safely in a program whose "

@@ -22,7 +22,7 @@ from chisel.report.html import (
 from chisel.report.html.markup import Content
 
 _MOST_ROWS = 500
-_AT_THE_TOP = ("verdict", "variants", "step")
+_AT_THE_TOP = ("verdict", "variants", "fixes", "step")
 
 
 class Extras(NamedTuple):

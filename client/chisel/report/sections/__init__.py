@@ -8,6 +8,7 @@ from chisel.report.sections import (
     analyses,
     comparison,
     findings,
+    fixes,
     kernels,
     loop,
     python_lines,
@@ -21,6 +22,7 @@ from chisel.report.sections import (
 _BUILDERS: tuple[Callable[[Run, int], Iterable[Section]], ...] = (
     verdict.sections,
     variants.sections,
+    fixes.sections,
     loop.sections,
     findings.sections,
     python_lines.sections,
@@ -31,6 +33,7 @@ _BUILDERS: tuple[Callable[[Run, int], Iterable[Section]], ...] = (
     findings.basis_sections,
     analyses.sections,
     comparison.sections,
+    fixes.hint_sections,
 )
 
 

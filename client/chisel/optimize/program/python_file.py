@@ -1,0 +1,235 @@
+"""One of the user's Python files: where its calls are, and edits of it that leave every other byte as it is."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import libcst as cst
+from libcst.helpers import get_full_name_for_node
+from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
+
+_BOM = b"\xef\xbb\xbf"
+_FUNCTIONS = (cst.FunctionDef, cst.Lambda, cst.ClassDef)
+
+
+class Edit(NamedTuple):
+    """Replaces a file's bytes from `start` to `end`. Edits of different fixes do not overlap, so they can be joined."""
+
+    start: int
+    end: int
+    text: str  # bytes, as Latin-1. The target fills in {workers}
+
+
+@dataclass(frozen=True)
+class Call:
+    node: cst.Call
+    typed: str  # what is called, as it is written
+    name: str  # the same, with the aliases of imports resolved
+    first: int  # line
+    last: int
+    parents: tuple[cst.CSTNode, ...]  # from the module inwards
+
+    @property
+    def statement(self) -> cst.SimpleStatementLine | None:
+        """The statement around it, if that has its lines to itself."""
+        inner = next(one for one in reversed(self.parents) if isinstance(one, cst.BaseStatement | cst.BaseSuite))
+        return inner if isinstance(inner, cst.SimpleStatementLine) and len(inner.body) == 1 else None
+
+    @property
+    def outermost_loop(self) -> cst.For | cst.While | None:
+        """Within its own function."""
+        own = itertools.takewhile(lambda one: not isinstance(one, _FUNCTIONS), reversed(self.parents))
+        return next((one for one in reversed(list(own)) if isinstance(one, cst.For | cst.While)), None)
+
+
+class PythonFile:
+    def __init__(self, path: str, content: bytes, *, is_script: bool = False) -> None:
+        """`path` is from the workspace's root. Raises ValueError for a file that is not Python."""
+        try:
+            wrapper = MetadataWrapper(cst.parse_module(content), unsafe_skip_copy=True)
+        except (cst.ParserSyntaxError, SyntaxError, RecursionError) as error:
+            raise ValueError(str(error)) from error
+        self.path, self.is_script, self._module = path, is_script, wrapper.module
+        self._ranges = wrapper.resolve(PositionProvider)
+        self._encoding, self._newline = self._module.encoding.removesuffix("-sig"), self._module.default_newline
+        self._lines = content.removeprefix(_BOM).splitlines(keepends=True)
+        self._offsets = list(itertools.accumulate(map(len, self._lines), initial=3 if content.startswith(_BOM) else 0))
+        self._nodes = list(_walk(self._module, ()))
+        self.imports = dict(pair for node, _ in self._nodes for pair in _imported(node))
+        self.calls = [self._call(node, parents) for node, parents in self._nodes if isinstance(node, cst.Call)]
+
+    def _call(self, node: cst.Call, parents: tuple[cst.CSTNode, ...]) -> Call:
+        typed = self.code(node.func)
+        head, dot, rest = typed.partition(".")
+        place = self._ranges[node]
+        return Call(node, typed, self.imports.get(head, head) + dot + rest, place.start.line, place.end.line, parents)
+
+    def code(self, node: cst.CSTNode) -> str:
+        return self._module.code_for_node(node)
+
+    def calls_of(self, *names: str) -> list[Call]:
+        """Returns the calls of functions, classes or methods with these names, whatever their module."""
+        return [call for call in self.calls if call.name.rpartition(".")[2] in names]
+
+    def assignments_of(self, target: str) -> list[cst.SimpleStatementLine]:
+        return [
+            parents[-1]
+            for node, parents in self._nodes
+            if isinstance(node, cst.Assign) and isinstance(parents[-1], cst.SimpleStatementLine)
+            if any(self.code(one.target) == target for one in node.targets)
+        ]
+
+    def line_of(self, edit: Edit) -> tuple[int, str]:
+        """Returns the number and the text of the line at which an edit begins."""
+        number = max(1, sum(offset <= edit.start for offset in self._offsets[:-1]))
+        return number, b"".join(self._lines[number - 1 : number]).decode(self._encoding).strip()
+
+    def with_keywords(self, call: Call, values: Mapping[str, str], positional: int = 1) -> list[Edit] | None:
+        """Sets keyword arguments. `positional` is how many may be given by position without being among these.
+
+        In a value, {old} stands for an expression that the call has there already, and what follows | for the value
+        where it has none, or only a constant.
+        """
+        arguments = call.node.args
+        plain, spread = (
+            [one for one in arguments if not one.keyword and one.star != "**"],
+            [one for one in arguments if one.star == "**"],
+        )
+        if len(plain) > positional or any(one.star or _is_bare_generator(one.value) for one in plain):
+            return None
+        given = {one.keyword.value: one.value for one in arguments if one.keyword}
+        edits = [edit for name, value in values.items() if name in given for edit in self._replace(given[name], value)]
+        new = {name: value.rpartition("|")[2] for name, value in values.items() if name not in given}
+        if not new:
+            return edits
+        if spread:  # the dictionary may hold any of them
+            if len(spread) > 1 or not isinstance(spread[0].value, cst.Name | cst.Attribute | cst.Call | cst.Subscript):
+                return None
+            entries = "".join(f', "{name}": {value}' for name, value in new.items())
+            return [*edits, *self._around(spread[0].value, "{**", entries + "}")]
+        return [*edits, self._append(call, [f"{name}={value}" for name, value in new.items()])]
+
+    def _replace(self, old: cst.BaseExpression, value: str) -> list[Edit]:
+        keeping, _, constant = value.rpartition("|")
+        if keeping and not (isinstance(old, cst.BaseNumber) or self.code(old) == "None"):
+            return self._around(old, *keeping.split("{old}"))
+        place = self._ranges[old]
+        return [self._edit(self._offset(place.start), constant, self._offset(place.end))]
+
+    def _around(self, node: cst.CSTNode, before: str, after: str) -> list[Edit]:
+        place = self._ranges[node]
+        return [self._edit(self._offset(place.start), before), self._edit(self._offset(place.end), after)]
+
+    def _append(self, call: Call, words: list[str]) -> Edit:
+        """Where the arguments have a line each, so do the new ones. The target drops a comma that follows a bracket."""
+        closing = self._ranges[call.node].end
+        if not call.node.args:
+            return self._edit(self._offset(closing) - 1, "".join(f", {word}" for word in words))
+        last = call.node.args[-1]
+        value = self._ranges[last.value.rpar[-1] if last.value.rpar else last.value]
+        if isinstance(last.comma, cst.Comma) and self._ranges[last.comma].start.line < closing.line:
+            indent = self._indent(self._ranges[last].start.line)
+            if self._ranges[last].start.line > call.first:
+                lines = "".join(f"{indent}{word},{self._newline}" for word in words)
+                return self._edit(self._offsets[closing.line - 1], lines)
+        return self._edit(self._offset(value.end), "".join(f", {word}" for word in words))
+
+    def before(self, statement: cst.CSTNode, code: str) -> Edit:
+        """Adds a statement. A comment that directly precedes the other one stays with that."""
+        first = self._ranges[statement].start.line
+        line = first
+        while line > 1 and self._lines[line - 2].lstrip().startswith(b"#"):
+            line -= 1
+        return self._edit(self._offsets[line - 1], f"{self._indent(first)}{code}{self._newline}")
+
+    def after(self, statement: cst.CSTNode, code: str) -> Edit:
+        place = self._ranges[statement]
+        text = f"{self._indent(place.start.line)}{code}{self._newline}"
+        is_ended = self._lines[place.end.line - 1].endswith((b"\n", b"\r"))
+        return self._edit(self._offsets[place.end.line], text if is_ended else self._newline + text)
+
+    def within(self, statements: Sequence[cst.CSTNode], header: str) -> list[Edit] | None:
+        """Puts neighbouring statements into a new block, unless indenting them would change a string."""
+        first, last = self._ranges[statements[0]].start.line, self._ranges[statements[-1]].end.line
+        strings = (node for one in statements for node, _ in _walk(one, ()) if isinstance(node, cst.BaseString))
+        if any("\n" in self.code(node) for node in strings if not isinstance(node, cst.ConcatenatedString)):
+            return None
+        unit = self._module.default_indent
+        opening = self._edit(self._offsets[first - 1], f"{self._indent(first)}{header}{self._newline}{unit}")
+        return [opening, *(self._edit(self._offsets[n], unit) for n in range(first, last) if self._lines[n].strip())]
+
+    def without(self, call: Call) -> list[Edit] | None:
+        """Removes a call that is a statement of its own."""
+        if not isinstance(call.parents[-1], cst.Expr):
+            return None
+        block = call.parents[-3] if call.statement else None
+        if isinstance(block, cst.IndentedBlock | cst.Module) and len(block.body) > 1:
+            return [Edit(self._offsets[call.first - 1], self._offsets[call.last], "")]
+        return self._replace(call.node, "pass")
+
+    def at_the_top(self, code: str) -> list[Edit] | None:
+        """Adds a statement after the first imports. In it, `torch` stands for that module."""
+        imports = self._first_imports()
+        if not imports:
+            return None
+        name, edits = self.torch()
+        return [*edits, self.after(imports[-1], self._newline + code.replace("torch", name, 1))]
+
+    def torch(self) -> tuple[str, list[Edit]]:
+        """Returns the name under which the first imports give PyTorch, and the edit that imports it if they do not."""
+        imports = self._first_imports()
+        bound = dict(pair for line in imports for node in line.body for pair in _imported(node))
+        if name := next((name for name, module in bound.items() if module == "torch"), None):
+            return name, []
+        return "torch", [self.after(imports[-1], "import torch")] if imports else []
+
+    def _first_imports(self) -> list[cst.SimpleStatementLine]:
+        """Returns the top-level imports, up to the first that loads PyTorch and those that follow it directly.
+
+        What comes before that one may set variables that PyTorch reads as it loads.
+        """
+        found, has_torch = [], False
+        for line in self._module.body:
+            if isinstance(line, cst.SimpleStatementLine) and isinstance(line.body[0], cst.Import | cst.ImportFrom):
+                found.append(line)
+                has_torch |= any("torch" in module for node in line.body for _, module in _imported(node))
+            elif has_torch:
+                break
+        return found
+
+    def _indent(self, line: int) -> str:
+        text = self._lines[line - 1].decode(self._encoding)
+        return text[: len(text) - len(text.lstrip(" \t"))]
+
+    def _offset(self, position: CodePosition) -> int:
+        start = self._lines[position.line - 1].decode(self._encoding)[: position.column]
+        return self._offsets[position.line - 1] + len(start.encode(self._encoding))
+
+    def _edit(self, start: int, text: str, end: int | None = None) -> Edit:
+        return Edit(start, start if end is None else end, text.encode(self._encoding).decode("latin-1"))
+
+
+def _walk(node: cst.CSTNode, parents: tuple[cst.CSTNode, ...]) -> Iterator[tuple[cst.CSTNode, tuple[cst.CSTNode, ...]]]:
+    pending = [(node, parents)]
+    while pending:
+        node, parents = pending.pop()
+        yield node, parents
+        inner = (*parents, node)
+        pending += [(child, inner) for child in reversed(node.children)]
+
+
+def _imported(node: cst.CSTNode) -> Iterator[tuple[str, str]]:
+    """Yields each name that an import binds, with what it stands for."""
+    if isinstance(node, cst.Import):
+        for alias in node.names:
+            package = alias.evaluated_name.partition(".")[0]
+            yield (alias.evaluated_alias, alias.evaluated_name) if alias.evaluated_alias else (package, package)
+    elif isinstance(node, cst.ImportFrom) and not isinstance(node.names, cst.ImportStar):
+        module = get_full_name_for_node(node.module) if node.module else ""
+        for alias in node.names:
+            yield alias.evaluated_alias or alias.evaluated_name, f"{module}.{alias.evaluated_name}"
+
+
+def _is_bare_generator(value: cst.BaseExpression) -> bool:
+    return isinstance(value, cst.GeneratorExp) and not value.lpar

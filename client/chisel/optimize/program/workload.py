@@ -1,0 +1,122 @@
+"""The workload of `chisel try`. The laptop proposes every edit beforehand, so that one job can do the whole search."""
+
+import json
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chisel import project
+from chisel.errors import UsageError
+from chisel.model.codec import Json
+from chisel.model.request import Request, TryRequest
+from chisel.optimize import fixes
+from chisel.optimize.fixes.base import Change, Fix
+from chisel.pipeline.build import imports
+from chisel.pipeline.build.program import Program, identify
+from chisel.pipeline.prepare import PreparedRun
+from chisel.pipeline.workload import Steps, Workload
+from chisel.profilers.launch import Launch
+from chisel.remote.sync.selection import Selection
+from chisel_agent.protocol import Step
+
+if TYPE_CHECKING:
+    from chisel.optimize.program.python_file import PythonFile
+    from chisel.pipeline.finished_job import FinishedJob
+
+_MOST_SOURCE_BYTES = 500_000  # parsing takes a second for every 50 kB
+_OF_INTEREST = re.compile(rb"torch|transformers|lightning|\btrl\b")
+
+
+@dataclass
+class _TriedProgram(Program):
+    fixes: list[Json] = field(default_factory=list)
+    paths: dict[str, str] = field(default_factory=dict)  # from the workspace's root, to from the project's
+    unread: list[str] = field(default_factory=list)
+
+
+class TryFixes(Workload):
+    def program(self, request: Request, selection: Selection) -> Program:
+        assert request.try_request
+        wanted, plain = _wanted(request.try_request), identify(request, selection)
+        if plain.script is None:
+            hint = "Send the script with -f, as in `chisel try -f train.py`."
+            raise UsageError("`chisel try` edits a PyTorch program, and this run has no Python file of yours.", hint)
+        if request.spans_nodes or request.pull:
+            raise UsageError("--nodes and --pull do not work with `chisel try`.", "Leave them out.")
+        made = _TriedProgram(**vars(plain))
+        files = _read(made, plain.script.resolve(), Path(request.cwd), selection)
+        made.fixes = [_described(fix, files, request.try_request.device) for fix in wanted]
+        return made
+
+    def steps(self, prepared: PreparedRun, launch: Launch) -> Steps:
+        program, request = prepared.program, prepared.request.try_request
+        assert isinstance(program, _TriedProgram) and request
+        if program.unread:
+            launch.warnings.append(f"No fixes are tried in {', '.join(program.unread[:5])}: too large, or not Python.")
+        spec = {
+            "argv": launch.argv,
+            "cwd": prepared.selection.cwd,
+            "device": request.device,
+            "budget_s": request.budget_s,
+            "timeout_s": launch.timeout_s,
+            "fixes": program.fixes,
+            "paths": program.paths,
+            "job": launch.job,
+        }
+        argv = launch.machine.script_argv("chisel_agent/steps/try_fixes/start.py")
+        step: Step = {"name": "try", "kind": "program", "argv": argv, "stdin": json.dumps(spec), "stream": "progress"}
+        return Steps([step], {})
+
+    def conclude(self, job: "FinishedJob") -> None:
+        from chisel.optimize.program import conclude
+
+        conclude.apply(job)
+
+
+def _wanted(request: TryRequest) -> list[Fix]:
+    found = [
+        fix
+        for fix in fixes.chosen(tuple(name.strip() for names in request.only for name in names.split(",")))
+        if not (request.exact and fix.rounding) and not (fix.needs_gpu and request.device == "cpu")
+    ]
+    if not found:
+        raise UsageError("--exact or --device cpu rules out every fix that --only names.", "Leave one of them out.")
+    return found
+
+
+def _read(program: _TriedProgram, script: Path, cwd: Path, selection: Selection) -> list["PythonFile"]:
+    """Parses the script and the user's modules that it imports. Only a file in the project can be in its patch."""
+    from chisel.optimize.program.python_file import PythonFile
+
+    root = project.find(cwd).root.resolve()
+    sent = {selection.local(remote).resolve(): remote for remote in selection.entries if remote.endswith(".py")}
+    if not script.is_relative_to(root):
+        raise UsageError(f"{script} lies outside the project, so no patch can name it.", "Run chisel in its folder.")
+    files, left_bytes = [], _MOST_SOURCE_BYTES
+    for path in dict.fromkeys((script, *map(Path.resolve, imports.follow(script, cwd).files.values()))):
+        if path in sent and path.is_relative_to(root) and _OF_INTEREST.search(content := path.read_bytes()):
+            remote, left_bytes = posixpath.normpath(sent[path]), left_bytes - len(content)
+            program.paths[remote] = path.relative_to(root).as_posix()
+            try:
+                if left_bytes < 0:
+                    raise ValueError
+                files.append(PythonFile(remote, content, is_script=path == script))
+            except ValueError:
+                program.unread.append(program.paths[remote])
+    return files
+
+
+def _described(fix: Fix, files: list["PythonFile"], device: str) -> Json:
+    changes = [_change(file, one) for file in files for one in fix.propose(file, device) if one.edits]
+    facts = {name: getattr(fix, name) for name in ("name", "title", "symptom", "rounding", "compiles", "unless")}
+    return {**facts, "replaces": fix.replaces, "overrides": dict(fix.overrides), "changes": changes}
+
+
+def _change(file: "PythonFile", change: Change) -> Json:
+    assert change.edits
+    site = change.site
+    line, text = file.line_of(next((edit for edit in change.edits if "import torch" not in edit.text), change.edits[0]))
+    where = site if isinstance(site, str | None) else {"first": site.first, "last": site.last, "name": site.typed}
+    return {"file": file.path, "line": line, "text": text[:400], "site": where, "edits": change.edits}

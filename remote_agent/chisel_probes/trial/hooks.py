@@ -1,0 +1,91 @@
+"""The ways in which a trial gets between an unedited program and PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import random
+import sys
+import threading
+from typing import Any, Callable
+
+
+class ModelCalls:
+    """Reports each call of an outermost module that has parameters. Within that call PyTorch is as it was."""
+
+    def __init__(self, torch: Any, report: Callable[[Any, object, Callable[[], Any]], Any]) -> None:
+        self._module, self._real, self._is_on = torch.nn.Module, torch.nn.Module.__call__, True
+        real = self._real
+
+        def call(module: Any, *arguments: Any, **named: Any) -> Any:
+            if is_compiling(torch):
+                return real(module, *arguments, **named)
+            return observed(module, arguments, named)
+
+        def observed(module: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+            if threading.current_thread() is not threading.main_thread() or next(module.parameters(), None) is None:
+                return real(module, *arguments, **named)
+            self._module.__call__ = real
+            try:
+                return report(module, (arguments, named), lambda: real(module, *arguments, **named))
+            finally:
+                self._module.__call__ = call if self._is_on else real
+
+        self._module.__call__ = call
+
+    def stop(self) -> None:
+        self._module.__call__, self._is_on = self._real, False
+
+
+def is_compiling(torch: Any) -> bool:
+    return hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+
+
+def uncompiled(torch: Any, hook: Callable[..., None]) -> Callable[..., None]:
+    """An optimizer's step may be compiled, and its hooks must then still run as they are."""
+
+    def call(*arguments: Any) -> None:
+        (torch.compiler.disable(hook) if is_compiling(torch) else hook)(*arguments)
+
+    return call
+
+
+def after(owner: Any, name: str, action: Callable[[Any], object]) -> None:
+    """Calls `action` with the object whenever this method of it has returned."""
+    real = getattr(owner, name)
+
+    @functools.wraps(real)
+    def method(self: Any, *arguments: Any, **named: Any) -> Any:
+        result = real(self, *arguments, **named)
+        action(self)
+        return result
+
+    setattr(owner, name, method)
+
+
+def force_arguments(overrides: dict[str, dict[str, Any]]) -> None:
+    """Makes every object of these classes with these keyword arguments."""
+    for path, forced in overrides.items():
+        module, _, name = path.rpartition(".")
+        _force(getattr(importlib.import_module(module), name), forced)
+
+
+def _force(kind: Any, forced: dict[str, Any]) -> None:
+    real = kind.__init__
+
+    @functools.wraps(real)
+    def initialise(self: Any, *arguments: Any, **named: Any) -> None:
+        by_position = real.__code__.co_varnames[1 : 1 + min(len(arguments), real.__code__.co_argcount - 1)]
+        given = [forced.get(name, value) for name, value in zip(by_position, arguments)]
+        others = {name: value for name, value in forced.items() if name not in by_position}
+        real(self, *given, *arguments[len(given) :], **{**named, **others})
+
+    kind.__init__ = initialise
+
+
+def seed(torch: Any, number: int) -> None:
+    """A program that sets no seed then has the same weights and batches in every trial. Its own seeds come later."""
+    random.seed(number)
+    torch.manual_seed(number)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(number)

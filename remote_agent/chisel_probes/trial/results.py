@@ -1,0 +1,78 @@
+"""Samples what a program computes: its first batch, the model's output and gradients for that, and each loss."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any, Callable, Iterator, Mapping
+
+from chisel_probes.trial import hooks
+
+_MOST_TENSORS, _OF_A_TENSOR, _OF_ALL_GRADIENTS = 4, 2048, 16384
+_MOST_LOSSES = 200
+_UNREADABLE = (RuntimeError, TypeError, NotImplementedError)  # as for a sparse or a sharded tensor
+
+
+class Results:
+    def __init__(self, torch: Any, other_seed: bool) -> None:
+        """With `other_seed`, the model draws other random numbers for the same weights and batch."""
+        self._torch, self._other_seed = torch, other_seed
+        self._found: dict[str, Any] = {}
+        self._losses: list[Any] = []
+        real = torch.Tensor.backward
+
+        @functools.wraps(real)
+        def backward(loss: Any, *arguments: Any, **named: Any) -> Any:
+            if not hooks.is_compiling(torch) and len(self._losses) < _MOST_LOSSES and loss.numel() == 1:
+                self._losses.append(loss.detach().clone())  # it is read at the end, so that the host need not wait
+            return real(loss, *arguments, **named)
+
+        torch.Tensor.backward = backward
+
+    def forget(self) -> None:
+        self._found.clear()
+
+    def observe(self, inputs: object, call: Callable[[], Any]) -> Any:
+        """Makes a call of the model, and samples it if it is the first."""
+        if "batch" in self._found:
+            return call()
+        self._found["batch"] = self._samples(inputs)
+        if self._other_seed:
+            self._torch.manual_seed(1234567)
+        before = self._random_state()
+        output = call()
+        self._found.update(outputs=self._samples(output), is_random=before != self._random_state())
+        return output
+
+    def observe_gradients(self, optimizer: Any) -> None:
+        gradients = [one.grad for group in optimizer.param_groups for one in group["params"] if one.grad is not None]
+        each = max(8, _OF_ALL_GRADIENTS // max(1, len(gradients)))
+        self._found["gradients"] = [[value for gradient in gradients for value in self._sample(gradient, each)]]
+
+    def sampled(self) -> dict[str, Any]:
+        return {**self._found, "losses": [[value for loss in self._losses for value in self._sample(loss, 1)]]}
+
+    def _random_state(self) -> list[bytes]:
+        cuda = self._torch.cuda
+        states = [self._torch.get_rng_state(), *([cuda.get_rng_state()] if cuda.is_initialized() else [])]
+        return [bytes(state.tolist()) for state in states]
+
+    def _samples(self, value: object) -> list[list[float]]:
+        return [self._sample(tensor, _OF_A_TENSOR) for tensor, _ in zip(self._tensors(value), range(_MOST_TENSORS))]
+
+    def _tensors(self, value: object) -> Iterator[Any]:
+        if isinstance(value, self._torch.Tensor):
+            yield value
+        elif isinstance(value, (list, tuple, Mapping)):
+            for item in value.values() if isinstance(value, Mapping) else value:
+                yield from self._tensors(item)
+
+    def _sample(self, tensor: Any, most: int) -> list[float]:
+        """The places depend only on the shape, and not on the layout in memory."""
+        with contextlib.suppress(*_UNREADABLE):
+            size = tensor.numel()
+            places = [number * 2654435761 % size for number in range(most)] if size > most else list(range(size))
+            chosen = tensor.detach().flatten()[self._torch.tensor(places, dtype=self._torch.int64, device="cpu")]
+            values: list[float] = chosen.cpu().double().tolist()
+            return values
+        return []

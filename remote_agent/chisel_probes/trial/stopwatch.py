@@ -1,0 +1,163 @@
+"""Times a program's lasting steps. $CHISEL_TRIAL names the JSON that chisel_agent/steps/try_fixes/trial.py wrote.
+
+A step ends with the first optimizer's step. In a program that has no optimizer, it ends with a call of the model.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import sys
+import time
+import weakref
+from typing import Any
+
+from chisel_probes.torch_import import after_import
+from chisel_probes.trial import hooks
+from chisel_probes.trial.results import Results
+from chisel_probes.trial.survey import Survey
+
+_WARM_UP, _LEAST_STEPS = 3, 5
+_MOST_RESTARTS = 12  # a program that compiles for ever is timed with that
+_DRAINING = 0.05  # the share of the timed steps that may have come from batches that lay ready
+
+
+class Stopwatch:
+    def __init__(self, torch: Any, order: dict[str, Any]) -> None:
+        self._torch, self._order, self._process = torch, order, os.getpid()
+        self._results = Results(torch, order["other_seed"])
+        self._survey = Survey(torch, order["root"]) if order["is_survey"] else None
+        self._pacer: Any = None  # the optimizer or the model whose calls are the steps
+        self._is_training = False
+        self._loaders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._marks: list[tuple[float, Any]] = []  # when each step ended: on the host, and as an event of the GPU's
+        self._first, self._restarts, self._graphs, self._ready = _WARM_UP, 0, 0, 0
+        self._timed: tuple[int, int] | None = None  # the longest stretch of marks that is fit to be timed
+        self._prefetched = 0
+        self._calls = hooks.ModelCalls(torch, self._on_model)
+        hooks.force_arguments(order["overrides"])
+        hooks.after(torch.optim.Optimizer, "__init__", self._on_optimizer)
+        hooks.after(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", self._loaders.add)
+        optimizers = sys.modules["torch.optim.optimizer"]
+        optimizers.register_optimizer_step_pre_hook(hooks.uncompiled(torch, self._before_update))
+        optimizers.register_optimizer_step_post_hook(hooks.uncompiled(torch, self._after_update))
+        atexit.register(self._report)
+
+    def _on_optimizer(self, optimizer: Any) -> None:
+        if not self._is_training:
+            self._is_training, self._pacer, self._marks, self._timed = True, None, [], None
+            self._first = _WARM_UP
+            self._results.forget()
+
+    def _on_model(self, model: Any, inputs: object, call: Any) -> Any:
+        if os.getpid() != self._process or (self._is_training and not self._torch.is_grad_enabled()):
+            return call()  # a loader's worker, or an evaluation
+        if self._survey:
+            self._survey.on_model(model)
+        output = self._results.observe(inputs, call)
+        if not self._is_training:
+            self._end_step(model)
+        return output
+
+    def _before_update(self, optimizer: Any, *_: object) -> None:
+        if self._survey:
+            self._survey.on_update(optimizer)
+
+    def _after_update(self, optimizer: Any, *_: object) -> None:
+        if self._pacer is None:
+            self._results.observe_gradients(optimizer)
+            if not self._survey:
+                self._calls.stop()
+        self._end_step(optimizer)
+
+    def _end_step(self, pacer: Any) -> None:
+        self._pacer = pacer if self._pacer is None else self._pacer
+        cuda, event = self._torch.cuda, None
+        if pacer is not self._pacer or (cuda.is_initialized() and cuda.is_current_stream_capturing()):
+            return
+        if cuda.is_initialized():  # the host runs ahead, and waiting for the GPU would change the step
+            event = cuda.Event(enable_timing=True)
+            event.record()
+        self._marks.append((time.time(), event))
+        if self._survey:
+            self._survey.on_step()
+        if self._has_enough():
+            self._report(is_stopped=True)
+            os._exit(0)  # without the program's own exit handlers, which may save or upload
+
+    def _has_enough(self) -> bool:
+        last, loaders = len(self._marks) - 1, list(self._loaders)
+        if self._survey:
+            return last >= _WARM_UP + _LEAST_STEPS
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+        if (graphs := counters.get("stats", {}).get("unique_graphs", 0)) != self._graphs:
+            self._graphs = graphs
+            self._restart(last + _WARM_UP)
+        if (prefetched := max(map(_prefetched, loaders), default=0)) > self._prefetched:
+            self._prefetched = prefetched
+            self._restart(max(self._first, last + prefetched))
+        if last == self._first:
+            self._ready = sum(map(_ready, loaders))
+        # Workers deliver in bursts, so only whole rounds of them count.
+        count, workers = last - self._first, max((loader._num_workers for loader in loaders), default=1)
+        if count < _LEAST_STEPS or count % workers:
+            return False
+        ready = sum(map(_ready, loaders))
+        if self._ready - ready > max(1, _DRAINING * count) and self._restarts < _MOST_RESTARTS:
+            if self._timed is None:
+                self._restart(last)
+                self._ready = ready
+            return self._timed is not None  # as at the end of an epoch, when the last batches lie ready
+        self._timed = self._first, last
+        has_time: bool = self._marks[last][0] - self._marks[self._first][0] >= self._order["seconds"]
+        return has_time and count >= 2 * self._prefetched
+
+    def _restart(self, first: int) -> None:
+        if self._restarts < _MOST_RESTARTS:
+            self._first, self._timed, self._restarts = first, None, self._restarts + 1
+
+    def _report(self, is_stopped: bool = False) -> None:
+        if os.getpid() != self._process or len(self._marks) < 2:
+            return
+        cuda = self._torch.cuda
+        found: dict[str, Any] = {"is_stopped": is_stopped, "prefetched": self._prefetched}
+        if cuda.is_initialized():
+            cuda.synchronize()
+            found["peak_memory_bytes"] = cuda.max_memory_allocated()
+        if self._timed:
+            (began, first), (ended, last) = (self._marks[place] for place in self._timed)
+            seconds = first.elapsed_time(last) / 1e3 if first and last else ended - began
+            step_s = seconds / (self._timed[1] - self._timed[0])
+            found.update(step_s=step_s, lasting_from=began - self._timed[0] * step_s)
+        found.update(results=self._results.sampled(), survey=self._survey and self._survey.symptoms())
+        with open(self._order["report"] + ".draft", "w") as file:
+            json.dump(found, file)
+        os.replace(file.name, self._order["report"])
+
+
+def _prefetched(loader: Any) -> int:
+    count: int = loader._num_workers * loader._prefetch_factor
+    return count
+
+
+def _ready(loader: Any) -> int:
+    """How many batches a DataLoader's workers have finished, that the program has not taken."""
+    with contextlib.suppress(AttributeError, NotImplementedError, OSError, ValueError):
+        return int(loader._data_queue.qsize() + sum(len(task) == 2 for task in loader._task_info.values()))
+    return 0
+
+
+def _attach(torch: Any) -> None:
+    with open(os.environ["CHISEL_TRIAL"]) as file:
+        order = json.load(file)
+    hooks.seed(torch, 0)
+    if os.environ.get("RANK", "0") == "0":
+        Stopwatch(torch, order)
+    else:
+        hooks.force_arguments(order["overrides"])
+
+
+def install() -> None:
+    after_import(_attach, "timing the steps")

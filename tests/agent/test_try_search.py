@@ -1,0 +1,139 @@
+"""The search of `try`, over a made-up program whose step and results each fix changes in a known way."""
+
+import contextlib
+import json
+import math
+import random
+
+import pytest
+
+from chisel_agent.steps.try_fixes import search
+from chisel_agent.steps.try_fixes.trial import Trial
+from support import write
+
+
+def fix(name, rounding=None, **more):
+    """Its edit puts its name into the file, which is how the made-up program sees it."""
+    change = {"file": "train.py", "line": 1, "text": "", "site": None, "edits": [[0, 0, f"{name}\n"]]}
+    facts = {"name": name, "title": name, "symptom": "slow", "rounding": rounding, "changes": [change]}
+    return {"compiles": False, "unless": [], "replaces": None, "overrides": {}, **facts, **more}
+
+
+@pytest.fixture
+def searched(tmp_path, monkeypatch):
+    def run(fixes, effects, budget_s=1000, original=lambda order: {}):
+        """An effect has a `gain`, an `error` of the outputs, a `problem`, or a `batch`, or is a function that gives them."""
+        chance, clock = random.Random(0), [0.0]
+
+        def trial(trials, edits, limit_s, **order):
+            names = [text.strip() for _, _, text in edits.get("train.py", ())] + list(order["overrides"])
+            own = [original(order), *(effects[name]() if callable(effects[name]) else effects[name] for name in names)]
+            trials.count, clock[0] = trials.count + 1, clock[0] + 10
+            step_s = 0.1 * chance.gauss(1, 0.002) / math.prod(one.get("gain", 1) for one in own)
+            outputs = [[1 + sum(one.get("error", 0) for one in own)]]
+            results = {"batch": sum(one.get("batch", 0) for one in own), "outputs": outputs, "losses": [[2.0]]}
+            report = {"step_s": step_s, "lasting_from": sum(one.get("startup", 0) for one in own), "prefetched": 0}
+            report["results"] = {**results, "is_random": own[0].get("is_random")}
+            site = {"file": "train.py", "line": 1, "names": None, "library": None}
+            report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}}
+            problem = next((one["problem"] for one in own if "problem" in one), None)
+            return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
+
+        write(tmp_path, {"workspace/train.py": "pass\n", "job/artifacts/.keep": ""})
+        monkeypatch.chdir(tmp_path / "workspace")
+        monkeypatch.setattr(search.Trials, "run", trial)
+        monkeypatch.setattr(search.time, "monotonic", lambda: clock[0])
+        spec = {"fixes": fixes, "job": str(tmp_path / "job"), "cwd": "", "device": "cuda", "timeout_s": None}
+        with contextlib.suppress(KeyboardInterrupt):
+            search.Search({**spec, "budget_s": budget_s, "paths": {"train.py": "train.py"}}).run()
+        found, patch = (
+            json.loads((tmp_path / "job/artifacts/try.json").read_text()),
+            tmp_path / "job/artifacts/fixes.patch",
+        )
+        added = [line[1:] for line in patch.read_text().split("\n")[3:] if line[:1] == "+"] if patch.exists() else None
+        return found, {one["name"]: one for one in found.get("fixes", ())}, added
+
+    return run
+
+
+def test_only_right_and_faster_fixes_reach_the_patch(searched):
+    effects = {
+        "good": {"gain": 2, "error": 0.01, "startup": 40},
+        "small": {"gain": 1.04},
+        "useless": {},
+        "slow": {"gain": 0.5},
+        "wrong": {"gain": 9, "error": 0.5},
+        "nan": {"gain": 9, "error": math.nan},
+        "crashes": {"problem": "crashed"},
+        "hangs": {"problem": "hung"},
+    }
+    found, each, added = searched([*(fix(name, "bf16") for name in effects), fix("absent", symptom="other")], effects)
+    assert (added, found["speedup"]) == (["good", "small"], pytest.approx(2.08, rel=0.01))
+    assert [one["name"] for one in found["fixes"] if one["is_kept"]] == added and "absent" not in each
+    assert [each[name]["verdict"] for name in ("wrong", "nan", "crashes", "hangs")] == ["incorrect"] * 2 + [
+        "invalid"
+    ] * 2
+    assert each["good"]["repaid_after_steps"] == pytest.approx(800, rel=0.02)
+    assert each["crashes"]["remark"] == "it crashed with ValueError" and found["trials"]["is_confirmed"]
+
+
+def test_a_fix_that_should_be_exact_gets_no_room_for_rounding(searched):
+    _, each, added = searched([fix("workers")], {"workers": {"gain": 2, "error": 0.001}})
+    assert (each["workers"]["verdict"], added) == ("incorrect", None)
+
+
+def test_dropout_widens_the_tolerance_only_by_what_another_seed_does(searched):
+    def original(order):
+        return {"is_random": True, "error": 0.1 if order.get("other_seed") else 0}
+
+    effects = {"near": {"gain": 2, "error": 0.2}, "far": {"gain": 2, "error": 0.9}}
+    _, each, added = searched([fix(name, "bf16") for name in effects], effects, original=original)
+    assert added == ["near"] and "dropout" in each["near"]["remark"]
+
+
+def test_rounding_is_not_accepted_unchecked_when_batches_never_repeat(searched):
+    effects, batches = {"rounds": {"gain": 2}, "exact": {"gain": 2}}, iter(range(1000))
+    _, each, added = searched(
+        [fix("rounds", "bf16"), fix("exact")], effects, original=lambda order: {"batch": next(batches)}
+    )
+    assert added == ["exact"] and "not compared" in each["rounds"]["remark"]
+
+
+def test_later_fixes_are_compared_on_the_batches_that_workers_draw(searched):
+    effects = {"workers": {"gain": 2, "batch": 1, "error": 0.7}, "bf16": {"gain": 2, "error": 0.01}}
+    _, each, added = searched([fix("workers"), fix("bf16", "bf16")], effects)
+    assert (added, each["bf16"]["remark"]) == (["workers", "bf16"], "within bf16's rounding")
+
+
+def test_a_gain_that_does_not_hold_in_fresh_runs_gives_no_patch(searched):
+    gains = iter([2, 2, *[1] * 20])
+    found, each, added = searched([fix("lucky")], {"lucky": lambda: {"gain": next(gains)}})
+    assert (added, found["speedup"], each["lucky"]["is_kept"]) == (None, None, False)
+
+
+def test_one_fix_can_replace_or_rule_out_another(searched):
+    fixes = [fix("bf16"), fix("tf32", unless=["bf16"]), fix("compile"), fix("graphs", replaces="compile")]
+    found, each, added = searched(fixes, {"bf16": {"gain": 2}, "compile": {"gain": 2}, "graphs": {"gain": 3}})
+    assert (added, list(each), each["compile"]["is_kept"]) == (["bf16", "graphs"], ["bf16", "compile", "graphs"], False)
+    assert found["speedup"] == pytest.approx(6, rel=0.01)
+
+
+def test_a_fix_that_cannot_be_written_is_measured_and_placed_but_not_kept(searched):
+    _, each, added = searched([fix("workers", changes=[], overrides={"forced": {}})], {"forced": {"gain": 3}})
+    assert (added, each["workers"]["source"]["line"], each["workers"]["verdict"]) == (None, 1, "faster")
+    assert each["workers"]["speedup"] == pytest.approx(3, rel=0.02) and "by hand" in each["workers"]["remark"]
+
+
+def test_the_budget_leaves_time_to_confirm_what_is_proven(searched):
+    effects = {f"fix{number}": {"gain": 2} for number in range(9)}
+    found, _, added = searched(list(map(fix, effects)), effects, budget_s=140)
+    assert (added, found["trials"]["count"]) == (["fix0", "fix1"], 14)
+    assert found["trials"]["is_confirmed"] and not found["trials"]["is_complete"]
+
+
+def test_ctrl_c_keeps_what_is_proven_and_says_that_it_is_not_confirmed(searched):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    found, _, added = searched([fix("first"), fix("second")], {"first": {"gain": 2}, "second": interrupt})
+    assert (added, found["trials"]["is_confirmed"]) == (["first"], False)

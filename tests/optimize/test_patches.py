@@ -1,0 +1,173 @@
+"""The edits that `try` proposes, on awkward source, as the target joins them and as git applies them."""
+
+import ast
+import shutil
+import subprocess
+
+import pytest
+
+from chisel.optimize import fixes
+from chisel.optimize.program.python_file import PythonFile
+from chisel_agent.steps.try_fixes.workspace_copy import WorkspaceCopy
+from support import write
+
+
+def edits_of(content, names):
+    """Takes every change, except at calls that are not of `model` or of what the fix is about."""
+    file, found = PythonFile("train.py", content, is_script=True), []
+    for name in names.split():
+        for change in fixes.BUILT_IN[name].propose(file, "cuda"):
+            is_of_a_model = name in ("bf16", "compile", "cuda_graphs", "channels_last") and hasattr(
+                change.site, "typed"
+            )
+            if not is_of_a_model or "model" in change.site.typed:
+                found += [(start, end, text.replace("{workers}", "8")) for start, end, text in change.edits or ()]
+    return {"train.py": found}
+
+
+def patched(folder, source, names):
+    content = source if isinstance(source, bytes) else source.encode()
+    write(folder / "workspace", {"train.py": content})
+    copy = WorkspaceCopy(str(folder / "workspace"), str(folder / "copy"))
+    copy.prepare(edits_of(content, names))
+    result = (folder / "copy/train.py").read_bytes()
+    ast.parse(result)
+    return result if isinstance(source, bytes) else result.decode()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("DataLoader(data)", "DataLoader(data, num_workers=8, pin_memory=True)"),
+        ("DataLoader((data))", "DataLoader((data), num_workers=8, pin_memory=True)"),
+        ("DataLoader(data, 4,)", "DataLoader(data, 4, num_workers=8, pin_memory=True,)"),
+        ("DataLoader(data, num_workers = 0, pin_memory=False)", "DataLoader(data, num_workers = 8, pin_memory=True)"),
+        ("DataLoader(data, num_workers=args.j)", "DataLoader(data, num_workers=max(args.j, 8), pin_memory=True)"),
+        ("DataLoader(data, **options)", 'DataLoader(data, **{**options, "num_workers": 8, "pin_memory": True})'),
+        (
+            "DL(größe,\n   shuffle=True)  # DL(x)",
+            "DL(größe,\n   shuffle=True, num_workers=8, pin_memory=True)  # DL(x)",
+        ),
+        (
+            "data.DataLoader(\n    train,  # all of it\n    shuffle=True,  # why\n)",
+            "data.DataLoader(\n    train,  # all of it\n    shuffle=True,  # why\n    num_workers=8,\n    pin_memory=True,\n)",
+        ),
+        ("DataLoader(data, 4, True, None, None, 0)", None),
+        ("DataLoader(*arguments)", None),
+        ("DataLoader(data, **first, **second)", None),
+        ("DataLoader(x for x in data)", None),
+        ("print('DataLoader(data)')", None),
+    ],
+)
+def test_keywords_are_set_however_the_call_is_written(tmp_path, before, after):
+    head = "from torch.utils import data\nfrom torch.utils.data import DataLoader as DL\nloader = "
+    assert patched(tmp_path, head + before, "loader_workers") == head + (after or before)
+
+
+def test_autocast_takes_in_the_loss_and_keeps_comments_tabs_and_the_alias(tmp_path):
+    source = "import torch as th\nfor x in xs:\n\t# forward\n\tout = model(\n\t\tx)  # both\n\tloss = f(out)\n\tloss.backward()\n"
+    wanted = source.replace(
+        "\tout = model(\n\t\tx)", '\twith th.autocast("cuda", dtype=th.bfloat16):\n\t\tout = model(\n\t\t\tx)'
+    )
+    assert patched(tmp_path, source, "bf16") == wanted.replace("\tloss = ", "\t\tloss = ")
+
+
+@pytest.mark.parametrize(
+    "line", ["model(x).sum().backward()", 'model("""a\nb""")', "a = 1; model(x)", "if model(x): pass"]
+)
+def test_autocast_is_not_written_where_it_would_change_more(tmp_path, line):
+    assert patched(tmp_path, f"import torch\n{line}\n", "bf16") == f"import torch\n{line}\n"
+
+
+def test_all_fixes_join_in_one_file_and_import_torch_once(tmp_path):
+    source = """import os
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+from torch import nn, optim
+from torch.cuda import empty_cache
+model = Net()
+opt = optim.AdamW(model.parameters(), foreach=True)
+# Train.
+for epoch in range(3):
+    for x in loader:
+        x = x.to(device)
+        loss = model(x)
+        empty_cache()
+        if epoch: empty_cache()
+        print(loss.to("cpu"))
+"""
+    assert (
+        patched(tmp_path, source, "no_empty_cache bf16 tf32 channels_last fused_optimizer non_blocking compile")
+        == """import os
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+from torch import nn, optim
+from torch.cuda import empty_cache
+import torch
+
+torch.set_float32_matmul_precision("high")
+model = Net()
+opt = optim.AdamW(model.parameters(), foreach=False, fused=True)
+model.to(memory_format=torch.channels_last)
+model.compile()
+# Train.
+for epoch in range(3):
+    for x in loader:
+        x = x.to(device, non_blocking=True)
+        with torch.autocast("cuda", dtype=torch.bfloat16):
+            loss = model(x)
+        if epoch: pass
+        print(loss.to("cpu"))
+"""
+    )
+
+
+def test_a_model_is_compiled_once_and_only_where_it_exists(tmp_path):
+    stepping = "import torch\ndef step(model, x):\n    return model(x)\ndef main():\n    model = Net()"
+    assert patched(tmp_path, stepping, "compile") == stepping + "\n    model.compile()\n"
+    each = "import torch\nfor model in models:\n    model(x)\n"
+    assert patched(tmp_path, each, "compile") == each
+    rebuilt = "import torch\nfor seed in seeds:\n    model = Net()\n    model(x)\n"
+    assert patched(tmp_path, rebuilt, "compile") == rebuilt.replace("Net()\n", "Net()\n    model.compile()\n")
+
+
+def test_libraries_get_their_own_arguments(tmp_path):
+    source = "import lightning as L\nfrom transformers import Trainer, TrainingArguments as A\nL.Trainer()\nTrainer(args=A('out'))\n"
+    lines = patched(tmp_path, source, "bf16 cudnn_benchmark compile").split("\n")
+    assert lines[-3:-1] == [
+        'L.Trainer(precision="bf16-mixed", benchmark=True)',
+        "Trainer(args=A('out', bf16=True, torch_compile=True))",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeffimport torch\r\n\r\nfor ä in b:\r\n    ö = 'ß'; Adam(ö)\r\n    y = model(ä)".encode(),
+        "# coding: latin-1\nimport torch\n\x0c\nname = 'é'; Adam(p)\ny = model(x)\n".encode("latin-1"),
+    ],
+)
+@pytest.mark.parametrize("name", ["train.py", 'src/my "ü" model.py'])
+def test_git_applies_the_patch_and_gets_the_bytes_that_were_measured(tmp_path, content, name):
+    wanted = patched(tmp_path, content, "bf16 fused_optimizer")
+    assert wanted.count(b"\r\n") in (0, wanted.count(b"\n")) and b"fused=True)" in wanted and b"autocast" in wanted
+    copy = WorkspaceCopy(str(tmp_path / "workspace"), str(tmp_path / "copy"))
+    write(
+        tmp_path / "project",
+        {name: content, "fixes.patch": copy.patch(edits_of(content, "bf16 fused_optimizer"), {"train.py": name})},
+    )
+    subprocess.run(["git", "apply", "fixes.patch"], cwd=tmp_path / "project", check=True, capture_output=True)
+    assert (tmp_path / "project" / name).read_bytes() == wanted
+
+
+def test_a_trials_writes_reach_neither_the_workspace_nor_the_next_trial(tmp_path):
+    workspace, folder = tmp_path / "workspace", tmp_path / "copy"
+    write(workspace, {"data/rows.csv": "1\n", "model.pt": "old"})
+    (workspace / "latest.pt").symlink_to(workspace / "model.pt")
+    copy = WorkspaceCopy(str(workspace), str(folder))
+    copy.prepare({})
+    write(folder, {"latest.pt": "new", "out/checkpoint": "x"})
+    shutil.rmtree(folder / "data")
+    assert (workspace / "model.pt").read_text() == "old"
+    copy.prepare({})
+    kept = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()}
+    assert kept == {"data/rows.csv": "1\n", "model.pt": "old", "latest.pt": "old"}

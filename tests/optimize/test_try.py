@@ -1,0 +1,110 @@
+"""`chisel try` from end to end, with the real PyTorch on the CPU."""
+
+import subprocess
+
+import pytest
+
+from support import write
+
+LOADING = """import time
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+
+class Slow(Dataset):
+    def __len__(self):
+        return STEPS
+
+    def __getitem__(self, index):
+        time.sleep(0.3)
+        return torch.full((32,), index / 100) + 30000
+
+
+torch.set_num_threads(1)
+model = torch.nn.Sequential(torch.nn.Linear(32, 32, bias=False), torch.nn.LayerNorm(32))
+torch.nn.init.eye_(model[0].weight)
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-9)
+loader = DataLoader(
+    Slow(),  # it decodes
+)
+for x in loader:
+    loss = model(x + torch.arange(32)).pow(3).mean(0)[:8].sum()
+    loss.backward()
+    optimizer.step()
+    open("checkpoint", "a").write("x")
+"""
+
+
+def tried(bencher, program, *flags, expect=0):
+    bencher.write({"train.py": program})
+    return bencher.json("try", "-f", "train.py", "--device", "cpu", *flags, expect=expect)
+
+
+@pytest.mark.timeout(900)
+def test_a_slow_loader_gets_workers_and_what_bf16_breaks_is_dropped(bencher):
+    program = LOADING.replace("STEPS", "500")
+    run = tried(bencher, program, "--only", "loader_workers,bf16", "--budget", "800")
+    workers, bf16 = run["fixes"]
+    assert (workers["verdict"], workers["is_kept"], workers["remark"]) == ("faster", True, "identical")
+    assert (bf16["verdict"], bf16["is_kept"], bf16["source"]["line"]) == ("incorrect", False, 24)
+    # However quick the machine is, n workers cannot deliver more than n batches in 0.3 s.
+    subprocess.run(["git", "apply", run["patch"]], cwd=bencher.project, check=True)
+    added = (bencher.project / "train.py").read_text().replace(program[: program.index(")\nfor x")], "")
+    count = int(added.split(",")[0].removeprefix("    num_workers="))
+    assert run["trials"]["patched_step_ns"] > 0.9 * 300e6 / count and run["speedup"] > 1.05
+    assert not [*bencher.project.rglob("checkpoint"), *bencher.remote.rglob("checkpoint")]
+    shown = bencher.chisel("show").stdout
+    assert "Together" in shown and "git apply chisel-results/" in shown
+    assert "num_workers=" in (bencher.project / "chisel-results" / run["run_id"] / "report.html").read_text()
+
+
+def test_batches_that_were_prefetched_are_not_taken_for_a_gain(bencher):
+    run = tried(bencher, LOADING.replace("STEPS", "10"), "--exact")
+    assert (run["patch"], run["speedup"]) == (None, None)
+    assert [(one["name"], "more steps" in one["remark"]) for one in run["fixes"]] == [("loader_workers", True)]
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("import torch\nprint(torch.ones(3))\n", "no step"),
+        ("import torch\nraise KeyError('gone')\n", "KeyError: 'gone'"),
+    ],
+)
+def test_a_program_that_cannot_be_timed_is_told_why(bencher, program, words):
+    run = tried(bencher, program, expect=1)
+    assert words in run["error"]["message"] and (run["patch"], run["fixes"]) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["-f", "train.py", "--only", "bf17"], "no fix named 'bf17'"),
+        (["-f", "train.py", "--only", "bf16", "--exact"], "rules out every fix"),
+        (["-f", "train.py", "--budget", "0"], "out of range"),
+        (["-f", "train.py", "--device", "tpu"], "not a device"),
+        (["ls"], "no Python file"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_machine(local, flags, words):
+    local.write({"train.py": "import torch\n"})
+    assert words in local.chisel("try", *flags, expect=2).stderr
+
+
+def test_a_plug_in_adds_a_fix(tmp_path, monkeypatch):
+    from chisel.optimize import fixes
+
+    entry = {
+        "own-1.dist-info/METADATA": "Name: own\nVersion: 1\n",
+        "own-1.dist-info/entry_points.txt": "[chisel.fixes]\nmine = own_fix:FIX\n",
+    }
+    write(
+        tmp_path,
+        {
+            **entry,
+            "own_fix.py": "import chisel\nFIX = chisel.Fix('mine', 'Mine', 'eager_model', lambda file, device: [])\n",
+        },
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [fix.name for fix in fixes.chosen(())][-3:] == ["mine", "compile", "cuda_graphs"]
