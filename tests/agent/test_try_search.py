@@ -137,3 +137,13 @@ def test_ctrl_c_keeps_what_is_proven_and_says_that_it_is_not_confirmed(searched)
 
     found, _, added = searched([fix("first"), fix("second")], {"first": {"gain": 2}, "second": interrupt})
     assert (added, found["trials"]["is_confirmed"]) == (["first"], False)
+
+
+@pytest.mark.parametrize(("error", "is_kept"), [(0.24, True), (0.55, False)])
+def test_a_model_that_magnifies_any_rounding_is_held_to_that(searched, error, is_kept):
+    """A new ResNet-50's outputs move by a fifth under autocast, and as much when its weights are blurred like that."""
+    effects = {"bf16": {"gain": 2, "error": error}}
+    _, each, _ = searched(
+        [fix("bf16", "bf16")], effects, original=lambda order: {"error": 0.2 * ("weight_bits" in order)}
+    )
+    assert (each["bf16"]["is_kept"], "magnifies" in each["bf16"]["remark"]) == (is_kept, is_kept)

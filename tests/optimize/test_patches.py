@@ -171,3 +171,8 @@ def test_a_trials_writes_reach_neither_the_workspace_nor_the_next_trial(tmp_path
     copy.prepare({})
     kept = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()}
     assert kept == {"data/rows.csv": "1\n", "model.pt": "old", "latest.pt": "old"}
+
+
+def test_a_banner_of_comment_signs_is_no_trouble(tmp_path):
+    rest = f"\n{'#' * 79}\n{'#' * 79}\nprint(out)\n"
+    assert patched(tmp_path, f"import torch\nout = model(x)\n{rest}", "bf16").endswith(f"    out = model(x)\n{rest}")

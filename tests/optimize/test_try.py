@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from support import write
+from support import wait_until, write
+from support.agent import serving
 
 LOADING = """import time
 
@@ -108,3 +109,25 @@ def test_a_plug_in_adds_a_fix(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert [fix.name for fix in fixes.chosen(())][-3:] == ["mine", "compile", "cuda_graphs"]
+
+
+def test_a_detached_search_is_cancelled_with_what_it_has_measured(bencher):
+    bencher.write(
+        {
+            "train.py": LOADING.replace("STEPS", "500").replace(
+                "0.3)", "0.3 if torch.utils.data.get_worker_info() is None else 999)"
+            )
+        }
+    )
+    assert bencher.json("try", "-f", "train.py", "--device", "cpu", "--exact", "--detach")["status"] == "running"
+    wait_until(lambda: list(bencher.remote.rglob("try.json")), 200)
+    run = bencher.json("cancel", expect=130)
+    assert (run["trials"]["is_complete"], run["patch"]) == (False, None) and run["trials"]["step_ns"] > 300e6
+    assert not list(bencher.remote.glob("jobs/*/trials/workspace"))
+
+
+def test_an_agent_gets_the_same_search(bencher):
+    bencher.write({"train.py": LOADING.replace("STEPS", "10").replace("0.3)", "0)")})
+    with serving(bencher) as agent:
+        found = agent.call("try_fixes", files=["train.py"], only=["no_empty_cache"], device="cpu")
+    assert (found["status"], found.get("fixes"), found.get("patch")) == ("ok", None, None)

@@ -14,9 +14,9 @@ _UNREADABLE = (RuntimeError, TypeError, NotImplementedError)  # as for a sparse 
 
 
 class Results:
-    def __init__(self, torch: Any, other_seed: bool) -> None:
-        """With `other_seed`, the model draws other random numbers for the same weights and batch."""
-        self._torch, self._other_seed = torch, other_seed
+    def __init__(self, torch: Any, other_seed: bool, weight_bits: int | None) -> None:
+        """Two controls: the model draws other random numbers, or its weights are as exact as so many bits."""
+        self._torch, self._other_seed, self._weight_bits = torch, other_seed, weight_bits
         self._found: dict[str, Any] = {}
         self._losses: list[Any] = []
         real = torch.Tensor.backward
@@ -32,17 +32,24 @@ class Results:
     def forget(self) -> None:
         self._found.clear()
 
-    def observe(self, inputs: object, call: Callable[[], Any]) -> Any:
+    def observe(self, model: Any, inputs: object, call: Callable[[], Any]) -> Any:
         """Makes a call of the model, and samples it if it is the first."""
         if "batch" in self._found:
             return call()
         self._found["batch"] = self._samples(inputs)
         if self._other_seed:
             self._torch.manual_seed(1234567)
+        if self._weight_bits:
+            self._blur(model, 2.0**-self._weight_bits)
         before = self._random_state()
         output = call()
         self._found.update(outputs=self._samples(output), is_random=before != self._random_state())
         return output
+
+    def _blur(self, model: Any, share: float) -> None:
+        for weights in (one.data for one in model.parameters() if one.is_floating_point()):
+            own = self._torch.Generator(weights.device).manual_seed(0)
+            weights.mul_(self._torch.empty_like(weights).uniform_(1 - share, 1 + share, generator=own))
 
     def observe_gradients(self, optimizer: Any) -> None:
         gradients = [one.grad for group in optimizer.param_groups for one in group["params"] if one.grad is not None]

@@ -27,7 +27,7 @@ _DRAINING = 0.05  # the share of the timed steps that may have come from batches
 class Stopwatch:
     def __init__(self, torch: Any, order: dict[str, Any]) -> None:
         self._torch, self._order, self._process = torch, order, os.getpid()
-        self._results = Results(torch, order["other_seed"])
+        self._results = Results(torch, order["other_seed"], order["weight_bits"])
         self._survey = Survey(torch, order["root"]) if order["is_survey"] else None
         self._pacer: Any = None  # the optimizer or the model whose calls are the steps
         self._is_training = False
@@ -56,7 +56,7 @@ class Stopwatch:
             return call()  # a loader's worker, or an evaluation
         if self._survey:
             self._survey.on_model(model)
-        output = self._results.observe(inputs, call)
+        output = self._results.observe(model, inputs, call)
         if not self._is_training:
             self._end_step(model)
         return output

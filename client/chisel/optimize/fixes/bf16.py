@@ -20,13 +20,17 @@ def _propose(file: "PythonFile", device: str) -> Iterator[Change]:
             continue
         siblings = getattr(call.parents[call.parents.index(statement) - 1], "body", ())
         following = siblings[siblings.index(statement) + 1 :]
-        losses = itertools.takewhile(
-            lambda one: re.match(r"(\s*#.*)*\s*\w*loss\w* *[+*/]?= ", file.code(one)), following
-        )
+        losses = itertools.takewhile(lambda one: _assigns_a_loss(file, one), following)
         edits = file.within([statement, *losses], header)
         yield Change(base.GENERATE if call.typed.endswith(".generate") else call, edits and [*imports, *edits])
     yield from base.trainer_arguments(file, bf16="True")
     yield from base.lightning_arguments(file, precision='"bf16-mixed"')
+
+
+def _assigns_a_loss(file: "PythonFile", statement: object) -> bool:
+    inner = getattr(statement, "body", None)
+    is_single = isinstance(inner, list | tuple) and len(inner) == 1
+    return bool(is_single and inner and re.match(r"\w*loss\w* *[+*/]?= ", file.code(inner[0])))
 
 
 FIX = Fix("bf16", "bf16 autocast", "fp32_model", _propose, rounding="bf16")

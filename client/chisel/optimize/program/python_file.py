@@ -81,8 +81,9 @@ class PythonFile:
         ]
 
     def line_of(self, edit: Edit) -> tuple[int, str]:
-        """Returns the number and the text of the line at which an edit begins."""
+        """Returns the number and the text of the line at which an edit begins, or the call that it ends."""
         number = max(1, sum(offset <= edit.start for offset in self._offsets[:-1]))
+        number = min((call.first for call in self.calls if call.last == number), default=number)
         return number, b"".join(self._lines[number - 1 : number]).decode(self._encoding).strip()
 
     def with_keywords(self, call: Call, values: Mapping[str, str], positional: int = 1) -> list[Edit] | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, Dict, NamedTuple
+from typing import Any, Callable, Dict, Iterator, NamedTuple
 
 Results = Dict[str, Any]  # as chisel_probes/trial/results.py samples them
 
@@ -16,7 +17,9 @@ _TOLERANCES = {
     "tf32": (0.01, 0.1, 0.05),
     "bf16": (0.05, 0.3, 0.1),
 }
+_BITS = {"fp32": 22, "tf32": 11, "bf16": 8}
 _TIMES_ITS_OWN = 3
+_MOST_MAGNIFIED = 0.5
 _WITH_OTHER_BATCHES = 0.15  # for the mean loss
 
 
@@ -27,12 +30,11 @@ class Agreement(NamedTuple):
 
 
 class Reference:
-    def __init__(self, first: Results, again: Results, reseeded: Results | None) -> None:
-        """Each is of the same program. `reseeded` is given if its model draws random numbers, as dropout does."""
+    def __init__(self, first: Results, again: Results, control: Callable[..., Results]) -> None:
+        """`control` runs the same program once more, with `other_seed` or `weight_bits`. It is called only at need."""
         self._results, self._is_repeatable = first, first.get("batch") == again.get("batch")
         self._own = _errors(first, again)
-        # Another type or kernel draws other numbers from the same seed.
-        self._reseeded = _errors(first, reseeded) if reseeded else {}
+        self._control = functools.lru_cache(maxsize=None)(lambda **how: _errors(first, control(**how)))
 
     def check(self, results: Results, rounding: str | None) -> Agreement:
         if not (self._is_repeatable and self._own):
@@ -40,21 +42,31 @@ class Reference:
             return Agreement(None if rounding else True, f"results not compared: {why}")
         if results.get("batch") != self._results.get("batch"):
             return self._with_other_batches(results, rounding)
-        errors, needs_own = _errors(self._results, results), False
-        for part, tolerance in zip(_PARTS, _TOLERANCES[rounding]):
-            if part in self._own:
-                own = max(self._own[part], self._reseeded.get(part, 0) if rounding else 0)
-                if (error := errors.get(part, math.inf)) > max(tolerance, _TIMES_ITS_OWN * own):
-                    by = f"differ by {error:.2g} of their size" if math.isfinite(error) else "are missing or not finite"
-                    return Agreement(False, f"its {part} {by}")
-                needs_own |= error > tolerance
-        if needs_own:
-            return Agreement(
-                True, "within the program's own variation" + (", as from dropout" if self._reseeded else "")
-            )
-        if not any(errors.values()):
-            return Agreement(True, "identical")
-        return Agreement(True, f"within {rounding or 'fp32'}'s rounding")
+        errors = {**dict.fromkeys(self._own, math.inf), **_errors(self._results, results)}
+        tolerances = dict(zip(_PARTS, _TOLERANCES[rounding]))
+        beyond = {part: error for part, error in errors.items() if error > tolerances[part]}
+        remark = f"within {rounding or 'fp32'}'s rounding" if any(errors.values()) else "identical"
+        for excuse, allowed in self._variations(rounding, beyond):
+            left = {part: error for part, error in beyond.items() if error > _TIMES_ITS_OWN * allowed.get(part, 0)}
+            remark = excuse if left != beyond else remark
+            if not (beyond := left):
+                break
+        for part, error in beyond.items():
+            by = f"differ by {error:.2g} of their size" if math.isfinite(error) else "are missing or not finite"
+            return Agreement(False, f"its {part} {by}")
+        return Agreement(True, remark)
+
+    def _variations(self, rounding: str | None, beyond: dict[str, float]) -> Iterator[tuple[str, dict[str, float]]]:
+        """Yields the ways in which the program's results vary without any fix, the cheapest to measure first."""
+        yield "within the program's own variation", self._own
+        if not rounding or math.inf in beyond.values():
+            return
+        if self._results.get("is_random"):  # another type or kernel draws other numbers from the same seed
+            yield "within the variation of its dropout", self._control(other_seed=True)
+        # A deep model that is not yet trained magnifies any rounding. That excuses no change of its loss.
+        if "losses" in self._own and beyond.get("outputs", 0) < _MOST_MAGNIFIED:
+            blurred = {**self._control(weight_bits=_BITS[rounding]), "losses": 0.0}
+            yield f"the loss agrees; this model magnifies {rounding}'s rounding, as it does any", blurred
 
     def _with_other_batches(self, results: Results, rounding: str | None) -> Agreement:
         """A loader's workers draw their own random augmentations."""

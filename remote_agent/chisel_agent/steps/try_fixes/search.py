@@ -135,9 +135,7 @@ class Search:
 
     def _reference_from(self, version: Version) -> agreement.Reference:
         first, again = (trial.report["results"] for trial in version.trials[:2])
-        needs_seed = first.get("is_random") and any(fix["rounding"] for fix in self._fixes)
-        reseeded = self._trial(version, other_seed=True).report.get("results") if needs_seed else None
-        return agreement.Reference(first, again, reseeded)
+        return agreement.Reference(first, again, lambda **how: self._trial(version, **how).report.get("results", {}))
 
     def _consider(self, fix: Json, sites: list[Json]) -> None:
         if not sites or any(kept["name"] in fix["unless"] for kept in self._best.fixes):
@@ -258,7 +256,7 @@ class Search:
         trials.update(low=verdict.low, high=verdict.high)
         if verdict.verdict == "faster":
             return {"trials": trials, "fixes": self._tried, "verdict": "faster", "speedup": verdict.ratio}
-        dropped = {"is_kept": False, "remark": "the gain did not hold when it was measured again"}
+        dropped = {"is_kept": False, "remark": "measured again, the gain was not clear of the noise"}
         fixes = [{**entry, **dropped} if entry["is_kept"] else entry for entry in self._tried]
         return {"trials": trials, "fixes": fixes, "verdict": verdict.verdict, "speedup": None}
 

@@ -60,12 +60,12 @@ class Trials:
         self.copy = WorkspaceCopy(workspace, os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:
-        """`order` may set `overrides`, `other_seed` and `is_survey`."""
+        """`order` may set `overrides`, `other_seed`, `weight_bits` and `is_survey`."""
         self.copy.prepare(edits)
         self.count += 1
         report, log, order_path = (os.path.join(self._folder, name) for name in ("report.json", "log", "order.json"))
         disk.remove(report)
-        usual = {"overrides": {}, "other_seed": False, "is_survey": False, "seconds": _TIMED_S}
+        usual = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": False, "seconds": _TIMED_S}
         disk.write_json(order_path, {**usual, **order, "root": self.copy.folder, "report": report})
         began, argv, cwd = time.time(), self._spec["argv"], os.path.join(self.copy.folder, self._spec["cwd"])
         argv = [tool_paths.resolve(argv[0], os.environ.get("PATH", "")), *argv[1:]]
