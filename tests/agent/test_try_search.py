@@ -16,7 +16,7 @@ def fix(name, rounding=None, **more):
     """Its edit puts its name into the file, which is how the made-up program sees it."""
     change = {"file": "train.py", "line": 1, "text": "", "site": None, "edits": [[0, 0, f"{name}\n"]]}
     facts = {"name": name, "title": name, "symptom": "slow", "rounding": rounding, "changes": [change]}
-    return {"compiles": False, "unless": [], "replaces": None, "overrides": {}, **facts, **more}
+    return {"compiles": False, "unless": [], "replaces": None, "overrides": {}, "caution": None, **facts, **more}
 
 
 @pytest.fixture
@@ -34,7 +34,15 @@ def searched(tmp_path, monkeypatch):
             results = {"batch": sum(one.get("batch", 0) for one in own), "outputs": outputs, "losses": [[2.0]]}
             report = {"step_s": step_s, "lasting_from": sum(one.get("startup", 0) for one in own), "prefetched": 0}
             report["results"] = {**results, "is_random": own[0].get("is_random")}
-            site = {"file": "train.py", "line": 1, "names": None, "library": None}
+            site = {
+                "file": "train.py",
+                "line": 1,
+                "names": None,
+                "library": None,
+                "gives_tensor": False,
+                "obstacle": None,
+            }
+            report["is_training"] = True
             report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}}
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
@@ -44,13 +52,14 @@ def searched(tmp_path, monkeypatch):
         monkeypatch.setattr(search.Trials, "run", trial)
         monkeypatch.setattr(search.time, "monotonic", lambda: clock[0])
         spec = {"fixes": fixes, "job": str(tmp_path / "job"), "cwd": "", "device": "cuda", "timeout_s": None}
+        spec |= {"may_train": True, "may_compile": False}
         with contextlib.suppress(KeyboardInterrupt):
             search.Search({**spec, "budget_s": budget_s, "paths": {"train.py": "train.py"}}).run()
         found, patch = (
             json.loads((tmp_path / "job/artifacts/try.json").read_text()),
             tmp_path / "job/artifacts/fixes.patch",
         )
-        added = [line[1:] for line in patch.read_text().split("\n")[3:] if line[:1] == "+"] if patch.exists() else None
+        added = [line[1:] for line in patch.read_text().split("\n")[2:] if line[:1] == "+"] if patch.exists() else None
         return found, {one["name"]: one for one in found.get("fixes", ())}, added
 
     return run

@@ -155,6 +155,7 @@ def test_git_applies_the_patch_and_gets_the_bytes_that_were_measured(tmp_path, c
         tmp_path / "project",
         {name: content, "fixes.patch": copy.patch(edits_of(content, "bf16 fused_optimizer"), {"train.py": name})},
     )
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)  # the project lies below a repository's root
     subprocess.run(["git", "apply", "fixes.patch"], cwd=tmp_path / "project", check=True, capture_output=True)
     assert (tmp_path / "project" / name).read_bytes() == wanted
 
@@ -176,3 +177,8 @@ def test_a_trials_writes_reach_neither_the_workspace_nor_the_next_trial(tmp_path
 def test_a_banner_of_comment_signs_is_no_trouble(tmp_path):
     rest = f"\n{'#' * 79}\n{'#' * 79}\nprint(out)\n"
     assert patched(tmp_path, f"import torch\nout = model(x)\n{rest}", "bf16").endswith(f"    out = model(x)\n{rest}")
+
+
+def test_a_helper_that_may_copy_back_stays_blocking(tmp_path):
+    source = "import torch\ndef move(x, device):\n    return x.to(device)\ndef train(device):\n    for x in xs:\n        f(x.to(device))\n"
+    assert patched(tmp_path, source, "non_blocking") == source.replace("(device))", "(device, non_blocking=True))")

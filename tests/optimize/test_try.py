@@ -85,6 +85,7 @@ def test_a_program_that_cannot_be_timed_is_told_why(bencher, program, words):
         (["-f", "train.py", "--only", "bf16", "--exact"], "rules out every fix"),
         (["-f", "train.py", "--budget", "0"], "out of range"),
         (["-f", "train.py", "--device", "tpu"], "not a device"),
+        (["-f", "train.py", "python /srv/train.py"], "would run where it is"),
         (["ls"], "no Python file"),
     ],
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel import project
-from chisel.benchmark.inspect_source import Source
+from chisel.benchmark.inspect_source import Source, SourceError
 from chisel.errors import UsageError
 from chisel.model.request import BenchRequest
 
@@ -50,7 +50,7 @@ def find(bench_request: BenchRequest, cwd: Path) -> EntryPoints:
     assert candidate is not None
     form, entry = _entry(candidate)
     if bench_request.variant_of and baseline and form != _entry(baseline)[0]:
-        raise UsageError(f"{candidate.typed} has lost its entry point.", _SEE)
+        raise SourceError(candidate.typed, f"{candidate.typed} has lost its entry point.", _SEE)
     if form == "script":
         if named and baseline:
             raise UsageError("A script that times itself has no reference.", "Name just the one to compare it with.")
@@ -80,7 +80,9 @@ def _entry(source: Source) -> tuple[str, str | None]:
         return "script", None
     message = f"{source.typed} has no run(inputs), class ModelNew, or function named *_launch or *_wrapper."
     is_swapped = source.names & {"Model", "reference"}
-    raise UsageError(message, "It looks like a reference. Name the candidate first." if is_swapped else _SEE)
+    raise SourceError(
+        source.typed, message, "It looks like a reference. Name the candidate first." if is_swapped else _SEE
+    )
 
 
 def _takes_nothing(source: Source) -> bool:
@@ -110,5 +112,5 @@ def _baseline(form: str, source: Source | None) -> dict[str, EntryPoint]:
 def _only(names: list[str], source: Source) -> str:
     if len(names) > 1:
         hint = "Start the names of the others with _."
-        raise UsageError(f"Any of {', '.join(names)} in {source.typed} could be meant.", hint)
+        raise SourceError(source.typed, f"Any of {', '.join(names)} in {source.typed} could be meant.", hint)
     return names[0]

@@ -13,22 +13,30 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.
 _MOST_BYTES = 8 << 20
 
 
+class SourceError(UsageError):
+    """A fault of one file, which is named as it was typed."""
+
+    def __init__(self, typed: str, message: str, hint: str) -> None:
+        super().__init__(message, hint)
+        self.typed = typed
+
+
 class Source:
     def __init__(self, path: Path, typed: str) -> None:
         self.path, self.typed = path, typed
         if path.suffix.lower() != ".py" or not path.is_file() or path.stat().st_size > _MOST_BYTES:
             hint = "Call CUDA from one with torch.utils.cpp_extension; `chisel new` makes a start."
-            raise UsageError(f"{typed} is not a Python source file.", hint)
+            raise SourceError(typed, f"{typed} is not a Python source file.", hint)
         data = path.read_bytes()
         if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-            raise UsageError(f"{typed} is saved as UTF-16, which Python cannot run.", "Save it as UTF-8.")
+            raise SourceError(typed, f"{typed} is saved as UTF-16, which Python cannot run.", "Save it as UTF-8.")
         try:
             with warnings.catch_warnings(action="ignore"):
                 self.tree = ast.parse(data, typed)
         except (SyntaxError, ValueError, RecursionError) as error:
             line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
             message = f"{typed}{line} is not valid Python: {getattr(error, 'msg', error)}."
-            raise UsageError(message, "Correct that line.") from error
+            raise SourceError(typed, message, "Correct that line.") from error
         nodes = list(_outer(self.tree))
         self.defined = [node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
         self.assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}

@@ -21,6 +21,7 @@ class TriedFix(BaseModel):
     changes_numerics: bool
     source: Source | None = None
     remark: str
+    caution: str | None = None
     startup_s: Figure | None = None
 
 

@@ -20,6 +20,7 @@ class TriedFix:
     changes_numerics: bool
     source: Source | None = None
     remark: str  # how its results compare, or why it is not kept
+    caution: str | None = None  # about what a short trial cannot see
     startup_s: float | None = None  # how much longer the program takes to reach its lasting speed
     repaid_after_steps: int | None = None
     peak_memory_bytes: int | None = None  # that PyTorch had allocated on the GPU

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, replace
 
 from chisel.benchmark import history
-from chisel.errors import UsageError
+from chisel.benchmark.inspect_source import SourceError
 from chisel.model.bench import REJECTED
 from chisel.model.message import Message, code_of
 from chisel.model.progress import Progress
@@ -173,8 +173,8 @@ class Loop:
         """A crash that a variant causes becomes its verdict. Otherwise the search could never get past it."""
         try:
             run = self.trials.measure(variant.id, again=again)
-        except (UsageError, Crashed) as error:
-            if variant.id == ORIGINAL or not (isinstance(error, Crashed) or str(variant.path) in error.message):
+        except (SourceError, Crashed) as error:
+            if variant.id == ORIGINAL or (isinstance(error, SourceError) and error.typed != variant.path):
                 raise
             message = Message.of(error.message)
             text, quote = (part.replace(str(variant.path), "The file") for part in (message.text, message.quote))

@@ -50,10 +50,7 @@ class CloudRun:
 
     def _check(self, vendor: str | None = None) -> None:
         """Planning finds a wrong vendor and bad profiler flags."""
-        try:
-            plan.make(self.prepared, self.unseen(vendor), "JOB")
-        except UsageError as error:
-            raise UsageError(error.message, error.hint.replace("--host", "--gpu-type")) from error
+        plan.make(self.prepared, self.unseen(vendor), "JOB")
 
     def quote(self, warnings: list[str]) -> tuple[Machine, float | None]:
         """For a dry run: the machine, and its price by the hour."""

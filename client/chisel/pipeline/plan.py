@@ -108,7 +108,9 @@ def _check_vendor(prepared: PreparedRun, machine: Machine) -> None:
     compiled, vendor = prepared.program.compiled, machine.gpu.vendor
     if compiled and vendor and compiled.vendor != vendor:
         source = f"{compiled.paths[0]} is for {profilers.VENDOR_NAMES[compiled.vendor]} GPUs"
-        raise UsageError(f"{source}, and {machine.target.name} has {machine.gpu.name}.", "Choose another --host.")
+        raise UsageError(
+            f"{source}, and {machine.target.name} has {machine.gpu.name}.", "Choose another --host or --gpu-type."
+        )
 
 
 def _python(prepared: PreparedRun, machine: Machine) -> tuple[str | None, list[Step]]:

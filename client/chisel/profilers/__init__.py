@@ -60,7 +60,7 @@ def _check_vendor(names: Iterable[str], vendor: str, machine: Machine) -> None:
                 found = f"{machine.target.name} has {machine.gpu.name}"
             suitable = " or ".join(f"--{other}" for other in VENDORS if VENDORS[other] == vendor)
             message = f"{name} profiles {VENDOR_NAMES.get(needed, needed)} GPUs, and {found}."
-            raise UsageError(message, f"Use {suitable}, or choose another --host.")
+            raise UsageError(message, f"Use {suitable}, or choose another --host or --gpu-type.")
 
 
 def counter_steps(chosen: Iterable[str], launch: Launch) -> list[Step]:

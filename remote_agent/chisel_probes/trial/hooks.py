@@ -38,7 +38,11 @@ class ModelCalls:
 
 
 def is_compiling(torch: Any) -> bool:
-    return hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling()
+    if hasattr(torch, "compiler") and hasattr(torch.compiler, "is_compiling") and torch.compiler.is_compiling():
+        return True
+    # Older compilers also call modules for real, on fake tensors.
+    context = getattr(getattr(torch, "_guards", None), "TracingContext", None)
+    return bool(context and hasattr(context, "try_get") and context.try_get())
 
 
 def uncompiled(torch: Any, hook: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator, Mapping
 from chisel_probes.trial import hooks
 
 _MOST_TENSORS, _OF_A_TENSOR, _OF_ALL_GRADIENTS = 4, 2048, 16384
-_MOST_LOSSES = 200
+_MOST_LOSSES, _MOST_MODELS = 200, 8
 _UNREADABLE = (RuntimeError, TypeError, NotImplementedError)  # as for a sparse or a sharded tensor
 
 
@@ -18,6 +18,7 @@ class Results:
         """Two controls: the model draws other random numbers, or its weights are as exact as so many bits."""
         self._torch, self._other_seed, self._weight_bits = torch, other_seed, weight_bits
         self._found: dict[str, Any] = {}
+        self._models: set[int] = set()
         self._losses: list[Any] = []
         real = torch.Tensor.backward
 
@@ -31,19 +32,23 @@ class Results:
 
     def forget(self) -> None:
         self._found.clear()
+        self._models.clear()
 
     def observe(self, model: Any, inputs: object, call: Callable[[], Any]) -> Any:
-        """Makes a call of the model, and samples it if it is the first."""
-        if "batch" in self._found:
+        """Makes a call of a model, and samples it if it is that model's first."""
+        if id(model) in self._models or len(self._models) >= _MOST_MODELS:
             return call()
-        self._found["batch"] = self._samples(inputs)
-        if self._other_seed:
-            self._torch.manual_seed(1234567)
+        if not self._models:
+            self._found.update(batch=self._samples(inputs), outputs=[], is_random=False)
+            if self._other_seed:
+                self._torch.manual_seed(1234567)
+        self._models.add(id(model))
         if self._weight_bits:
             self._blur(model, 2.0**-self._weight_bits)
         before = self._random_state()
         output = call()
-        self._found.update(outputs=self._samples(output), is_random=before != self._random_state())
+        self._found["outputs"] += self._samples(output)
+        self._found["is_random"] |= before != self._random_state()
         return output
 
     def _blur(self, model: Any, share: float) -> None:
@@ -52,9 +57,13 @@ class Results:
             weights.mul_(self._torch.empty_like(weights).uniform_(1 - share, 1 + share, generator=own))
 
     def observe_gradients(self, optimizer: Any) -> None:
+        """A fused optimizer gets its gradients from a GradScaler still scaled, and gets those that overflowed too."""
+        if "gradients" in self._found or float(getattr(optimizer, "found_inf", None) or 0):
+            return
+        scale = float(getattr(optimizer, "grad_scale", None) or 1)
         gradients = [one.grad for group in optimizer.param_groups for one in group["params"] if one.grad is not None]
         each = max(8, _OF_ALL_GRADIENTS // max(1, len(gradients)))
-        self._found["gradients"] = [[value for gradient in gradients for value in self._sample(gradient, each)]]
+        self._found["gradients"] = [[value / scale for gradient in gradients for value in self._sample(gradient, each)]]
 
     def sampled(self) -> dict[str, Any]:
         return {**self._found, "losses": [[value for loss in self._losses for value in self._sample(loss, 1)]]}

@@ -21,6 +21,7 @@ from chisel_probes.trial.survey import Survey
 
 _WARM_UP, _LEAST_STEPS = 3, 5
 _MOST_RESTARTS = 12  # a program that compiles for ever is timed with that
+_PATIENCE_S = 30
 _DRAINING = 0.05  # the share of the timed steps that may have come from batches that lay ready
 
 
@@ -28,9 +29,9 @@ class Stopwatch:
     def __init__(self, torch: Any, order: dict[str, Any]) -> None:
         self._torch, self._order, self._process = torch, order, os.getpid()
         self._results = Results(torch, order["other_seed"], order["weight_bits"])
-        self._survey = Survey(torch, order["root"]) if order["is_survey"] else None
+        self._survey = Survey(torch, order["root"], order["may_compile"]) if order["is_survey"] else None
         self._pacer: Any = None  # the optimizer or the model whose calls are the steps
-        self._is_training = False
+        self._is_training: bool = order["is_training"]
         self._loaders: weakref.WeakSet[Any] = weakref.WeakSet()
         self._marks: list[tuple[float, Any]] = []  # when each step ended: on the host, and as an event of the GPU's
         self._first, self._restarts, self._graphs, self._ready = _WARM_UP, 0, 0, 0
@@ -50,26 +51,27 @@ class Stopwatch:
             self._is_training, self._pacer, self._marks, self._timed = True, None, [], None
             self._first = _WARM_UP
             self._results.forget()
+            if self._survey:
+                self._survey.forget()
 
     def _on_model(self, model: Any, inputs: object, call: Any) -> Any:
         if os.getpid() != self._process or (self._is_training and not self._torch.is_grad_enabled()):
             return call()  # a loader's worker, or an evaluation
-        if self._survey:
-            self._survey.on_model(model)
         output = self._results.observe(model, inputs, call)
+        if self._survey:
+            self._survey.on_model(model, output)
         if not self._is_training:
             self._end_step(model)
         return output
 
     def _before_update(self, optimizer: Any, *_: object) -> None:
+        self._results.observe_gradients(optimizer)
         if self._survey:
             self._survey.on_update(optimizer)
 
     def _after_update(self, optimizer: Any, *_: object) -> None:
-        if self._pacer is None:
-            self._results.observe_gradients(optimizer)
-            if not self._survey:
-                self._calls.stop()
+        if self._pacer is None and not self._survey:
+            self._calls.stop()
         self._end_step(optimizer)
 
     def _end_step(self, pacer: Any) -> None:
@@ -90,7 +92,11 @@ class Stopwatch:
     def _has_enough(self) -> bool:
         last, loaders = len(self._marks) - 1, list(self._loaders)
         if self._survey:
-            return last >= _WARM_UP + _LEAST_STEPS
+            # A program may evaluate its model before it makes its optimizer.
+            may_yet_train = self._order["may_train"] and not self._is_training
+            return last >= _WARM_UP + _LEAST_STEPS and not (
+                may_yet_train and time.time() - self._marks[0][0] < _PATIENCE_S
+            )
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         if (graphs := counters.get("stats", {}).get("unique_graphs", 0)) != self._graphs:
             self._graphs = graphs
@@ -123,6 +129,7 @@ class Stopwatch:
             return
         cuda = self._torch.cuda
         found: dict[str, Any] = {"is_stopped": is_stopped, "prefetched": self._prefetched}
+        found["is_training"] = self._is_training
         if cuda.is_initialized():
             cuda.synchronize()
             found["peak_memory_bytes"] = cuda.max_memory_allocated()

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import os
 import re
 import sys
 import time
 import weakref
-from types import FrameType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, Iterator
 
 from chisel_probes.trial import hooks
@@ -24,14 +25,18 @@ _LIBRARIES = {
     "generate": re.compile(r"-packages/transformers/generation/"),
 }
 _BETWEEN = re.compile(r"-packages/torch/|/chisel_probes/")  # the frames between a caller and one of our hooks
+_STATEFUL = re.compile(
+    r"random\.Random|(numpy|torch)\..*(Generator|RandomState)|_io\.(Buffered|File|TextIO)\w+|h5py\..*"
+)
+_HAS_STATE = "its dataset holds a random generator or an open file, which each worker needs its own of"
 _LEAST_WAIT = 0.05  # of the step
 _FIRST_COUNTED = 2  # steps before this one do other work too
 
-Site = collections.namedtuple("Site", "file line names library")
+Site = collections.namedtuple("Site", "file line names library gives_tensor obstacle", defaults=(False, None))
 
 
 class Survey:
-    def __init__(self, torch: Any, root: str) -> None:
+    def __init__(self, torch: Any, root: str, may_compile: bool) -> None:
         self._torch, self._root = torch, os.path.realpath(root) + "/"
         self._seen: dict[str, collections.Counter[Site]] = collections.defaultdict(collections.Counter)
         self._made_at: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()
@@ -43,7 +48,7 @@ class Survey:
             hooks.after(kind, "__init__", lambda made: self._made_at.setdefault(made, self._site()))
         self._watch_loaders(loading._BaseDataLoaderIter)
         self._watch_cache()
-        for name in ("to", "cuda"):
+        for name in () if may_compile else ("to", "cuda"):  # the compiler would refuse a replaced method
             self._watch_copies(name)
 
     def _note(self, symptom: str, site: Site | None = None) -> None:
@@ -70,7 +75,10 @@ class Survey:
             begin(batches, loader, *more)
             # Each worker would go through the whole of an iterable dataset, and so repeat its samples.
             if loader in self._made_at and not isinstance(loader.dataset, self._torch.utils.data.IterableDataset):
-                self._made_at[batches] = self._made_at[loader]
+                site = self._made_at[loader]
+                if _has_state(loader.dataset, 4):
+                    site = site._replace(names=(), library=None, obstacle=_HAS_STATE)
+                self._made_at[batches] = site
 
         @functools.wraps(advance)
         def next_batch(batches: Any) -> Any:
@@ -96,7 +104,7 @@ class Survey:
 
         def copy(tensor: Any, *arguments: Any, **named: Any) -> Any:
             result = real(tensor, *arguments, **named)
-            is_upload = not hooks.is_compiling(self._torch) and result.is_cuda and not tensor.is_cuda
+            is_upload = result.is_cuda and not tensor.is_cuda
             # Without a loader, pinned memory is the program's own buffer, which it may fill again at once.
             if is_upload and not named.get("non_blocking") and (self._waits_s or not tensor.is_pinned()):
                 self._note("blocking_copies")
@@ -104,21 +112,22 @@ class Survey:
 
         setattr(self._torch.Tensor, name, copy)
 
-    def on_model(self, model: Any) -> None:
+    def on_model(self, model: Any, output: object) -> None:
         torch, first = self._torch, next(model.parameters())
         self._uses_gpu |= first.is_cuda
         has_autocast = torch.is_autocast_enabled() if first.is_cuda else torch.is_autocast_cpu_enabled()
         is_fp32 = first.dtype == torch.float32 and not has_autocast
         filters = [one.weight for one in model.modules() if isinstance(one, torch.nn.Conv2d)]
+        filters = [one for one in filters if not torch.nn.parameter.is_lazy(one)]
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         signs = {
             "fp32_model": is_fp32 and not hasattr(model, "_original_forward"),  # Accelerate's autocast is inside that
-            "tf32_is_off": is_fp32 and not torch.backends.cuda.matmul.allow_tf32,
+            "tf32_is_off": is_fp32 and not _allows_tf32(torch.backends.cuda.matmul),
             "nchw_convolutions": any(not one.is_contiguous(memory_format=torch.channels_last) for one in filters),
             "untuned_convolutions": bool(filters) and not torch.backends.cudnn.benchmark,
             "eager_model": not counters.get("stats", {}).get("unique_graphs"),
         }
-        site = self._site(model)
+        site = self._site(model)._replace(gives_tensor=isinstance(output, torch.Tensor) and output.is_floating_point())
         for symptom in filter(signs.__getitem__, signs):
             self._note(symptom, site)
 
@@ -126,6 +135,11 @@ class Survey:
         self._uses_gpu |= any(one.is_cuda for group in optimizer.param_groups for one in group["params"][:1])
         if "fused" in optimizer.defaults and not optimizer.defaults["fused"] and optimizer in self._made_at:
             self._note("unfused_optimizer", self._made_at[optimizer])
+
+    def forget(self) -> None:
+        self._seen.clear()
+        self._waits_s.clear()
+        self._times.clear()
 
     def on_step(self) -> None:
         self._times.append(time.time())
@@ -141,6 +155,26 @@ class Survey:
         found["waits_for_data"] = [site for site, wait_s in self._waits_s.items() if wait_s > least_s]
         sites = {symptom: [site._asdict() for site in sites] for symptom, sites in found.items() if sites}
         return {"sites": sites, "uses_gpu": self._uses_gpu}
+
+
+def _allows_tf32(matmul: Any) -> bool:
+    """Once a program has used the newer setting, reading the older one raises."""
+    newer = getattr(matmul, "fp32_precision", None)
+    return bool(matmul.allow_tf32 if newer is None else newer == "tf32")
+
+
+def _has_state(value: object, depth: int) -> bool:
+    """Whether a dataset has a random generator or an open file of its own, which every worker would get a copy of."""
+    kind = type(value)
+    if _STATEFUL.fullmatch(f"{kind.__module__}.{kind.__name__}"):
+        return True
+    if isinstance(value, (type, ModuleType)) or not depth:
+        return False
+    inner = value if isinstance(value, (list, tuple)) else getattr(value, "__dict__", {}).values()
+    methods = (getattr(kind, name, None) for name in ("__getitem__", "__call__"))
+    functions = [one for one in (value, *methods) if isinstance(one, FunctionType)]
+    named = [one.__globals__.get(name) for one in functions for name in one.__code__.co_names]
+    return any(_has_state(one, depth - 1) for one in (*itertools.islice(inner, 50), *named))
 
 
 def _stack() -> Iterator[FrameType]:

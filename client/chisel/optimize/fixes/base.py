@@ -18,6 +18,7 @@ class Change(NamedTuple):
 
     site: "Call | str | None"  # a call in the file, a library, or None for anywhere
     edits: "list[Edit] | None"  # None where the change cannot be written
+    for_a_tensor: "tuple[Edit, ...]" = ()  # further edits, if the site is a model's call that returns one tensor
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Fix:
     compiles: bool = False  # its trials get more time
     unless: tuple[str, ...] = ()  # it is not tried if one of these fixes is kept
     replaces: str | None = None  # a fix that it is tried in place of
+    caution: str | None = None  # about what a short trial cannot see; it is shown beside the patch
+    not_beside: str | None = None  # a pattern; the fix is not written if any of the program's files matches it
     # To measure it where it cannot be written: by a class's full name, keyword arguments to force on it.
     overrides: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
 

@@ -22,7 +22,11 @@ def _propose(file: "PythonFile", device: str) -> Iterator[Change]:
         following = siblings[siblings.index(statement) + 1 :]
         losses = itertools.takewhile(lambda one: _assigns_a_loss(file, one), following)
         edits = file.within([statement, *losses], header)
-        yield Change(base.GENERATE if call.typed.endswith(".generate") else call, edits and [*imports, *edits])
+        # Later code gets the type that it had. NumPy, for one, has no bfloat16.
+        as_before = () if _assigns_a_loss(file, statement) else (file.following(call, ".float()"),)
+        yield Change(
+            base.GENERATE if call.typed.endswith(".generate") else call, edits and [*imports, *edits], as_before
+        )
     yield from base.trainer_arguments(file, bf16="True")
     yield from base.lightning_arguments(file, precision='"bf16-mixed"')
 
@@ -33,4 +37,5 @@ def _assigns_a_loss(file: "PythonFile", statement: object) -> bool:
     return bool(is_single and inner and re.match(r"\w*loss\w* *[+*/]?= ", file.code(inner[0])))
 
 
-FIX = Fix("bf16", "bf16 autocast", "fp32_model", _propose, rounding="bf16")
+_CAUTION = "Outputs within a tuple or a dictionary are now bfloat16, and need .float() before .numpy()."
+FIX = Fix("bf16", "bf16 autocast", "fp32_model", _propose, rounding="bf16", caution=_CAUTION)

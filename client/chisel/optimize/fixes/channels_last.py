@@ -14,4 +14,12 @@ def _propose(file: "PythonFile", device: str) -> Iterator[Change]:
     yield from base.once_for_the_model(file, lambda torch: f"to(memory_format={torch}.channels_last)", needs_torch=True)
 
 
-FIX = Fix("channels_last", "channels_last", "nchw_convolutions", _propose, rounding="tf32")
+FIX = Fix(
+    "channels_last",
+    "channels_last",
+    "nchw_convolutions",
+    _propose,
+    rounding="tf32",
+    caution="Weights are no longer contiguous, which safetensors and .view() need them to be.",
+    not_beside=r"safetensors|save_pretrained|parameters_to_vector|\bsave_state\(",
+)

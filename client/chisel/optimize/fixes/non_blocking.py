@@ -14,7 +14,8 @@ def _propose(file: "PythonFile", device: str) -> Iterator[Change]:
         # A line may also copy back, as in `.to("cpu")`, and the host would then read too early.
         others = [one for one in file.calls_of("to") if one.first <= call.last and call.first <= one.last]
         targets = {file.code(one.node.args[0].value) for one in others if one.node.args}
-        if len(targets) <= 1 and "cpu" not in "".join(targets):
+        is_a_helper = not call.outermost_loop and not targets.isdisjoint(call.parameters)  # it may go either way
+        if len(targets) <= 1 and "cpu" not in "".join(targets) and not is_a_helper:
             yield Change(call, file.with_keywords(call, {"non_blocking": "True"}))
 
 

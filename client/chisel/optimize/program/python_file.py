@@ -37,6 +37,14 @@ class Call:
         return inner if isinstance(inner, cst.SimpleStatementLine) and len(inner.body) == 1 else None
 
     @property
+    def parameters(self) -> set[str]:
+        """The names of those of the function that it is in."""
+        own = next(
+            (one.params for one in reversed(self.parents) if isinstance(one, cst.FunctionDef | cst.Lambda)), None
+        )
+        return {one.name.value for one in (*own.posonly_params, *own.params, *own.kwonly_params)} if own else set()
+
+    @property
     def outermost_loop(self) -> cst.For | cst.While | None:
         """Within its own function."""
         own = itertools.takewhile(lambda one: not isinstance(one, _FUNCTIONS), reversed(self.parents))
@@ -52,6 +60,7 @@ class PythonFile:
             raise ValueError(str(error)) from error
         self.path, self.is_script, self._module = path, is_script, wrapper.module
         self._ranges = wrapper.resolve(PositionProvider)
+        self.text = wrapper.module.code
         self._encoding, self._newline = self._module.encoding.removesuffix("-sig"), self._module.default_newline
         self._lines = content.removeprefix(_BOM).splitlines(keepends=True)
         self._offsets = list(itertools.accumulate(map(len, self._lines), initial=3 if content.startswith(_BOM) else 0))
@@ -117,6 +126,9 @@ class PythonFile:
             return self._around(old, *keeping.split("{old}"))
         place = self._ranges[old]
         return [self._edit(self._offset(place.start), constant, self._offset(place.end))]
+
+    def following(self, call: Call, code: str) -> Edit:
+        return self._edit(self._offset(self._ranges[call.node].end), code)
 
     def _around(self, node: cst.CSTNode, before: str, after: str) -> list[Edit]:
         place = self._ranges[node]

@@ -14,7 +14,7 @@ from chisel.model.request import Request, TryRequest
 from chisel.optimize import fixes
 from chisel.optimize.fixes.base import Change, Fix
 from chisel.pipeline.build import imports
-from chisel.pipeline.build.program import Program, identify
+from chisel.pipeline.build.program import Program, identify, words_of
 from chisel.pipeline.prepare import PreparedRun
 from chisel.pipeline.workload import Steps, Workload
 from chisel.profilers.launch import Launch
@@ -33,6 +33,7 @@ _OF_INTEREST = re.compile(rb"torch|transformers|lightning|\btrl\b")
 class _TriedProgram(Program):
     fixes: list[Json] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)  # from the workspace's root, to from the project's
+    source: str = ""  # of all the files that are read
     unread: list[str] = field(default_factory=list)
 
 
@@ -45,8 +46,12 @@ class TryFixes(Workload):
             raise UsageError("`chisel try` edits a PyTorch program, and this run has no Python file of yours.", hint)
         if request.spans_nodes or request.pull:
             raise UsageError("--nodes and --pull do not work with `chisel try`.", "Leave them out.")
+        if outside := [word for word in words_of(plain.command) if re.fullmatch(r"[/~].*\.py", word)]:
+            hint = "Send the script with -f, and name it by a relative path."
+            raise UsageError(f"{outside[0]} would run where it is, and not in the copy that gets the fixes.", hint)
         made = _TriedProgram(**vars(plain))
         files = _read(made, plain.script.resolve(), Path(request.cwd), selection)
+        made.source = "\n".join(file.text for file in files)
         made.fixes = [_described(fix, files, request.try_request.device) for fix in wanted]
         return made
 
@@ -63,6 +68,8 @@ class TryFixes(Workload):
             "timeout_s": launch.timeout_s,
             "fixes": program.fixes,
             "paths": program.paths,
+            "may_train": bool(re.search(r"\.backward\(|Trainer\(", program.source)),
+            "may_compile": "compile" in program.source,
             "job": launch.job,
         }
         argv = launch.machine.script_argv("chisel_agent/steps/try_fixes/start.py")
@@ -110,7 +117,10 @@ def _read(program: _TriedProgram, script: Path, cwd: Path, selection: Selection)
 
 def _described(fix: Fix, files: list["PythonFile"], device: str) -> Json:
     changes = [_change(file, one) for file in files for one in fix.propose(file, device) if one.edits]
-    facts = {name: getattr(fix, name) for name in ("name", "title", "symptom", "rounding", "compiles", "unless")}
+    if fix.not_beside and any(re.search(fix.not_beside, file.text) for file in files):
+        changes = []
+    names = "name", "title", "symptom", "rounding", "compiles", "unless", "caution"
+    facts = {name: getattr(fix, name) for name in names}
     return {**facts, "replaces": fix.replaces, "overrides": dict(fix.overrides), "changes": changes}
 
 
@@ -119,4 +129,5 @@ def _change(file: "PythonFile", change: Change) -> Json:
     site = change.site
     line, text = file.line_of(next((edit for edit in change.edits if "import torch" not in edit.text), change.edits[0]))
     where = site if isinstance(site, str | None) else {"first": site.first, "last": site.last, "name": site.typed}
-    return {"file": file.path, "line": line, "text": text[:400], "site": where, "edits": change.edits}
+    edits = {"edits": change.edits, "for_a_tensor": change.for_a_tensor}
+    return {"file": file.path, "line": line, "text": text[:400], "site": where, **edits}

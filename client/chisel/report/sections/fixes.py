@@ -48,6 +48,7 @@ def _with_patch(run: Run, trials: Trials, patch: str) -> Iterator[Block]:
         yield Text(f"Peak GPU memory: {' -> '.join(sizes)}")
     if changing := [fix.title for fix in run.fixes if fix.is_kept and fix.changes_numerics]:
         yield Text(f"Results change by rounding with {', '.join(changing)}. A short run cannot vouch for convergence.")
+    yield from (Text(f"{fix.title}: {fix.caution}") for fix in run.fixes if fix.is_kept and fix.caution)
     is_near = run.reference == run.run_id
     shown = f"{run.directory.parent.name}/{run.directory.name}/{PATCH}" if is_near else patch
     yield Text(["To take them, run this in the project's root: ", Verbatim(f"git apply {shlex.quote(shown)}")])

@@ -19,6 +19,7 @@ _TOLERANCES = {
 }
 _BITS = {"fp32": 22, "tf32": 11, "bf16": 8}
 _TIMES_ITS_OWN = 3
+_LEAST_FOR_A_SPREAD = 8
 _MOST_MAGNIFIED = 0.5
 _WITH_OTHER_BATCHES = 0.15  # for the mean loss
 
@@ -81,19 +82,25 @@ class Reference:
 
 def _errors(theirs: Results, ours: Results) -> dict[str, float]:
     """Returns the largest relative error among the tensors of each part that both have."""
-    found = {}
+    found, by_spread = {}, not any(theirs.get("losses", ()))
     for part in _PARTS:
         pairs = [(one, other) for one, other in zip(theirs.get(part, ()), ours.get(part, ())) if one and other]
         if pairs:
             is_alike = part == "losses" or all(len(one) == len(other) for one, other in pairs)
-            found[part] = max(_error(*pair) for pair in pairs) if is_alike else math.inf
+            found[part] = max(_error(*pair, by_spread) for pair in pairs) if is_alike else math.inf
     return found
 
 
-def _error(theirs: list[float], ours: list[float]) -> float:
-    """What is not finite in the original, such as a masked score, is left out."""
+def _error(theirs: list[float], ours: list[float], by_spread: bool) -> float:
+    """What is not finite in the original, such as a masked score, is left out.
+
+    Without a loss, outputs are the result. Then an error counts against how much they vary, and not their size.
+    """
     pairs = [(one, other) for one, other in zip(theirs, ours) if math.isfinite(one)]
     difference, size = math.hypot(*(one - other for one, other in pairs)), math.hypot(*(one for one, _ in pairs))
+    if by_spread and len(pairs) >= _LEAST_FOR_A_SPREAD:
+        mean = math.fsum(one for one, _ in pairs) / len(pairs)
+        size = math.hypot(*(one - mean for one, _ in pairs)) or size
     if not math.isfinite(difference):
         return math.inf
     return difference / size if size else math.inf if difference else 0.0

@@ -120,6 +120,7 @@ class Search:
             self._problem = "not_on_gpu"
             return None
         _say("Timing it as it is")
+        self._trials.facts["is_training"] = survey.report["is_training"]
         for _ in range(_LEAST_PAIRS):
             if self._is_unfit(trial := self._trial(self._original)):
                 return None
@@ -151,6 +152,7 @@ class Search:
             "changes_numerics": bool(fix["rounding"]),
             "source": source and {**source, "text": changes[0]["text"] if changes else None},
             "remark": "chisel found no safe way to write it here",
+            "caution": next((site["obstacle"] for site in sites if site["obstacle"] and not changes), fix["caution"]),
         }
         if changes or overrides:
             _say(f"Trying {fix['title']}")
@@ -196,7 +198,7 @@ class Search:
             return
         entry["repaid_after_steps"] = math.ceil(extra_s / saved_s) if min(extra_s, saved_s) > 0 else None
         if version.overrides:
-            entry["remark"] = "it helps, but has to be written by hand"
+            entry["remark"] = ": ".join(filter(None, ("it helps, but has to be written by hand", entry["caution"])))
         elif found.is_right is None:
             entry["remark"] = found.remark
         else:
@@ -266,6 +268,10 @@ def _at(changes: list[Json], sites: list[Json]) -> list[Json]:
     libraries = {site["library"] for site in sites} - {None}
     of_libraries = [one for one in changes if isinstance(one["site"], str) and one["site"] in libraries]
     found = of_libraries or [one for one in changes if one["site"] is None or any(_is_at(one, site) for site in sites)]
+    gives_tensor = [site for site in sites if site["gives_tensor"]]
+    for place, one in enumerate(found):
+        if any(_is_at(one, site) for site in gives_tensor):
+            found[place] = {**one, "edits": [*one["edits"], *one["for_a_tensor"]]}
     return list({json.dumps([one["file"], one["edits"]]): one for one in found}.values())
 
 

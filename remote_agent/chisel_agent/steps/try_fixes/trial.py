@@ -57,6 +57,8 @@ class Trials:
     def __init__(self, spec: dict[str, Any]) -> None:
         self._spec, self._folder, self.count = spec, os.path.join(spec["job"], "trials"), 0
         workspace = os.path.normpath(os.path.join(os.getcwd(), *[os.pardir for part in spec["cwd"].split("/") if part]))
+        # What every trial is told about the program.
+        self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"], "is_training": False}
         self.copy = WorkspaceCopy(workspace, os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:
@@ -66,7 +68,7 @@ class Trials:
         report, log, order_path = (os.path.join(self._folder, name) for name in ("report.json", "log", "order.json"))
         disk.remove(report)
         usual = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": False, "seconds": _TIMED_S}
-        disk.write_json(order_path, {**usual, **order, "root": self.copy.folder, "report": report})
+        disk.write_json(order_path, {**usual, **self.facts, **order, "root": self.copy.folder, "report": report})
         began, argv, cwd = time.time(), self._spec["argv"], os.path.join(self.copy.folder, self._spec["cwd"])
         argv = [tool_paths.resolve(argv[0], os.environ.get("PATH", "")), *argv[1:]]
         with open(log, "w+b") as output:

@@ -77,12 +77,14 @@ class WorkspaceCopy:
         return result + original[done:]
 
     def patch(self, edits: Edits, paths: dict[str, str]) -> bytes:
-        """Returns the edits as git writes them. `paths` has each file's name in the user's project."""
+        """`paths` has each file's name in the user's project.
+
+        The diff has no `diff --git` lines. With them, git would skip it in a project below a repository's root.
+        """
         parts = []
         for name in sorted(edits):
             before, after = _lines(self._original(name)), _lines(self._edited(name, edits[name]))
             old, new = (_quoted(f"{side}/{paths[name]}") for side in "ab")
-            parts.append(b"diff --git %s %s\n" % (old, new))
             for line in difflib.diff_bytes(difflib.unified_diff, before, after, old, new):
                 parts.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
         return b"".join(parts)

@@ -28,7 +28,7 @@ def check_cleanup_token(account: DigitalOceanAccount, progress: Progress) -> Non
         narrow.check_may_read()
         account.check_may_delete(narrow)
     except UsageError as error:
-        hint = error.hint.replace("chisel configure", "chisel configure --cleanup-token TOKEN")
+        hint = "Make a token with the scope droplet:delete, and run `chisel configure --cleanup-token TOKEN`."
         raise UsageError(f"A droplet could not delete itself: {error.message}", hint) from error
     if team := narrow.team():
         if account.team and team.id != account.team.id:
