@@ -54,6 +54,10 @@ class Printer(Progress):
         self._last_drawn = 0.0
         self._bar_is_up = self._line_is_open = False
 
+    def afresh(self) -> Printer:
+        """Returns one for another run, which may give the same warnings again."""
+        return Printer(self.as_json, yes=self._yes)
+
     def note(self, text: str) -> None:
         self.listener.note(text)
         self._say(click.style(f"chisel: {plain(text)}", dim=True))

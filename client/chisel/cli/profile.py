@@ -71,6 +71,7 @@ command_argument = click.argument("command", nargs=-1, metavar="[COMMAND | -- WO
 @click.option("--sample", type=int, metavar="N", help="--memory: trace every Nth launch of each kernel.")
 @click.option("--block", metavar="X[,Y,Z]", help="--memory=heatmap: which block.  [default: 0]")
 @click.option("--accesses", type=int, metavar="N", help="--memory=trace: how many of a launch.  [default: 10000]")
+@click.option("--watch", is_flag=True, help="Profile again whenever a file that was sent is saved.")
 @options.run_options
 @options.cold
 @options.sudo
@@ -97,7 +98,14 @@ def profile(**given: Any) -> None:
     limits = {name: given[name] for name in ("launches", "sample", "block", "accesses")}
     named |= memory_flags(",".join(given["memory"]) if given["memory"] else None, limits)
     focus = Focus(**options.values(Focus, given))
-    start(replace(request_of(given), profile=True, profilers=named, focus=focus), given)
+    request = replace(request_of(given), profile=True, profilers=named, focus=focus)
+    if given["watch"]:
+        from chisel.cli import watch
+
+        watch.check(request, given)
+        (request,) = options.on_each_target(request, given["hosts"], given["gpu_types"])
+        watch.watch(request, Printer(as_json=False, yes=given["yes"]))
+    start(request, given)
 
 
 @click.command(cls=RunCommand)
