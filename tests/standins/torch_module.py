@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import threading
 import time
 from types import SimpleNamespace
 
@@ -14,7 +15,13 @@ def launch(name):
     while _queued:
         _queued.pop()()
     for events in _recording:
-        event = {"ph": "X", "pid": os.getpid(), "tid": 1, "ts": time.time_ns() // 1000, "dur": 1}
+        event = {
+            "ph": "X",
+            "pid": os.getpid(),
+            "tid": threading.get_native_id(),
+            "ts": time.time_ns() // 1000,
+            "dur": 1,
+        }
         event["args"] = {"correlation": next(_links)}
         events += [{**event, "cat": kind, "name": name} for kind in ("cpu_op", "cuda_runtime", "kernel")]
 

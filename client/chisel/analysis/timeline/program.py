@@ -52,7 +52,7 @@ def explain(profile: Profile, timeline: Timeline, sources: Sources, localise: Ca
             time.attention, time.fusible = fusion.measure(launches, found.launches)
     if main := host_lines.main_thread(launches):
         _add_lines(profile, time, LineTimes(launches, main, found, sources, localise))
-    elif launches.timeline.of("line"):
+    elif any(track.labels for track in launches.timeline.of("line")):
         profile.warnings.append("There are no Python lines: the GPU's work comes from a thread that was not followed.")
     profile.steady, profile.findings = time.steady, diagnose.of_timeline(time)
     timeline.pauses = time.pauses
