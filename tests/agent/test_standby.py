@@ -257,6 +257,8 @@ def test_under_nsys_the_report_comes_home_and_a_new_flag_discards_it(lab):
     lab.install(*NVIDIA_TOOLS)
     cold, warm = (run(lab, "import torch\nprint(1)", "--nsys", command="profile") for _ in range(2))
     assert (cold["standby"], warm["standby"]) == (False, True)
+    for one in (cold, warm):  # a log of Python lines is named after its process
+        one["artifacts"] = [Path(name).suffix if name.endswith(".pylines") else name for name in one["artifacts"]]
     assert warm["kernels"] and all(warm[key] == cold[key] for key in ("kernels", "stdout", "stderr", "artifacts"))
     assert not run(lab, "import torch", "--nsys=-t cuda", command="profile")["standby"]
     assert not run(lab, "import torch", "--nsys=-t cuda,osrt", command="profile")["standby"]

@@ -17,7 +17,7 @@ from support.laptop import NVIDIA_TOOLS, executable
 pytestmark = pytest.mark.slow
 
 DEMO = ROOT / "client/chisel/data/demo"
-TOOLS = "profile analyze verify bench diff history roofline disasm doctor new gpus status down"
+TOOLS = "profile analyze try_fixes verify bench diff history roofline disasm doctor new gpus status down"
 
 
 def statuses(laptop):

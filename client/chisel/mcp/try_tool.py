@@ -38,7 +38,7 @@ async def try_fixes(
     only: Annotated[tuple[Text, ...], Field(description="Only these fixes, such as bf16 or compile.")] = (),
     exact: Annotated[bool, Field(description="Only fixes that leave the arithmetic as it is.")] = False,
     budget_s: Annotated[float | None, Field(gt=0, description="For all trials together; 600 by default.")] = None,
-    device: Literal["cuda", "cpu"] = "cuda",
+    device: Annotated[Literal["cuda", "cpu"], Field(description="Where the model runs.")] = "cuda",
     host: inputs.Host = None,
     gpu_type: inputs.GpuType = None,
     python: inputs.Python = None,
