@@ -139,7 +139,7 @@ class Printer(Progress):
 
     def show(self, run: Run, top: int = TOP_KERNELS) -> None:
         self._clear_bar()
-        if run.has_findings and not self.as_json:
+        if run.has_report and not self.as_json:
             from chisel.report import terminal
 
             terminal.print_run(run, top)

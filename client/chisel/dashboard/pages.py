@@ -52,7 +52,7 @@ def report(index: RunIndex, run: Run) -> str:
     kept = index.downloads(run)
     files = tag("div.tools", "Download:", (tag("a", name, href=f"/runs/{run.run_id}/{name}") for name in kept))
     streams = [stream for stream in _LOG_ORDER if runs.LOGS[stream] in kept]
-    needs_logs = run.status != "ok" or not run.has_findings
+    needs_logs = run.status != "ok" or not run.has_report
     logs = [_log(run, stream, is_open=needs_logs and number < 2) for number, stream in enumerate(streams)]
     section = markup.section("Logs", logs, anchor="logs") if logs else None
     top = [tag("div.card.files", files), RELOAD if run.status == "running" else None, section if needs_logs else None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from chisel.model.timeline import CompilerNote, Frame
 
 LINE_BITS = 24
-NOWHERE, PAUSED = 0, -1
+PAUSED = -1
 _DEEPEST = 64  # of a recursion, only the innermost frames are kept
 
 

@@ -22,7 +22,7 @@ class LocalPaths:
 
     def _rewrite_line(self, line: str) -> str:
         if entering := _ENTERING.search(line):
-            self._make_folder = _inside_workspace(entering[1] + "/")
+            self._make_folder = inside_workspace(entering[1] + "/")
         return _LOCATION.sub(lambda match: self._rewrite_words(match[1]), line) if len(line) < 4096 else line
 
     def _rewrite_words(self, text: str) -> str:
@@ -40,7 +40,7 @@ class LocalPaths:
         if posixpath.basename(path) in ("", ".", ".."):
             return None
         if path.startswith("/"):
-            candidates = [_inside_workspace(path)]
+            candidates = [inside_workspace(path)]
         else:
             # `cd dir && nvcc ...` leaves no trace of the folder, so each synced folder is tried.
             folders = [self._make_folder, self._cwd, *self._guessed]
@@ -56,6 +56,6 @@ class LocalPaths:
         return None
 
 
-def _inside_workspace(path: str) -> str | None:
+def inside_workspace(path: str) -> str | None:
     match = re.search(r"/workspaces/[^/]+/\d+/(.*)", path)
     return match[1] if match else None

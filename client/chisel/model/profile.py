@@ -29,6 +29,10 @@ class PythonLine(Source):
     launches: float
     syncs: float
 
+    @property
+    def cost_ns(self) -> int:
+        return self.gpu_ns + self.backward_gpu_ns + self.idle_ns
+
 
 @dataclass(frozen=True)
 class ModuleTime:

@@ -171,7 +171,7 @@ class Run(Profile):
         return f'"{self.directory}"'
 
     @property
-    def has_findings(self) -> bool:
+    def has_report(self) -> bool:
         """Whether there is more to report than its logs."""
         return bool(self.kernels or self.bench or self.search or self.analyses or self.trials)
 

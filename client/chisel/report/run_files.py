@@ -16,13 +16,13 @@ from chisel.store.runs import REPORT, TIMELINE, TRACE
 def save(run: Run) -> None:
     """Writes run.json, and then the files that are derived from the run. Only a failure of run.json is raised."""
     runs.write(run)
-    if run.has_findings:
+    if run.has_report:
         _write_derived(run)
 
 
 def restore_report(run: Run) -> None:
     """Writes the report of a finished run again, if it was deleted or could not be written."""
-    if run.status == "running" or run.job is not None or not run.has_findings:
+    if run.status == "running" or run.job is not None or not run.has_report:
         return
     has_failed = _not_written(REPORT) in map(code_of, run.warnings)
     if has_failed or not os.path.lexists(run.directory / REPORT):

@@ -114,9 +114,8 @@ class Recorder:
         elif code.co_flags & _RESUMABLE:  # any other function reports its first line next
             self._move(thread, call.base + (frame.f_lineno or 0))
         if call.is_backward:
-            with contextlib.suppress(
-                AttributeError, KeyError
-            ):  # without hooks, the pass belongs to the line that starts it
+            # Without hooks, the pass belongs to the line that starts it.
+            with contextlib.suppress(AttributeError, KeyError):
                 thread.passes.begin(call.called_at, frame.f_locals["tensors"], self._log_node)
         return call.has_lines
 

@@ -45,6 +45,11 @@ def is_compiling(torch: Any) -> bool:
     return bool(context and hasattr(context, "try_get") and context.try_get())
 
 
+def compiled_graphs() -> int:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return int(counters.get("stats", {}).get("unique_graphs", 0))
+
+
 def uncompiled(torch: Any, hook: Callable[..., None]) -> Callable[..., None]:
     """An optimizer's step may be compiled, and its hooks must then still run as they are."""
 

@@ -97,8 +97,7 @@ class Stopwatch:
             return last >= _WARM_UP + _LEAST_STEPS and not (
                 may_yet_train and time.time() - self._marks[0][0] < _PATIENCE_S
             )
-        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-        if (graphs := counters.get("stats", {}).get("unique_graphs", 0)) != self._graphs:
+        if (graphs := hooks.compiled_graphs()) != self._graphs:
             self._graphs = graphs
             self._restart(last + _WARM_UP)
         if (prefetched := max(map(_prefetched, loaders), default=0)) > self._prefetched:

@@ -119,13 +119,12 @@ class Survey:
         is_fp32 = first.dtype == torch.float32 and not has_autocast
         filters = [one.weight for one in model.modules() if isinstance(one, torch.nn.Conv2d)]
         filters = [one for one in filters if not torch.nn.parameter.is_lazy(one)]
-        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         signs = {
             "fp32_model": is_fp32 and not hasattr(model, "_original_forward"),  # Accelerate's autocast is inside that
             "tf32_is_off": is_fp32 and not _allows_tf32(torch.backends.cuda.matmul),
             "nchw_convolutions": any(not one.is_contiguous(memory_format=torch.channels_last) for one in filters),
             "untuned_convolutions": bool(filters) and not torch.backends.cudnn.benchmark,
-            "eager_model": not counters.get("stats", {}).get("unique_graphs"),
+            "eager_model": not hooks.compiled_graphs(),
         }
         site = self._site(model)._replace(gives_tensor=isinstance(output, torch.Tensor) and output.is_floating_point())
         for symptom in filter(signs.__getitem__, signs):

@@ -128,7 +128,7 @@ def _lines(before: Run, after: Run) -> list[PartChange]:
         for line in reversed(run.python_lines):
             key = line.text or (line.file, line.line)
             names[key] = f"{line.file}:{line.line}  {line.text or ''}".rstrip()
-            times_ns[key] += line.gpu_ns + line.backward_gpu_ns + line.idle_ns
+            times_ns[key] += line.cost_ns
     least_ns = _LEAST_CHANGE * max(run.loop.step_ns for run in (before, after) if run.loop)
     changes = [
         PartChange(name, old[key], new[key]) for key, name in names.items() if abs(old[key] - new[key]) >= least_ns

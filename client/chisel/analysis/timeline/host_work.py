@@ -55,8 +55,10 @@ def stepping(timeline: Timeline) -> Spans:
 
 def returns_from(timeline: Timeline, wanted: Callable[[stacks.Stack], object]) -> list[Column]:
     """Returns the moments at which the program came back from such calls, for each line that makes them."""
+    if not (tracks := timeline.of("line")):
+        return []
     is_inside, found = np.array([bool(wanted(label.stack)) for label in timeline.labels]), []
-    for track in timeline.of("line"):
+    for track in tracks:
         labels, starts, ends = map(columns.view, (track.labels, track.starts_ns, track.ends_ns))
         after = 1 + np.flatnonzero(is_inside[labels[:-1]] & ~is_inside[labels[1:]] & (ends[:-1] == starts[1:]))
         found += [starts[after[own]] for _, own in columns.members(labels[after])]

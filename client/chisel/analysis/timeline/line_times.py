@@ -1,7 +1,6 @@
 """Adds up a step's GPU time, idle time and synchronisations by Python line and by module."""
 
 import functools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
@@ -17,6 +16,7 @@ from chisel.analysis.timeline.stacks import Stack
 from chisel.analysis.timeline.steps import Steps
 from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined, view
+from chisel.model.path_map import inside_workspace
 from chisel.model.profile import ModuleTime, PythonLine, Source
 from chisel.model.timeline import CompilerNote, Frame, Track
 from chisel_agent.steady_state import TUNING
@@ -82,7 +82,7 @@ class LineTimes:
         library = stacks.library_frame(stack)
         if (frame := stacks.users_frame(stack) or library) is None:
             return None
-        file = self._localise(frame.file) or re.sub(r".*/workspaces/[^/]+/\d+/", "", frame.file)
+        file = self._localise(frame.file) or inside_workspace(frame.file) or frame.file
         text = "".join(self._sources.get(file, [])[max(0, frame.line - 1) : frame.line]).strip()[:400]
         inner = f"{library.file}:{library.line}" if library and library is not frame else None
         return Source(file, frame.line, text or None, stacks.module(stack), inner)
@@ -114,28 +114,24 @@ class LineTimes:
         return found
 
     @functools.cached_property
-    def _work(self) -> tuple[Column, Mask, Column, Mask]:
-        """For kernels and copies together: the line, whether it is backward work, the time, and whether a kernel."""
+    def _work(self) -> tuple[Column, tuple[Column, Column, Column]]:
+        """Returns the line of each kernel and copy, and what each adds: time, backward time and launches."""
         own, (lines, is_backward, times_ns) = self._inside, self._copies
-        return (
-            joined((self._lines[own], lines)),
-            np.concatenate((self._is_backward[own], is_backward)),
-            joined((self._launches.durations_ns[own], times_ns)),
-            np.arange(len(own) + len(lines)) < len(own),
-        )
+        is_backward = np.concatenate((self._is_backward[own], is_backward))
+        times_ns = joined((self._launches.durations_ns[own], times_ns))
+        launches = joined((np.ones(len(own), np.int64), np.zeros(len(lines), np.int64)))
+        return joined((self._lines[own], lines)), (times_ns * ~is_backward, times_ns * is_backward, launches)
 
     @property
     def known_pct(self) -> float:
         """The share of the GPU's time that has a line."""
-        times_ns = self._by_source(self._work[0], self._work[2])
+        lines, (forward_ns, backward_ns, _) = self._work
+        times_ns = self._by_source(lines, forward_ns + backward_ns)
         return round(100 - 100 * times_ns[None] / max(1, times_ns.total()), 1)
 
     def table(self, idle: Spans) -> list[PythonLine]:
-        lines, is_backward, times_ns, is_kernel = self._work
-        forward, backward, launches = (
-            self._by_source(lines, values)
-            for values in (times_ns * ~is_backward, times_ns * is_backward, is_kernel * 1)
-        )
+        lines, measures = self._work
+        forward, backward, launches = (self._by_source(lines, values) for values in measures)
         idle_ns, syncs, count = self._in_gaps(idle), self.syncs(), self._count
         weights = forward + backward + idle_ns
         # A line that waits may have no time of its own, and is always listed.
@@ -160,9 +156,9 @@ class LineTimes:
 
     def modules(self) -> list[ModuleTime]:
         """Returns the tree from the top down, with the costlier of two siblings first."""
-        lines, is_backward, times_ns, is_kernel = self._work
+        lines, measures = self._work
         sums: dict[tuple[str, ...], list[int]] = defaultdict(lambda: [0, 0, 0])
-        for part, values in enumerate((times_ns * ~is_backward, times_ns * is_backward, is_kernel * 1)):
+        for part, values in enumerate(measures):
             for line, total in _sums(lines, values):
                 path = stacks.modules(self._stack(line))
                 for depth in range(len(path)):

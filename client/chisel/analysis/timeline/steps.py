@@ -86,10 +86,10 @@ class _Division:
 def find(launches: Launches) -> Steps | None:
     division = (
         _by_ranges(launches)
-        or _by_calls(launches, stacks.is_stepping, "optimizer")
-        or _without_prompts(_by_calls(launches, stacks.is_decoding, "module"))
+        or _by_optimizer(launches)
+        or _by_model(launches, stacks.is_decoding)
         or _by_period(launches)
-        or _without_prompts(_by_calls(launches, stacks.modules, "module"))
+        or _by_model(launches, stacks.modules)
     )
     return _lasting(division) if division else None
 
@@ -104,21 +104,27 @@ def _by_ranges(launches: Launches) -> _Division | None:
     return _at_moments(launches, np.append(np.sort(marks.starts), marks.ends.max()), "ranges", before=0)
 
 
-def _by_calls(launches: Launches, wanted: Callable[[stacks.Stack], object], found_by: str) -> _Division | None:
-    """Of several lines that make such calls, as a GAN has, the first that divides the trace ends a step.
+def _by_optimizer(launches: Launches) -> _Division | None:
+    """Of several lines that step an optimizer, as a GAN has, the rarest is tried first, since a step has them all."""
+    if not (returns := host_work.returns_from(launches.timeline, stacks.is_stepping)):
+        return None
+    # One line may step several optimizers in a row. Only the last of them is followed by the model.
+    is_outside = ~host_work.stepping(launches.timeline).hold(launches.called_ns)
+    is_model = is_outside & launches.are(*_OF_A_MODEL)
+    called_ns = np.sort(launches.called_ns[is_model if is_model.any() else is_outside])
+    returns = [one[np.append(np.diff(np.searchsorted(called_ns, one)) > 0, True)] for one in returns]
+    return _first_that_divides(launches, sorted(returns, key=lambda one: (len(one), -one[-1])), "optimizer")
 
-    The rarest optimizer is tried first, since a step has them all. A model's commonest call is, since that is a token.
-    """
-    repeated = host_work.returns_from(launches.timeline, wanted)
-    if repeated and found_by == "optimizer":
-        # One line may step several optimizers in a row. Only the last of them is followed by the model.
-        is_outside = ~host_work.stepping(launches.timeline).hold(launches.called_ns)
-        is_model = is_outside & launches.are(*_OF_A_MODEL)
-        called_ns = np.sort(launches.called_ns[is_model if is_model.any() else is_outside])
-        repeated = [one[np.append(np.diff(np.searchsorted(called_ns, one)) > 0, True)] for one in repeated]
-    repeated = [moments for moments in repeated if len(moments) >= REPEATED]
-    repeated.sort(key=lambda moments: (len(moments) if found_by == "optimizer" else -len(moments), -moments[-1]))
-    return next(filter(None, (_at_moments(launches, one, found_by, before=1) for one in repeated[:_MOST_COUNTS])), None)
+
+def _by_model(launches: Launches, is_inside: Callable[[stacks.Stack], object]) -> _Division | None:
+    """Of several lines that call a model, the commonest is tried first, since that is a token."""
+    returns = sorted(host_work.returns_from(launches.timeline, is_inside), key=lambda one: (-len(one), -one[-1]))
+    return _without_prompts(_first_that_divides(launches, returns, "module"))
+
+
+def _first_that_divides(launches: Launches, returns: list[Column], found_by: str) -> _Division | None:
+    repeated = [moments for moments in returns if len(moments) >= REPEATED][:_MOST_COUNTS]
+    return next(filter(None, (_at_moments(launches, moments, found_by, before=1) for moments in repeated)), None)
 
 
 def _at_moments(launches: Launches, moments: Column, found_by: str, before: int) -> _Division | None:

@@ -229,7 +229,7 @@ function around(call, ...kinds) {
   const [process, thread] = call.row.owner, time = startOf(call);
   const isOwn = ({ kind, owner }) => kinds.includes(kind) && thread && owner[0] === process && owner[1] === thread;
   const open = rows.filter(isOwn).map((row) => ({ row, index: firstEndingAfter(row, time + 1) }));
-  return open.filter((event) => startOf(event) <= time && time <= startOf(event) + lengthOf(event) && !event.row.merged[event.index]).sort((a, b) => lengthOf(b) - lengthOf(a));
+  return open.filter((event) => startOf(event) <= time && !event.row.merged[event.index]).sort((a, b) => lengthOf(b) - lengthOf(a));
 }
 
 function select(event) {

@@ -75,10 +75,10 @@ def once_for_the_model(file: "PythonFile", method: Callable[[str], str], *, need
     """
     torch, imports = file.torch() if needs_torch else ("torch", [])
     for call in model_calls(file):
-        code, loop, assignments = f"{call.typed}.{method(torch)}", call.outermost_loop, file.assignments_of(call.typed)
+        code, loop = f"{call.typed}.{method(torch)}", call.outermost_loop
         if loop and not _binds(file.code(loop), call.typed):
             yield Change(call, [*imports, file.before(loop, code)])
-        elif len(assignments) == 1:
+        elif len(assignments := file.assignments_of(call.typed)) == 1:
             yield Change(call, [*imports, file.after(assignments[0], code)])
 
 

@@ -15,13 +15,14 @@ from chisel.store import runs
 if TYPE_CHECKING:
     from chisel.pipeline.finished_job import FinishedJob
 
-_MORE_STEPS = "Give it arguments that make it run for more steps."
 _PROBLEMS = {
     "no_step": Failure(
         "The program has no step to time: it ended without repeating an optimizer's step or a call of a model.",
         "It must be a PyTorch program that loops. Give PYTHONPATH with -e, and start Python without -I, -E or -S.",
     ),
-    "too_short": Failure("The program ends before enough steps are timed.", _MORE_STEPS),
+    "too_short": Failure(
+        "The program ends before enough steps are timed.", "Give it arguments that make it run for more steps."
+    ),
     "not_on_gpu": Failure("The program's model is not on the GPU.", "Move it there, or pass --device cpu."),
     "hung": Failure("The program did not get through its first steps in time.", "Raise --budget or --timeout."),
 }

@@ -9,9 +9,9 @@ import msgspec
 from chisel.model.line_log import LineLog
 from chisel.model.timeline import CompilerNote
 from chisel.profilers.formats.base import FileFormat
+from chisel.profilers.lines.steps import SUFFIX
 from chisel.profilers.reading import Reading
 
-SUFFIX = ".pylines"
 _EVENT_BYTES = 16
 _Number = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 # Dynamo continues a function after a graph break in a copy with this name.

@@ -5,6 +5,8 @@ from pathlib import Path
 from chisel.profilers.launch import Launch
 from chisel_agent.protocol import Step
 
+SUFFIX = ".pylines"
+
 
 def follow_lines(step: Step, launch: Launch) -> Step:
     """The step must put one of chisel's sitecustomize modules on PYTHONPATH."""
@@ -17,4 +19,4 @@ def follow_lines(step: Step, launch: Launch) -> Step:
 
 
 def logs(artifacts: list[Path], profiler: str) -> list[Path]:
-    return [path for path in artifacts if path.suffix == ".pylines" and path.name.startswith(f"{profiler}.")]
+    return [path for path in artifacts if path.suffix == SUFFIX and path.name.startswith(f"{profiler}.")]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from chisel.model import units
-from chisel.model.profile import HEALTHY, PythonLine
+from chisel.model.profile import PythonLine
 from chisel.model.run import Run
 from chisel.report.html import markup, source
 from chisel.report.html.markup import Content, Markup, section, tag
@@ -38,16 +38,12 @@ def listings(run: Run, files: Files) -> Markup | None:
 
 
 def _cost_ns(parts: list[PythonLine]) -> int:
-    return sum(part.gpu_ns + part.backward_gpu_ns + part.idle_ns for part in parts)
+    return sum(part.cost_ns for part in parts)
 
 
 def _listing(run: Run, file: str, measured: dict[int, list[PythonLine]], files: Files, hottest_ns: int) -> Markup:
     code = files.lines_of(file, [parts[0] for parts in measured.values()])
-    blamed = {
-        finding.source.line: finding.cause
-        for finding in reversed(run.findings)
-        if finding.source and finding.source.file == file and finding.cause not in HEALTHY
-    }
+    blamed = source.causes_by_line(run.findings, file)
 
     def row(number: int) -> Markup:
         parts = measured.get(number, [])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from chisel.analysis import causes
 from chisel.model import units
-from chisel.model.profile import HEALTHY, Kernel, Line, Source
+from chisel.model.profile import HEALTHY, Finding, Kernel, Line, Source
 from chisel.model.run import Run
 from chisel.report.html import names
 from chisel.report.html.markup import Content, Markup, section, tag
@@ -85,11 +85,7 @@ def heat(run: Run, files: Files) -> Markup | None:
 
 def _listing(kernel: Kernel, rank: int, file: str, heated: list[Line], files: Files) -> Markup:
     code, measured = files.lines_of(file, heated), {line.line: line for line in heated}
-    blamed = {
-        finding.source.line: finding.cause
-        for finding in reversed(kernel.findings)
-        if finding.source and finding.source.file == file and finding.cause not in HEALTHY
-    }
+    blamed = causes_by_line(kernel.findings, file)
     hottest_pct = max(line.samples_pct for line in kernel.lines)
 
     def row(number: int) -> Markup:
@@ -97,6 +93,15 @@ def _listing(kernel: Kernel, rank: int, file: str, heated: list[Line], files: Fi
         return _line(number, code[number], measured.get(number), hottest_pct, blamed.get(number), name)
 
     return tag("div.code", tag("div.file", file), folded(sorted(code), measured, row))
+
+
+def causes_by_line(findings: list[Finding], file: str) -> dict[int, str]:
+    """Returns the first fault that is blamed on each line of the file."""
+    return {
+        finding.source.line: finding.cause
+        for finding in reversed(findings)
+        if finding.source and finding.source.file == file and finding.cause not in HEALTHY
+    }
 
 
 def folded(every: list[int], wanted: Iterable[int], row: Callable[[int], Markup]) -> list[Content]:
