@@ -1,46 +1,62 @@
 """What following Python lines adds to a step that is bound by its host, beside torch.profiler's with_stack.
 
-    python benchmarks/lines.py [PYTHON]
+    python benchmarks/lines.py [--rounds N] [--jobs N] [NAME...]
 
-The step is a small GPT-2 on the CPU, whose operators take about as long as launching a kernel does.
+NAME is a program of examples/pytorch. It needs an NVIDIA GPU, nsys and PyTorch.
 """
 
+import argparse
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROUNDS = 7
-SITE = Path(__file__).resolve().parents[1] / "remote_agent/chisel_probes/python_site"
-MODEL = (Path(__file__).resolve().parents[1] / "examples/pytorch/gpt2_train.py").read_text()
-MODEL = MODEL.replace("(2, 32, 48, 4, 2)", "(1, 8, 16, 2, 12)").replace("50257", "64")
-PROFILED = "import runpy, sys, torch\nwith torch.profiler.profile(with_stack={}):\n    runpy.run_path('train.py')\n"
+ROOT = Path(__file__).resolve().parents[1]
+SITE, TAKE_TURNS = ROOT / "remote_agent/chisel_probes/python_site", ROOT / "benchmarks/programs/take_turns"
+NSYS = ["nsys", "profile", "--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none", "--cuda-graph-trace=node"]
+WITH_STACK = """
+import os, runpy, sys, torch
+with torch.profiler.profile(with_stack=True):
+    runpy.run_path(sys.argv.pop(), run_name="__main__")
+    sys.stdout.flush()
+    os._exit(0)  # saving the trace is not timed
+"""
+WAYS = ("alone", "nsys", "nsys and lines", "with_stack")
 
 
-def step_ms(python: str, folder: str, script: str, **variables: str) -> float:
-    env = {**os.environ, "SMOKE": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", **variables}
-    command = [python, script, "--steps", "40"]
-    return float(subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True).stdout.split()[1])
+def step_ms(name: str, way: str, folder: str) -> float:
+    env = {**os.environ, "GPU_TURNS": f"{folder}/lock", "PYTHONPATH": str(TAKE_TURNS)}
+    if way == "nsys and lines":
+        env |= {"PYTHONPATH": f"{SITE}:{TAKE_TURNS}", "CHISEL_LINES": f"{folder}/log"}
+    command = [
+        sys.executable,
+        *(["-c", WITH_STACK] if way == "with_stack" else []),
+        ROOT / f"examples/pytorch/{name}.py",
+    ]
+    if way.startswith("nsys"):
+        command = [*NSYS, "-o", f"{tempfile.mkdtemp(dir=folder)}/trace", *command]
+    said = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=True).stdout
+    return float(re.search(r"STEP_MS (\S+)", said)[1])
 
 
 def main() -> None:
-    python = sys.argv[1] if len(sys.argv) > 1 else sys.executable
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(MODEL)
-        for with_stack in (False, True):
-            ending = "    sys.stdout.flush()\n    __import__('os')._exit(0)\n"  # saving the trace is not timed
-            Path(folder, f"profiled_{with_stack}.py").write_text(PROFILED.format(with_stack) + ending)
-        ways = {
-            "alone": ("train.py", {}),
-            "chisel's lines": ("train.py", {"PYTHONPATH": str(SITE), "CHISEL_LINES": f"{folder}/log"}),
-            "torch.profiler": ("profiled_False.py", {}),
-            "with_stack": ("profiled_True.py", {}),
-        }
-        rounds = [[step_ms(python, folder, script, **env) for script, env in ways.values()] for _ in range(ROUNDS)]
-    for name, times_ms in zip(ways, zip(*rounds, strict=True), strict=True):
-        print(f"{name:<16} median {statistics.median(times_ms):6.2f} ms, least {min(times_ms):6.2f} ms")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="programs that start side by side, and take turns on the GPU"
+    )
+    parser.add_argument("names", nargs="*", default=["moe_train", "hf_generate"])
+    arguments = parser.parse_args()
+    cases = [(name, way) for name in arguments.names for way in WAYS]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
+        times_ms = list(pool.map(lambda case: step_ms(*case, folder), cases * arguments.rounds))
+    for place, (name, way) in enumerate(cases):
+        own = times_ms[place :: len(cases)]
+        print(f"{name:<12} {way:<15} median {statistics.median(own):7.2f} ms, from {min(own):.2f} to {max(own):.2f}")
 
 
 if __name__ == "__main__":

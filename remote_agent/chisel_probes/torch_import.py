@@ -1,4 +1,4 @@
-"""Calls a hook once an unedited program has imported torch."""
+"""Calls a hook once an unedited program has imported torch, or before it calls one of torch's functions."""
 
 from __future__ import annotations
 
@@ -36,3 +36,13 @@ class _TorchFinder:
 
 def after_import(attach: Callable[[Any], None], title: str) -> None:
     sys.meta_path.insert(0, _TorchFinder(attach, title))
+
+
+def before(owner: Any, name: str, action: Callable[[], None]) -> None:
+    real = getattr(owner, name)
+
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        action()
+        return real(*arguments, **options)
+
+    setattr(owner, name, wrapper)

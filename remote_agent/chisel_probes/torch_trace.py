@@ -18,7 +18,7 @@ import time
 from typing import IO, Any, Callable
 
 from chisel_probes.torch_files import TraceFile
-from chisel_probes.torch_import import after_import
+from chisel_probes.torch_import import after_import, before
 
 # PyTorch's profiler must start and stop on one thread. A signal is the way into the main one.
 _WAKE = signal.SIGRTMAX - 3 if sys.platform == "linux" else signal.SIGUSR2
@@ -56,7 +56,7 @@ class Tracer:
         # Only where it is needed: recording every thread has crashed PyTorch as it stops.
         self._all_threads = threading.current_thread() is not threading.main_thread()
         atexit.register(self.finish)
-        _before(os, "_exit", self.finish)
+        before(os, "_exit", self.finish)
         self._settle()
         threading.Thread(target=self._poll, name="chisel", daemon=True).start()
 
@@ -186,8 +186,8 @@ class Tracer:
             open(self._path("tracing"), "a").close()  # starts the clock of --duration
             return TraceFile(self._folder).share(result, "own_profiler")
 
-        _before(module, "_prepare_profiler", functools.partial(make_way, True))
-        _before(module, "_enable_profiler", functools.partial(make_way, False))  # alone, for emit_nvtx
+        before(module, "_prepare_profiler", functools.partial(make_way, True))
+        before(module, "_enable_profiler", functools.partial(make_way, False))  # alone, for emit_nvtx
         module._disable_profiler = disable_and_keep
 
     def _record_ranges(self, nvtx: Any) -> None:
@@ -205,17 +205,7 @@ class Tracer:
                 opened.__exit__(None, None, None)
 
         nvtx.range_push = range_push
-        _before(nvtx, "range_pop", close)
-
-
-def _before(owner: Any, name: str, action: Callable[[], None]) -> None:
-    real = getattr(owner, name)
-
-    def wrapper(*arguments: Any, **options: Any) -> Any:
-        action()
-        return real(*arguments, **options)
-
-    setattr(owner, name, wrapper)
+        before(nvtx, "range_pop", close)
 
 
 def install() -> None:

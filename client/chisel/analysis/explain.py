@@ -28,13 +28,13 @@ _FOR_A_LIBRARY = (
 def explain(profile: Profile, sources: source_lines.Sources, localise: Callable[[str], str | None]) -> None:
     """`sources` are the user's files under their local paths. `localise` gives that path for one in a report."""
     covered_ns = 0
+    operators.explain(profile)
     if profile.timeline and profile.timeline.of("kernel"):
         from chisel.analysis.timeline import (
             program,
         )  # it imports numpy, which a run without a trace should not wait for
 
         program.explain(profile, profile.timeline, sources, localise)
-    operators.explain(profile)
     for kernel in profile.kernels:
         covered_ns += _explain_kernel(profile, kernel, sources, localise)
         kernel.configurations = kernel.configurations[:_MOST_CONFIGURATIONS]

@@ -7,12 +7,20 @@ from dataclasses import replace
 from chisel.analysis import peaks
 from chisel.model.profile import Operator
 from chisel.model.run import Profile
+from chisel.model.units import amount
 from chisel_agent.pick_kernels import LIBRARY
 
 _PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
 _TENSOR = re.compile(r"([\w:]*)\[([\d, ]{1,200})\]")
 _PRECISIONS = {"Half": "tensor_fp16", "BFloat16": "tensor_fp16", "float": "fp32", "double": "tensor_fp64"}
+# nsys's ranges give no types, so there the kernel's name has to tell.
+_KERNEL_PRECISIONS = (
+    ("tensor_tf32", r"tf32|^nvjet_(sm\d+_)?sss"),
+    ("tensor_fp16", r"b?f16|fp16|^nvjet_(sm\d+_)?[th]s"),
+    ("fp32", r"simt_sgemm|_sgemm|f32f32_f32f32_f32"),
+)
 _NEARLY_ALL = 0.9
+_MOST_TENSORS = 3
 
 
 def explain(profile: Profile) -> None:
@@ -27,8 +35,14 @@ def explain(profile: Profile) -> None:
     for kernel in profile.kernels:
         if (own := launchers.get(kernel.name)) and LIBRARY.search(kernel.name):
             main = max(own, key=lambda operator: operator.kernels[kernel.name])
-            if main.shapes and main.kernels[kernel.name] >= _NEARLY_ALL * sum(one.kernels[kernel.name] for one in own):
-                kernel.operator = f"{main.name.removeprefix('aten::')} {main.shapes}"
+            kernel.operator = f"{main.name.removeprefix('aten::')} {_briefly(main.shapes or '')}".rstrip()
+            if main.kernels[kernel.name] < _NEARLY_ALL * sum(one.kernels[kernel.name] for one in own):
+                kernel.operator += f" and {amount(len(own) - 1, 'other call')}"
+
+
+def _briefly(shapes: str) -> str:
+    tensors = [found[0] for found in _TENSOR.finditer(shapes)]
+    return shapes if len(tensors) <= _MOST_TENSORS else ", ".join([*tensors[:_MOST_TENSORS], "..."])
 
 
 def _with_rate(operator: Operator, rates: dict[str, float]) -> Operator:
@@ -40,6 +54,9 @@ def _with_rate(operator: Operator, rates: dict[str, float]) -> Operator:
         return operator
     rate = 2e9 * math.prod(left) * right[-1] * operator.count / operator.gpu_ns
     precision = _PRECISIONS.get(tensors[0][0], "")
+    if not tensors[0][0]:
+        main = next(iter(operator.kernels), "")
+        precision = next((name for name, pattern in _KERNEL_PRECISIONS if re.search(pattern, main)), "")
     if precision == "fp32" and any(re.search("tf32|tensorop|nvjet", name) for name in operator.kernels):
         precision = "tensor_tf32"
     share_pct = round(100 * rate / rates[precision], 1) if precision in rates else None

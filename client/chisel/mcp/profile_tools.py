@@ -78,6 +78,7 @@ class Leading(BaseModel):
 class Step(BaseModel):
     steps: int
     step_ns: int
+    untraced_step_ns: int | None = Field(None, description="With no profiler; timed only where the GPU waits.")
     kernel_ns: int
     phases: list[Part] = []
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+LITTLE_IDLE = 0.08  # where the GPU idles for less of a traced step, that step is as good as an untraced one
+
 
 @dataclass(frozen=True)
 class Part:
@@ -21,7 +23,7 @@ class Loop:
     found_by: str  # ranges, optimizer, period or module
     is_of_a_model: bool  # a loop over one or two kernels may be a benchmark's, and not the program's unit of work
     step_ns: int
-    untraced_step_ns: int | None = None
+    untraced_step_ns: int | None = None  # measured only where the GPU waits, since tracing adds little otherwise
     q1_ns: int
     q3_ns: int
     kernel_ns: int
@@ -29,6 +31,11 @@ class Loop:
     syncs: float | None = None
     phases: list[Part] = field(default_factory=list)  # they add up to step_ns
     categories: list[Part] = field(default_factory=list)  # they add up to kernel_ns
+
+    @property
+    def true_step_ns(self) -> int:
+        """The best figure that there is for the step."""
+        return self.untraced_step_ns or self.step_ns
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ class Kernel:
     step_launches: float | None = None  # in one step of the loop
     step_ns: int | None = None
     is_sweep: bool = False  # its configurations solve one problem, and the first is the fastest
-    operator: str | None = None  # with its shapes, if one operator launches nearly all of a library's kernel
+    operator: str | None = None  # with its shapes, that launches most of a library's kernel
     launched_from: list[Source] = field(default_factory=list)  # the Python lines that have most of its time
 
     @classmethod

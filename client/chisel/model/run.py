@@ -100,6 +100,7 @@ class Profile:
     steady: "Steady | None" = None
     ranges: "list[Range]" = field(default_factory=list)
     operators: "list[Operator]" = field(default_factory=list)
+    are_operators_sampled: bool = False  # they are those of one early step
     counted_pct: float | None = None  # of the steady kernel time, the share whose configurations have counters
     autotuned: list[Json] = field(default_factory=list)  # kernel, winner, winner_ns, runner_up, runner_up_ns, tried
     analyses: "dict[str, Analysis]" = field(default_factory=dict)  # by memory tool or plug-in

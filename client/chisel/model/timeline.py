@@ -9,7 +9,9 @@ from chisel.model.profile import Dimensions, Kernel
 
 # kernel and copy are on the GPU. call is the CUDA or HIP API, range is NVTX or ROCTx, operator is PyTorch's.
 # line is the Python line that a thread is on. backward_line is the line that made the autograd node that it runs.
-Kind = Literal["kernel", "copy", "call", "range", "operator", "line", "backward_line"]
+# capture lasts from the moment at which a thread captured a graph's kernel to the start of one of its replays.
+Kind = Literal["kernel", "copy", "call", "range", "operator", "line", "backward_line", "capture"]
+OPERATOR_SAMPLE = "chisel: a step with operators"  # the range in which the probe has PyTorch name them
 NO_LINK = -1
 PROCESS_IDS = 1 << 24  # where two files use one process id, a multiple of this is added to the second
 
@@ -95,6 +97,8 @@ class Timeline:
     processes: dict[int, Process] = field(default_factory=dict)
     operators_are_ranges: bool = False  # as PyTorch's emit_nvtx makes them
     pauses: list[tuple[int, int]] = field(default_factory=list)  # in order; the steady state does not count them
+    # By what they mark, the times at which a second start of the program passed it. That has a clock of its own.
+    untraced_marks: dict[str, list[int]] = field(default_factory=dict)
     _places: dict[Label, int] = field(default_factory=dict, repr=False)
     _tracks: dict[tuple[object, ...], Track] = field(default_factory=dict, repr=False)
 

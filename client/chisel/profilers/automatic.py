@@ -30,6 +30,7 @@ def counter_request(launch: Launch) -> Json:
     focus = launch.focus
     return {
         "summary": f"{launch.artifacts}/{SUMMARY}",
+        "site": python_site(launch.machine),
         "budget_s": focus.budget_s or DEFAULT_BUDGET_S,
         **{name: getattr(focus, name) for name in ("kernel", "top", "range", "delay_s")},
     }
@@ -68,7 +69,8 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
     if not summary or "problem" in summary:
         return [counters_missing(f"{summary.get('problem') or step.get('stopped') or output.strip()[-300:]}.")]
     if reason := _SKIPPED.get(str(summary.get("skipped"))):
-        return [f"No counters were read, and the program ran only once: {reason}. --kernel or --top reads them anyway."]
+        once = "" if summary.get("timed") else ", and the program ran only once"
+        return [f"No counters were read{once}: {reason}. --kernel or --top reads them anyway."]
     if not summary["chosen"]:
         steering = [f"--{name} {focus[name]!r}" for name in ("kernel", "range") if focus.get(name) is not None]
         return [f"Counters are missing: no traced kernel fits {' and '.join(steering)}."] if steering else []

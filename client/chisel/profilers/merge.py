@@ -56,9 +56,13 @@ def assemble(readings: list[Reading], *, is_one_run: bool = False) -> Profile:
     profile.kernels = sorted(kernels.values(), key=lambda kernel: (-(kernel.total_ns or 0), kernel.name))
     profile.copies = _copies(timeline)
     profile.operators = _operators(readings, kernels, profile.warnings)
+    profile.are_operators_sampled = {item.are_operators_sampled for item in readings if item.operators} == {True}
     if traces:
         others = [item for item in timeline if not item.kernels] + [item for item in first_pass if item.kind == "other"]
         recordings.join(profile, traces, others, is_one_run=is_one_run)
+    if profile.timeline:  # of several processes, the one that got furthest
+        marks = (item.untraced_marks for item in readings)
+        profile.timeline.untraced_marks = max(marks, key=lambda own: sum(map(len, own.values())))
     profile.warnings += _mismatches(readings, traces)
     if not timed and counters and counters[0].rounded:
         profile.warnings.append("This export rounds its times. ncu's --print-units base keeps every nanosecond.")

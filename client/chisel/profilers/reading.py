@@ -104,8 +104,10 @@ class Reading:
     counted: dict[str, list[RawLaunch]] = field(default_factory=lambda: defaultdict(list))  # ncu's single launches
     code: list[tuple[str, list[Instruction]]] = field(default_factory=list)  # a kernel's name, and one launch of it
     operators: list[Operator] = field(default_factory=list)
+    are_operators_sampled: bool = False  # they are of one step, and not in the timeline
     recording: Recording | None = None
     line_log: LineLog | None = None
+    untraced_marks: dict[str, list[int]] = field(default_factory=dict)
     clock_marks: dict[str, dict[int, ClockMark]] = field(default_factory=dict)  # by a log's id, and their number
 
     @classmethod

@@ -54,7 +54,7 @@ def inputs(run: Run) -> list[str]:
 
 def step_ns(run: Run) -> int | None:
     """Returns the time of a model's step. Another loop may be only a benchmark's."""
-    return run.loop.step_ns if run.loop and run.loop.is_of_a_model else None
+    return run.loop.true_step_ns if run.loop and run.loop.is_of_a_model else None
 
 
 def is_tuned(run: Run) -> bool:
@@ -99,11 +99,17 @@ def counted_metrics(kernel: Kernel) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if name not in _DEVICE_FACTS}
 
 
+def _steady_ns(run: Run) -> int | None:
+    if run.loop and run.loop.untraced_step_ns:
+        return run.loop.untraced_step_ns * run.loop.steps
+    return run.steady.busy_ns + run.steady.idle_ns if run.steady else None
+
+
 def saving(run: Run, kernel: Kernel | None, finding: Finding) -> str | None:
     """Such as `12 ms, 40% of the step`."""
     if (saving_ns := finding.saving_ns) is None:
         return None
-    whole_ns = run.steady.busy_ns + run.steady.idle_ns if run.steady else None
+    whole_ns = _steady_ns(run)
     if kernel:
         whole_ns = kernel.steady_total_ns or kernel.total_ns
     if not whole_ns:
@@ -115,7 +121,7 @@ def saving(run: Run, kernel: Kernel | None, finding: Finding) -> str | None:
 
 def busy(run: Run) -> tuple[str, str] | None:
     """Returns how busy the GPU was, and of what time. It names the part that is exposed communication."""
-    if run.steady and (whole_ns := run.steady.busy_ns + run.steady.idle_ns):
+    if run.steady and (whole_ns := _steady_ns(run)):
         whole = "of the step" if run.loop and run.loop.is_of_a_model else f"of the steady state's {duration(whole_ns)}"
         if run.diagnosed_rank is not None:
             whole += f" on rank {run.diagnosed_rank}"

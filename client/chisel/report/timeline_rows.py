@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 
 def titled(timeline: Timeline) -> list[tuple[str, Track]]:
     """The tracks that hold anything, the GPU's first."""
-    tracks = [track for track in timeline.tracks if track.starts_ns]
+    tracks = [track for track in timeline.tracks if track.starts_ns and track.kind in _ORDER]
     tracks.sort(key=lambda track: (_ORDER[track.kind], track.device, track.process, len(track.title), track.title))
     several = len({track.process for track in tracks}) > 1
     return [(f"{track.title}, {_owner(timeline, track)}" if several else track.title, track) for track in tracks]

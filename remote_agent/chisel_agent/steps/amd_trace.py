@@ -62,6 +62,7 @@ class Trace:
         self.configs = [steady_state.Config(name, items) for name, items, *_ in places]
         self.starts_ns = [launch[0] for launch in found]
         self.durations_ns = [launch[1] - launch[0] for launch in found]
+        self.copies: list[tuple[int, int]] = []  # those within the GPU are kernels
         self.eligible = [index for index, launch in enumerate(found) if launch[4]]
         self.phases = steady_state.phases(self.configs, self.launches, self.durations_ns)
         # As --kernel-iteration-range counts: from 1, for each compiled kernel of each process.

@@ -19,7 +19,7 @@ from typing import Any
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent.steps import amd_rocpd, amd_trace, counter_summary, time_limit
+from chisel_agent.steps import amd_rocpd, amd_trace, counter_summary, time_limit, time_untraced
 
 _NAME_LETTERS = 160  # C++'s regular expressions overflow the stack on long names
 _LAUNCHES_BEFORE_A_DELAY = 50
@@ -125,6 +125,9 @@ def main() -> None:
         # A kernel has one set of metrics, so of its shapes only the first counts.
         chosen = {trace.configs[place].name: place for place in reversed(places)}
         summary["chosen"] = list(reversed(chosen))
+        traced_s = (trace.starts_ns[-1] - trace.starts_ns[0]) / 1e9 if trace.starts_ns else 0
+        start_up_s = time.time() - os.path.getmtime(request["began"]) - traced_s
+        summary["timed"] = time_untraced.run(trace, request, start_up_s)
         if chosen:
             kernels = f"{len(chosen)} kernel{'s' if len(chosen) > 1 else ''}"
             print(f"Running the program {len(request['passes'])} more times, for the counters of {kernels}", flush=True)

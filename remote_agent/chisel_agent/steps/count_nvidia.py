@@ -25,7 +25,7 @@ if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
 from chisel_agent import processes, steady_state, tool_paths
-from chisel_agent.steps import counter_summary
+from chisel_agent.steps import counter_summary, time_untraced
 
 _MOST_SHAPES = 24  # ncu takes about a second for each
 _MOST_SKIPPED = 8
@@ -37,6 +37,10 @@ _KERNELS = """
            staticSharedMemory + dynamicSharedMemory, globalPid, correlationId
     FROM CUPTI_ACTIVITY_KIND_KERNEL ORDER BY start
 """
+_COPIES = {  # within the GPU
+    "CUPTI_ACTIVITY_KIND_MEMCPY": "SELECT start, end FROM CUPTI_ACTIVITY_KIND_MEMCPY WHERE copyKind = 8",
+    "CUPTI_ACTIVITY_KIND_MEMSET": "SELECT start, end FROM CUPTI_ACTIVITY_KIND_MEMSET",
+}
 _RANGES = """
     SELECT start, end, globalTid >> 24 FROM NVTX_EVENTS LEFT JOIN StringIds ON textId = id
     WHERE end IS NOT NULL AND COALESCE(text, value) = ? ORDER BY start
@@ -58,6 +62,7 @@ class Trace:
             self.symbols = [names[key[1]] for key in places]
             self.starts_ns, self.durations_ns = [row[0] for row in rows], [row[1] - row[0] for row in rows]
             self.eligible = list(range(len(rows)))
+            self.copies = [row for table in tables & _COPIES.keys() for row in database.execute(_COPIES[table])]
             if range_name is not None:
                 has_ranges = {"NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"} <= tables
                 inside = _calls_inside(database, range_name) if has_ranges else set()
@@ -181,12 +186,15 @@ def _end(ncu: subprocess.Popen[bytes]) -> bytes:
 
 def main() -> None:
     request = json.loads(sys.argv[1])
-    signal.signal(signal.SIGINT, lambda *_: None)  # a cancel reaches ncu too, which then saves its report
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     with counter_summary.summarised(request["summary"]) as summary:
         for path in glob.glob(request["trace"])[:1]:
             trace = Trace(path, request["range"])
             chosen = counter_summary.choose(trace, request, summary)
             summary["chosen"] = list(dict.fromkeys(trace.configs[place].name for place in chosen))
+            start_up_s = sum(trace.starts_ns[:1]) / 1e9 + (request["delay_s"] or 0)
+            summary["timed"] = time_untraced.run(trace, request, start_up_s)
+            signal.signal(signal.SIGINT, lambda *_: None)  # a cancel reaches ncu too, which then saves its report
             if chosen:
                 number = len(summary["chosen"])
                 print(

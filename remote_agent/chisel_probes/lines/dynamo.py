@@ -13,16 +13,18 @@ from chisel_probes.lines import functions
 _MOST_NOTES = 50
 
 
-def hide_probe(torch: Any) -> None:
+def hide_probe(torch: Any, *others: str) -> None:
     """Dynamo would try to compile every function that runs within a compiled call, and fail the program with ours.
 
+    `others` are modules of ours outside this package.
     Raises AttributeError for a PyTorch that has the compiler, but neither of the two ways to tell it.
     """
     if not hasattr(getattr(torch, "_C", None), "_dynamo"):
         return
     frames = torch._C._dynamo.eval_frame
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
-    for code in _code_in(value for module in modules for value in vars(module).values()):
+    names = (f"{__package__}.", *others)
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(names)]
+    for code in _code_in((value for module in modules for value in vars(module).values()), names):
         if hasattr(frames, "set_code_exec_strategy"):  # from 2.7 on, this covers what the code calls too
             skip = frames._FrameAction.SKIP
             frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
@@ -30,15 +32,15 @@ def hide_probe(torch: Any) -> None:
             frames.skip_code(code)
 
 
-def _code_in(values: Iterable[Any]) -> Iterator[CodeType]:
+def _code_in(values: Iterable[Any], names: tuple[str, ...]) -> Iterator[CodeType]:
     for value in values:
         if isinstance(value, CodeType):
             yield value
-            yield from _code_in(value.co_consts)
-        elif str(getattr(value, "__module__", "")).startswith(f"{__package__}."):
+            yield from _code_in(value.co_consts, names)
+        elif str(getattr(value, "__module__", "")).startswith(names):
             function = getattr(value, "__wrapped__", value)
             inner = vars(value).values() if isinstance(value, type) else [getattr(function, "__code__", None)]
-            yield from _code_in(inner)
+            yield from _code_in(inner, names)
 
 
 def notes() -> dict[str, list[tuple[str, int, str]]]:

@@ -9,14 +9,15 @@ import sys
 from types import CodeType
 from typing import NamedTuple
 
-BACKWARD, LOADER_WORKER = "backward", "_worker_loop"
-_OF_ANY_LIBRARY = {"forward", "generate", "_sample", "_beam_search", "training_step", "_inner_training_loop"}
+FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "wrapper"
+LOADER, LOADER_WORKER, COMPILER = "_next_data", "_worker_loop", "_compile"
+_OF_ANY_LIBRARY = {FORWARD, "generate", "_sample", "_beam_search", "training_step", "_inner_training_loop"}
 _OF_PYTORCH = {
     BACKWARD: "torch/autograd/__init__.py",
     LOADER_WORKER: "torch/utils/data/_utils/worker.py",
-    "_next_data": "torch/utils/data/dataloader.py",
-    "wrapper": "torch/optim/optimizer.py",  # around every optimizer's step
-    "_compile": "torch/_dynamo/convert_frame.py",
+    LOADER: "torch/utils/data/dataloader.py",
+    OPTIMIZER: "torch/optim/optimizer.py",  # around every optimizer's step
+    COMPILER: "torch/_dynamo/convert_frame.py",
 }
 NAMES = frozenset({*_OF_ANY_LIBRARY, *_OF_PYTORCH})
 
@@ -86,6 +87,13 @@ def _name(code: CodeType) -> str:
 def shares_variables(path: str) -> bool:
     """Whether threads of this file may assign to each other's local variables."""
     return bool(re.search(r"(?m)^\s*nonlocal\b", _source(path)) and re.search("(?i)thread", _source(path)))
+
+
+def user_calls_the_profiler() -> bool:
+    """Whether any file of the user's that is loaded mentions PyTorch's profiler or its ranges."""
+    spaces = (vars(module) for module in list(sys.modules.values()) if type(module) is type(sys))
+    paths = filter(None, (users_path(str(space.get("__file__"))) for space in spaces))
+    return any(re.search(r"\brecord_function\b|(torch|autograd)\.profiler\b", _source(path)) for path in paths)
 
 
 @functools.lru_cache(maxsize=8)

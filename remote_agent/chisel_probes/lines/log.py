@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import struct
+import sys
 import time
 from typing import Any, Callable
 
@@ -38,7 +39,8 @@ class Log:
             self._nvtx = Nvtx()
             with contextlib.suppress(OSError, AttributeError):  # the tool's library is missing, or is not NVTX's
                 self._mark = self._nvtx.connect()
-            parts.append(_line({"chisel_lines": 1, "process": os.getpid(), "id": self._id}))
+            head = {"chisel_lines": 1, "process": os.getpid(), "id": self._id, "monitoring": hasattr(sys, "monitoring")}
+            parts.append(_line(head))
         if now_ns() - self._synced_ns > _SYNC_NS or "ended" in facts:
             self._synced_ns, facts = now_ns(), {**facts, **self._clocks()}
         parts.append(_line(facts))

@@ -15,7 +15,7 @@ import time
 from types import CodeType, FrameType
 from typing import Any, Callable, NamedTuple, Protocol
 
-from chisel_probes.lines import backward, dynamo, functions
+from chisel_probes.lines import backward, dynamo, functions, operators
 from chisel_probes.lines.functions import Function
 from chisel_probes.lines.log import LINE_BITS, NOWHERE, PAUSED, Log, now_ns
 from chisel_probes.torch_import import after_import
@@ -46,7 +46,8 @@ class Call(NamedTuple):
     caller: Any  # a Call
     called_at: int
     has_lines: bool = False
-    is_backward: bool = False
+    role: str | None = None  # for a library's function or a module's forward method, its name
+    is_within_a_step: bool = False  # it or a caller is a module, an optimizer or a loader
 
 
 _OUTSIDE = Call(NOWHERE, None, None, NOWHERE)
@@ -73,6 +74,7 @@ class Recorder:
         self._known: dict[int, Thread] = {}  # by Python's id: those whose place is known since the last pause
         self._backward: dict[int, list[int]] = {}  # events of the nodes' hooks, by the thread that ran them
         self._next_node: Callable[[], int] | None = None
+        self._sampler: operators.Sampler | None = None
         self._written, self._due_ns = 0, now_ns() + _FLUSH_NS
         self._pause_s, self._resumed_ns = _SHORTEST_PAUSE_S, 0
         self.is_on = self._has_ended = False
@@ -96,6 +98,9 @@ class Recorder:
             self.end("unknown_torch")
         # From PyTorch 2.1 on, this gives the number of the calling thread's next autograd node.
         self._next_node = getattr(getattr(torch, "autograd", None), "_get_sequence_nr", None)
+        if os.environ.get("CHISEL_OPERATORS") and not self._has_ended:
+            with contextlib.suppress(AttributeError):  # this PyTorch keeps its profiler elsewhere
+                self._sampler = operators.Sampler(torch)
 
     def function(self, code: CodeType) -> Function | None:
         if code.co_name not in functions.NAMES and not functions.users_path(code.co_filename):
@@ -113,7 +118,9 @@ class Recorder:
             self._move(thread, call.base)
         elif code.co_flags & _RESUMABLE:  # any other function reports its first line next
             self._move(thread, call.base + (frame.f_lineno or 0))
-        if call.is_backward:
+        if call.role == functions.COMPILER and self._sampler:
+            self._sampler.close()
+        elif call.role == functions.BACKWARD:
             # Without hooks, the pass belongs to the line that starts it.
             with contextlib.suppress(AttributeError, KeyError):
                 thread.passes.begin(call.called_at, frame.f_locals["tensors"], self._log_node)
@@ -134,10 +141,12 @@ class Recorder:
         if call.code is not code:  # an event was missed, so the next one has to look at the stack
             self._lose(_thread.get_ident())
             return
-        if call.is_backward:
+        if call.role == functions.BACKWARD:
             self._end_pass(thread)
         thread.call = call.caller
         self._move(thread, call.called_at)
+        if self._sampler and call.role and not call.caller.is_within_a_step:
+            self._sampler.on_return(call.role, call.called_at)
         if call.caller is _OUTSIDE and _thread.get_ident() != self._main:
             self._known.pop(_thread.get_ident(), None)  # Python gives the id of a thread that has ended to the next
 
@@ -165,13 +174,16 @@ class Recorder:
         function, number = self.function(code), next(self._numbers)
         assert function
         role = None if function.is_users else code.co_name
+        if code.co_name == functions.FORWARD:  # an autograd function has one too
+            role = code.co_name if code.co_varnames[:1] == ("self",) else None
         if role == functions.LOADER_WORKER:
             self.end()
         # Up to 3.10, Python writes a frame's variables back after each event, which can undo another thread's write.
         if sys.version_info < (3, 11) and function.is_users and functions.shares_variables(function.file):
             self.end("shared_variables")
         self._new_calls.append((number, thread.site, *function))
-        call = Call(number << LINE_BITS, code, thread.call, thread.site, function.has_lines, role == functions.BACKWARD)
+        is_within = thread.call.is_within_a_step or role in (functions.FORWARD, functions.OPTIMIZER, functions.LOADER)
+        call = Call(number << LINE_BITS, code, thread.call, thread.site, function.has_lines, role, is_within)
         return self._calls.setdefault((thread.site, id(code)), call)
 
     def _move(self, thread: Thread, site: int) -> None:
@@ -184,6 +196,8 @@ class Recorder:
             is_dense = len(events) >= 2 * _BATCH and time_ns - events[0] < _BATCH * _DENSE_NS
             is_dense |= len(self._new_calls) > _NEW_CALLS
             self._flush({})
+            if self._sampler and not thread.call.is_within_a_step:
+                self._sampler.close_if_late()
             if is_dense:
                 self.pause()
 
@@ -228,6 +242,8 @@ class Recorder:
         """Stops for good. Without a reason, what is not yet written is dropped."""
         if not self._has_ended:
             self._has_ended = True
+            if self._sampler:
+                self._sampler.close()
             if not self._stop() and reason:
                 reason = "replaced"
             if reason and (self._calls or reason != "exit"):

@@ -2,7 +2,7 @@
 
 nsys writes a process's kernels when its exit handlers run. Workers that multiprocessing forks
 skip those handlers, and their kernels would be missing without a word. It also hooks Triton's autotuner, and
-follows the program's lines, under rocprofv3 too.
+follows the program's lines, under rocprofv3 too. In a start with no profiler, it times the steps.
 """
 
 import os
@@ -24,7 +24,8 @@ def _flush_and_exit(status: int) -> None:
 def _follow_lines() -> None:
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
     try:
-        __import__("chisel_probes.lines").lines.install()
+        name = "chisel_probes.untraced" if "CHISEL_UNTRACED" in os.environ else "chisel_probes.lines"
+        __import__(name, fromlist=["install"]).install()
     except (ImportError, SyntaxError):  # a Python that is too old, or that was built without ctypes
         pass
     finally:

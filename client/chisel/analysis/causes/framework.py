@@ -51,6 +51,12 @@ def _full_precision(time: GpuTime) -> Finding | None:
     if not _matters(time, saving_ns):
         return None
     advice = _AUTOCAST if time.framework == PYTORCH else "Cast the inputs and weights to jnp.bfloat16"
+    if time.is_within("transformers/trainer.py"):
+        advice = "Pass bf16=True to TrainingArguments"
+    elif source_lines.mentions(r"(?m)^(import|from) (pytorch_)?lightning\b", time.sources):
+        advice = 'Pass precision="bf16-mixed" to the Trainer'
+    elif time.is_within("transformers/generation/"):
+        advice = "Load the model with dtype=torch.bfloat16"
     if fp32_ns < tf32_ns:
         evidence = f"Matrix products and convolutions on 32-bit floats take {time.describe(fp32_ns + tf32_ns)}."
         evidence += " They use TF32, at half the rate of bfloat16."
@@ -67,8 +73,10 @@ def _misaligned(time: GpuTime) -> Finding | None:
         return None
     evidence = f"Matrix products with a dimension that is no multiple of 8 take {time.describe(time_ns)}."
     evidence += " For those, the library falls back to kernels that load one or two values at a time."
+    named = next((name for kernel, name in time.operators.items() if _is_product(kernel, _MISALIGNED)), None)
+    shapes = f" The costliest is {named}." if named else " --torch lists each product's shapes."
     advice = "Pad that dimension to a multiple of 64. It is often the vocabulary or the number of classes."
-    return Finding("misaligned_matmul", evidence, f"{advice} --torch lists each product's shapes.", time_ns)
+    return Finding("misaligned_matmul", evidence, f"{advice}{shapes}", time_ns)
 
 
 def _attention(time: GpuTime) -> Finding | None:
@@ -93,6 +101,8 @@ def _elementwise(time: GpuTime) -> Finding | None:
         f"and each goes through memory again. That takes {time.describe(time.fusible.time_ns)}."
     )
     advice = "Compile the model with torch.compile(model), which fuses them."
+    if time.is_within("transformers/trainer.py"):
+        advice = "Pass torch_compile=True to TrainingArguments, which fuses them."
     if any(name.startswith("triton_poi_") for name in time.kernels_ns):
         advice = "They run outside the compiled code. Bring them into it, with the loss if that is where they are."
     return Finding("unfused_elementwise", evidence, advice, time.fusible.time_ns)

@@ -30,7 +30,7 @@ def _cause(name: str, title: str, words: _Words, *finders: _LineFinder) -> Timel
             return None  # a benchmark waits for the event that times each launch, on purpose
         least = _LEAST_SHARE if time.has_loop else _LEAST_SHARE_WITHOUT_LOOP
         is_largest = blame is max(time.blames.values(), key=lambda other: other.time_ns)
-        is_idle = time.steady.idle_ns >= max(least, 2 * _LEAST_SHARE) * time.whole_ns
+        is_idle = time.idle_ns >= max(least, 2 * _LEAST_SHARE) * time.whole_ns
         if blame.time_ns >= least * time.whole_ns or (is_largest and is_idle):
             return Finding(name, *words(time, blame), blame.time_ns)
         return None
@@ -137,11 +137,21 @@ def _launches(time: GpuTime, blame: Blame) -> tuple[str, str]:
     if time.loop:
         kernels = f"{time.loop.launches:,.0f} kernels of typically {duration(time.typical_ns)}"
         evidence = f"A step launches {kernels}, and the host cannot keep up. The gaps between them are "
-    evidence += f"{time.describe(blame.time_ns)}. Tracing itself widens such gaps."
+    evidence += f"{time.describe(blame.time_ns)}."
+    if not (time.loop and time.loop.untraced_step_ns):
+        evidence += " Tracing itself widens such gaps."
     # A graph cannot capture a wait, but one at the end of each step can stay outside it.
     may_capture = not (time.loop and (time.loop.syncs or 0) > 2) and not time.size_syncs
     if time.framework == JAX:
         return evidence, "Put the whole step under one jax.jit, with jax.lax.scan for its loops."
+    if time.is_within("transformers/generation/"):
+        return evidence, (
+            'Pass cache_implementation="static" to generate, which then compiles a token and replays it as one CUDA '
+            "graph. Or generate for several prompts at once."
+        )
+    if time.framework == PYTORCH and any(name.startswith(("triton_poi_", "triton_red_")) for name in time.kernels_ns):
+        graph = ', or mode="reduce-overhead", which replays the compiled code as a CUDA graph' if may_capture else ""
+        return evidence, f"Do more in each launch: use larger batches{graph}."
     if time.framework == PYTORCH:
         graph = ' With mode="reduce-overhead" it replays the step as one CUDA graph.' if may_capture else ""
         return evidence, f"Do more in each launch: use larger batches, or torch.compile.{graph}"

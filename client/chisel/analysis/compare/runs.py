@@ -8,7 +8,7 @@ from chisel.analysis.compare.changes import Change, Comparison, KernelChange, Pa
 from chisel.analysis.compare.kernels import Times, about_equal, explained, judge
 from chisel.analysis.compare.match_kernels import pair
 from chisel.analysis.compare.noise import Noise
-from chisel.model.loop import Loop, Part
+from chisel.model.loop import LITTLE_IDLE, Loop, Part
 from chisel.model.profile import Kernel
 from chisel.model.run import Run
 from chisel.model.timeline import threads
@@ -33,7 +33,7 @@ def compare(before: Run, after: Run) -> Comparison:
         fault = fault or "the runs repeat their kernels differently, so a step may not be the same work"
     if not all(map(_is_all_in_its_loop, (before, after))):
         fault = fault or "the loop is only one part of the program"
-    step = judge(Times(before.loop.step_ns, after.loop.step_ns, noise.of_steps(before.loop, after.loop)), fault)
+    step = judge(Times(*_steps_ns(before, after), noise.of_steps(before.loop, after.loop)), fault)
     if fault or not (before.loop.is_of_a_model and after.loop.is_of_a_model):
         return replace(comparison, step=step)
     changes = [_of_kernel(*both, before, after) for both in pairs]
@@ -54,6 +54,17 @@ def compare(before: Run, after: Run) -> Comparison:
         steady_state=comparison.steady_state if before.loop.steps == after.loop.steps else None,
         warnings=kernels.warnings_of(before, after),
     )
+
+
+def _steps_ns(*runs: Run) -> tuple[int, int]:
+    """Takes the true steps if both are known. Otherwise, only the traced ones are alike."""
+    loops = [(run.loop, run.steady.idle_ns if run.steady else None) for run in runs if run.loop]
+    are_true = all(
+        loop.untraced_step_ns or (idle_ns is not None and idle_ns <= LITTLE_IDLE * loop.step_ns * loop.steps)
+        for loop, idle_ns in loops
+    )
+    before_ns, after_ns = (loop.true_step_ns if are_true else loop.step_ns for loop, _ in loops)
+    return before_ns, after_ns
 
 
 def _is_all_in_its_loop(run: Run) -> bool:

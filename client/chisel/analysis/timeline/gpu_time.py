@@ -74,12 +74,27 @@ class GpuTime:
     own: RankTime | None = None
     others: list[RankTime] = field(default_factory=list)  # the other ranks
     lines: "LineTimes | None" = None
+    operators: dict[str, str] = field(default_factory=dict)  # with their shapes, by kernel, the longest first
     peaks: Peaks | None = None
     sources: Sources = field(default_factory=dict)
 
     @property
     def whole_ns(self) -> int:
-        return self.steady.busy_ns + self.steady.idle_ns
+        return self.steady.busy_ns + self.idle_ns
+
+    @property
+    def idle_ns(self) -> int:
+        """Without what tracing added, where that is known."""
+        return sum(blame.time_ns for blame in self.blames.values())
+
+    def correct(self, whole_ns: int) -> None:
+        """Fits the idle time to the true length of the steady state. Tracing mostly adds to the cost of calls."""
+        of_calls = [self.blames[cause] for cause in ("launch_bound", "sync_in_loop") if cause in self.blames]
+        for blames in (of_calls if self.whole_ns > whole_ns else [], list(self.blames.values())):
+            if own_ns := sum(blame.time_ns for blame in blames):
+                factor = max(0.0, 1 + (whole_ns - self.whole_ns) / own_ns)
+                for blame in blames:
+                    blame.time_ns = round(blame.time_ns * factor)
 
     def describe(self, time_ns: int) -> str:
         """Puts a part of the steady state in words."""
@@ -100,6 +115,10 @@ class GpuTime:
         """Returns the names of this rank's ranges, operators or other events."""
         tracks = (track for track in self.timeline.tracks if track.kind in kinds)
         return {self.timeline.labels[label].name for track in tracks for label in set(track.labels)}
+
+    def is_within(self, *packages: str) -> bool:
+        """Whether the program runs code of a library whose path begins so."""
+        return any(frame.file.startswith(packages) for frame in self.frames())
 
     def frames(self) -> set[Frame]:
         """Returns every Python frame that this rank was in."""

@@ -52,10 +52,34 @@ class HostLines:
         launches = self._launches
         every = np.arange(len(launches.labels))
         lines, is_backward = self.of_work(launches.threads, launches.called_ns, launches.names(every))
+        self._lead_to_captures(lines, is_backward)
         # A collective carries the gradients of many lines.
         own = np.flatnonzero(is_backward & launches.are(kernel_kinds.COMMUNICATION))
         lines[own] = self.at(launches.threads[own], launches.called_ns[own])
         return lines, is_backward
+
+    def _lead_to_captures(self, lines: Column, is_backward: Mask) -> None:
+        """Gives each kernel of a graph the line that captured it, in place of the line that replays it."""
+        launches, tracks = self._launches, self._launches.timeline.of("capture")
+        starts_ns = joined(track.ends_ns for track in tracks)
+        places = np.searchsorted(launches.starts_ns[:-1], starts_ns)
+        is_ours = launches.starts_ns[places] == starts_ns  # a process may use several GPUs
+        moments_ns = joined(track.starts_ns for track in tracks)[is_ours]
+        threads = joined(np.full(len(track.labels), track.thread) for track in tracks)[is_ours]
+        if len(places := places[is_ours]):
+            # The eager launches go along, since their backward passes may have the lines that a captured one lacks.
+            firsts, nodes = columns.distinct(moments_ns, threads)
+            eager = np.setdiff1d(np.arange(len(lines)), places)
+            found, in_backward = self.of_work(
+                joined((threads[firsts], launches.threads[eager])),
+                joined((moments_ns[firsts], launches.called_ns[eager])),
+                launches.names(joined((places[firsts], eager))),
+            )
+            is_known = found[nodes] != UNKNOWN
+            lines[places[is_known]], is_backward[places[is_known]] = (
+                found[nodes[is_known]],
+                in_backward[nodes[is_known]],
+            )
 
     def _passes(self, moments_ns: Column) -> Column:
         """Numbers the backward passes, and returns the one that each moment lies in, or -1."""

@@ -129,7 +129,8 @@ class LineTimes:
         times_ns = self._by_source(lines, forward_ns + backward_ns)
         return round(100 - 100 * times_ns[None] / max(1, times_ns.total()), 1)
 
-    def table(self, idle: Spans) -> list[PythonLine]:
+    def table(self, idle: Spans, idle_factor: float) -> list[PythonLine]:
+        """`idle_factor` takes out of the gaps what tracing added to them."""
         lines, measures = self._work
         forward, backward, launches = (self._by_source(lines, values) for values in measures)
         idle_ns, syncs, count = self._in_gaps(idle), self.syncs(), self._count
@@ -141,7 +142,7 @@ class LineTimes:
                 **asdict(source),
                 gpu_ns=round(forward[source] / count),
                 backward_gpu_ns=round(backward[source] / count),
-                idle_ns=round(idle_ns[source] / count),
+                idle_ns=round(idle_factor * idle_ns[source] / count),
                 launches=round(launches[source] / count, 2),
                 syncs=syncs.get(source, 0),
             )

@@ -6,7 +6,7 @@ from chisel.analysis.timeline.launches import calls_of
 from chisel.model import columns
 from chisel.model.columns import Column, joined, running
 from chisel.model.profile import Range
-from chisel.model.timeline import Timeline
+from chisel.model.timeline import OPERATOR_SAMPLE, Timeline
 
 _MOST_RANGES = 1000
 
@@ -31,6 +31,7 @@ def summarise(timeline: Timeline, warnings: list[str]) -> list[Range]:
         np.add.at(sums[3], labels, kernels[last] - kernels[first])
     used = np.flatnonzero(sums[0])
     found = [Range(timeline.labels[label].name, *own) for label, *own in columns.rows(used, *sums[:, used])]
+    found = [one for one in found if one.name != OPERATOR_SAMPLE]
     if len(found) > _MOST_RANGES:
         warnings.append(f"Of {len(found):,} names of ranges, only the {_MOST_RANGES:,} with most GPU time are listed.")
     return sorted(found, key=lambda one: (-one.gpu_ns, -one.host_ns, one.name))[:_MOST_RANGES]

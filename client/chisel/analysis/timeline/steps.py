@@ -11,6 +11,7 @@ from chisel.analysis.timeline.intervals import Spans
 from chisel.analysis.timeline.launches import NEVER, Launches
 from chisel.model import columns
 from chisel.model.columns import Column, Mask
+from chisel.model.timeline import OPERATOR_SAMPLE
 from chisel_agent.steady_state import REPEATED, STEADY, TUNING
 
 _STEP_RANGE = re.compile(r"(?i)(profiler|train(ing)?[_ ]?)?(step|iter(ation)?)[ _#:=]*\d*")
@@ -156,7 +157,9 @@ def _by_period(launches: Launches) -> _Division | None:
             break
         if _adds_work(longer, chosen):
             chosen = longer
-    return None if chosen is None or _is_a_layer(chosen) else _without_prompts(chosen)
+    if chosen and _is_a_layer(chosen):  # then the step is the next period, however little it adds
+        chosen = next((level for level in levels[levels.index(chosen) + 1 :] if not _is_a_layer(level)), None)
+    return _without_prompts(chosen)
 
 
 def _without_prompts(division: _Division | None) -> _Division | None:
@@ -237,6 +240,9 @@ def _lasting(division: _Division) -> Steps | None:
     launches, lengths_ns, is_kept = division.launches, np.diff(division.cuts_ns), division.is_typical.copy()
     first = _warm_up(division, lengths_ns)
     is_kept[:first] = False
+    if (is_kept & ~(is_sampled := _with_operators(division))).any():
+        is_kept &= ~is_sampled
+        first += int(np.argmin(is_sampled[first:]))
     usual_ns = columns.median(lengths_ns[is_kept])
     long = np.flatnonzero(is_kept & (lengths_ns > _LONG * usual_ns + _LEAST_PAUSE_NS))
     if len(long) < REPEATED:
@@ -263,6 +269,13 @@ def _lasting(division: _Division) -> Steps | None:
         low_ns, high_ns = np.percentile(division.sums(launches.durations_ns)[is_kept], [10, 90])
         return replace(steps, is_of_a_model=False) if high_ns <= _LONG * low_ns else None
     return steps
+
+
+def _with_operators(division: _Division) -> Mask:
+    """Finds the steps that the probe slowed down, by having PyTorch name their operators."""
+    launches = division.launches
+    samples = Spans.of(launches.timeline, launches.timeline.of("range"), lambda label: label.name == OPERATOR_SAMPLE)
+    return division.sums(samples.hold(launches.called_ns)) > 0 if len(samples.starts) else division.counts < 0
 
 
 def _warm_up(division: _Division, lengths_ns: Column) -> int:

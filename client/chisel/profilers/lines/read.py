@@ -1,4 +1,4 @@
-"""Reads a log of Python lines. It only adds to a trace, so damage to it is a warning and never an error."""
+"""Reads the logs of Python lines and of untraced steps. They only add to a trace, so damage to one is a warning."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ import msgspec
 from chisel.model.line_log import LineLog
 from chisel.model.timeline import CompilerNote
 from chisel.profilers.formats.base import FileFormat
-from chisel.profilers.lines.steps import SUFFIX
+from chisel.profilers.lines.steps import SUFFIX, UNTRACED_SUFFIX
 from chisel.profilers.reading import Reading
 
 _EVENT_BYTES = 16
@@ -34,6 +34,10 @@ class _Record(msgspec.Struct):
     thread: _Number = 0
     backward: bool = False
     events: Annotated[int, msgspec.Meta(ge=0, lt=1 << 24)] = 0
+
+
+class _Marks(msgspec.Struct):
+    marks: dict[str, list[_Number]]
 
 
 def read(path: Path, head: bytes) -> list[Reading] | None:
@@ -65,4 +69,19 @@ def _parse(file: BinaryIO) -> LineLog:
     return log
 
 
-FORMATS = (FileFormat(read, (SUFFIX,)),)
+def read_untraced(path: Path, head: bytes) -> list[Reading] | None:
+    """The process is killed once it has run for long enough, so the last line may be cut off."""
+    if not head.startswith(b'{"chisel_steps": 1,'):
+        return None
+    reading = Reading(path, "", "other")
+    try:
+        for line in path.read_bytes().split(b"\n")[:-1]:
+            for name, times_ns in msgspec.json.decode(line, type=_Marks).marks.items():
+                reading.untraced_marks.setdefault(name, []).extend(times_ns)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        reading.untraced_marks = {}
+        reading.warnings.append(f"{path.name} is damaged, so the untraced steps of its process are left out.")
+    return [reading]
+
+
+FORMATS = (FileFormat(read, (SUFFIX,)), FileFormat(read_untraced, (UNTRACED_SUFFIX,)))

@@ -5,7 +5,7 @@ from pathlib import Path
 from chisel.profilers.launch import Launch
 from chisel_agent.protocol import Step
 
-SUFFIX = ".pylines"
+SUFFIX, UNTRACED_SUFFIX = ".pylines", ".pysteps"
 
 
 def follow_lines(step: Step, launch: Launch) -> Step:
@@ -19,4 +19,5 @@ def follow_lines(step: Step, launch: Launch) -> Step:
 
 
 def logs(artifacts: list[Path], profiler: str) -> list[Path]:
-    return [path for path in artifacts if path.suffix == SUFFIX and path.name.startswith(f"{profiler}.")]
+    own = [path for path in artifacts if path.suffix == SUFFIX and path.name.startswith(f"{profiler}.")]
+    return own + [path for path in artifacts if own and path.suffix == UNTRACED_SUFFIX]

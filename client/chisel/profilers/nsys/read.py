@@ -17,7 +17,7 @@ from chisel.model import columns
 from chisel.model.columns import Column
 from chisel.model.message import Message
 from chisel.model.run import Gpu
-from chisel.model.timeline import NO_LINK, Kind, Label, Process, Shape, Timeline, Track
+from chisel.model.timeline import NO_LINK, OPERATOR_SAMPLE, Kind, Label, Process, Shape, Timeline, Track
 from chisel.profilers import operators
 from chisel.profilers.formats import sqlite, vendor_tool
 from chisel.profilers.formats.base import DatabaseFormat, FileFormat
@@ -71,12 +71,18 @@ def read(source: Database) -> list[Reading] | None:
     text = functools.cache(functools.partial(_text, source))
     _read_kernels(source, timeline, text)
     _read_calls(source, timeline, text)
-    marks = _read_nvtx(source, timeline, text)
+    sample = replace(timeline, tracks=[], _tracks={})  # it shares the labels
+    marks = _read_nvtx(source, timeline, sample, text)
     _read_copies(source, timeline)
+    if marks:
+        _read_captures(source, timeline)
     kernels, copies = Reading.of_timeline(source.path, "nsys", "a trace in which no kernel ran", timeline)
     kernels.version = facts.get("EXPORT_PRODUCT_VERSION")
     kernels.gpu = _gpu(source, {track.device for track in timeline.of("kernel")})
     kernels.clock_marks = marks
+    if sample.tracks:
+        sample.tracks += timeline.of("kernel", "copy", "call")
+        kernels.operators, kernels.are_operators_sampled = operators.summarise(sample), not timeline.of("operator")
     graphs = Reading(source.path, "nsys", "graphs")
     _place_in_the_world(source, timeline, [kernels, copies, graphs])
     for start, end in source.rows("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "start", "end"):
@@ -152,17 +158,42 @@ def _read_calls(source: Database, timeline: Timeline, text: _Text) -> None:
         _place(track_of, [threads], starts, ends, _each(label_of, names), links)
 
 
-def _read_nvtx(source: Database, timeline: Timeline, text: _Text) -> dict[str, dict[int, ClockMark]]:
-    """Adds the ranges to the timeline, and returns the marks of the probe's clock."""
+def _read_captures(source: Database, timeline: Timeline) -> None:
+    """Instantiating a graph copies its nodes, so a kernel's node leads through its originals to the capture."""
+    made: dict[tuple[int, int], tuple[int, int]] = {}  # by process and node: the moment and the thread
+    originals: dict[tuple[int, int], tuple[int, int]] = {}
+    for moment, thread, node, original in source.rows(
+        "CUDA_GRAPH_NODE_EVENTS", "start", optional=("globalTid", "graphNodeId", "originalGraphNodeId")
+    ):
+        key = _ids(thread)[0], node
+        if original is not None and (first := made.get((key[0], original))):
+            originals[key] = originals.get((key[0], original), first)
+        made.setdefault(key, (moment, _ids(thread)[1]))
+    if not originals:
+        return
+    label = timeline.label(Label("graph capture"))
+    for start, owner, node in source.rows("CUPTI_ACTIVITY_KIND_KERNEL", "start", optional=("globalPid", "graphNodeId")):
+        moment, thread = originals.get((process := _ids(owner)[0], node), (None, 0))
+        if type(moment) is int and moment < start:
+            timeline.track("capture", f"Thread {thread}", process, thread).add(moment, start, label)
+
+
+def _read_nvtx(source: Database, whole: Timeline, sample: Timeline, text: _Text) -> dict[str, dict[int, ClockMark]]:
+    """Adds the ranges to the timeline, and returns the marks of the probe's clock.
+
+    What the probe had PyTorch emit goes into `sample`, since it would pass for all that the program did.
+    """
     marks: dict[str, dict[int, ClockMark]] = {}
+    sampled = _sampled_spans(source)
 
     @functools.lru_cache(maxsize=1 << 12)
-    def found(name: str, global_thread: int | None, kind: int) -> tuple[Track, int]:
+    def found(name: str, global_thread: int | None, kind: int, is_sampled: bool) -> tuple[Track, int]:
         (process, thread), label = _ids(global_thread), Label(name)
         is_operator = False
         if emitted := _EMITTED.fullmatch(name):
             label = Label(emitted[1], inputs=operators.shapes(_sizes(emitted[2]), None))
             is_operator = bool(_OPERATOR.search(label.name))
+        timeline = sample if emitted and is_sampled else whole
         timeline.operators_are_ranges |= is_operator
         thread_of_track = thread if kind == _PUSH_POP else 0
         track = timeline.track("operator" if is_operator else "range", f"Thread {thread}", process, thread_of_track)
@@ -172,11 +203,21 @@ def _read_nvtx(source: Database, timeline: Timeline, text: _Text) -> dict[str, d
         "NVTX_EVENTS", "start", "end", optional=("textId", "globalTid", "text", "eventType")
     ):
         if start is not None and end is not None and kind in (_PUSH_POP, _START_END):
-            track, label = found(str(own or text(key) or "unnamed range"), thread, kind)
+            is_sampled = bool(sampled) and any(one <= start <= other for one, other in sampled.get(_ids(thread)[0], ()))
+            track, label = found(str(own or text(key) or "unnamed range"), thread, kind, is_sampled)
             track.add(start, end, label)
         elif kind == _MARK and type(start) is int and (mark := _CLOCK_MARK.fullmatch(str(own))):
             marks.setdefault(mark[1], {})[int(mark[2])] = ClockMark(start, _ids(thread)[0])
     return marks
+
+
+def _sampled_spans(source: Database) -> dict[int, list[tuple[int, int]]]:
+    """Returns the probe's ranges by process."""
+    found: dict[int, list[tuple[int, int]]] = {}
+    for start, end, text, thread in source.rows("NVTX_EVENTS", "start", "end", optional=("text", "globalTid")):
+        if text == OPERATOR_SAMPLE and start is not None:
+            found.setdefault(_ids(thread)[0], []).append((start, 1 << 62 if end is None else end))
+    return found
 
 
 def _sizes(text: str | None) -> object:

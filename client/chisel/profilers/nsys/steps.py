@@ -46,7 +46,7 @@ def steps(flags: Flags, launch: Launch) -> list[Step]:
         step["ended_codes"] = [128 + 15]
     export = '"$tool" export --type sqlite --quiet true --force-overwrite true -o "${report%.*}.sqlite" "$report"'
     if "nvtx" in (flags.value("-t", "--trace") or ""):  # its marks pair the two clocks
-        follow_lines(step, launch)
+        follow_lines(step, launch)["env"]["CHISEL_OPERATORS"] = "1"
     return [step, launch.export_step("nsys", "*.[nq][sd]*rep", export)]
 
 

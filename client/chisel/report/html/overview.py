@@ -53,7 +53,10 @@ def heading(run: Run) -> Markup:
 def _figures(run: Run) -> list[tuple[str, str, str]]:
     found = []
     if run.loop and summary.step_ns(run):
-        found.append(("Step", units.duration(run.loop.step_ns), f"over {amount(run.loop.steps, 'step')}, while traced"))
+        how = f"over {amount(run.loop.steps, 'step')}, while traced"
+        if run.loop.untraced_step_ns:
+            how = f"with no profiler; {units.duration(run.loop.step_ns)} while traced"
+        found.append(("Step", units.duration(run.loop.true_step_ns), how))
     if total_ns := summary.kernel_time_ns(run):
         launches = sum(kernel.launches for kernel in summary.steady_kernels(run))
         title = "Steady kernel time" if summary.is_tuned(run) else "Kernel time"

@@ -29,7 +29,7 @@ _HELP = (
 def stamp(run: Run, timeline: Timeline) -> list[int]:
     """Tells whether what was packed earlier still shows this trace."""
     steady = [run.steady.start_ns, run.steady.end_ns] if run.steady else []
-    return [sum(len(track.starts_ns) for track in timeline.tracks), *steady]
+    return [sum(len(track.starts_ns) for track in timeline.tracks if track.kind != "capture"), *steady]
 
 
 def pack(run: Run, timeline: Timeline) -> Json | None:

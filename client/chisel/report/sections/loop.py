@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from chisel.model.loop import Loop
+from chisel.model.loop import LITTLE_IDLE, Loop
 from chisel.model.run import Run
 from chisel.model.units import amount, duration, pct, percent
 from chisel.report.blocks import Block, Cell, Section, Table, Text, duration_cell
@@ -14,17 +14,23 @@ def sections(run: Run, top: int) -> Iterator[Section]:
     blocks: list[Block] = [Text(headline(run, loop), "heading")]
     if loop.phases:
         blocks.append(Text(", ".join(f"{one.name} {percent(one.time_ns / loop.step_ns)}" for one in loop.phases)))
-    yield Section(
-        "step", "Step", blocks, "The times are those of the trace. Tracing slows a step that waits for its host."
-    )
+    caption = "Tracing slows a step that waits for its host. The phases are shares of the traced step."
+    yield Section("step", "Step", blocks, caption)
 
 
 def headline(run: Run, loop: Loop) -> str:
-    facts = [f"mean of {amount(loop.steps, 'step')} while traced"]
-    if loop.steps > 3:
-        facts.append(f"half of them took {duration(loop.q1_ns)} to {duration(loop.q3_ns)}")
     where = "" if run.diagnosed_rank is None else f" on rank {run.diagnosed_rank}"
-    return f"Step {duration(loop.step_ns)}{where} ({'; '.join(facts)})"
+    return f"Step {duration(loop.true_step_ns)}{where} ({basis(run, loop)})"
+
+
+def basis(run: Run, loop: Loop) -> str:
+    """Says how the step was timed."""
+    traced = f"mean of {amount(loop.steps, 'step')} while traced"
+    if loop.untraced_step_ns:
+        traced = f"with no profiler; {duration(loop.step_ns)} as the {traced}"
+    elif run.steady and (idle := run.steady.idle_ns / (loop.step_ns * loop.steps)) <= LITTLE_IDLE:
+        traced += f", to which tracing added at most {percent(max(idle, 0.01))}"
+    return f"{traced}; half of them took {duration(loop.q1_ns)} to {duration(loop.q3_ns)}" if loop.steps > 3 else traced
 
 
 def category_sections(run: Run, top: int) -> Iterator[Section]:
@@ -35,7 +41,7 @@ def category_sections(run: Run, top: int) -> Iterator[Section]:
         [
             Cell(one.name),
             duration_cell(one.time_ns, longest_ns),
-            Cell(pct(100 * one.time_ns / loop.step_ns), one.time_ns),
+            Cell(pct(100 * one.time_ns / loop.true_step_ns), one.time_ns),
         ]
         for one in loop.categories
     ]

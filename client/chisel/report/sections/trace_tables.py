@@ -50,7 +50,13 @@ def _ranges(run: Run, top: int) -> list[Block]:
 def _operators(run: Run, top: int) -> list[Block]:
     operators = sorted(run.operators, key=lambda one: -one.gpu_ns)
     rows = [_operator_row(one, operators[0].gpu_ns) for one in operators[:top]]
-    header = ["Operator", "Count", "Host", "GPU", "Main kernel"]
+    header = [
+        "Operator (in one early step)" if run.are_operators_sampled else "Operator",
+        "Count",
+        "Host",
+        "GPU",
+        "Main kernel",
+    ]
     if any(one.flops_per_s for one in operators[:top]):
         header.append("Rate")
         rows = [[*row, _rate(one)] for row, one in zip(rows, operators, strict=False)]

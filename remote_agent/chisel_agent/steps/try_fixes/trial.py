@@ -11,20 +11,13 @@ import time
 from typing import Any, NamedTuple
 
 from chisel_agent import disk, processes, tool_paths
+from chisel_agent.steps import trackers
 from chisel_agent.steps.try_fixes.workspace_copy import Edits, WorkspaceCopy
 
 _TIMED_S = 2.0
 _POLL_S = 0.05
 _LOG_END_BYTES = 8000
 _SITE = os.path.normpath(os.path.join(os.path.abspath(__file__), *[os.pardir] * 4, "chisel_probes", "torch_site"))
-_NO_UPLOADS = {
-    "WANDB_MODE": "disabled",
-    "SWANLAB_MODE": "disabled",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "COMET_START_ONLINE": "0",
-    "COMET_AUTO_LOG_DISABLE": "1",
-}
 
 
 class Trial(NamedTuple):
@@ -89,7 +82,7 @@ class Trials:
         return Trial(problem, found, time.time() - began, began, code, said)
 
     def _variables(self, order: str, cwd: str) -> dict[str, str]:
-        env = {**os.environ, **_NO_UPLOADS, "CHISEL_TRIAL": order, "PWD": cwd}
+        env = {**os.environ, **trackers.NO_UPLOADS, "CHISEL_TRIAL": order, "PWD": cwd}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (_SITE, env.get("PYTHONPATH"))))
         env["MLFLOW_TRACKING_URI"] = f"sqlite:///{self.copy.folder}/mlflow.db"
         if self._spec["device"] == "cpu":
