@@ -12,7 +12,7 @@ import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -44,14 +44,13 @@ def play(name: str, root: Path) -> str:
         return float(re.search(r"STEP_MS (\S+)", said.stdout)[1]), run
 
     cause, line = MODELS[name]
-    own_ms, run = measure()
+    (own_ms, run), (fixed_ms, _) = measure(), measure("--fixed") if line else (None, None)
     first, loop = run["leading"][0], run["loop"]
     is_right = (first["cause"], first["source"] and first["source"]["line"]) == (cause, line)
     step_ms = (loop["untraced_step_ns"] or loop["step_ns"]) / 1e6
     row = f"{name:17} {first['cause']:22} {is_right!s:5} own {own_ms:7.2f} chisel {step_ms:7.2f}"
     row += f" ({step_ms / own_ms - 1:+.1%}) traced {loop['step_ns'] / 1e6:7.2f}"
     if line:
-        fixed_ms, _ = measure("--fixed")
         row += f" gain {own_ms / fixed_ms:.2f}x diff {chisel('diff')['step']['speedup']:.2f}x"
     return row
 
@@ -65,8 +64,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(MODELS))
     arguments = parser.parse_args()
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        futures = {name: pool.submit(play, name, arguments.o.resolve()) for name in arguments.names}
-        for name, future in futures.items():
+        futures = {pool.submit(play, name, arguments.o.resolve()): name for name in arguments.names}
+        for future in as_completed(futures):
+            name = futures[future]
             print(f"{name} failed: {future.exception()!r}" if future.exception() else future.result(), flush=True)
 
 

@@ -7,8 +7,8 @@ import os
 import sys
 
 
-def wait_for_the_gpu():
-    lock = os.open(os.environ["GPU_TURNS"], os.O_CREAT | os.O_RDWR)
+def wait_for_the_gpu(path):
+    lock = os.open(path, os.O_CREAT | os.O_RDWR)
     fcntl.lockf(lock, fcntl.LOCK_EX)
     atexit.register(os.close, lock)
 
@@ -23,13 +23,15 @@ class Finder:
 
         def load_and_wait(module):
             load(module)
+            path = os.environ.pop("GPU_TURNS")  # the program's own children, such as compilers, share its turn
             if name == "jax":
-                wait_for_the_gpu()
+                wait_for_the_gpu(path)
             else:
-                module._lazy_call(wait_for_the_gpu)
+                module._lazy_call(lambda: wait_for_the_gpu(path))
 
         spec.loader.exec_module = load_and_wait
         return spec
 
 
-sys.meta_path.insert(0, Finder())
+if "GPU_TURNS" in os.environ:
+    sys.meta_path.insert(0, Finder())

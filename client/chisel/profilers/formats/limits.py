@@ -50,7 +50,8 @@ def check_values(reading: Reading) -> None:
     for value in _metrics(reading):
         if not math.fabs(value) < _LARGEST_METRIC:
             raise impossible(reading.path, f"{value!r:.40} is not a counter's value")
-    tracks = reading.timeline.tracks if reading.timeline else []
+    # A capture is never added up, and lies between two times that are checked.
+    tracks = [one for one in reading.timeline.tracks if one.kind != "capture"] if reading.timeline else []
     total_ns = 0.0
     for span in ((reading.starts_ns, reading.ends_ns), *((track.starts_ns, track.ends_ns) for track in tracks)):
         starts, ends = map(view, span)
