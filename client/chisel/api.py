@@ -10,7 +10,7 @@ from chisel import pipeline, project
 from chisel.errors import UsageError
 from chisel.model import validate
 from chisel.model.codec import Json
-from chisel.model.options import options_of, types_of
+from chisel.model.option_fields import options_of, types_of
 from chisel.model.progress import Progress
 from chisel.model.request import BenchRequest, Focus, GateOptions, Options, Request, StrPath, TryRequest, memory_flags
 from chisel.model.run import Run

@@ -11,7 +11,7 @@ from chisel import disk
 from chisel.errors import UsageError
 from chisel.model import validate
 from chisel.model.codec import Json
-from chisel.model.options import types_of
+from chisel.model.option_fields import types_of
 from chisel_agent.tools import VENDOR_TOOLS
 
 _HOST = {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from chisel import disk
 from chisel.config import as_tuple, check_one_target, read_text
 from chisel.errors import UsageError
-from chisel.model import options, validate
+from chisel.model import option_fields, validate
 from chisel.model.codec import RESULTS_NAME, Json
 from chisel.model.request import Request
 
@@ -22,8 +22,8 @@ _DEEPEST = 20
 _LARGEST_EXPANDED = 1_000_000
 
 _TEXTS = str | list[str]
-_OPTION_NAMES = {option.yaml_key: name for name, option in options.options_of(Request).items() if option.yaml_key}
-_OPTION_TYPES = {key: options.types_of(Request)[name] for key, name in _OPTION_NAMES.items()}
+_OPTION_NAMES = {option.yaml_key: name for name, option in option_fields.options_of(Request).items() if option.yaml_key}
+_OPTION_TYPES = {key: option_fields.types_of(Request)[name] for key, name in _OPTION_NAMES.items()}
 _LIST_KEYS = [key for key, kind in _OPTION_TYPES.items() if kind == tuple[str, ...]]
 _TYPES = {
     **dict.fromkeys(("host", "gpu_type", "command", "output_dir"), str),
@@ -76,7 +76,7 @@ class Project:
             request = replace(request, host=settings.get("host"), gpu_type=settings.get("gpu_type"))
         values = {**settings, **{key: as_tuple(self.get(key)) for key in _LIST_KEYS}, "build": self.script("build")}
         defaults = {name: values.get(key) for key, name in _OPTION_NAMES.items()}
-        merged = options.merge(defaults, replace(request, python=request.python or None))
+        merged = option_fields.merge(defaults, replace(request, python=request.python or None))
         merged["pull"] = tuple(pattern.replace(os.sep, "/") for pattern in merged["pull"])
         request = replace(request, **merged)
         request.check()

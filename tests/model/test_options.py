@@ -7,7 +7,7 @@ import pytest
 
 from chisel import api, project
 from chisel.errors import UsageError
-from chisel.model.options import merge, options_of
+from chisel.model.option_fields import merge, options_of
 from chisel.model.request import BenchRequest, GateOptions, Options, Request
 from support import write
 

@@ -14,7 +14,7 @@ import click
 from chisel import config
 from chisel.errors import UsageError
 from chisel.model.codec import Json
-from chisel.model.options import Option, options_of, types_of
+from chisel.model.option_fields import Option, options_of, types_of
 from chisel.model.progress import Progress
 from chisel.model.request import Request
 from chisel.model.safe_text import one_line

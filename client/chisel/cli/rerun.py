@@ -12,7 +12,7 @@ from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import InputError, UsageError
-from chisel.model.options import merge
+from chisel.model.option_fields import merge
 from chisel.model.request import Request
 from chisel.model.run import Run
 from chisel.store import runs

@@ -12,7 +12,7 @@ from typing import Literal, Self, TypedDict
 from chisel.errors import UsageError
 from chisel.model import validate
 from chisel.model.codec import Json
-from chisel.model.options import option
+from chisel.model.option_fields import option
 
 GPU_SUFFIXES = (".cu", ".hip")
 RUNNABLE_SUFFIXES = (*GPU_SUFFIXES, ".py")
