@@ -23,6 +23,8 @@ _NEGLIGIBLE = 0.01
 _LEAST_OWN_SHARE = 0.05  # of the kernel time, among libraries' kernels
 _LEAST_BUSY = 0.5
 _SECOND_SHAPE = 0.25
+# Counting takes about 200 times as long as the launch, since some passes instrument every instruction.
+TOO_LONG_NS, _LONG_ENOUGH_NS = 25_000_000, 1_000_000
 
 
 def is_sweep(shapes: Sequence[tuple[int, int]]) -> bool:
@@ -92,6 +94,11 @@ def choose(
         own = [place for place, _ in times.most_common() if configs[place].name == name]
         if is_sweep([(configs[place].threads, counts[place]) for place in own]):
             chosen.append(min(own, key=lambda place: times[place] / counts[place]))
+            continue
+        means_ns = {place: times[place] / counts[place] for place in own}
+        smaller = [place for place in own if _LONG_ENOUGH_NS <= means_ns[place] <= TOO_LONG_NS]
+        if pattern is None and means_ns[own[0]] > TOO_LONG_NS and smaller:
+            chosen.append(max(smaller, key=means_ns.__getitem__))
             continue
         chosen += own[:1] + [place for place in own[1:] if times[place] >= _SECOND_SHAPE * whole_ns]
     return chosen

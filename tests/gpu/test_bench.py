@@ -54,6 +54,7 @@ def test_an_honest_kernel_passes(harness, name):
     check_honest(run)
 
 
+@pytest.mark.alone
 def test_a_fused_kernel_is_timed_and_explained(gpu):
     shutil.copytree(EXAMPLES / "bench", gpu.project, dirs_exist_ok=True)
     run = gpu.json("bench", "rmsnorm.py", "--dtype", "bf16", "--explain")

@@ -21,6 +21,7 @@ def opcodes_at(kernel, file, line):
     return " ".join(instruction["text"] for block in blocks for instruction in block["instructions"])
 
 
+@pytest.mark.alone
 def test_measured_ceilings_lie_just_under_the_vendors(gpu):
     measured = gpu.json("roofline", "--measure")["gpu"]
     print(measured)

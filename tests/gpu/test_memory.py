@@ -69,6 +69,7 @@ def test_filters_and_limits(gpu):
     assert min(row["offset"] for row in memory.rows(run, "heatmap", "sectors", buffer="x")) == 5 * 1024
 
 
+@pytest.mark.alone
 def test_the_counters_finding_names_its_buffer(gpu):
     run = gpu.json("profile", *PATTERNS, "--memory", "--nsys", "--ncu=--set full -k strided")
     (kernel,) = (kernel for kernel in run["kernels"] if kernel["name"].startswith("strided"))

@@ -7,7 +7,7 @@ import pytest
 
 from support import EXAMPLES, scripted
 
-pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.gpu, pytest.mark.alone, pytest.mark.timeout(600)]
 ORIGINAL = (EXAMPLES / "bench/untuned_softmax.py").read_text()
 LOOP = """
 import sys, torch

@@ -7,7 +7,11 @@ import pytest
 
 from support import EXAMPLES
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.alone,
+    pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch"),
+]
 
 
 def profile(gpu, name, *flags):
@@ -21,6 +25,7 @@ def profile(gpu, name, *flags):
 def test_gpt2s_causes_and_its_backward_pass_have_their_lines(gpu, flags):
     run, lines = profile(gpu, "gpt2_train.py", *flags)
     assert (lines["full_precision_matmul"], lines["unfused_attention"]) == (87, 34)
+    assert any(one["name"] == "aten::mm" and 30 < one["share_of_peak_pct"] < 100 for one in run["operators"])
     backward_ns = {one["line"]: one["backward_gpu_ns"] for one in run["python_lines"]}
     assert backward_ns.get(89, 0) < 0.05 * sum(backward_ns.values())
 

@@ -44,6 +44,7 @@ def launches(run, word):
 
 
 @pytest.mark.parametrize("example", ["matmul.cu", "triton_softmax.py", "torch_train.py", "jax_mlp.py"])
+@pytest.mark.alone
 def test_totals_equal_the_vendors(gpu, example, tmp_path):
     ncu = "--ncu" if example in ("matmul.cu", "triton_softmax.py") else "--ncu=--section SpeedOfLight -c 30"
     run = gpu.json("profile", "-f", EXAMPLES / example, "--nsys", ncu, "--host", "lab")
@@ -70,6 +71,7 @@ def test_totals_equal_the_vendors(gpu, example, tmp_path):
     )
 
 
+@pytest.mark.alone
 def test_the_main_job_and_its_cache(gpu):
     first = gpu.chisel("profile", "-f", EXAMPLES / "matmul.cu", "--host", "lab")
     print(first.stderr, first.stdout)
@@ -78,6 +80,7 @@ def test_the_main_job_and_its_cache(gpu):
     assert gpu.json("rerun")["steps"][0]["reused"]
 
 
+@pytest.mark.alone
 def test_doctor_reads_a_real_counter(gpu):
     report = gpu.chisel("doctor").stdout
     print(report)
@@ -95,6 +98,7 @@ def test_the_documented_nsys_calls(gpu):
     assert launches(gpu.json("profile", flags, "-f", "examples", "python examples/simple_gpu_test.py"), "gemm") == 3
 
 
+@pytest.mark.alone
 def test_make_and_ctypes_get_line_information(gpu):
     build = ("-f", EXAMPLES / "ctypes_cuda", "--build", "make -C ctypes_cuda")
     run = gpu.json(
@@ -110,6 +114,7 @@ def test_make_and_ctypes_get_line_information(gpu):
     assert "values[i] *= factor" in source.stdout
 
 
+@pytest.mark.alone
 def test_a_forked_worker_and_a_graph_are_traced(gpu):
     script = """
 import multiprocessing
@@ -136,12 +141,14 @@ raise SystemExit(worker.exitcode)
     assert (launches(run, "cupy_sin"), run["counted_pct"]) == (8, 100)
 
 
+@pytest.mark.alone
 def test_a_program_without_kernels_is_no_success(gpu):
     run = gpu.json("profile", "--nsys", "--ncu", "true", expect=3)
     assert "nsys recorded no kernels" in run["error"]["message"]
     assert any("ncu recorded no kernels" in warning for warning in run["warnings"])
 
 
+@pytest.mark.alone
 def test_a_stopped_program_keeps_its_kernels(gpu):
     gpu.write({"endless.cu": ENDLESS})
     run = gpu.json("profile", "-f", "endless.cu", "--timeout", "4", expect=1)
@@ -157,6 +164,7 @@ def test_a_stopped_program_keeps_its_kernels(gpu):
     assert "bin/endless" not in subprocess.run(["ps", "-eo", "args"], capture_output=True, text=True).stdout
 
 
+@pytest.mark.alone
 def test_ncu_is_bounded_and_skips_collectives(gpu):
     gpu.write({"kernels.cu": KERNELS})
     run = gpu.json(
@@ -175,6 +183,7 @@ def test_ncu_is_bounded_and_skips_collectives(gpu):
     assert launches(gpu.json("profile", "-f", "kernels.cu", "--ncu=-c 4 --metrics gpu__time_duration.sum"), "work") == 4
 
 
+@pytest.mark.alone
 def test_a_canary_is_kept_out_or_warned_of(gpu):
     run = gpu.json(
         "profile",
@@ -206,6 +215,7 @@ def test_the_real_tools_refuse_what_the_standins_refuse(gpu, flag):
     assert gpu.json("profile", flag, "true", expect=3)["status"] == "profiler_failed"
 
 
+@pytest.mark.alone
 def test_hopper_instructions_linking_and_compiler_errors(gpu):
     capability = subprocess.run(
         ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], capture_output=True, text=True

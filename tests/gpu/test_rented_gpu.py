@@ -14,6 +14,7 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("watchdog_token", ["main", "cleanup"])
+@pytest.mark.alone
 def test_configure_profile_and_self_destruction(tmp_path, watchdog_token):
     if not (has_real_sshd() and all(map(shutil.which, ("nvidia-smi", "nvcc", "nsys", "ncu")))):
         pytest.skip("needs an NVIDIA GPU with its tools, and root's sshd")

@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 def programs_on_the_gpu():

@@ -98,6 +98,7 @@ def test_workers_threads_and_the_programs_own_profiler(gpu):
 
 
 @pytest.mark.parametrize("profilers", [[], ["--torch"]])
+@pytest.mark.alone
 def test_torchrun_gives_one_profile_with_every_rank(gpu, profilers):
     torchrun = "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 ranks.py"
     gpu.write({"ranks.py": (Path(__file__).with_name("programs") / "ranks.py").read_text()})

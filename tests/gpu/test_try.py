@@ -9,7 +9,11 @@ import pytest
 
 from support import EXAMPLES
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.alone,
+    pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch"),
+]
 
 
 @pytest.mark.timeout(900)

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from chisel.analysis.causes import build
 from chisel.pipeline.build import compiler_output
 from support.laptop import NVIDIA_TOOLS
 
@@ -38,7 +39,9 @@ def test_warnings_are_counted_and_everything_else_is_shown(at_once):
 @pytest.mark.parametrize(
     ("output", "said"),
     [
-        ("/usr/local/cuda/bin/nvcc -G -o k k.cu", ["-G"]),
+        ("/usr/local/cuda/bin/nvcc -G -o k k.cu", ["-G", "default architecture"]),
+        ("nvcc $FLAGS k.cu", []),
+        ("nvcc a.o b.o", []),
         ("nvcc k.cu -gencode arch=compute_86,code=sm_86", ["sm_86"]),
         ("nvcc -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=sm_90a k.cu", []),
         ("nvcc -arch=native k.cu && cmake -G Ninja", []),
@@ -46,7 +49,9 @@ def test_warnings_are_counted_and_everything_else_is_shown(at_once):
     ],
 )
 def test_flags_that_spoil_a_profile_are_noticed(output, said):
-    warnings = compiler_output.flag_warnings(" ".join(compiler_output.NVCC_COMMAND.findall(output)), "sm_90")
+    flags = " ".join(compiler_output.NVCC_COMMAND.findall(output))
+    finding = build.wrong_architecture(flags, "sm_90")
+    warnings = compiler_output.debug_warnings(flags) + ([finding.evidence] if finding else [])
     assert [word in warning for word, warning in zip(said, warnings, strict=True)] == [True] * len(said)
 
 

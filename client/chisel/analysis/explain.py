@@ -14,7 +14,7 @@ from chisel.model.profile import Configuration, Finding, Kernel
 from chisel.model.run import Profile
 from chisel.model.timeline import Shape
 from chisel.model.units import duration, percent, quantity
-from chisel_agent.pick_kernels import LIBRARY
+from chisel_agent.pick_kernels import LIBRARY, TOO_LONG_NS
 
 _MOST_CONFIGURATIONS = 12
 _MANY_LAUNCHES = 30
@@ -144,6 +144,8 @@ def _representative(kernel: Kernel, counted: list[RawLaunch]) -> tuple[RawLaunch
     covered_ns = sum({id(one): one.steady_total_ns for one, _ in traced}.values())
     if family := _family(kernel, best.shape):
         time_ns = covered_ns = sum(one.steady_total_ns for one in family)
+    elif larger := _too_long_to_count(kernel, best.shape):
+        time_ns += sum(one.steady_total_ns for one in larger)
     values = {name: value for launch in (*alike, best) for name, value in launch.values.items()}
     return replace(best, values=values), time_ns or None, covered_ns
 
@@ -155,6 +157,12 @@ def _family(kernel: Kernel, counted: Shape) -> list[Configuration]:
     own = next((one for one in kernel.configurations if (one.grid, one.block) == (counted.grid, counted.block)), None)
     alike = (one for one in kernel.configurations if one.block == counted.block)
     return [one for one in alike if own and own.median_ns / 2 <= one.median_ns <= 2 * own.median_ns]
+
+
+def _too_long_to_count(kernel: Kernel, counted: Shape) -> list[Configuration]:
+    """Returns the larger problems that a counted launch stands for."""
+    longer = [one for one in kernel.configurations if one.median_ns > TOO_LONG_NS and one.block == counted.block]
+    return [] if any(one.grid == counted.grid for one in longer) else longer
 
 
 def _has_many_grids(kernel: Kernel) -> bool:
@@ -170,7 +178,13 @@ def _note_if_untypical(profile: Profile, kernel: Kernel, launch: RawLaunch) -> N
     for main in kernel.configurations[:1]:
         counted_ns = launch.duration_ns or main.median_ns
         # ncu empties the caches first, and adds a few microseconds.
-        if not main.median_ns / 2 <= counted_ns <= 4 * (kernel.max_ns or 0) + 10_000:
+        if main in _too_long_to_count(kernel, launch.shape):
+            profile.warnings.append(
+                f"A launch of {short_name(kernel.name)[:60]} takes {duration(main.median_ns)}, which would be slow to "
+                f"count. So its findings are those of a smaller grid, of {duration(counted_ns)}. "
+                "--kernel counts the large one."
+            )
+        elif not main.median_ns / 2 <= counted_ns <= 4 * (kernel.max_ns or 0) + 10_000:
             took = f"{duration(counted_ns)}, against a usual {duration(main.median_ns)}"
             profile.warnings.append(
                 f"The counted launch of {kernel.name[:60]} took {took}. Its findings may not hold for the rest."

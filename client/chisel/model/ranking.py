@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _MOST_LEADING = 3
 _DWARFS = 100
+_OF_THE_BUILD = "wrong_architecture"  # it has no known saving, and must not displace a kernel's own verdict
 _NEGLIGIBLE = 0.02  # of the kernels' time
 
 
@@ -33,8 +34,11 @@ def leading(profile: "Profile") -> list[tuple[Kernel | None, Finding]]:
         for finding in findings
         if finding.cause not in HEALTHY and (finding.saving_ns is None or finding.saving_ns >= least_ns)
     ]
-    if profile.findings:  # the program's own causes say what to change, which a library kernel's counters cannot
+    if any(finding.cause != _OF_THE_BUILD for finding in profile.findings):
+        # the program's own causes say what to change, which a library kernel's counters cannot
         faults = [(kernel, finding) for kernel, finding in faults if not (kernel and LIBRARY.search(kernel.name))]
+    of_the_build = [fault for fault in faults if fault[1].cause == _OF_THE_BUILD]
+    faults = [fault for fault in faults if fault not in of_the_build]
     faults.sort(key=lambda fault: -(fault[1].saving_ns or 0))
     of_kernels = [fault for fault in faults if fault[0]]
     # Copies around a single launch are usually a test's own, so they lead only where they dwarf the kernel's faults.
@@ -47,7 +51,7 @@ def leading(profile: "Profile") -> list[tuple[Kernel | None, Finding]]:
         for kernel, findings in (owners[:1] if faults else owners)
         if findings and findings[0].cause in HEALTHY
     ]
-    return [*faults, *healthy][:_MOST_LEADING]
+    return [*[*faults, *healthy][: _MOST_LEADING - len(of_the_build)], *of_the_build]
 
 
 def _time_ns(kernel: Kernel) -> int:

@@ -60,6 +60,7 @@ class FinishedJob:
         return " ".join([request.get("cflags") or "", *compiler_output.NVCC_COMMAND.findall(said)])
 
     def _read_reports(self, secret_names: list[str], counter_steps: list[Json]) -> None:
+        from chisel.analysis.causes import build
         from chisel.pipeline import diagnose, nodes, run_analyses
         from chisel.profilers import read as readers
         from chisel.store import scrub_env
@@ -89,8 +90,10 @@ class FinishedJob:
             for step in counter_steps:
                 self.run.warnings += automatic.remarks(step, self.artifacts, self._focus, self.machine, self.run)
         if self.run.kernels:
-            self.run.warnings += compiler_output.flag_warnings(self._nvcc_flags(), self.run.gpu.architecture)
+            self.run.warnings += compiler_output.debug_warnings(self._nvcc_flags())
         diagnose.of_job(self.run, self.handle.local_paths(), self.artifacts)
+        if self.run.kernels and (finding := build.wrong_architecture(self._nvcc_flags(), self.run.gpu.architecture)):
+            self.run.findings.append(finding)
         for name in self.handle.profilers:
             if analyse := self._profilers[name].analyse:
                 run_analyses.keep(self.run, name, partial(analyse, self.artifacts))

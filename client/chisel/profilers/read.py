@@ -124,10 +124,9 @@ def _attempt(path: Path) -> read_worker.Outcome:
 
 def _reports_in(folder: Path) -> list[Path]:
     paths = {path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file()}
-    exports = {".nsys-rep": ".sqlite", ".ncu-rep": ".csv", ".ncu-repz": ".csv"}  # these need no vendor's tool
-    return sorted(
-        path for path in paths if path.suffix not in exports or path.with_suffix(exports[path.suffix]) not in paths
-    )
+    # Their exports need no vendor's tool.
+    exports = {".nsys-rep": [".sqlite"], ".ncu-rep": [".csv", ".json"], ".ncu-repz": [".csv", ".json"]}
+    return sorted(path for path in paths if paths.isdisjoint(map(path.with_suffix, exports.get(path.suffix, ()))))
 
 
 def _passed_over(path: Path, error: InputError) -> list[Reading]:

@@ -15,6 +15,7 @@ _HOLD_NO_VARIABLES = (
     ".ncu-repz",
     ".csv",
     ".pylines",
+    ".pysteps",
     ".pt.trace.json.gz",
     "counters.json",
     "bench.json",
@@ -25,7 +26,8 @@ _HOLD_NO_VARIABLES = (
 
 def protect(artifacts: list[Path], variables: list[str]) -> list[str]:
     """`variables` names those that matter: given with -e, or looking like credentials. Returns warnings."""
-    unsure = [path for path in artifacts if not path.name.endswith(_HOLD_NO_VARIABLES)]
+    exports = {path.with_suffix(".json") for path in artifacts if path.suffix in (".ncu-rep", ".ncu-repz")}
+    unsure = [path for path in artifacts if not (path.name.endswith(_HOLD_NO_VARIABLES) or path in exports)]
     exposed = [path for path in unsure if not (path.suffix in (".sqlite", ".db") and scrub(path))]
     if not exposed or not variables:
         return []

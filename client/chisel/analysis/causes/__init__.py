@@ -2,6 +2,7 @@
 
 from chisel.analysis.causes import (
     atomics,
+    build,
     communication,
     divergence,
     framework,
@@ -26,6 +27,7 @@ _MODULES = (
     idle_gpu,
     framework,
     communication,
+    build,
     healthy,
 )
 _ALL = {cause.name: cause for module in _MODULES for cause in module.CAUSES}

@@ -35,22 +35,10 @@ class WarningFolder:
         return "".join(shown)
 
 
-def flag_warnings(nvcc_flags: str, architecture: str | None) -> list[str]:
-    """`nvcc_flags` is all that is known of a build's nvcc commands, and `architecture` is the GPU's, such as sm_90."""
-    warnings = []
-    if debug := _DEBUG.search(nvcc_flags):
-        warnings.append(
-            f"The kernels were built with {debug[1]}, which turns optimisation off, so their times and findings are "
-            "not those of a release build. Leave it out; chisel adds -lineinfo by itself."
-        )
-    built_for = {int(number) for number in re.findall(r"\b(?:sm|compute)_(\d{2,3})[af]?\b", nvcc_flags)}
-    own = re.fullmatch(r"sm_(\d+)", architecture or "")
-    has_any = re.search(r"(?:arch|architecture)[= ](?:native|all)", nvcc_flags)
-    # Machine code runs only within its major version.
-    if own and built_for and not has_any and all(number // 10 != int(own[1]) // 10 for number in built_for):
-        names = ", ".join(f"sm_{number}" for number in sorted(built_for))
-        warnings.append(
-            f"The kernels were built for {names}, and this GPU is {architecture}. They ran through PTX, without its "
-            f"newer instructions. Build with -arch={architecture}."
-        )
-    return warnings
+def debug_warnings(nvcc_flags: str) -> list[str]:
+    """`nvcc_flags` is all that is known of a build's nvcc commands."""
+    return [
+        f"The kernels were built with {flag}, which turns optimisation off, so their times and findings are "
+        "not those of a release build. Leave it out; chisel adds -lineinfo by itself."
+        for flag in _DEBUG.findall(nvcc_flags)[:1]
+    ]

@@ -71,7 +71,7 @@ def steps(launch: Launch) -> list[Step]:
         "grace_s": 10.0,
         "sudo": launch.sudo,
     }
-    return [step, ncu.export_step(launch)]
+    return [step, ncu.export_step(launch, with_raw_page=False)]
 
 
 def _why_unavailable(machine: Machine) -> str | None:

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import pickle
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from chisel.errors import InputError
 from chisel.profilers.formats import csv_table, vendor_tool
 from chisel.profilers.formats.base import FileFormat
 from chisel.profilers.formats.text_lines import Lines
-from chisel.profilers.ncu import read_csv, read_source
+from chisel.profilers.ncu import read_csv, read_json, read_source
 from chisel.profilers.reading import Reading
 
 MAGIC = b"NVR\0"
@@ -61,7 +60,7 @@ def _read_with_package(path: Path) -> Reading:
         result = Path(folder, "reading")
         # The package refuses a path that is not UTF-8, and no such path is printable.
         report = path if str(path).isprintable() else shutil.copyfile(path, Path(folder, "report.ncu-rep"))
-        command = [sys.executable, "-P", "-m", "chisel.profilers.ncu.rep_worker", str(report), str(result)]
+        command = [sys.executable, "-P", "-m", "chisel_agent.steps.export_ncu", str(report), str(result)]
         same_packages = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         try:
             child = subprocess.run(command, capture_output=True, env=same_packages, timeout=limit_s)
@@ -70,8 +69,7 @@ def _read_with_package(path: Path) -> Reading:
         if child.returncode:
             said = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] if child.returncode == 1 else ""
             raise InputError(f"{path} is damaged, or from a newer ncu: {said or 'ncu-report crashed'}.", hint)
-        reading: Reading = pickle.loads(result.read_bytes())
-    return replace(reading, path=path)
+        return read_json.parse(path, result.read_bytes())
 
 
 def _read_with_ncu(path: Path) -> list[Reading]:

@@ -13,19 +13,20 @@ from chisel.profilers.formats.base import FileFormat
 from chisel.profilers.formats.csv_table import key_of
 from chisel.profilers.formats.text_lines import Lines
 from chisel.profilers.reading import Reading
+from chisel_agent.steps.export_ncu import COUNTS
 
-# Each field under its title in ncu's sections, and under its metric's own name.
-FIELDS = {
-    "executed": ("instructionsexecuted", "inst_executed"),
-    "threads": ("predicatedonthreadinstructionsexecuted", "thread_inst_executed_true"),
-    "samples": ("samples", "smsp__pcsamp_sample_count"),
-    "sectors": ("l2theoreticalsectorsglobal", "memory_l2_theoretical_sectors_global"),
-    "ideal_sectors": ("l2theoreticalsectorsglobalideal", "memory_l2_theoretical_sectors_global_ideal"),
-    "local_sectors": ("l2theoreticalsectorslocal", "memory_l2_theoretical_sectors_local"),
-    "wavefronts": ("l1wavefrontsshared", "memory_l1_wavefronts_shared"),
-    "ideal_wavefronts": ("l1wavefrontssharedideal", "memory_l1_wavefronts_shared_ideal"),
+# Each field under its title in ncu's sections. It may also go by its metric's own name.
+_TITLES = {
+    "executed": "instructionsexecuted",
+    "threads": "predicatedonthreadinstructionsexecuted",
+    "samples": "samples",
+    "sectors": "l2theoreticalsectorsglobal",
+    "ideal_sectors": "l2theoreticalsectorsglobalideal",
+    "local_sectors": "l2theoreticalsectorslocal",
+    "wavefronts": "l1wavefrontsshared",
+    "ideal_wavefronts": "l1wavefrontssharedideal",
 }
-_FIELD_OF = {key_of(title): name for name, titles in FIELDS.items() for title in titles}
+_FIELD_OF = {key_of(title): name for titles in (_TITLES, COUNTS) for name, title in titles.items()}
 _EXECUTED = ("inst_executed", "smsp__inst_executed.sum", "Executed Instructions [inst]")
 _HEAD_LINES = 10_000
 _START = re.compile(r'(?m)^"?(?:File Path|Kernel Name|Function Name)"?([,;\t])')

@@ -1,5 +1,6 @@
 """Nsight Compute: hardware counters of NVIDIA kernels."""
 
+import shlex
 from pathlib import Path
 
 from chisel.model.host import Machine
@@ -53,14 +54,21 @@ def environment(launch: Launch) -> dict[str, str]:
     return launch.unless_given(_ALLOCATE_ON_DEMAND)
 
 
-def export_step(launch: Launch) -> Step:
-    """The raw page, each instruction's counts and each one's source line."""
+def export_step(launch: Launch, *, with_raw_page: bool = True) -> Step:
+    """Exports the metrics, and each instruction's counts and source line.
+
+    NVIDIA's Python module reads the report once. Where that is missing or fails, ncu exports three pages side by side.
+    """
     full_names = " --rename-kernels 0" if launch.machine.supports("ncu", "--rename-kernels") else ""
     start = f'"$tool" --import "$report" --csv --print-units base{full_names} --page'
     pages = [("raw", ".csv"), ("source --print-source sass", _SASS), ("source --print-source cuda,sass", _SOURCE)]
-    raw, *others = (f'{start} {page} >"${{report%.*}}{ending}"' for page, ending in pages)
-    # The exports run in parallel, since each takes seconds to open the report.
-    return launch.export_step("ncu", "*.ncu-rep*", f"{{ {' & '.join([*others, raw])}; code=$?; wait; [ $code = 0 ]; }}")
+    raw, sass, source = (f'{start} {page} >"${{report%.*}}{ending}"' for page, ending in pages)
+    once = shlex.join(launch.machine.script_argv("chisel_agent/steps/export_ncu.py"))
+    once += ' "$report" "${report%.*}.json" "$tool"'
+    script = f"{once} 2>/dev/null || {{ {sass} & {source} & {raw}; }}"
+    if with_raw_page:
+        script = f"{{ {once} --code-only 2>/dev/null || {{ {sass} & {source}; wait; }}; }} & {raw}"
+    return launch.export_step("ncu", "*.ncu-rep*", f"{{ {script}; code=$?; wait; [ $code = 0 ]; }}")
 
 
 def _replays_ranges(flags: Flags) -> bool:
@@ -73,7 +81,10 @@ def _is_bounded_by_us(flags: Flags) -> bool:
 
 def reports(artifacts: list[Path]) -> list[Path]:
     pages = [path for path in artifacts if path.name.endswith((_SASS, _SOURCE)) and _has_instructions(path)]
-    return [path.with_suffix(".csv") for path in artifacts if path.suffix in _REPORTS] + pages
+    for report in (path for path in artifacts if path.suffix in _REPORTS):
+        exports = [report.with_suffix(suffix) for suffix in (".csv", ".json")]
+        pages[:0] = [path for path in exports if path in artifacts] or exports[:1]
+    return pages
 
 
 def _has_instructions(path: Path) -> bool:
@@ -140,6 +151,7 @@ PROFILER = Profiler(
     tool=NCU,
     formats=(
         "chisel.profilers.ncu.read_rep",
+        "chisel.profilers.ncu.read_json",
         "chisel.profilers.ncu.read_source",
         "chisel.profilers.ncu.read_csv",
         "chisel.profilers.ncu.read_text",
