@@ -17,7 +17,7 @@ LIBRARY = re.compile(
     r"at::native::|at_cuda_detail::|\b(cub|thrust|rocprim|cudnn|cublasLt|flash|pytorch_flash|ck|ck_tile)::|cutlass::Kernel2<"
     r"|cudnn|cublas|softmax_warp_(for|back)ward|internal::gemvx|\bgemv2[NT]_kernel"
     r"|^(nvjet_|sm\d+_xmma_|(ampere|volta|turing|maxwell)_[a-z0-9]*(gemm|fp16)|Cijk_|MIOpen|miopen|igemm_|fmha_)"
-    r"|^triton_(poi|red|per|tem|for)_|^(loop|input|gemm)_\w*fusion"
+    r"|^triton_(poi|red|per|tem|for)_|^(loop|input|gemm)_\w*fusion|^fusion_\d+$|^wrapped_|stream_executor::"
 )
 _NEGLIGIBLE = 0.01
 _LEAST_OWN_SHARE = 0.05  # of the kernel time, among libraries' kernels

@@ -207,3 +207,43 @@ def test_a_thread_is_not_taken_for_an_earlier_one_with_its_id(tmp_path):
     program += "for _ in range(4):\n    thread = threading.Thread(target=work)\n    thread.start()\n    thread.join()\n"
     said = run(tmp_path, program, lines.python_of("3.12"))
     assert {thread for (thread,) in said} < {thread for thread, _ in lines.logs(tmp_path)[0].events}
+
+
+SAMPLED = """
+import contextlib, time, torch
+from torch.utils.data import DataLoader
+
+@contextlib.contextmanager
+def emit_nvtx(record_shapes):
+    print("open")
+    yield
+    print("close")
+
+class Emitting:
+    def __init__(self, **options):
+        self.context = emit_nvtx(**options)
+    def __enter__(self):
+        self.context.__enter__()
+        return self
+    def __exit__(self, *error):
+        self.context.__exit__(*error)
+
+getattr(torch.autograd, "profiler").emit_nvtx = Emitting
+torch.cuda.is_initialized, torch.cuda.is_current_stream_capturing = lambda: True, lambda: False
+torch.cuda.nvtx.range_start = torch.cuda.nvtx.range_end = id
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+time.sleep(0.5)  # the probe pauses in imports
+# As a library's loop would, this fetches the batches and steps the optimizer from one line of the user's.
+exec("for batch in DataLoader(torch.ones(3, 2)): print('step'); model(batch).sum().backward(); optimizer.step()")
+with torch.no_grad():
+    exec("for _ in range(3): print('call'); model(torch.ones(2))")
+"""
+
+
+@pytest.mark.parametrize("is_profiling", [False, True])
+def test_operators_are_named_in_the_second_step_and_the_second_call(needs_torch, tmp_path, is_profiling):
+    program = SAMPLED + ("# record_function" if is_profiling else "")
+    done = lines.run(tmp_path, {"main.py": program}, lines.python_with_torch(), CHISEL_OPERATORS="1")
+    wanted = "step open step close step call open call close call".split()  # noqa: SIM905
+    assert done.stdout.split() == [word for word in wanted if not is_profiling or word in ("step", "call")], done.stderr

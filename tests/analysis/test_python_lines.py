@@ -122,7 +122,7 @@ def test_a_recompilation_says_what_changed_and_graph_breaks_say_where(tmp_path):
     found = {one.cause: one for one in profile.findings}
     assert (found["recompilation"].source.line, found["graph_break"].source.line) == (21, 11)
     assert "from train.py:10 on, this check fails: step == 3" in found["recompilation"].evidence
-    assert "3 places, beginning with train.py:11 (generic_jump)" in found["graph_break"].evidence
+    assert "3 places, beginning with train.py:11 (a condition on a tensor)" in found["graph_break"].evidence
 
 
 def test_precision_is_blamed_on_the_models_call_and_attention_on_its_first_line(tmp_path):

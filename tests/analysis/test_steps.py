@@ -153,7 +153,6 @@ def test_chains_of_elementwise_kernels_and_many_graphs(tmp_path):
         trace.launch(ADAM, 5)
     assert set(causes(diagnosed(trace.save(tmp_path / "t.json")))) == {
         "graph_break",
-        "launch_bound",
         "unfused_elementwise",
     }
 

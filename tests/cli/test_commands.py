@@ -17,6 +17,12 @@ TRACE = NVIDIA / "triton_softmax.sqlite"
 def test_demo_shows_a_recording_and_says_so(laptop):
     result = laptop.chisel("demo")
     shown = ("recording", "Uncoalesced stores", "transpose.cu:11", "+  __shared__ float tile", "faster")
+    shown += (
+        "Attention is written out",
+        "vit_attention.py:28  dots = ",
+        "_softmax [16, 12, 1024, 1024]",
+        "Step: 2.36x faster",
+    )
     assert [words for words in shown if words not in result.stdout] == []
 
 

@@ -48,4 +48,6 @@ def of_timeline(time: GpuTime) -> list[Finding]:
         for cause in causes.OF_TIMELINES.values()
         if (finding := cause.detect(time))
     ]
+    symptoms = {name for one in found for name in causes.OF_TIMELINES[one.cause].explains(time)}
+    found = [one for one in found if one.cause not in symptoms]
     return sorted(found, key=lambda one: -(one.saving_ns or 0)) or healthy.gpu_busy(time)

@@ -49,7 +49,7 @@ _GROUPS = {
     },
     "Without a GPU": {
         "analyze": ("analyze", "Diagnose nsys, ncu, rocprofv3 or PyTorch reports made elsewhere"),
-        "demo": ("analyze", "Show a recorded profile"),
+        "demo": ("demo", "Show recorded profiles"),
     },
     "Set-up": {
         "configure": ("configure", "Save a DigitalOcean token"),

@@ -1,15 +1,10 @@
-"""`chisel analyze` and `chisel demo`."""
-
-from pathlib import Path
+"""`chisel analyze`."""
 
 import click
 
 from chisel import project
 from chisel.cli import options
-from chisel.cli.output import TOP_KERNELS, Printer, load_numpy, print_json
-
-_RECORDINGS = Path(__file__).parent.with_name("data") / "demo"
-_RECORDED = "This is a recording of `chisel profile -f transpose.cu` on an H200, {} the fix. Nothing ran just now."
+from chisel.cli.output import Printer, load_numpy
 
 
 @click.command()
@@ -27,30 +22,3 @@ def analyze(files: tuple[str, ...], memory: str | None, output_dir: str | None, 
     from chisel.pipeline.analyze import analyze, report_paths
 
     Printer(as_json).finish(lambda: analyze(report_paths(files), project.results_root(output_dir), memory=memory))
-
-
-@click.command()
-@options.output_dir
-@options.json_flag
-def demo(output_dir: str | None, as_json: bool) -> None:
-    """Show a slow kernel's diagnosis, its fix and the difference, as recorded on an H200. Needs no GPU."""
-    from chisel.pipeline import analyze as reports
-    from chisel.report import terminal
-    from chisel.report.sections.comparison import blocks
-
-    printer, root = Printer(as_json), project.results_root(output_dir)
-    before, after = (
-        reports.analyze([_RECORDINGS / which], root, demo_note=_RECORDED.format(which)) for which in ("before", "after")
-    )
-    comparison = reports.diff(root, before, after).to_json()
-    if as_json:
-        print_json({**before.to_json(), "fixed": after.to_json(), "diff": comparison})
-        return
-    click.secho("A recording from an H200; nothing runs now.\n\n$ chisel profile -f transpose.cu", bold=True)
-    terminal.print_run(before, TOP_KERNELS)
-    click.secho("After turning the tile in shared memory, and profiling again:\n\n$ chisel diff", bold=True)
-    terminal.print_blocks(blocks(comparison, TOP_KERNELS))
-    click.echo()
-    for run in (before, after):
-        printer.show_ending(run)
-    printer.note("Open report.html in either folder, or run `chisel dashboard`")

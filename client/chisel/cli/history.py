@@ -97,7 +97,7 @@ def _print(listed: list[Run], boards: list[versions.Board], limit: int) -> None:
 def _is_of(run: Run, candidate: Path, *, exactly: bool = False) -> bool:
     """Whether a run used this file, by path or by bare name. With `exactly`, it must have been the candidate."""
     if run.kind == "demo":
-        return str(candidate) == summary.DEMO_SOURCE
+        return str(candidate) == summary.demo_source(run)
     cwd = (run.request or {}).get("cwd", ".")
     words = (run.bench.candidate,) if run.bench and exactly else (*run.inputs, *(run.command or "").split())
     return any(_names(cwd, word, candidate) for word in words)

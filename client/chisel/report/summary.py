@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from chisel.model.profile import Finding, Kernel
     from chisel.model.run import Run
 
-DEMO_SOURCE = "transpose.cu"
 GAUGES = {"Compute": "compute_pct", "Memory": "memory_pct", "Occupancy": "occupancy_pct"}
 _DEVICE_FACTS = ("Cu_Count", "Num_Xcc", "Max_Waves_Per_Cu")
 
@@ -48,8 +47,15 @@ def headline(run: Run) -> str:
 def inputs(run: Run) -> list[str]:
     """Returns the run's inputs. The demo's are renamed, since they are folders of the installed package."""
     if run.kind == "demo":
-        return [f"{DEMO_SOURCE} ({PurePath(path).name} the fix)" for path in run.inputs]
+        return [
+            f"{demo_source(run)} ({'after' if 'after' in PurePath(path).parts[-2:] else 'before'} the fix)"
+            for path in run.inputs
+        ]
     return run.inputs
+
+
+def demo_source(run: Run) -> str:
+    return next((line.file for line in run.python_lines), "transpose.cu")
 
 
 def step_ns(run: Run) -> int | None:

@@ -20,6 +20,7 @@ _LONGEST_S = 10.0  # the step's end may never come again
 
 
 class _Sample(NamedTuple):
+    role: str
     site: int
     began: float
     profiler: Any
@@ -39,7 +40,7 @@ class Sampler:
     def on_return(self, role: str, site: int) -> None:
         """An optimizer's step or an outermost module has returned to this site."""
         if self._open:
-            if self._open.site == site:
+            if self._open[:2] == (role, site):  # within a library, one site also fetches the batches
                 self.close()
         elif role in self._waiting and not (role == functions.FORWARD and self._torch.is_grad_enabled()):
             self._waiting.remove(role)
@@ -47,7 +48,8 @@ class Sampler:
             with contextlib.suppress(RuntimeError):
                 if self._may_wait() and self._is_welcome():
                     profiler = self._torch.autograd.profiler.emit_nvtx(record_shapes=True).__enter__()
-                    self._open = _Sample(site, time.monotonic(), profiler, self._torch.cuda.nvtx.range_start(RANGE))
+                    marker = self._torch.cuda.nvtx.range_start(RANGE)
+                    self._open = _Sample(role, site, time.monotonic(), profiler, marker)
 
     def _may_wait(self) -> bool:
         """emit_nvtx belongs to one thread, and waits for the GPU as it starts and ends."""

@@ -41,3 +41,4 @@ class TimelineCause(Cause):
 
     detect: Callable[[GpuTime], Finding | None]
     find_line: Callable[[GpuTime], Source | None] = lambda time: None
+    explains: Callable[[GpuTime], tuple[str, ...]] = lambda time: ()  # the causes whose time it counts as its own

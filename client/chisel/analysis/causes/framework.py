@@ -103,7 +103,9 @@ def _elementwise(time: GpuTime) -> Finding | None:
     advice = "Compile the model with torch.compile(model), which fuses them."
     if time.is_within("transformers/trainer.py"):
         advice = "Pass torch_compile=True to TrainingArguments, which fuses them."
-    if any(name.startswith("triton_poi_") for name in time.kernels_ns):
+    elif time.is_within("transformers/generation/"):
+        advice = 'Pass cache_implementation="static" to generate, which then compiles the model and fuses them.'
+    if time.is_compiled:
         advice = "They run outside the compiled code. Bring them into it, with the loss if that is where they are."
     return Finding("unfused_elementwise", evidence, advice, time.fusible.time_ns)
 
@@ -116,16 +118,28 @@ def _layouts(time: GpuTime) -> Finding | None:
     return Finding("layout_conversion", evidence, "Keep images as NHWC." if time.framework == JAX else advice, time_ns)
 
 
+def _of_graph_breaks(time: GpuTime) -> tuple[str, ...]:
+    """A condition on a tensor both breaks the graph and waits for the GPU."""
+    broken = {(source.file, source.line) for source, _ in time.lines.graph_breaks} if time.lines else set()
+    syncs = time.lines.syncs() if time.lines else {}
+    at_breaks = sum(count for source, count in syncs.items() if (source.file, source.line) in broken)
+    return "launch_bound", "host_bound", *(["sync_in_loop"] if 2 * at_breaks > sum(syncs.values()) else [])
+
+
+def _plainly(reason: str) -> str:
+    return "a condition on a tensor" if reason.startswith("generic_jump") else reason
+
+
 def _graph_breaks(time: GpuTime) -> Finding | None:
     """Dynamo numbers each graph that it compiles. Many of them matter only where the host holds the GPU up."""
     graphs = {found[1] for name in time.names_of("operator", "range") if (found := _GRAPH.match(name))}
-    idle_ns = sum(time.blames[cause].time_ns for cause in ("launch_bound", "host_bound") if cause in time.blames)
+    idle_ns = sum(time.blames[cause].time_ns for cause in _of_graph_breaks(time) if cause in time.blames)
     breaks = time.lines.graph_breaks if time.lines else []
     if max(len(graphs), len(breaks) + 1) < 4 or not time.loop or idle_ns < _LEAST_FOR_FUSION * time.whole_ns:
         return None
     waits = f"The GPU waits for the host for {percent(idle_ns / time.whole_ns)} of the step."
     if breaks:
-        first = "; ".join(f"{source.file}:{source.line} ({reason})" for source, reason in breaks[:3])
+        first = "; ".join(f"{source.file}:{source.line} ({_plainly(reason)})" for source, reason in breaks[:3])
         evidence = f"torch.compile breaks its graph in {len(breaks)} places, beginning with {first}. {waits}"
         advice = "Move prints, .item() and conditions on tensors out of the compiled code. fullgraph=True checks that."
         return Finding("graph_break", evidence, advice, idle_ns)
@@ -168,5 +182,5 @@ CAUSES = (
     TimelineCause("unfused_attention", "Attention is written out", _attention, _attention_line),
     TimelineCause("unfused_elementwise", "Elementwise work is not fused", _elementwise, _UNFUSED),
     TimelineCause("layout_conversion", "Layouts are converted", _layouts, _CONVERTED),
-    TimelineCause("graph_break", "Graph breaks", _graph_breaks, _compile_line),
+    TimelineCause("graph_break", "Graph breaks", _graph_breaks, _compile_line, _of_graph_breaks),
 )

@@ -144,12 +144,14 @@ def _launches(time: GpuTime, blame: Blame) -> tuple[str, str]:
     may_capture = not (time.loop and (time.loop.syncs or 0) > 2) and not time.size_syncs
     if time.framework == JAX:
         return evidence, "Put the whole step under one jax.jit, with jax.lax.scan for its loops."
+    if time.is_within("transformers/generation/") and time.is_compiled:
+        return evidence, "The model is compiled, and generate's own work remains. Generate for several prompts at once."
     if time.is_within("transformers/generation/"):
         return evidence, (
             'Pass cache_implementation="static" to generate, which then compiles a token and replays it as one CUDA '
             "graph. Or generate for several prompts at once."
         )
-    if time.framework == PYTORCH and any(name.startswith(("triton_poi_", "triton_red_")) for name in time.kernels_ns):
+    if time.is_compiled:
         graph = ', or mode="reduce-overhead", which replays the compiled code as a CUDA graph' if may_capture else ""
         return evidence, f"Do more in each launch: use larger batches{graph}."
     if time.framework == PYTORCH:
@@ -160,9 +162,14 @@ def _launches(time: GpuTime, blame: Blame) -> tuple[str, str]:
 
 
 def _host_work(time: GpuTime, blame: Blame) -> tuple[str, str]:
-    evidence = f"The GPU idles {amount(blame.count, 'time')} for {duration(_gap_ns(blame))}, "
+    how_often = amount(blame.count, "time")
+    if time.loop and blame.count >= time.loop.steps:
+        how_often = f"{amount(round(blame.count / time.loop.steps), 'time')} in each step"
+    evidence = f"The GPU idles {how_often} for {duration(_gap_ns(blame))}, "
     evidence += f"{time.describe(blame.time_ns)}. "
     advice = "Take that work out of the loop, move it to the GPU, or overlap it in another thread or process."
+    if time.is_within("transformers/generation/") and "transformers/" in (_where_the_host_is(time, blame) or ""):
+        advice = "That is generate's own work for each token. Generate for several prompts at once."
     if on_line := _where_the_host_is(time, blame):
         return evidence + on_line, advice
     if time.host_work:

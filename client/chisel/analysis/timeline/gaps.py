@@ -20,6 +20,7 @@ _OVER_THE_BUS = re.compile(r"host_to_device|device_to_host")
 _BULK_BYTES = 64 << 10  # a smaller copy costs its latency, not its size
 _BULK_NS = 10_000  # where a trace has no sizes
 _CALL_NS = 100_000  # the most that issuing one launch takes, through a framework and under a profiler
+_NODES_NS = 20_000_000  # a longer gap in a backward pass is a function or a hook that works on the host
 _DISPATCH_NS = 2500
 _MANY_SMALL_COPIES = 3
 _MOST_PAUSES = 2000
@@ -47,6 +48,8 @@ class Gaps:
         )
         holds_up = np.searchsorted(starts, moved.ends) - np.searchsorted(starts, moved.starts) < 2
         self._bulk, self._small = moved.where(~is_small & holds_up), moved.where(is_small)
+        to_host = np.array([label.name == "device_to_host" for label in timeline.labels], np.bool_)
+        self._reads = self._small.where(to_host[self._small.labels])
         self._copied_bytes = sum(np.maximum(sizes[self._bulk.labels], 0).tolist())
         # A call that copies from pageable memory takes longer than its copy, since it stages the data.
         calls = self._copy_calls
@@ -80,6 +83,7 @@ class Gaps:
             pauses += Spans.between(starts[~recurs], ends[~recurs])
             starts, ends, worked_ns = starts[recurs], ends[recurs], worked_ns[recurs]
         moving_ns = self._transfers.within_ns(starts, ends)
+        moving_ns[(2 * self._compiling_ns(starts, ends) > ends - starts) & has_loop] = 0
         time.idle = Spans.between(starts, ends).where((moving_ns > 0) | has_loop)
         self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, moving_ns)
         if has_loop:  # without one, the rest is start-up
@@ -138,10 +142,12 @@ class Gaps:
     ) -> None:
         """Attributes the part of each gap that copies do not cover to the first cause that fits."""
         covered_ns = (self._transfers + self._allocations).within_ns(starts, ends)
+        compiling_ns = self._compiling_ns(starts, ends)
+        covered_ns[2 * compiling_ns > ends - starts] = 0
         self._blame_calls(time, "allocation_in_loop", self._allocations, starts, ends, covered_ns - moving_ns)
         rest_ns = ends - starts - covered_ns
         for cause, spent_ns in (
-            ("recompilation", host_work.compiling(time.timeline).within_ns(starts, ends)),
+            ("recompilation", compiling_ns),
             ("data_loading", host_work.batch_wait_ns(self._launches, starts, ends)),
         ):
             spent_ns = np.minimum(spent_ns, rest_ns)
@@ -152,12 +158,18 @@ class Gaps:
             time.add(cause, Blame(int(rest_ns[is_covered & chosen].sum())))
         copies = self._small.count_ending(starts, ends)
         is_copying = ~is_covered & (copies >= _MANY_SMALL_COPIES) & (rest_ns < copies * _CALL_NS)
+        # A framework copies each number that Python reads, as by .item(). The fault is the wait, and not the copy.
+        is_reading = is_copying & bool(time.framework) & (2 * self._reads.count_ending(starts, ends) > copies)
+        is_reading &= self._waits.count_ending(starts, ends) > 0
+        is_copying &= ~is_reading
         self._blame_calls(time, "transfer_bound", self._copy_calls, starts, ends, rest_ns * is_copying)
         is_left = ~is_covered & ~is_copying
-        is_sync = is_left & self._is_hidden_without_waits(starts, ends, rest_ns, worked_ns)
+        is_sync = is_reading | (is_left & self._is_hidden_without_waits(starts, ends, rest_ns, worked_ns))
         waits = self._waits.longest_ending(starts[is_sync], ends[is_sync])
         time.add("sync_in_loop", self._blame(time.idle.where(is_sync), rest_ns[is_sync], waits))
-        launches, is_short = self._launches, rest_ns < call_ns
+        # In a backward pass the host does nothing but launch, however long a gap is.
+        is_backward = 2 * host_work.in_backward(time.timeline).within_ns(starts, ends) > ends - starts
+        launches, is_short = self._launches, (rest_ns < call_ns) | (is_backward & (rest_ns < _NODES_NS))
         for cause, chosen in (("launch_bound", is_short), ("host_bound", ~is_short)):
             places = np.flatnonzero(is_left & ~is_sync & chosen)
             following = np.searchsorted(launches.starts_ns[:-1], ends[places])
@@ -168,6 +180,13 @@ class Gaps:
         if "host_bound" in time.blames:
             is_long = is_left & ~is_sync & ~is_short
             time.host_work = host_work.doing(time.timeline, starts[is_long], ends[is_long])
+
+    def _compiling_ns(self, starts: Column, ends: Column) -> Column:
+        """What Inductor launches and copies to tune a new kernel is part of compiling."""
+        launches, compiling = self._launches, host_work.compiling(self._launches.timeline)
+        trials_ns = launches.starts_ns[(launches.phases == TUNING) & bool(len(compiling.starts))]
+        is_tuning = np.searchsorted(trials_ns, starts) < np.searchsorted(trials_ns, ends)
+        return np.where(is_tuning, ends - starts, compiling.within_ns(starts, ends))
 
     def _is_hidden_without_waits(self, starts: Column, ends: Column, rest_ns: Column, worked_ns: Column) -> Mask:
         """Finds the gaps that would vanish if the host had not waited, because GPU work would have hidden them."""

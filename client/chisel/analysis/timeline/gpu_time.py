@@ -116,6 +116,11 @@ class GpuTime:
         tracks = (track for track in self.timeline.tracks if track.kind in kinds)
         return {self.timeline.labels[label].name for track in tracks for label in set(track.labels)}
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether torch.compile made any of its kernels."""
+        return any(name.startswith(("triton_poi_", "triton_red_", "triton_per_")) for name in self.kernels_ns)
+
     def is_within(self, *packages: str) -> bool:
         """Whether the program runs code of a library whose path begins so."""
         return any(frame.file.startswith(packages) for frame in self.frames())

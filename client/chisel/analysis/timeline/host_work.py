@@ -48,6 +48,10 @@ def compiling(timeline: Timeline) -> Spans:
     return _matching(timeline, _COMPILES, "range") + _on_lines(timeline, stacks.is_compiling)
 
 
+def in_backward(timeline: Timeline) -> Spans:
+    return _on_lines(timeline, stacks.is_in_backward)
+
+
 def stepping(timeline: Timeline) -> Spans:
     marked = Spans.of(timeline, timeline.of("range"), lambda label: label.name.startswith("Optimizer.step#"))
     return marked + _on_lines(timeline, stacks.is_stepping)

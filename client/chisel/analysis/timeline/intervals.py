@@ -46,6 +46,10 @@ class Spans:
     def hold(self, moments: Column) -> Mask:
         return np.searchsorted(self._united_ends, moments) < np.searchsorted(self._united_starts, moments, "right")
 
+    def end_around(self, moments: Column) -> Column:
+        """Returns when the spans end that hold each of these moments."""
+        return self._united_ends[np.searchsorted(self._united_ends, moments)]
+
     def gaps_within(self, starts: Column, ends: Column) -> tuple[Column, Column]:
         """Returns the stretches of these windows, which are in order, that no span covers."""
         covered_starts, covered_ends = columns.united(

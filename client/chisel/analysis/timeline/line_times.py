@@ -129,11 +129,12 @@ class LineTimes:
         times_ns = self._by_source(lines, forward_ns + backward_ns)
         return round(100 - 100 * times_ns[None] / max(1, times_ns.total()), 1)
 
-    def table(self, idle: Spans, idle_factor: float) -> list[PythonLine]:
-        """`idle_factor` takes out of the gaps what tracing added to them."""
+    def table(self, idle: Spans, true_idle_ns: float | None) -> list[PythonLine]:
+        """The lines share `true_idle_ns`, which is a step's without what tracing added, as they share the gaps."""
         lines, measures = self._work
         forward, backward, launches = (self._by_source(lines, values) for values in measures)
         idle_ns, syncs, count = self._in_gaps(idle), self.syncs(), self._count
+        idle_factor = 1 if true_idle_ns is None else true_idle_ns * count / max(1, idle_ns.total())
         weights = forward + backward + idle_ns
         # A line that waits may have no time of its own, and is always listed.
         chosen = dict.fromkeys([*(one for one, _ in weights.most_common(_MOST_LINES)), *syncs])

@@ -59,7 +59,14 @@ def _phase_of_each(launches: Launches) -> Column:
     is_backward = host_work.launched_by_backward(launches)
     phases = np.full(len(is_backward), _FORWARD if is_backward.any() else _OTHER)
     stepping = host_work.stepping(launches.timeline)
-    is_optimizer = launches.are(kernel_kinds.OPTIMIZER) | stepping.hold(launches.called_ns)
+    # An optimizer that is given a closure, as by Lightning, runs the model first.
+    backward_ns = np.sort(launches.called_ns[is_backward])
+    is_stepping = stepping.hold(launches.called_ns)
+    ended_ns = stepping.end_around(launches.called_ns[is_stepping])
+    is_stepping[is_stepping] = np.searchsorted(backward_ns, launches.called_ns[is_stepping]) == np.searchsorted(
+        backward_ns, ended_ns
+    )
+    is_optimizer = launches.are(kernel_kinds.OPTIMIZER) | is_stepping
     if is_backward.any():
         # What lies between the backward pass and the optimizer's last kernel, such as clipping, belongs to the latter.
         stretch, places = np.cumsum(is_backward), np.arange(len(phases))

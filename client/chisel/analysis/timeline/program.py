@@ -84,8 +84,8 @@ def _with_untraced(loop: Loop, time: GpuTime, step_ns: int | None) -> Loop:
 
 def _add_lines(profile: Profile, time: GpuTime, lines: LineTimes) -> None:
     time.lines, profile.python_lines_pct = lines, lines.known_pct
-    idle_factor = time.idle_ns / max(1, time.steady.idle_ns)
-    profile.python_lines, profile.modules = lines.table(time.idle, idle_factor), lines.modules()
+    idle_ns = time.idle_ns / time.loop.steps if time.loop and time.loop.untraced_step_ns else None
+    profile.python_lines, profile.modules = lines.table(time.idle, idle_ns), lines.modules()
     of_kernels = lines.of_each_kernel()
     for kernel in profile.kernels:
         kernel.launched_from = of_kernels.get(kernel.name, [])

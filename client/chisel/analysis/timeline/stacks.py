@@ -16,7 +16,8 @@ def is_stepping(stack: Stack) -> bool:
 def is_decoding(stack: Stack) -> bool:
     """Whether Hugging Face's `generate` runs the model for a token."""
     loops = ("GenerationMixin._sample", "GenerationMixin._beam_search")
-    return any(frame.function in loops for frame in stack) and bool(modules(stack))
+    is_running = any(frame.function.endswith(".forward") for frame in stack) and not is_compiling(stack)
+    return is_running and any(frame.function in loops for frame in stack)
 
 
 def is_loading(stack: Stack) -> bool:

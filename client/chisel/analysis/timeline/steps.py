@@ -89,10 +89,15 @@ def find(launches: Launches) -> Steps | None:
         _by_ranges(launches)
         or _by_optimizer(launches)
         or _by_model(launches, stacks.is_decoding)
-        or _by_period(launches)
-        or _by_model(launches, stacks.modules)
+        or _by_period_or_model(launches)
     )
     return _lasting(division) if division else None
+
+
+def _by_period_or_model(launches: Launches) -> _Division | None:
+    """A step may call its model several times, but a period within one call is only a layer."""
+    period, model = _by_period(launches), _by_model(launches, stacks.modules)
+    return model if model and (period is None or period.usual <= (1 + _ALIKE) * model.usual) else period
 
 
 def _by_ranges(launches: Launches) -> _Division | None:
@@ -237,7 +242,11 @@ def _adds_work(longer: _Division, shorter: _Division) -> bool:
 
 def _lasting(division: _Division) -> Steps | None:
     """Leaves out the warm-up, one-off pauses and steps that do other work."""
-    launches, lengths_ns, is_kept = division.launches, np.diff(division.cuts_ns), division.is_typical.copy()
+    launches, lengths_ns = division.launches, np.diff(division.cuts_ns)
+    compiles = host_work.compiling(launches.timeline).touch(division.cuts_ns[:-1], division.cuts_ns[1:])
+    if compiles.sum() >= REPEATED:  # tuning makes such steps unlike the others, but they are what the program does
+        division.is_typical |= compiles & (division.counts > 0)
+    is_kept = division.is_typical.copy()
     first = _warm_up(division, lengths_ns)
     is_kept[:first] = False
     if (is_kept & ~(is_sampled := _with_operators(division))).any():
@@ -254,6 +263,7 @@ def _lasting(division: _Division) -> Steps | None:
     if not is_kept.any():
         return None
     inside = division.edges[0] + np.flatnonzero(np.repeat(is_kept, division.counts))
+    inside = inside[launches.phases[inside] != TUNING]
     steps = Steps(
         starts_ns=division.cuts_ns[:-1][is_kept],
         ends_ns=division.cuts_ns[1:][is_kept],

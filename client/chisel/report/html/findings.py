@@ -12,6 +12,7 @@ from chisel.report.html.source import Files, anchor
 from chisel.report.sections.findings import smaller
 from chisel.report.sections.python_lines import within
 
+_BOUND = "saves up to "
 _MOST_SMALLER = 50
 
 
@@ -27,7 +28,8 @@ def leading(run: Run, files: Files) -> Markup | None:
         if kernel:
             return card(finding, files, kernel, rank, names.link(kernel.name, rank))
         subject = tag("span.note", "across the timeline" if finding.rank is None else f"on rank {finding.rank}")
-        return card(finding, files, None, rank, subject, summary.saving(run, None, finding))
+        verb = "costs " if summary.step_ns(run) else _BOUND
+        return card(finding, files, None, rank, subject, (verb, summary.saving(run, None, finding)))
 
     first, rest = ranking.leading(run), smaller(run)
     cards = [with_subject(*entry) for entry in rest[:_MOST_SMALLER]]
@@ -40,9 +42,14 @@ def leading(run: Run, files: Files) -> Markup | None:
 
 
 def card(
-    finding: Finding, files: Files, kernel: Kernel | None, rank: int, subject: Content = None, saved: str | None = None
+    finding: Finding,
+    files: Files,
+    kernel: Kernel | None,
+    rank: int,
+    subject: Content = None,
+    saved: tuple[str, str | None] = (_BOUND, None),
 ) -> Markup:
-    saving = tag("span.saving", "saves up to ", tag("b", saved or units.duration(finding.saving_ns)))
+    saving = tag("span.saving", saved[0], tag("b", saved[1] or units.duration(finding.saving_ns)))
     return tag(
         f"article.card.finding.{_mood(finding)}",
         tag("div.title", tag("h3", causes.title(finding.cause)), subject, saving if finding.saving_ns else None),

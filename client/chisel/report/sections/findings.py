@@ -40,7 +40,8 @@ def _finding(run: Run, number: int, kernel: Kernel | None, finding: Finding) -> 
     elif finding.rank is not None:
         title.append(f" on rank {finding.rank}")
     if saved := summary.saving(run, kernel, finding):
-        title.append(f": a fix saves at most {saved}")
+        # A program's fix may gain more than its cause costs, as channels_last also speeds up the normalisations.
+        title.append(f": a fix saves at most {saved}" if kernel or not summary.step_ns(run) else f": costs {saved}")
     lines: list[Inline] = [finding.evidence, finding.advice]
     if source := finding.source:
         quoted = f"{source.file}:{source.line}  {(source.text or '')[:160]}".rstrip()

@@ -8,10 +8,12 @@ from chisel.model.run import Run
 from chisel.report.blocks import Block, Cell, Section, Table, Text, Verbatim, duration_cell
 
 _NEARLY_ALL_PCT = 95
+_NEGLIGIBLE = 0.002  # of all lines' time
 
 
 def sections(run: Run, top: int) -> Iterator[Section]:
-    if not (lines := run.python_lines[:top]):
+    least_ns = _NEGLIGIBLE * sum(line.cost_ns for line in run.python_lines)
+    if not (lines := [line for line in run.python_lines if line.cost_ns >= least_ns or line.syncs >= 1][:top]):
         return
     header = ["Line", "Code", "Module", "GPU", "Backward", "GPU idle", "Launches", "Syncs"]
     rows = list(map(_row, lines))
