@@ -49,7 +49,8 @@ def test_the_untraced_step_is_the_programs_own(gallery, name, own_ms, within):
     profile = gallery(name)
     loop = profile.loop
     assert loop.untraced_step_ns == pytest.approx(own_ms * 1e6, rel=within) and loop.untraced_step_ns < loop.step_ns
-    assert sum(line.cost_ns for line in profile.python_lines) == pytest.approx(loop.untraced_step_ns, rel=0.1)
+    idle_ns = sum(line.idle_ns for line in profile.python_lines)
+    assert loop.kernel_ns + idle_ns == pytest.approx(loop.untraced_step_ns, rel=0.1)
     assert profile.findings[0].saving_ns < loop.untraced_step_ns * loop.steps
 
 
