@@ -93,3 +93,11 @@ def test_a_typical_launch_that_comes_late_is_picked_by_its_number():
 def test_shapes_that_change_in_every_round_and_stages_after_a_loop_are_steady():
     assert kept([word for size in range(20) for word in (f"a:{size}", f"b:{size}", "update")], WARM_UP) == []
     assert kept([*["fill"] * 10, *(f"stage{number}:0:50" for number in range(8))], WARM_UP) == []
+
+
+def test_a_smaller_problem_stands_for_a_launch_that_would_be_slow_to_count():
+    configs = [Config("gemm", threads) for threads in (1 << 10, 1 << 20, 1 << 22, 1 << 24)]
+    launches = [place for place in range(4) for _ in range(5)]
+    durations = [(20_000, 4_000_000, 37_000_000, 300_000_000)[place] for place in launches]
+    columns = configs, launches, durations, bytes(20), range(20)
+    assert (pick_kernels.choose(*columns, None, None), pick_kernels.choose(*columns, "gemm", None)) == ([1], [3])

@@ -25,4 +25,4 @@ def gpu(gpu_host, laptop, request):
     laptop.host = {"remote_dir": str(laptop.remote), "path": [str(Path(shutil.which("nsys")).parent)]}
     yield laptop
     if KEEP and (laptop.project / "chisel-results").exists():
-        shutil.copytree(laptop.project / "chisel-results", Path(KEEP, request.node.name))
+        shutil.copytree(laptop.project / "chisel-results", Path(KEEP, request.node.name), dirs_exist_ok=True)

@@ -92,7 +92,8 @@ def test_workers_threads_and_the_programs_own_profiler(gpu):
     run = gpu.json("profile", "-f", "family.py", "--torch", "--pull", "theirs.json")
     counts = {name: operator["count"] for name, operator in operators(run).items()}
     assert [counts.get(f"aten::{name}") for name in ("sin", "tan", "cos", "exp", "log", "sqrt")] == [1, 1, 1, 1, 2, 1]
-    assert ["profiler itself" in warning for warning in run["warnings"]] == [True]
+    its_own, windows = run["warnings"]
+    assert "profiler itself" in its_own and "2 separate profiler windows" in windows
     theirs = json.loads(Path(run["directory"], "artifacts", "theirs.json").read_text())
     assert "aten::sqrt" in {event["name"] for event in theirs["traceEvents"]}
 

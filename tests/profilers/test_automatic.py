@@ -28,7 +28,8 @@ def test_it_traces_announces_the_second_run_and_names_the_line(lab):
     lab.write({"src/transpose.cu": (BEFORE / "transpose.cu").read_text()})
     result = lab.chisel("profile", "--json", "-f", "src/transpose.cu", "--pull", "out", "echo once; echo run >> out")
     run = result.json
-    assert "Running the program again" in result.stderr and result.stderr.count("once\n") == 1
+    assert "Traced transpose: 1.10 ms, the median of 20 launches\nchisel: Running the program again" in result.stderr
+    assert result.stderr.count("once\n") == 1
     assert Path(run["directory"], "artifacts/out").read_text() == "run\n"
     assert (run["kernels"][0]["findings"][0]["cause"], run["counted_pct"]) == ("uncoalesced_stores", 100)
     assert run["kernels"][0]["findings"][0]["source"]["line"] == 11

@@ -38,6 +38,7 @@ REPORTS = {
     "nsys": (copy_of(NVIDIA / "torch_train.sqlite"), damage.in_tables),
     "ncu raw and source": (copy_of(*sorted(DEMO.glob("*.csv"))), damage.in_cells),
     "ncu details": (copy_of(NVIDIA / "h200-matmul.details.csv"), damage.in_cells),
+    "ncu export": (copy_of(NVIDIA / "matmul_automatic.json"), damage.in_bytes),
     "ncu report": (copy_of(NVIDIA / "matmul_naive.ncu-rep"), damage.in_bytes),
     "rocprofv3": (lambda folder: sorted(write_loop(folder).iterdir()), damage.in_cells),
     "rocpd": (lambda folder: [make_rocpd(folder / "1_results.db")], damage.in_tables),

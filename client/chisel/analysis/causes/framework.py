@@ -62,7 +62,8 @@ def _full_precision(time: GpuTime) -> Finding | None:
         evidence += " They use TF32, at half the rate of bfloat16."
         advice += ". That also halves the bytes that the other kernels move."
     else:
-        evidence = f"Matrix products in fp32 take {time.describe(fp32_ns)}."
+        evidence = f"Matrix products in fp32 take {time.describe(fp32_ns)}"
+        evidence += f", and those in TF32 {time.describe(tf32_ns)}." if tf32_ns > _LEAST_SHARE * fp32_ns else "."
         tf32 = 'torch.set_float32_matmul_precision("high")' if time.framework == PYTORCH else "the default precision"
         advice += f", or allow TF32 with {tf32}."
     return Finding("full_precision_matmul", evidence, f"{advice} Results change by rounding.", saving_ns)

@@ -20,11 +20,12 @@ _OVER_THE_BUS = re.compile(r"host_to_device|device_to_host")
 _BULK_BYTES = 64 << 10  # a smaller copy costs its latency, not its size
 _BULK_NS = 10_000  # where a trace has no sizes
 _CALL_NS = 100_000  # the most that issuing one launch takes, through a framework and under a profiler
-_NODES_NS = 20_000_000  # a longer gap in a backward pass is a function or a hook that works on the host
+# In a backward pass and in PyTorch's own layers, a gap up to this long is still the cost of launching.
+_NODES_NS, _LAYER_NS = 20_000_000, 1_000_000
 _DISPATCH_NS = 2500
 _MANY_SMALL_COPIES = 3
 _MOST_PAUSES = 2000
-_MANY_SYNCS = 4  # in a step
+_MANY_SYNCS = 12  # in a step; so many come from a loop, and shape the code around them
 
 
 class Gaps:
@@ -167,9 +168,9 @@ class Gaps:
         is_sync = is_reading | (is_left & self._is_hidden_without_waits(starts, ends, rest_ns, worked_ns))
         waits = self._waits.longest_ending(starts[is_sync], ends[is_sync])
         time.add("sync_in_loop", self._blame(time.idle.where(is_sync), rest_ns[is_sync], waits))
-        # In a backward pass the host does nothing but launch, however long a gap is.
-        is_backward = 2 * host_work.in_backward(time.timeline).within_ns(starts, ends) > ends - starts
-        launches, is_short = self._launches, (rest_ns < call_ns) | (is_backward & (rest_ns < _NODES_NS))
+        launches, is_short = self._launches, rest_ns < call_ns
+        for spans, longest_ns in ((host_work.in_backward, _NODES_NS), (host_work.in_layers, _LAYER_NS)):
+            is_short |= (2 * spans(time.timeline).within_ns(starts, ends) > ends - starts) & (rest_ns < longest_ns)
         for cause, chosen in (("launch_bound", is_short), ("host_bound", ~is_short)):
             places = np.flatnonzero(is_left & ~is_sync & chosen)
             following = np.searchsorted(launches.starts_ns[:-1], ends[places])

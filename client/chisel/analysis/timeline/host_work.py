@@ -52,6 +52,10 @@ def in_backward(timeline: Timeline) -> Spans:
     return _on_lines(timeline, stacks.is_in_backward)
 
 
+def in_layers(timeline: Timeline) -> Spans:
+    return _on_lines(timeline, lambda stack: stacks.is_in_a_layer(stack) or stacks.is_stepping(stack[-1:]))
+
+
 def stepping(timeline: Timeline) -> Spans:
     marked = Spans.of(timeline, timeline.of("range"), lambda label: label.name.startswith("Optimizer.step#"))
     return marked + _on_lines(timeline, stacks.is_stepping)

@@ -20,6 +20,11 @@ def is_decoding(stack: Stack) -> bool:
     return is_running and any(frame.function in loops for frame in stack)
 
 
+def is_in_a_layer(stack: Stack) -> bool:
+    """Whether one of PyTorch's own modules, such as Linear, is innermost."""
+    return bool(stack) and _is_pytorchs(stack[-1]) and _is_a_module(stack[-1])
+
+
 def is_loading(stack: Stack) -> bool:
     return _has(stack, "_next_data")
 

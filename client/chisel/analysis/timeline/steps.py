@@ -97,7 +97,9 @@ def find(launches: Launches) -> Steps | None:
 def _by_period_or_model(launches: Launches) -> _Division | None:
     """A step may call its model several times, but a period within one call is only a layer."""
     period, model = _by_period(launches), _by_model(launches, stacks.modules)
-    return model if model and (period is None or period.usual <= (1 + _ALIKE) * model.usual) else period
+    if period and (period.found_by == "optimizer" or model is None or period.usual > (1 + _ALIKE) * model.usual):
+        return period
+    return model
 
 
 def _by_ranges(launches: Launches) -> _Division | None:
