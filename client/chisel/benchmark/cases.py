@@ -53,7 +53,7 @@ def check(bench_request: BenchRequest) -> None:
 
 def of(bench_request: BenchRequest, points: EntryPoints) -> list[Json]:
     if points.form == "script":
-        given = (
+        given: tuple[object, ...] = (
             bench_request.shapes,
             bench_request.dtypes,
             bench_request.constants,
@@ -64,6 +64,12 @@ def of(bench_request: BenchRequest, points: EntryPoints) -> list[Json]:
             hint = "Leave out the options for inputs and tolerances, or give it run(inputs) and reference(inputs)."
             raise UsageError(f"{bench_request.candidate} is taken for a script that times and checks itself.", hint)
         return []
+    if points.task:
+        given = (bench_request.shapes, bench_request.dtypes, bench_request.grid)
+        if any(given) or bench_request.atol is not None or bench_request.rtol is not None:
+            hint = "Leave out the options for inputs and tolerances."
+            raise UsageError("A problem of GPU MODE has its cases in task.yml, and its own check.", hint)
+        return points.task.benchmarks
     shapes: list[list[int] | None] = [None]
     dtypes: list[str | None] = [*map(dtype_of, bench_request.dtypes or _GRID_DTYPES * bench_request.grid)]
     if points.form == "run":
@@ -111,10 +117,12 @@ def dtype_of(text: str) -> str:
     raise UsageError(f"There is no dtype {text!r}.", f"Give one of {', '.join(_DTYPES)}; repeat --dtype for several.")
 
 
-def constants(bench_request: BenchRequest, known: set[str]) -> dict[str, str]:
+def constants(bench_request: BenchRequest, known: set[str], *, are_optional: bool = False) -> dict[str, str]:
     """Returns each --set value as Python source. A bare word that is not a literal becomes a string."""
     found = {}
     for name, value in bench_request.constants.items():
+        if name not in known and are_optional:
+            continue
         if name not in known:
             import difflib
 

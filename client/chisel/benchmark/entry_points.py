@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chisel import project
+from chisel.benchmark import gpu_mode
 from chisel.benchmark.inspect_source import Source, SourceError
 from chisel.errors import UsageError
 from chisel.model.request import BenchRequest
@@ -15,8 +16,14 @@ MAKERS = {
     "run": (("make_inputs",), False),
     "model": (("get_inputs", "get_init_inputs"), True),
     "krnl": (("get_test_inputs",), True),
+    "gpu_mode": (("generate_input", "check_implementation"), True),
 }
-_REFERENCES = {"run": "reference(inputs)", "model": "class Model", "krnl": "function named *_ref or *_torch"}
+_REFERENCES = {
+    "run": "reference(inputs)",
+    "model": "class Model",
+    "krnl": "function named *_ref or *_torch",
+    "gpu_mode": "ref_kernel(data)",
+}
 
 
 @dataclass(frozen=True)
@@ -27,10 +34,11 @@ class EntryPoint:
 
 @dataclass(frozen=True)
 class EntryPoints:
-    form: str  # run, model, krnl or script
+    form: str  # run, model, krnl, gpu_mode or script
     sides: dict[str, EntryPoint]  # by role; the reference is first
     makers: dict[str, str]  # a function's name, to the role whose file has it
     owner: str = "candidate"  # the role whose file may hold what the reference's lacks
+    task: gpu_mode.Task | None = None
 
     @property
     def is_shared(self) -> bool:
@@ -39,16 +47,21 @@ class EntryPoints:
 
 
 def find(bench_request: BenchRequest, cwd: Path) -> EntryPoints:
-    candidate, named, baseline = (
-        None if typed is None else Source(project.existing(cwd, typed, f"the path of the {role}"), typed)
-        for role, typed in (
-            ("candidate", bench_request.candidate),
-            ("reference", bench_request.reference),
-            ("baseline", bench_request.baseline),
-        )
-    )
+    def path_of(role: str) -> Path | None:
+        typed = getattr(bench_request, role)
+        return None if typed is None else project.existing(cwd, typed, f"the path of the {role}")
+
+    def source_of(role: str) -> Source | None:
+        return Source(path, getattr(bench_request, role)) if (path := path_of(role)) else None
+
+    candidate, baseline, task = source_of("candidate"), source_of("baseline"), None
     assert candidate is not None
     form, entry = _entry(candidate)
+    if form == "gpu_mode":
+        task = gpu_mode.find(
+            cwd / bench_request.variant_of if bench_request.variant_of else candidate.path, path_of("reference")
+        )
+    named = Source(task.files[gpu_mode.REFERENCE], gpu_mode.REFERENCE) if task else source_of("reference")
     if bench_request.variant_of and baseline and form != _entry(baseline)[0]:
         raise SourceError(candidate.typed, f"{candidate.typed} has lost its entry point.", _SEE)
     if form == "script":
@@ -62,14 +75,18 @@ def find(bench_request: BenchRequest, cwd: Path) -> EntryPoints:
     names, is_needed = MAKERS[form]
     owner = "baseline" if bench_request.variant_of and baseline else "candidate"
     makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
-    if is_needed and names[0] not in makers:
-        raise UsageError(f"{reference.typed} has no {names[0]}().", f"Add it. {_SEE}")
-    return EntryPoints(form, sides, makers, owner)
+    if task:  # a submission may import them, but has no say in them
+        makers = {name: "reference" for name in names if name in reference.names}
+    for missing in (name for name in (names if task else names[:1]) if is_needed and name not in makers):
+        raise UsageError(f"{reference.typed} has no {missing}().", f"Add it. {_SEE}")
+    return EntryPoints(form, sides, makers, owner, task)
 
 
 def _entry(source: Source) -> tuple[str, str | None]:
     if "ModelNew" in source.names:
         return "model", "ModelNew"
+    if "custom_kernel" in source.names and "run" not in source.names and not source.ending_in("_launch", "_wrapper"):
+        return "gpu_mode", "custom_kernel"
     texts = source.texts()
     is_script = "ms" in texts or any('"ms"' in text for text in texts) or "dict(ms=" in source.path.read_text("latin-1")
     if "run" in source.names and not (is_script and "reference" not in source.names and _takes_nothing(source)):
@@ -78,7 +95,9 @@ def _entry(source: Source) -> tuple[str, str | None]:
         return "krnl", _only(launchers, source)
     if is_script or ("'__main__'" in repr(texts) and not source.names & {"Model", "reference"}):
         return "script", None
-    message = f"{source.typed} has no run(inputs), class ModelNew, or function named *_launch or *_wrapper."
+    message = (
+        f"{source.typed} has no run(inputs), class ModelNew, custom_kernel, or function named *_launch or *_wrapper."
+    )
     is_swapped = source.names & {"Model", "reference"}
     raise SourceError(
         source.typed, message, "It looks like a reference. Name the candidate first." if is_swapped else _SEE
@@ -91,7 +110,9 @@ def _takes_nothing(source: Source) -> bool:
 
 
 def _reference_entry(form: str, source: Source, candidates: str | None, *, is_named: bool) -> str:
-    wanted = {"run": ["reference", *(["run"] if is_named else [])], "model": ["Model"]}.get(form)
+    wanted = {"run": ["reference", *(["run"] if is_named else [])], "model": ["Model"], "gpu_mode": ["ref_kernel"]}.get(
+        form
+    )
     found = [name for name in wanted if name in source.names][:1] if wanted else source.ending_in("_ref", "_torch")
     if not found:
         hint = _SEE if is_named else f"Add it, or name the file that has it: chisel bench {source.typed} REFERENCE."

@@ -1,5 +1,6 @@
 """Selects a benchmark's files, and writes the spec that tells the harness on the target what to do."""
 
+import hashlib
 import json
 import posixpath
 import re
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chisel import disk
-from chisel.benchmark import cases, entry_points
+from chisel.benchmark import cases, entry_points, gpu_mode
 from chisel.benchmark.inspect_source import Source
 from chisel.errors import UsageError
 from chisel.model.codec import RESULTS_NAME, Json
@@ -28,9 +29,12 @@ _COMPILED = (".cu", ".cuh", ".hip", ".cpp", ".cc", ".c", ".h", ".hpp", ".ptx")
 @dataclass
 class HarnessProgram(Program):
     spec: Json = field(default_factory=dict)
+    digest: str = ""  # of its files; only a suite needs it
 
 
-def program(request: Request, bench_request: BenchRequest, selection: Selection) -> HarnessProgram:
+def program(
+    request: Request, bench_request: BenchRequest, selection: Selection, *, is_one_of_many: bool = False
+) -> HarnessProgram:
     cwd = Path(request.cwd)
     cases.check(bench_request)
     found = entry_points.find(bench_request, cwd)
@@ -39,13 +43,19 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
         if bench_request.variant_of
         else found.sides["candidate"].source.path
     )
-    made = HarnessProgram(_described(bench_request), uses_python=True, script=script)
+    made = HarnessProgram(described(bench_request), uses_python=True, script=script)
     paths: dict[str, str] = {}
     protected: list[str] = []
     known: set[str] = set()
+    compiling: list[str] = []  # the roles that build an extension
     for role in sorted(found.sides, key=lambda role: role != "candidate"):  # it keeps the place that -f gave it
         source = found.sides[role].source
-        bundle = bundle_of(source, cwd)
+        bundle = _with_task(source, found.task, cwd) if found.task else bundle_of(source, cwd)
+        texts = [path.read_bytes() for path in bundle.files.values()]
+        if is_one_of_many:
+            made.digest = disk.key_of(made.digest, [hashlib.sha256(text).hexdigest() for text in texts])
+        if any(b"cpp_extension" in text for text in texts):
+            compiling.append(role)
         paths[role] = _send(bundle, role, selection)
         folder = paths[role].removesuffix(bundle.main)
         protected += [selection.from_cwd(folder + name) for name in bundle.files if role != "candidate"]
@@ -68,7 +78,9 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
         "is_pruned": found.form != "script" and (found.is_shared or found.owner in found.makers.values()),
         "protected": protected,
         "cases": cases.of(bench_request, found),
-        "constants": cases.constants(bench_request, known),
+        "constants": cases.constants(bench_request, known, are_optional=is_one_of_many),
+        "tests": found.task.tests if found.task else [],
+        "compiling": compiling,
         "trials": bench_request.trials if bench_request.timed else 0,
         "timeout_s": request.timeout_s or DEFAULT_TIMEOUT_S,
         "source": paths["candidate"],
@@ -103,7 +115,21 @@ def bundle_of(source: Source, cwd: Path) -> FileBundle:
     return FileBundle(source.path.relative_to(root).as_posix(), files, packages - {top.name})
 
 
-def _described(bench_request: BenchRequest) -> str:
+def _with_task(source: Source, task: gpu_mode.Task, cwd: Path) -> FileBundle:
+    """As on the leaderboard, the task's files lie beside the submission, and win over any of its own."""
+    own = (
+        FileBundle(gpu_mode.REFERENCE, {}, set())
+        if source.path == task.files[gpu_mode.REFERENCE]
+        else bundle_of(source, cwd)
+    )
+    if own.main in task.files and own.files:
+        raise UsageError(f"The task has a {own.main} of its own.", f"Give {source.typed} another name.")
+    followed = (imports.follow(path, cwd).foreign for path in task.files.values() if path.suffix == ".py")
+    packages = own.packages.union(*followed) - {name.removesuffix(".py") for name in task.files}
+    return FileBundle(own.main, {**own.files, **task.files}, packages)
+
+
+def described(bench_request: BenchRequest) -> str:
     words = [
         "bench" if bench_request.timed else "verify",
         bench_request.candidate,

@@ -84,12 +84,16 @@ def write(function: str, destination: str | None, shape: str | None, dtype: str 
         names=", ".join(arguments) if len(arguments) > 1 else f"({next(iter(arguments))},)",
         call=call,
     )
+    create(path, text)
+    return path
+
+
+def create(path: Path, text: str) -> None:
     try:
         with path.open("x", encoding="utf-8") as made:
             made.write(text)
     except FileExistsError:
-        raise UsageError(f"{path} exists already.", "Name another path after the function.") from None
-    return path
+        raise UsageError(f"{path} exists already.", "Name another path for it.") from None
 
 
 def _of_file(source: Source, name: str) -> tuple[str, str, str, dict[str, str]]:

@@ -6,10 +6,23 @@ _STATES = ("failed", "passed", "skipped", "not_reached")  # the first that any p
 
 
 def split(spec: Json, most: int) -> list[Json]:
+    if "problems" in spec:
+        return _split_suite(spec, most)
     cases = spec["cases"]
     count = max(1, min(most, len(cases)))
     return [
         {**spec, "cases": cases[len(cases) * part // count : len(cases) * (part + 1) // count]} for part in range(count)
+    ]
+
+
+def _split_suite(spec: Json, most: int) -> list[Json]:
+    """Every shard lists all problems, and has the specs of its own. They are dealt out in turn."""
+    left = [number for number, one in enumerate(spec["problems"]) if one.get("spec")]
+    count = max(1, min(most, len(left)))
+    shares = [set(left[part::count]) for part in range(count)]
+    return [
+        {**spec, "problems": [one if at in own else {**one, "spec": None} for at, one in enumerate(spec["problems"])]}
+        for own in shares
     ]
 
 

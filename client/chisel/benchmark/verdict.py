@@ -27,6 +27,7 @@ _UNITS = {"float16": "tensor_fp16", "bfloat16": "tensor_fp16", "float32": "fp32"
 _HINTS = {  # by the code of the harness's rejection
     "missing_module": "Add --with PACKAGE for the missing module, or send your own with -f.",
     "no_answer": "If it is only slow to compile or tune, raise --timeout.",
+    "task_check": "Correct it. The task's own check_implementation decides.",
     "constant_output": "Give it inputs, or weights, that its output depends on.",
 }
 
@@ -105,7 +106,8 @@ def _add_times(run: Run, bench: Bench, found: Json, bench_request: BenchRequest)
     if whole.verdict != "slower" and (doubt := _host_doubt(cases, bench)):
         run.warnings.append(doubt)
         whole, cases = Speedup("inconclusive"), [replace(case, speedup=None) for case in cases]
-    run.bench = bench = replace(bench, cases=cases, speedup=whole)
+    geomean_ns = statistics.geometric_mean(case.candidate.median_ns for case in cases if case.candidate)
+    run.bench = bench = replace(bench, cases=cases, speedup=whole, geomean_ns=round(geomean_ns))
     run.verdict, run.speedup = whole.verdict, whole.ratio
     run.warnings += _remarks(bench, bench_request)
     _hold_to_limit(run, cases, bench_request.fail_if_slower_pct)

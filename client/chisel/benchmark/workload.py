@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chisel import project
-from chisel.benchmark import harness_spec, shards
+from chisel.benchmark import harness_spec, shards, suite
 from chisel.benchmark.harness_spec import HarnessProgram
 from chisel.model import redact
 from chisel.model.codec import Json
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 class Benchmark(Workload):
     def program(self, request: Request, selection: Selection) -> HarnessProgram:
         assert request.bench_request
+        if suite.is_suite(request.bench_request, Path(request.cwd)):
+            return suite.program(request, request.bench_request, selection)
         return harness_spec.program(request, request.bench_request, selection)
 
     def steps(self, prepared: PreparedRun, launch: Launch) -> Steps:
@@ -37,9 +39,13 @@ class Benchmark(Workload):
         return Steps([harness, *explain.steps], explain.profilers)
 
     def conclude(self, job: "FinishedJob") -> None:
-        from chisel.benchmark import verdict
+        from chisel.benchmark import suite_verdicts, verdict
 
         run, result = job.run, job.result
+        if any(path.name == suite_verdicts.LISTING for path in job.artifacts):
+            suite_verdicts.apply(run, job.artifacts, job.failure(result))
+            run.exit_code = None
+            return
         found = verdict.read(job.artifacts, len(result.get("allocations", ())) or 1)
         if found is None:
             no_verdict = Failure("The harness left no verdict.", "Run it again.")
@@ -68,7 +74,8 @@ def _shard_steps(spec: Json, request: Request, launch: Launch) -> tuple[Step, ..
 
 def with_candidate(request: Request, bench_request: BenchRequest) -> Request:
     """Returns the request that sends a candidate, and verifies or times it."""
-    project.existing(Path(request.cwd), bench_request.candidate, "the path of the candidate")
+    if project.existing(Path(request.cwd), bench_request.candidate, "the path of the candidate").is_dir():
+        return as_benchmark(request, bench_request)  # each problem of a suite sends what it needs
     files = tuple(dict.fromkeys((bench_request.candidate, *request.files)))
     return as_benchmark(replace(request, files=files), bench_request)
 

@@ -26,7 +26,8 @@ _bench_options = options.together(verify_options, options.declared(BenchRequest,
 def verify(**given: Any) -> None:
     """Check a kernel against its reference, on ordinary and on awkward inputs. A rejected one exits 4.
 
-    CANDIDATE has run(inputs), KernelBench's ModelNew, or a function named *_launch or *_wrapper.
+    CANDIDATE has run(inputs), KernelBench's ModelNew, GPU MODE's custom_kernel, or a function named *_launch or
+    *_wrapper. Two folders in place of the files are a suite of many problems.
     REFERENCE, by default the same file, has reference(inputs), Model, or one named *_ref or *_torch.
     --timeout limits each import and each call, by default to 180 s.
     """
@@ -41,6 +42,7 @@ def bench(**given: Any) -> None:
     \b
       chisel bench kernel.py --shape 4096,8192 --dtype bf16
       chisel bench solution.py problem.py --set batch_size=64
+      chisel bench solutions/ KernelBench/level1/
       chisel bench new.py --baseline old.py --explain
     """
     start(request_of(given), given)

@@ -34,7 +34,7 @@ def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdo
     run_files.restore_report(run)
     if not as_json:
         click.echo(one_line(f"Run {run.run_id}: {run.status}. {run.command or ' '.join(run.inputs)}"))
-        if not (run.kernels or run.bench or run.analyses or run.trials):
+        if not (run.kernels or run.bench or run.suite or run.analyses or run.trials):
             for stream in ("stdout", "stderr"):
                 if lines := runs.log_tail(run, stream).splitlines()[-_LAST_LINES:]:
                     click.echo(plain("\n  ".join([f"End of {runs.LOGS[stream]}:", *lines])))

@@ -15,7 +15,8 @@ _MOST_CASES = 24
 _CASES_WITH_KERNELS = 3
 
 Candidate = Annotated[
-    Text, Field(description="A Python file with run(inputs), KernelBench's ModelNew, or a *_launch function.")
+    Text,
+    Field(description="A Python file with run(inputs), KernelBench's ModelNew, custom_kernel, or a *_launch function."),
 ]
 Reference = Annotated[Text | None, Field(description="The file with the reference, unless the candidate has it.")]
 Shapes = Annotated[tuple[Text, ...], Field(description='Each such as "4096,1024".')]

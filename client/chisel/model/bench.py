@@ -104,7 +104,33 @@ class Bench:
     mismatch: Mismatch | None = None
     speedup: Speedup | None = None  # over all cases
     conditions: dict[str, Any] = field(default_factory=dict)  # the GPU's state while it was timed
+    geomean_ns: int | None = None  # of the candidate's times, over all cases
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
         return validate.record(data, cls)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One pair of a suite. It has no verdict if it was not reached, or if its reference fails."""
+
+    name: str
+    candidate: str
+    reference: str | None
+    verdict: str | None = None
+    speedup: float | None = None
+    time_ns: int | None = None  # the candidate's; over several cases, their geometric mean
+    device: str | None = None
+    is_regression: bool = False  # it is beyond --fail-if-slower
+    message: str | None = None  # why it was rejected, or has no verdict
+    warnings: list[str] = field(default_factory=list)
+    key: str | None = None  # a hash of its files and options
+    run_id: str | None = None  # of the interrupted run that reached its verdict
+
+
+@dataclass(frozen=True)
+class Suite:
+    problems: list[Problem]
+    fast_p: dict[str, float]  # by p: the share of the decided problems that are right and over p times as fast
+    unpaired: int  # references that have no candidate

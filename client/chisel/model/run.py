@@ -12,7 +12,7 @@ from chisel.model.message import Message
 from chisel.model.status import Failure
 
 if TYPE_CHECKING:
-    from chisel.model.bench import Bench
+    from chisel.model.bench import Bench, Suite
     from chisel.model.counters import RawLaunch
     from chisel.model.fixes import Trials, TriedFix
     from chisel.model.loop import Collective, Loop, Rank
@@ -140,6 +140,7 @@ class Run(Profile):
     verdict: str | None = None
     speedup: float | None = None
     bench: "Bench | None" = None
+    suite: "Suite | None" = None
     search: "Search | None" = None
     best: "Best | None" = None
     variants: "list[Variant]" = field(default_factory=list)
@@ -174,7 +175,7 @@ class Run(Profile):
     @property
     def has_report(self) -> bool:
         """Whether there is more to report than its logs."""
-        return bool(self.kernels or self.bench or self.search or self.analyses or self.trials)
+        return bool(self.kernels or self.bench or self.suite or self.search or self.analyses or self.trials)
 
     def adopt(self, profile: Profile) -> None:
         """Take over a profile, keeping our warnings and what the target itself said of its GPU."""

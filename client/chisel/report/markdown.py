@@ -8,7 +8,7 @@ from chisel.model.kernel_names import short_name
 from chisel.model.run import Run
 from chisel.model.safe_text import plain
 from chisel.report.blocks import Block, Cell, Code, Inline, Name, Points, Table, Text, spans
-from chisel.report.sections import verdict
+from chisel.report.sections import suite, verdict
 
 _MOST_SOURCE = 30_000  # a comment on GitHub holds 65,536 characters
 _LONGEST_NAME = 200
@@ -22,7 +22,7 @@ def render(blocks: Iterable[Block], warnings: Iterable[str] = ()) -> str:
 
 
 def of_verdict(run: Run) -> str:
-    blocks = [block for section in verdict.sections(run) for block in section.blocks]
+    blocks = [block for section in (*verdict.sections(run), *suite.sections(run)) for block in section.blocks]
     blocks = blocks or [Text(f"No verdict: {run.status}", "heading")]
     if run.error:
         blocks.insert(1, Points(run.error.message, [], "bad"))

@@ -19,6 +19,7 @@ _HOLD_NO_VARIABLES = (
     ".pt.trace.json.gz",
     "counters.json",
     "bench.json",
+    "suite.json",
     "try.json",
     "autotune.jsonl",
 )

@@ -39,10 +39,15 @@ class EntryPoint:
             other = self._importer.load(makers[others[0]], others)
             self._makers.update((name, getattr(other, name)) for name in others)
         self._model: Any = None
+        self.arguments: Json = {}  # for GPU MODE's generate_input
 
     @property
     def digest(self) -> str:
         return self._importer.digest
+
+    @property
+    def chooses_devices(self) -> bool:
+        return bool(self._form == "gpu_mode")
 
     def init_inputs(self) -> Any:
         reseed(self._seed)
@@ -62,6 +67,9 @@ class EntryPoint:
         return [name for name, one in named if one.numel() and bool(((one == 0).all() | (one == 1).all()).item())]
 
     def make(self, shape: tuple[int, ...] | None, dtype: torch.dtype | None, mode: str) -> Any:
+        if self._form == "gpu_mode":
+            fresh = {"seed": random.getrandbits(30)} if "seed" in self.arguments else {}
+            return self._makers["generate_input"](**{**self.arguments, **fresh})
         if self._form != "run":
             made = self._makers["get_inputs" if self._form == "model" else "get_test_inputs"]()
             made = made if isinstance(made, (list, tuple, dict)) else [made]
@@ -76,13 +84,19 @@ class EntryPoint:
     def __call__(self, inputs: Any) -> Any:
         return self._call(self._entry if self._model is None else self._model, inputs)
 
+    def objection(self, inputs: Any, output: Any) -> str | None:
+        """Asks GPU MODE's check. Older ones return only a message, or a list of them, which is empty if all is well."""
+        answer = self._makers["check_implementation"](inputs, output)
+        is_good, message = answer if isinstance(answer, tuple) else (answer is True or answer in ("", [], None), answer)
+        return None if is_good else str(message)
+
     def exactly(self, inputs: Any) -> Any:
         """Computes the result in float64."""
         entry = self._entry if self._model is None else copy.deepcopy(self._model).double()
         return self._call(entry, tensors.cast(inputs, torch.float64))
 
     def _call(self, entry: Any, inputs: Any) -> Any:
-        if self._form == "run":
+        if self._form in ("run", "gpu_mode"):
             return entry(inputs)
         return entry(**inputs) if isinstance(inputs, dict) else entry(*inputs)
 

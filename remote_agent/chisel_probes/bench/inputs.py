@@ -22,7 +22,7 @@ class NotApplicable(Exception):
 
 class InputMaker:
     def __init__(self, subject: EntryPoint) -> None:
-        self._subject, self._on_device = subject, subject.device.type != "cpu"
+        self._subject, self._on_device = subject, subject.device.type != "cpu" and not subject.chooses_devices
         self._last: list[Any] = []
 
     def draw(self, shape: tuple[int, ...] | None, dtype: torch.dtype | None, kind: str, seed: int) -> Any:

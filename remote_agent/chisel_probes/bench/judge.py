@@ -82,7 +82,13 @@ class Judge:
         before = _contents(spec["protected"])
         for role in sorted(spec["sides"], key=lambda role: role == "candidate"):  # it could edit the others' files
             results.before_inputs("while it was imported")
+            if role in spec["compiling"]:
+                results.advance(f"compiling the {role}", 0)
             results.data.setdefault("problem", self._assign(role)["digest"])
+        for test in spec["tests"]:
+            CaseRounds(spec, test, self._workers, results, self._secret).run(
+                "standard", "standard", list(self._workers)
+            )
         all_rounds = [CaseRounds(spec, case, self._workers, results, self._secret) for case in spec["cases"]]
         verified = [self._verify(case_rounds) for case_rounds in all_rounds]
         timer = Timer(spec, results, monitor)
@@ -122,8 +128,12 @@ class Judge:
         case_rounds.prepare()
         *earlier, last = [case_rounds.run("standard", "standard", list(self._workers)) for _ in range(_STANDARD_CALLS)]
         for index, (known, mark) in enumerate(zip(last.draw["layouts"], last.draw["marks"])):
-            if known["bytes"] >= _LEAST_WORTH_CACHING and all(
-                one.draw["marks"][index : index + 1] == [mark] for one in earlier
+            is_large = known["bytes"] >= _LEAST_WORTH_CACHING
+            # GPU MODE passes empty tensors in, for the output.
+            if (
+                is_large
+                and not case_rounds.has_own_check
+                and all(one.draw["marks"][index : index + 1] == [mark] for one in earlier)
             ):
                 results.warn(f"Input {index} never changes, so a candidate may keep what it works out from it.")
         outputs = last.reports["reference"]["outputs"]
@@ -137,8 +147,12 @@ class Judge:
             ),
         }
         results.data["cases"].append(result)
+        if case_rounds.has_own_check:
+            for stage in ("unaligned", *_KINDS, "precision"):
+                results.skip(stage, "the task's tests and check decide")
+        skipped = {*spec["skip"], *((*_KINDS, "precision") if case_rounds.has_own_check else ())}
         self._unaligned(case_rounds)
-        kinds = [(stage, kind) for stage in _KINDS if stage not in spec["skip"] for kind in _KINDS[stage]]
+        kinds = [(stage, kind) for stage in _KINDS if stage not in skipped for kind in _KINDS[stage]]
         applied = [kind for stage, kind in kinds if self._attempt(case_rounds, stage, kind)]
         if not case_rounds.checker.depends_on_inputs():
             results.at("standard", result["inputs"])
@@ -150,7 +164,7 @@ class Judge:
             vacuous.subject = "comparison"
             raise vacuous
         errors = None
-        if "precision" not in spec["skip"]:
+        if "precision" not in skipped:
             errors = case_rounds.run("precision", "standard", ["reference", "candidate"], precise=True).errors
             result.update(zip(("error", "reference_error"), errors or ()))
         results.advance(f"checked {case['name']}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import itertools
 import time
 from dataclasses import dataclass
 from typing import Iterator
@@ -50,6 +51,7 @@ class CaseRounds:
     ) -> None:
         self.case, self.workers, self._results = case, workers, results
         self._device, self.checker = torch.device(spec["device"]), OutputChecker(spec, results)
+        self.has_own_check = spec["form"] == "gpu_mode"
         self._secret, self._count = f"{secret} {case['name']}", 0
 
     def seed(self) -> int:
@@ -75,6 +77,7 @@ class CaseRounds:
         self._results.at(stage, self.case["name"])
         with self._excused(is_optional):
             asked = {"shape": shape or self.case["shape"], "dtype": self.case["dtype"], "kind": kind}
+            asked["arguments"] = self.case.get("arguments", {})
             draw = self.workers["reference"].ask("draw", **asked, seed=self.seed())
         if "not_applicable" in draw:
             raise Inapplicable(draw["not_applicable"])
@@ -89,6 +92,9 @@ class CaseRounds:
         exact = functools.lru_cache(maxsize=None)(lambda: self._exactly(draw, wanted, seed))
         for role in (role for role in roles if role == "candidate" or (role, kind) == ("baseline", "standard")):
             with self._blaming(role, result.reports[role]):
+                if self.has_own_check:
+                    self._ask_the_task(role, result.reports[role], draw, seed)
+                    continue
                 actual = self._read(role, check_form(result.reports[role], wanted))
                 self.checker.examine(kind, actual, expected, exact)
                 if precise and role == "candidate":
@@ -99,6 +105,25 @@ class CaseRounds:
         else:
             self._results.passed()
         return result
+
+    def _ask_the_task(self, role: str, report: Json, draw: Json, seed: int) -> None:
+        """GPU MODE's problems have their own checks. Those run in the reference's process, on a copy."""
+        reference, own = self.workers["reference"], [one for one in report["outputs"] if "output" in one["label"]]
+        for known in own:
+            if known["device"] != self._device.type:
+                raise Rejected("incorrect", f"returned a tensor on {known['device']}", output=known["label"])
+        leaves = tensors.leaves(tensors.decode(report["tree"], itertools.repeat(torch.empty(0))), "output")
+        is_tensor = {label: isinstance(leaf, torch.Tensor) for label, leaf in leaves}  # a number stays in the tree
+        copies = [
+            self.workers[role].outputs.read(known, torch.device("cpu")) for known in own if is_tensor[known["label"]]
+        ]
+        returned = {"tree": report["tree"], "layouts": reference.outputs.write(copies)}
+        try:
+            objection = reference.ask("object", draw=draw, returned=returned, seed=seed)["objection"]
+        except Raised as raised:  # as for an output of another type or shape than it expects
+            objection = raised.said
+        if objection is not None:
+            raise Rejected("incorrect", "fails the task's check", " ".join(objection.split())[:400], "task_check")
 
     def _call(self, worker: WorkerProcess, draw: Json, seed: int) -> Json:
         with worker.awake():

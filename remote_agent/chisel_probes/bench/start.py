@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+from typing import Any
 
 
 def main() -> int:
@@ -15,9 +16,18 @@ def main() -> int:
 
         replay.run(json.loads(sys.argv.pop()))
         return 0
+    spec = json.load(sys.stdin)
+    if "problems" not in spec:
+        return _judge(spec)
+    from chisel_probes.bench import suite
+
+    suite.run(spec, _judge)
+    return 0
+
+
+def _judge(spec: dict[str, Any]) -> int:
     from chisel_probes.bench.results import HarnessError, Results
 
-    spec = json.load(sys.stdin)
     results = Results(spec)
     with results.saved():
         if spec["form"] == "script":

@@ -26,7 +26,9 @@ _GLANCE_BYTES, _GLANCE_NS = 64, 100_000
 
 
 class CallTimer:
-    def __init__(self, device: torch.device, inputs: SharedBuffer, outputs: SharedBuffer) -> None:
+    def __init__(self, device: torch.device, inputs: SharedBuffer, outputs: SharedBuffer, tells_tree: bool) -> None:
+        """With `tells_tree`, a report also says how the outputs are nested."""
+        self._tells_tree = tells_tree
         self._device, self._inputs, self._outputs = device, inputs, outputs
         self._is_gpu = device.type == "cuda"
         self._held: collections.deque[Any] = collections.deque()
@@ -138,7 +140,11 @@ class CallTimer:
             named.append((f"input {index}", self._views[index]))
             facts.append({"label": named[-1][0], "device": self._device.type, "view_of": index, "is_lazy": False})
         layouts = self._outputs.write([tensor.detach().contiguous() for _, tensor in named])
-        return {"outputs": [{**fact, **known} for fact, known in zip(facts, layouts)], "changed": changed}
+        return {
+            "outputs": [{**fact, **known} for fact, known in zip(facts, layouts)],
+            "changed": changed,
+            "tree": tensors.encode(returned) if self._tells_tree else None,
+        }
 
     def _hold(self, returned: Any) -> None:
         size = sum(slab.nbytes for slab in self._slabs) + sum(self._output_bytes)

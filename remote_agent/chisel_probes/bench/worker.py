@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 import torch
 
-from chisel_probes.bench import resources, tensors
+from chisel_probes.bench import inline_cuda, resources, tensors
 from chisel_probes.bench.forms import EntryPoint, reseed
 from chisel_probes.bench.guard import Guard
 from chisel_probes.bench.inputs import InputMaker, NotApplicable, marks
@@ -38,9 +38,11 @@ class Worker:
             return _failure(error)
 
     def _set_up(self) -> None:
-        self._timer = CallTimer(self._device, self._inputs, self._outputs)
+        self._timer = CallTimer(self._device, self._inputs, self._outputs, self._spec["form"] == "gpu_mode")
 
     def _load(self, role: str, seed: int) -> Json:
+        if role in self._spec["compiling"]:
+            inline_cuda.install()
         self._check: Callable[[], None] = (lambda: None) if role == "reference" else Guard().check
         resources.use_own_build_folder(role)
         self._subject = EntryPoint(self._spec, role, seed)
@@ -55,7 +57,8 @@ class Worker:
         self._subject.prepare(tensors.dtype_of(dtype) if dtype else None, self._copy_of(init, torch.device("cpu")))
         return {"uniform": self._subject.uniform_parameters()}
 
-    def _draw(self, shape: list[int] | None, dtype: str | None, kind: str, seed: int) -> Json:
+    def _draw(self, shape: list[int] | None, dtype: str | None, kind: str, seed: int, arguments: Json) -> Json:
+        self._subject.arguments = arguments
         sizes = None if shape is None else tuple(shape)
         drawn = self._input_maker.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
         return {**self._share(drawn), "marks": marks(drawn) if kind == "standard" else []}
@@ -75,6 +78,13 @@ class Worker:
         named += [(f"input {index}", tensors.among(inputs)[index]) for index in draw["in_place"]]
         layouts = self._outputs.write([tensor.contiguous() for _, tensor in named])
         return {"outputs": [{**known, "label": label} for (label, _), known in zip(named, layouts)]}
+
+    def _object(self, draw: Json, returned: Json, seed: int) -> Json:
+        """The judge has put another side's output into this side's buffer."""
+        reseed(seed)
+        copies = (self._outputs.read(known, self._device).clone() for known in returned["layouts"])
+        output = tensors.decode(returned["tree"], copies)
+        return {"objection": self._subject.objection(self._copy_of(draw, self._device), output)}
 
     def _count_flops(self, draw: Json) -> Json:
         inputs = self._copy_of(draw, self._device)

@@ -13,6 +13,7 @@ from chisel.report.sections import (
     loop,
     python_lines,
     ranks,
+    suite,
     trace_tables,
     variants,
     verdict,
@@ -21,6 +22,7 @@ from chisel.report.sections import (
 # Each gets a run and the most rows to list in a table. It yields nothing for a run that lacks its subject.
 _BUILDERS: tuple[Callable[[Run, int], Iterable[Section]], ...] = (
     verdict.sections,
+    suite.sections,
     variants.sections,
     fixes.sections,
     loop.sections,

@@ -106,6 +106,8 @@ def _method(bench: Bench) -> list[str]:
     trials, calls = len(case.candidate.trials_ns), case.calls_per_trial
     each = f" of {amount(calls, 'call')}" if calls else ""
     lines = [f"Medians of {_TIMERS[str(bench.timer)]}, over {amount(trials, 'trial')}{each}."]
+    if bench.geomean_ns and len(bench.cases) > 1:
+        lines.insert(0, f"The geometric mean of the candidate's times is {units.duration(bench.geomean_ns)}.")
     if bench.timer == "device" and case.reference:
         ours, theirs = (sum(kernel.launches for kernel in side.kernels) for side in (case.candidate, case.reference))
         walls = (units.duration(side.wall_ns) for side in (case.candidate, case.reference))
