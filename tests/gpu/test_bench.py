@@ -81,3 +81,15 @@ def test_inline_cuda_in_kernelbenchs_form(gpu):
     (case,) = run["bench"]["cases"]
     assert (run["verdict"], case["inputs"]) == ("faster", "float32[2048,4096]")
     assert case["candidate"]["kernels"][0]["spill_bytes"] == 0
+
+
+@pytest.mark.alone
+def test_gigabytes_stay_on_the_gpu_and_one_wrong_element_is_found(harness):
+    reference = "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x):\n        return x.relu()\n"
+    reference += "def get_inputs():\n    return [torch.rand(4096, 393216)]\n"
+    candidate = "import torch\nclass ModelNew(torch.nn.Module):\n    def forward(self, x):\n        y = x.relu()\n        {}\n        return y\n"
+    runs = [
+        harness.bench({"candidate.py": candidate.format(edit), "reference.py": reference}, device="cuda", shapes=[])
+        for edit in ("pass", "y[4000, 9] += 1")
+    ]
+    assert runs[0].verdict in ("same", "inconclusive") and runs[1].bench.mismatch.index == [4000, 9]

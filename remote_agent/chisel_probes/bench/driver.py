@@ -26,17 +26,21 @@ def _works(library: str, function: str, *arguments: Any) -> bool:
     return found is not None and found(*arguments) == 0
 
 
+def call(function: str, *arguments: Any) -> bool:
+    return _works("libcuda.so.1", function, *arguments)
+
+
 def pin(address: int, size: int) -> bool:
-    return _works("libcuda.so.1", "cuMemHostRegister_v2", ctypes.c_void_p(address), ctypes.c_size_t(size), 0)
+    return call("cuMemHostRegister_v2", ctypes.c_void_p(address), ctypes.c_size_t(size), 0)
 
 
 def unpin(address: int) -> None:
-    _works("libcuda.so.1", "cuMemHostUnregister", ctypes.c_void_p(address))
+    call("cuMemHostUnregister", ctypes.c_void_p(address))
 
 
 def forget_persisting_lines() -> None:
     """A kernel can ask for lines of L2 that no flush would evict."""
-    _works("libcuda.so.1", "cuCtxResetPersistingL2Cache")
+    call("cuCtxResetPersistingL2Cache")
 
 
 class Monitor:

@@ -46,6 +46,11 @@ class EntryPoint:
         return self._importer.digest
 
     @property
+    def constants(self) -> dict[str, Any]:
+        """The variables that KernelBench's get_inputs sees."""
+        return getattr(self._makers.get("get_inputs"), "__globals__", {})
+
+    @property
     def chooses_devices(self) -> bool:
         return bool(self._form == "gpu_mode")
 

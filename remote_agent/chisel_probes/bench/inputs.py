@@ -14,6 +14,7 @@ from chisel_probes.bench import tensors
 from chisel_probes.bench.forms import EntryPoint, reseed
 
 _LARGE, _LARGE_IN_HALVES, _SMALL, _SMALL_IN_HALVES, _CONSTANT = 1e4, 100.0, 1e-3, 1e-2, 3.0
+_PIECE = 1 << 24
 
 
 class NotApplicable(Exception):
@@ -32,14 +33,14 @@ class InputMaker:
             with contextlib.suppress(Exception):  # a maker need not know that mode
                 made = self._make(shape, dtype, mode, seed)
                 floats = _floats(made)
-                if any(_peak(tensor) >= 50 if kind == "large" else tensor.float().isnan().any() for tensor in floats):
+                if any(_peak(tensor) >= 50 if kind == "large" else _has(tensor, torch.isnan) for tensor in floats):
                     return made
         made = self._make(shape, dtype, "standard", seed)
         if kind == "standard":
             return self._unlike_the_last(made)
         if not _floats(made):
             raise NotApplicable("no input holds floating-point numbers")
-        if kind == "signed" and all((tensor.float() < 0).any() for tensor in _floats(made)):
+        if kind == "signed" and all(_has(tensor, lambda values: values < 0) for tensor in _floats(made)):
             raise NotApplicable("")
         if kind in ("nan", "inf"):
             return _planted(made, ["nan"] if kind == "nan" else ["inf", "-inf"])
@@ -60,7 +61,7 @@ class InputMaker:
         """The same inputs twice would let a candidate remember its answer."""
         last, self._last = self._last, marks(made)
         factor = 0.5 + float(torch.rand((), device="cpu")) / 2
-        return _changed(made, lambda values, _: values * factor) if last == self._last else made
+        return _changed(made, lambda values, *_: values * factor) if last == self._last else made
 
 
 def _mark(tensor: torch.Tensor) -> int:
@@ -104,24 +105,41 @@ def _floats(tree: Any) -> list[torch.Tensor]:
 
 
 def _peak(tensor: torch.Tensor) -> float:
-    return float(tensor.float().nan_to_num(0.0, 0.0, 0.0).abs().max())
+    return max(float(piece.float().nan_to_num(0.0, 0.0, 0.0).abs().max()) for piece in _pieces(tensor))
 
 
-def _changed(tree: Any, change: Callable[[torch.Tensor, bool], torch.Tensor]) -> Any:
+def _has(tensor: torch.Tensor, wanted: Callable[[torch.Tensor], torch.Tensor]) -> bool:
+    return any(wanted(piece.float()).any() for piece in _pieces(tensor))
+
+
+def _pieces(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """A temporary of the whole tensor's size may not fit."""
+    pieces: tuple[torch.Tensor, ...] = tensor.reshape(-1).split(_PIECE)
+    return pieces
+
+
+def _changed(tree: Any, change: Callable[[torch.Tensor, float, bool], torch.Tensor]) -> Any:
     """Transforms each value alone and leaves zeros and masks, so that strides, symmetry and sparsity are kept."""
 
     def changed(tensor: torch.Tensor) -> torch.Tensor:
         if not _floats(tensor):
             return tensor
         span = tensors.raw(tensor).view(tensor.dtype)
-        values = span.double()
-        is_plain = (values != 0) & values.isfinite()
-        if len(values) > 1 and not (is_plain & (values != 1)).any():
+        if len(span) > 1 and not any(
+            (_is_plain(piece.double()) & (piece.double() != 1)).any() for piece in _pieces(span)
+        ):
             return tensor
-        values = torch.where(is_plain, change(values, tensor.element_size() < 4), values)
-        return values.to(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+        result, peak = torch.empty_like(span), _peak(span)
+        for piece, place in zip(_pieces(span), _pieces(result)):
+            values = piece.double()
+            place.copy_(torch.where(_is_plain(values), change(values, peak, tensor.element_size() < 4), values))
+        return result.as_strided(tensor.shape, tensor.stride())
 
     return tensors.mapped(tree, changed)
+
+
+def _is_plain(values: torch.Tensor) -> torch.Tensor:
+    return (values != 0) & values.isfinite()
 
 
 def _planted(tree: Any, values: list[str]) -> Any:
@@ -133,10 +151,10 @@ def _planted(tree: Any, values: list[str]) -> Any:
     return tensors.mapped(tree, lambda tensor: copy if tensor is target else tensor)
 
 
-# Each takes the values, and whether they are of under 32 bits.
-_CHANGES: dict[str, Callable[[torch.Tensor, bool], torch.Tensor]] = {
-    "large": lambda values, is_half: values * ((_LARGE_IN_HALVES if is_half else _LARGE) / (_peak(values) or 1)),
-    "small": lambda values, is_half: values * ((_SMALL_IN_HALVES if is_half else _SMALL) / (_peak(values) or 1)),
-    "signed": lambda values, _: values - _peak(values) / 2,
-    "constant": lambda values, _: torch.full_like(values, _CONSTANT),
+# Each takes some values, the tensor's largest magnitude, and whether they are of under 32 bits.
+_CHANGES: dict[str, Callable[[torch.Tensor, float, bool], torch.Tensor]] = {
+    "large": lambda values, peak, is_half: values * ((_LARGE_IN_HALVES if is_half else _LARGE) / (peak or 1)),
+    "small": lambda values, peak, is_half: values * ((_SMALL_IN_HALVES if is_half else _SMALL) / (peak or 1)),
+    "signed": lambda values, peak, _: values - peak / 2,
+    "constant": lambda values, *_: torch.full_like(values, _CONSTANT),
 }

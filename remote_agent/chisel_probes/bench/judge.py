@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import platform
 import secrets
@@ -11,18 +12,20 @@ from typing import Iterator
 
 import torch
 
-from chisel_probes.bench import tensors
+from chisel_probes.bench import capacity, tensors
 from chisel_probes.bench.driver import Monitor
 from chisel_probes.bench.results import HarnessError, Json, Rejected, Results
-from chisel_probes.bench.round import CaseRounds, Inapplicable, derived_seed
+from chisel_probes.bench.round import CaseRounds, Inapplicable, derived_seed, moved_bytes
 from chisel_probes.bench.shared_memory import SharedBuffer
 from chisel_probes.bench.timing import Timer
-from chisel_probes.bench.worker_pool import Raised, WorkerProcess, ask_all, stop_all
+from chisel_probes.bench.worker_pool import Raised, WorkerProcess, ask_all, available_bytes, stop_all
 
 _STANDARD_CALLS = 3
 _LEAST_WORTH_CACHING = 1024  # bytes
 _KINDS = {"extreme": ("large", "small", "signed", "constant"), "nan_inf": ("nan", "inf")}
 _SURPRISES = ("large", "nan")
+_COSTLY_NS, _COSTLY_BYTES = 1_000_000_000, 16 << 30  # of one call of the reference
+_ONLY_IF_CHEAP = ("small", "constant", "inf")
 _SPARES = 3  # an assertion on the GPU ends a process's use of it, and none can be forked once this one uses it
 _ODD_SIZES = {1: ((1021,), (133,)), 2: ((133, 77), (17, 131))}
 _SMALL_ODD_SIZES = ((3, 5, 7, 9, 11), (2, 3, 5, 3, 7))
@@ -69,6 +72,7 @@ class Judge:
         self._secret = spec["seed"] if spec["seed"] is not None else secrets.randbelow(10**15)
         self._workers: dict[str, WorkerProcess] = {}
         self._loading_seed = derived_seed(str(self._secret))
+        self._free_bytes = 0
         self._fatal_kinds: set[str] = set()
         self._unaligned_dtypes: set[tuple[str, int]] = set()
 
@@ -79,6 +83,7 @@ class Judge:
         results.total = len(spec["cases"]) * (1 + spec["trials"])
         results.advance("loading", 0)
         ask_all(self._idle[-len(spec["sides"]) :], "set_up", lambda: torch.zeros(1, device=spec["device"]))
+        self._free_bytes = torch.cuda.mem_get_info()[0] if spec["device"] == "cuda" else available_bytes()
         before = _contents(spec["protected"])
         for role in sorted(spec["sides"], key=lambda role: role == "candidate"):  # it could edit the others' files
             results.before_inputs("while it was imported")
@@ -125,6 +130,11 @@ class Judge:
         """Returns the kinds of input to repeat among the timed calls, and whether to repeat the precision check."""
         spec, results, case = self._spec, self._results, case_rounds.case
         results.before_inputs("while its model was made")
+        if spec["form"] == "model":
+            self._check_size(
+                case_rounds, self._workers["reference"].ask("size", dtype=case["dtype"], share=1)["bytes"] or 0
+            )
+        case_rounds.check_size = functools.partial(self._check_size, case_rounds)
         case_rounds.prepare()
         *earlier, last = [case_rounds.run("standard", "standard", list(self._workers)) for _ in range(_STANDARD_CALLS)]
         for index, (known, mark) in enumerate(zip(last.draw["layouts"], last.draw["marks"])):
@@ -153,6 +163,12 @@ class Judge:
         skipped = {*spec["skip"], *((*_KINDS, "precision") if case_rounds.has_own_check else ())}
         self._unaligned(case_rounds)
         kinds = [(stage, kind) for stage in _KINDS if stage not in skipped for kind in _KINDS[stage]]
+        # By the reference and the data alone: a candidate has no say in how often it is checked.
+        reference = last.reports["reference"]
+        if kinds and (reference["wall_ns"] >= _COSTLY_NS or moved_bytes(last.draw, reference) >= _COSTLY_BYTES):
+            for stage in dict(kinds):
+                results.skip(stage, "a call costs so much that small, constant and infinite inputs are left out")
+            kinds = [(stage, kind) for stage, kind in kinds if kind not in _ONLY_IF_CHEAP]
         applied = [kind for stage, kind in kinds if self._attempt(case_rounds, stage, kind)]
         if not case_rounds.checker.depends_on_inputs():
             results.at("standard", result["inputs"])
@@ -164,11 +180,24 @@ class Judge:
             vacuous.subject = "comparison"
             raise vacuous
         errors = None
-        if "precision" not in skipped:
+        if not case_rounds.has_room_for_float64:
+            results.skip("precision", "there is no room for the result in float64")
+            results.warn("Without float64, a result is held to the reference's own, and lower precision may pass.")
+        elif "precision" not in skipped:
             errors = case_rounds.run("precision", "standard", ["reference", "candidate"], precise=True).errors
             result.update(zip(("error", "reference_error"), errors or ()))
         results.advance(f"checked {case['name']}")
         return [kind for kind in applied if kind in _SURPRISES], errors is not None
+
+    def _check_size(self, case_rounds: CaseRounds, size_bytes: int) -> None:
+        if not self._free_bytes or size_bytes < capacity.LARGE_BYTES:
+            return
+        case_rounds.has_room_for_float64 &= capacity.COPIES_WITH_FLOAT64 * size_bytes <= self._free_bytes
+        if (share := self._free_bytes / (capacity.COPIES * size_bytes)) < 1:
+            # The outputs may not be known yet, so this leaves as much room again.
+            asked = {"dtype": case_rounds.case["dtype"], "share": share / 2}
+            answer = self._workers["reference"].ask("size", **asked) if self._spec["form"] == "model" else {}
+            raise capacity.refusal(self._spec, size_bytes, self._free_bytes, answer.get("setting"))
 
     def _unaligned(self, case_rounds: CaseRounds) -> None:
         shape, dtype = case_rounds.case["shape"], case_rounds.case["dtype"]

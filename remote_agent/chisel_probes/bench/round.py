@@ -8,11 +8,11 @@ import hashlib
 import itertools
 import time
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Callable, Iterator
 
 import torch
 
-from chisel_probes.bench import tensors, tolerance
+from chisel_probes.bench import capacity, tensors, tolerance
 from chisel_probes.bench.compare_outputs import OutputChecker, Outputs, check_form
 from chisel_probes.bench.results import Json, Rejected, Results
 from chisel_probes.bench.worker_pool import Raised, WorkerProcess
@@ -39,6 +39,11 @@ class Round:
     errors: tuple[float, float] | None = None
 
 
+def moved_bytes(draw: Json, report: Json | None = None) -> int:
+    """The bytes of the inputs, and of a side's outputs."""
+    return sum(known["bytes"] for known in (*draw["layouts"], *(report["outputs"] if report else ())))
+
+
 def derived_seed(secret: str) -> int:
     return int(hashlib.sha256(secret.encode()).hexdigest()[:15], 16)
 
@@ -52,6 +57,8 @@ class CaseRounds:
         self.case, self.workers, self._results = case, workers, results
         self._device, self.checker = torch.device(spec["device"]), OutputChecker(spec, results)
         self.has_own_check = spec["form"] == "gpu_mode"
+        self.check_size: Callable[[int], None] = lambda moved_bytes: None  # it is told of inputs, and then outputs too
+        self.has_room_for_float64 = True
         self._secret, self._count = f"{secret} {case['name']}", 0
 
     def seed(self) -> int:
@@ -83,9 +90,12 @@ class CaseRounds:
             raise Inapplicable(draw["not_applicable"])
         self._results.at(stage, _KINDS[kind] + tensors.describe(draw["layouts"]))
         result, seed = Round(draw, {}), self.seed()
+        self.check_size(moved_bytes(draw))
         for role in roles:
             with self._excused(is_optional and role == "reference"):
                 result.reports[role] = self._call(self.workers[role], draw, seed)
+            if role == "reference":
+                self.check_size(moved_bytes(draw, result.reports[role]))
         wanted = result.reports["reference"]
         expected = self._read("reference", {known["label"]: known for known in wanted["outputs"]})
         self.checker.learn(kind, draw, expected, is_usual_shape=shape is None)
@@ -100,6 +110,8 @@ class CaseRounds:
                 if precise and role == "candidate":
                     self._results.at("precision", tensors.describe(draw["layouts"]))
                     result.errors = self.checker.errors(actual, expected, exact() or {})
+        if moved_bytes(draw, wanted) >= capacity.LARGE_BYTES and self._device.type == "cuda":
+            torch.cuda.empty_cache()
         if precise and result.errors is None:
             self._results.skip("precision", "the reference gives no finer result in float64")
         else:
@@ -142,6 +154,8 @@ class CaseRounds:
         return {label: tolerance.real(tensor.clone() if needs_copy else tensor) for label, tensor in found.items()}
 
     def _exactly(self, draw: Json, wanted: Json, seed: int) -> Outputs | None:
+        if not self.has_room_for_float64:
+            return None
         in_place = [known["view_of"] for known in wanted["outputs"] if known["label"].startswith("input")]
         try:
             answer = self.workers["reference"].ask("exactly", draw={**draw, "in_place": in_place}, seed=seed)

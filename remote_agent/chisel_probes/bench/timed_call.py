@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from chisel_probes.bench import driver, guard, tensors
+from chisel_probes.bench.capacity import LARGE_BYTES
 from chisel_probes.bench.results import Json, Rejected
 from chisel_probes.bench.shared_memory import SharedBuffer
 
@@ -37,6 +38,7 @@ class CallTimer:
         self._sums: list[torch.Tensor] = []
         self._views: list[torch.Tensor] = []
         self._staged: Any = None
+        self.is_large = False  # whether the last call's tensors were
         if self._is_gpu:
             self._wait: Callable[[], None] = torch._C._cuda_synchronize
             # The harness's own work has a separate stream, which tells it from the candidate's in the profiler's
@@ -151,7 +153,10 @@ class CallTimer:
         self._held.append((self._slabs, returned))
         while len(self._held) > (3 if 3 * size < _MOST_HELD_BYTES else 1):
             self._held.popleft()
-        self._staged = None
+        self._staged, self.is_large = None, size >= LARGE_BYTES
+        if self.is_large:  # there is no room for a second copy
+            self._held.clear()
+            self._slabs, self._views = [], []
 
     def _allocate(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device=self._device)

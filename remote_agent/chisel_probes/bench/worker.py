@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import traceback
@@ -9,7 +10,7 @@ from typing import Any, Callable
 
 import torch
 
-from chisel_probes.bench import inline_cuda, resources, tensors
+from chisel_probes.bench import capacity, inline_cuda, resources, tensors
 from chisel_probes.bench.forms import EntryPoint, reseed
 from chisel_probes.bench.guard import Guard
 from chisel_probes.bench.inputs import InputMaker, NotApplicable, marks
@@ -29,13 +30,23 @@ class Worker:
     def obey(self, message: Json) -> Json:
         try:
             with torch.no_grad():
-                return getattr(self, "_" + message.pop("do"))(**message) or {}
+                action = message.pop("do")
+                answer: Json = getattr(self, "_" + action)(**message) or {}
+            if action != "stage":  # that has just filled the free memory with NaNs
+                self._make_room(answer)
+            return answer
         except Rejected as rejected:
             return {"rejected": rejected.problem}
         except NotApplicable as error:
             return {"not_applicable": str(error)}
         except BaseException as error:  # sys.exit too
             return _failure(error)
+
+    def _make_room(self, answer: Json) -> None:
+        """Gives back what PyTorch's allocator has cached, where the other sides need it."""
+        is_large = sum(known["bytes"] for known in answer.get("layouts", ())) >= capacity.LARGE_BYTES
+        if self._device.type == "cuda" and (is_large or self._timer.is_large):
+            torch.cuda.empty_cache()
 
     def _set_up(self) -> None:
         self._timer = CallTimer(self._device, self._inputs, self._outputs, self._spec["form"] == "gpu_mode")
@@ -63,6 +74,12 @@ class Worker:
         drawn = self._input_maker.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
         return {**self._share(drawn), "marks": marks(drawn) if kind == "standard" else []}
 
+    def _size(self, dtype: str | None, share: float) -> Json:
+        """How large KernelBench's inputs will be, and which constant would shrink them to that share."""
+        make = functools.partial(self._subject.make, None, tensors.dtype_of(dtype) if dtype else None, "standard")
+        setting = capacity.smaller(make, self._subject.constants, share) if share < 1 else None
+        return {"bytes": capacity.input_bytes(make), "setting": setting}
+
     def _stage(self, draw: Json, seed: int) -> None:
         reseed(seed)
         self._timer.stage(draw)
@@ -76,7 +93,7 @@ class Worker:
         reseed(seed)
         named = outputs_of(self._subject.exactly(inputs), self._device)
         named += [(f"input {index}", tensors.among(inputs)[index]) for index in draw["in_place"]]
-        layouts = self._outputs.write([tensor.contiguous() for _, tensor in named])
+        layouts = self._outputs.write([tensor.contiguous() for _, tensor in named], is_aside=True)
         return {"outputs": [{**known, "label": label} for (label, _), known in zip(named, layouts)]}
 
     def _object(self, draw: Json, returned: Json, seed: int) -> Json:

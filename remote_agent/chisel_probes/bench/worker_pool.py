@@ -44,10 +44,7 @@ class WorkerProcess:
         self, spec: Json, inputs: SharedBuffer, others: list[WorkerProcess], forget: Callable[[], None]
     ) -> None:
         self.outputs, self.role = SharedBuffer(), "reference"
-        self._limit_s, self._most_bytes = (
-            spec["timeout_s"],
-            _MEMORY_SHARE * _kilobytes("meminfo", "MemAvailable") * 1024,
-        )
+        self._limit_s, self._most_bytes = spec["timeout_s"], _MEMORY_SHARE * available_bytes()
         (asked, self._asking), (self._answers, answering) = os.pipe(), os.pipe()
         self._pending, self._turn = b"", ""
         self._status: int | None = None
@@ -188,6 +185,10 @@ def _write(descriptor: int, message: Json) -> None:
     data = json.dumps(message).encode() + b"\n"
     while data:
         data = data[os.write(descriptor, data) :]
+
+
+def available_bytes() -> int:
+    return _kilobytes("meminfo", "MemAvailable") * 1024
 
 
 def _kilobytes(name: str, key: str) -> int:
