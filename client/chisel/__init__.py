@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from chisel.analysis.memory.tool import MemoryTool
     from chisel.api import analyze, bench, diff, load_run, profile, run, try_fixes, verify
     from chisel.errors import ChiselError, InputError, TargetError, UsageError
-    from chisel.model.bench import Bench, Case, Launched, Mismatch, Speedup, Stage, Timing
+    from chisel.model.bench import Bench, Case, Launched, Mismatch, Problem, Speedup, Stage, Suite, Timing
     from chisel.model.fixes import Trials, TriedFix
     from chisel.model.memory_trace import Buffer, Recording, Traced, Traffic
     from chisel.model.profile import (
@@ -66,6 +66,7 @@ __all__ = [
     "Mismatch",
     "Moved",
     "Operator",
+    "Problem",
     "Profile",
     "Profiler",
     "Range",
@@ -79,6 +80,7 @@ __all__ = [
     "Speedup",
     "Stage",
     "Steady",
+    "Suite",
     "Table",
     "TargetError",
     "Timing",
@@ -100,7 +102,9 @@ __all__ = [
 ]
 _HOMES = {
     **dict.fromkeys(("Comparison", "KernelChange", "Moved", "Side", "Unpaired"), "analysis.compare.changes"),
-    **dict.fromkeys(("Bench", "Case", "Launched", "Mismatch", "Speedup", "Stage", "Timing"), "model.bench"),
+    **dict.fromkeys(
+        ("Bench", "Case", "Launched", "Mismatch", "Problem", "Speedup", "Stage", "Suite", "Timing"), "model.bench"
+    ),
     **dict.fromkeys(("Best", "Search", "Variant"), "model.search"),
     **dict.fromkeys(("Analysis", "Curves", "Heatmap", "Table"), "model.sections"),
     **dict.fromkeys(("Buffer", "Recording", "Traced", "Traffic"), "model.memory_trace"),

@@ -24,16 +24,16 @@ from chisel_probes.trial import hooks
 
 _LOOP = re.compile(r"\s*(for|while)\b(?!.*\bfor\b)[^#]*:\s*(#.*)?$")
 _TOOL = 4  # of sys.monitoring
-_FLUSH_NS = 250_000_000  # the process is killed once it has run for long enough
+_FLUSH_NS = 250_000_000
 _MOST_MARKS = 20_000
 
 
 class Marks:
-    def __init__(self, prefix: str, delay_s: float) -> None:
-        self._process, self._path = os.getpid(), f"{prefix}.{os.getpid()}.pysteps"
+    def __init__(self, order: dict[str, Any]) -> None:
+        self._order, self._process, self._path = order, os.getpid(), f"{order['log']}.{os.getpid()}.pysteps"
         self._times_ns: dict[str, list[int]] = collections.defaultdict(list)
         self._counts: collections.Counter[str] = collections.Counter()
-        self._due_ns = self._from_ns = time.perf_counter_ns() + round(delay_s * 1e9)
+        self._due_ns = self._from_ns = time.perf_counter_ns() + round(order["delay_s"] * 1e9)
         self._stepping = 0
         atexit.register(self._flush)
 
@@ -45,6 +45,8 @@ class Marks:
             if now_ns > self._due_ns:
                 self._due_ns = now_ns + _FLUSH_NS
                 self._flush()
+                if os.getpid() == self._process and os.path.exists(self._order["stop"]):
+                    os._exit(0)  # without the program's own exit handlers, which may save or upload
         return self._counts[name] < _MOST_MARKS
 
     def _flush(self) -> None:
@@ -83,7 +85,8 @@ class Marks:
             if code.co_name != functions.FORWARD and (found := functions.describe(code)) and found.has_lines:
                 lines = {number for _, _, number in code.co_lines() if number}
                 own = [number for number in lines if _LOOP.match(linecache.getline(code.co_filename, number))]
-                heads.update({(code.co_filename, number): f"{found.file}:{number}" for number in own})
+                file = found.file.replace(self._order["copy"], self._order["workspace"], 1)  # as the trace has it
+                heads.update({(code.co_filename, number): f"{file}:{number}" for number in own})
                 if own:
                     api.set_local_events(_TOOL, code, api.events.LINE)
             return api.DISABLE
@@ -101,8 +104,8 @@ class Marks:
 
 
 def install() -> None:
-    """$CHISEL_UNTRACED is the start of the log's path. $CHISEL_LINES_DELAY is how many seconds to wait first."""
-    marks = Marks(os.environ["CHISEL_UNTRACED"], float(os.environ.get("CHISEL_LINES_DELAY") or 0))
+    """$CHISEL_UNTRACED is the JSON that chisel_agent/steps/time_untraced.py made."""
+    marks = Marks(json.loads(os.environ["CHISEL_UNTRACED"]))
     after_import(marks.attach, "timing the steps")
     if sys.version_info >= (3, 12):
         marks.follow_loops()

@@ -1,6 +1,7 @@
 """A problem in GPU MODE's form, whose output is passed in with its inputs. It is made up, and runs on the CPU."""
 
 import statistics
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,15 @@ def test_the_problem_is_found_above_a_solution_or_by_its_folder(tmp_path):
         assert task.files["utils.py"].resolve() == Path(tmp_path, "set/utils.py").resolve()
     with pytest.raises(UsageError, match=r"there is no task\.yml"):
         entry_points.find(BenchRequest("mine.py"), tmp_path)
-    write(tmp_path, {"set/double/task.yml": "files: 3"})
-    with pytest.raises(UsageError, match="cannot be read"):
-        entry_points.find(BenchRequest("mine.py", "set/double"), tmp_path)
+    for text in ("files: 3", "a: 2020-13-45", "files: []\nbenchmarks: [&a {b: *a}]"):
+        write(tmp_path, {"set/double/task.yml": text})
+        with pytest.raises(UsageError, match="cannot be read"):
+            entry_points.find(BenchRequest("mine.py", "set/double"), tmp_path)
+
+
+def test_a_search_keeps_the_whole_problem(local, needs_torch):
+    kernel = "import torch\nN = 1\ndef custom_kernel(data):\n    return data[0] * 3\n"
+    local.write({**{f"double/{name}": text for name, text in PROBLEM.items()}, "double/solutions/mine.py": kernel})
+    options = ("--device", "cpu", "--trials", "2", "--python", sys.executable)
+    run = local.json("optimize", "double/solutions/mine.py", "--tune", "N=1,2", "-n", "1", *options)
+    assert [variant["verdict"] in ("incorrect", "invalid", None) for variant in run["variants"]] == [False, False]

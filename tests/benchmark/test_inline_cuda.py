@@ -22,6 +22,8 @@ assert inline_cuda._load(module, real, "k", "void f();", kernel, functions=["f"]
 assert is_lean and binding == "#include <torch/extension.h>\\nvoid f();"
 assert "torch/extension.h" not in source and "<ATen/ops/empty_like.h>" in source and "<cuda_fp16.h>" in source
 
+assert "ATen" not in inline_cuda.lean("#include <torch/extension.h>\\n__global__ void k() {}")
+
 for more, attempts in (("torch::nn::Linear l;", [True, False]), ("PYBIND11_MODULE(k, m) {}", [False])):
     built.clear()
     inline_cuda._load(module, real, name="k", cpp_sources="", cuda_sources=[kernel, more])

@@ -33,3 +33,10 @@ def test_a_costly_problem_gets_fewer_calls_says_so_and_keeps_both_signs(harness)
     stages = {stage.name: stage for stage in verify(harness, "x.clamp(min=0)", seconds=1).bench.stages}
     assert (stages["extreme"].calls, stages["nan_inf"].calls) == (2, 1) and "left out" in stages["extreme"].note
     assert verify(harness, "x.clone()", seconds=1).verdict == "incorrect"
+
+
+def test_a_maker_that_keeps_what_it_made_is_not_disturbed_by_the_sizing(harness):
+    reference = PROBLEM.format(batch=2, seconds=0).replace("width)]", "width) + table()]")
+    reference += "@__import__('functools').cache\ndef table():\n    return torch.arange(width)\n"
+    files = {"candidate.py": CANDIDATE.format("x.relu()"), "reference.py": reference}
+    assert harness.bench(files, shapes=[], timed=False).verdict == "correct"

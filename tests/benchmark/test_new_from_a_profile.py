@@ -22,8 +22,9 @@ for step in range(4):
 def test_each_operator_becomes_a_candidate_that_verifies(harness, tmp_path):
     lines.profiled(tmp_path, {"train.py": PROGRAM})
     run, texts = analyze([tmp_path / "artifacts"], tmp_path / "results"), {}
-    for pick, operator in enumerate(run.operators, 1):
+    for pick in range(1, len(run.operators) + 1):
         written = from_profile.write(run, pick, None, Path.cwd())
+        operator = written.operator
         texts[operator.name] = written.path.read_text()
         assert written.stake in texts[operator.name] and 0 < written.share < 1
         checked = harness.bench({}, written.path.name, shapes=[], timed=False)
@@ -37,6 +38,6 @@ def test_each_operator_becomes_a_candidate_that_verifies(harness, tmp_path):
 def test_the_command_says_what_is_at_stake_or_what_is_missing(laptop):
     laptop.chisel("analyze", NVIDIA / "torch_train.pt.trace.json.gz")
     made = laptop.json("new", "--from", "latest", "fast.py")
-    assert (made["next"], made["operator"][:6]) == ("chisel bench fast.py", "aten::") and 0 < made["share_pct"] < 100
+    assert (made["next"], made["operator"][-2:]) == ("chisel bench fast.py", "mm") and 0 < made["share_pct"] < 100
     laptop.chisel("analyze", NVIDIA / "matmul.sqlite")
     assert "--torch" in laptop.json("new", "--from", "latest", expect=2)["error"]["hint"]

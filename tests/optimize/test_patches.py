@@ -8,7 +8,7 @@ import pytest
 
 from chisel.optimize import fixes
 from chisel.optimize.program.python_file import PythonFile
-from chisel_agent.steps.try_fixes.workspace_copy import WorkspaceCopy
+from chisel_agent.steps.workspace_copy import WorkspaceCopy
 from support import write
 
 

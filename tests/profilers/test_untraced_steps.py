@@ -19,6 +19,7 @@ for step in range(10**9 if "CHISEL_UNTRACED" in os.environ else 5):
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     time.sleep(0.01)
+    open("checkpoint", "w").write(str(step))
 """
 LOOPS = """
 class Net:
@@ -36,12 +37,17 @@ for step in range(5):  # the step
 """
 
 
+def order(folder):
+    places = {"copy": str(folder / "workspaces/project/0"), "workspace": "/traced", "stop": str(folder / "stop")}
+    return json.dumps({"log": str(folder / "untraced"), "delay_s": 0, **places})
+
+
 def marks(folder):
     found = {}
     for path in Path(folder).glob("*.pysteps"):
         for line in path.read_text().splitlines():
             for name, times in json.loads(line)["marks"].items():
-                found.setdefault(name.rpartition("/")[2], []).extend(times)
+                found.setdefault(name, []).extend(times)
     return found
 
 
@@ -56,15 +62,19 @@ def test_only_a_program_that_leaves_the_gpu_idle_starts_again(local, needs_torch
     seen = [line.split() for line in (tmp_path / "starts").read_text().splitlines()]
     assert [mode for _, mode in seen] == ["None", "disabled"][:starts]
     assert not any(is_running(int(pid)) for pid, _ in seen)
+    assert Path(run["workspace"], "checkpoint").read_text() == "4"
     assert ("ran only once" in " ".join(run["warnings"])) == (starts == 1)
     assert (len(marks(Path(run["directory"], "artifacts")).get("optimizer", ())) > 100) == (starts == 2)
     assert run["loop"]["untraced_step_ns"] is None  # the marks are not of this trace
 
 
 def test_only_the_heads_of_loops_outside_a_model_are_marked(tmp_path):
-    done = probe.run(tmp_path, {"main.py": LOOPS}, probe.python_of("3.12"), CHISEL_UNTRACED=str(tmp_path / "untraced"))
+    done = probe.run(tmp_path, {"main.py": LOOPS}, probe.python_of("3.12"), CHISEL_UNTRACED=order(tmp_path))
     assert (done.returncode, done.stderr) == (0, "")
-    assert {name: len(times) for name, times in marks(tmp_path).items()} == {"main.py:7": 6, "main.py:12": 25}
+    assert {name: len(times) for name, times in marks(tmp_path).items()} == {
+        "/traced/main.py:7": 6,
+        "/traced/main.py:12": 25,
+    }
 
 
 def test_an_optimizer_within_another_marks_one_step(needs_torch, tmp_path):
@@ -79,6 +89,6 @@ outer = Outer(model.parameters(), {})
 for step in range(4):
     outer.step()
 """
-    variables = {"CHISEL_UNTRACED": str(tmp_path / "untraced")}
+    variables = {"CHISEL_UNTRACED": order(tmp_path)}
     probe.run(tmp_path, {"main.py": program}, probe.python_with_torch(), **variables).check_returncode()
     assert len(marks(tmp_path)["optimizer"]) == 4

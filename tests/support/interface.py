@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 
 import click
 
@@ -22,6 +23,10 @@ def pinned(name):
 
 
 def lacking(wanted, found):
+    """A command's argument that was required may have become optional, as 1 to 1?."""
+    found = {
+        owner: names | {name[:-1] for name in names if re.fullmatch(r"\d\?", name)} for owner, names in found.items()
+    }
     return {
         owner: names - found.get(owner, set())
         for owner, names in wanted.items()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from chisel.profilers import operators
 from chisel.profilers.formats import chrome_trace
 
 _TEMPLATE = '''\
-"""A faster {name}, which takes {stake} in run {run_id}. Edit `run`, and then: chisel bench {file}"""
+"""A faster {name}, which takes {stake} in run {run_id}. Edit {stem}_launch, and then: chisel bench {file}"""
 
 import torch
 
@@ -62,6 +63,7 @@ _BY_NAME = {
     r"(addcmul|addcdiv)_?": ("value",),
 }
 _NAMED_DEFAULTS = re.compile(r"gelu(_backward)?|sum|mean|cumsum|clone|div_?|_scaled_dot_product\w+")
+_IGNORES_INPUTS = re.compile(r"aten::(fill_|zero_|uniform_|normal_|bernoulli_|random_|arange)")
 _PLAIN_VALUE = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?|True|False|\[(-?\d+|True|False|, )*\]|-?inf")
 
 
@@ -81,23 +83,19 @@ class Written:
 
 
 def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
-    """`pick` counts from 1, through the run's operators by their GPU time."""
+    """`pick` counts from 1, through the run's operators by their kernels' time."""
     if not (traces := list(_traces(run))):
         hint = "Profile it with --torch, which records each operator's types and strides."
         raise UsageError(f"Run {run.run_id} has no trace of PyTorch's.", hint)
-    if not 1 <= pick <= len(run.operators):
-        raise UsageError(
-            f"Run {run.run_id} has {len(run.operators)} operators.", "`chisel show` lists them; count from 1."
-        )
-    operator = run.operators[pick - 1]
+    shares, whole = _shares(run)
+    if pick > len(shares):
+        raise UsageError(f"Run {run.run_id} has {len(shares)} operators to pick from.", "Count from 1.")
+    share, operator = shares[pick - 1]
     name = operator.name.removeprefix("aten::")
     call = _call(name, _arguments(operator, traces)) if re.fullmatch(r"aten::\w+", operator.name, re.ASCII) else None
     if call is None:
         message = f"The trace does not say enough about the arguments of {operator.name} to call it again."
         raise UsageError(message, f"Choose another with --pick {pick + 1}.")
-    share, whole = operator.gpu_ns / max(1, sum(one.gpu_ns for one in run.operators)), "the GPU's time"
-    if run.loop and run.loop.is_of_a_model:
-        share, whole = share * min(1, run.loop.kernel_ns / run.loop.true_step_ns), "the step"
     stem, stake = name.strip("_"), f"{percent(share)} of {whole}"
     path = cwd / Path(destination).expanduser() if destination else cwd / f"{stem}_kernel.py"
     inputs, text = call
@@ -113,6 +111,23 @@ def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
     )
     scaffold.create(path, content)
     return Written(path, operator, share, stake)
+
+
+def _shares(run: Run) -> tuple[list[tuple[float, Operator]], str]:
+    """Returns the operators by their share, and of what that is. Each has its part of its kernels' time in a step."""
+    loop = run.loop if run.loop and run.loop.is_of_a_model else None
+    whole_ns = loop.true_step_ns if loop else sum(kernel.total_ns or 0 for kernel in run.kernels)
+    times_ns = {kernel.name: (kernel.step_ns if loop else kernel.total_ns) or 0 for kernel in run.kernels}
+    launched_ns = sum((Counter(one.kernels) for one in run.operators), Counter[str]())
+
+    def share(one: Operator) -> float:
+        parts_ns = (times_ns.get(name, 0) * own_ns / max(1, launched_ns[name]) for name, own_ns in one.kernels.items())
+        return sum(parts_ns) / max(1, whole_ns)
+
+    found = [(share(one), one) for one in run.operators if not _IGNORES_INPUTS.fullmatch(one.name)]
+    return sorted(
+        (pair for pair in found if pair[0]), key=lambda pair: -pair[0]
+    ), "the step" if loop else "the kernels' time"
 
 
 def _traces(run: Run) -> Iterator[Path]:
@@ -161,6 +176,8 @@ def _call(name: str, given: _Arguments | None) -> tuple[dict[str, str], str] | N
             return None
         else:
             words.append("None")
+    if len(words) > 2 and words[-1] in inputs and words[-2] not in inputs and name != "index_select":
+        del inputs[words.pop()]  # a tensor after the options is where the result goes
     while _NAMED_DEFAULTS.fullmatch(name) and words[-1:] == ["None"]:
         words.pop()
     keywords = next((names for pattern, names in _BY_NAME.items() if re.fullmatch(pattern, name)), ())

@@ -32,6 +32,18 @@ class Task:
     tests: list[Json]  # as cases
     benchmarks: list[Json]
 
+    def flattened(self) -> dict[str, bytes]:
+        """Returns the whole problem as the files of one folder."""
+        listing = {
+            "files": [{"name": name, "source": name} for name in self.files],
+            "tests": [case["arguments"] for case in self.tests],
+            "benchmarks": [case["arguments"] for case in self.benchmarks],
+        }
+        return {
+            _NAME: yaml.safe_dump(listing).encode(),
+            **{name: path.read_bytes() for name, path in self.files.items()},
+        }
+
 
 def find(candidate: Path, named: Path | None) -> Task:
     """`named` is the problem's folder or a file in it. Without it, the candidate lies in that folder."""
@@ -42,7 +54,8 @@ def find(candidate: Path, named: Path | None) -> Task:
         raise UsageError(message, f"Name the problem's folder: chisel bench {candidate.name} FOLDER.")
     try:
         listing = msgspec.convert(yaml.safe_load(path.read_bytes()), _Listing)
-    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
+        tests, benchmarks = _cases(listing.tests), _cases(listing.benchmarks)
+    except (yaml.YAMLError, msgspec.ValidationError, ValueError, TypeError, RecursionError) as error:
         problem = " ".join(str(error).split())
         raise UsageError(f"{path} cannot be read: {problem}.", "It needs `files` and `benchmarks`.") from error
     if listing.multi_gpu:
@@ -54,7 +67,7 @@ def find(candidate: Path, named: Path | None) -> Task:
             raise UsageError(f"{path} names {source} as {name}, which is no file or no plain name.", hint)
     if REFERENCE not in files or not listing.benchmarks:
         raise UsageError(f"{path} lists no {REFERENCE}, or no benchmarks.", "Add what is missing.")
-    return Task(files, _cases(listing.tests), _cases(listing.benchmarks))
+    return Task(files, tests, benchmarks)
 
 
 def _cases(listed: list[dict[str, object]]) -> list[Json]:

@@ -44,7 +44,7 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
         except UsageError as error:
             entry["result"] = Problem(name, candidate, reference, _verdict_of(error, candidate), message=error.message)
         else:
-            key = disk.key_of(made.digest, dataclasses.asdict(own))
+            key = disk.key_of(made.digest, dataclasses.asdict(own), request.python, request.files, sorted(request.env))
             entry["result"] = earlier.get(key) or Problem(name, candidate, reference, key=key)
             entry["spec"] = None if key in earlier else made.spec
             whole.imported |= made.imported
@@ -123,6 +123,8 @@ def _interrupted(request: Request, bench_request: BenchRequest) -> dict[str, Pro
             continue
         if (run.request["contest"]["candidate"], run.request["cwd"]) == (bench_request.candidate, request.cwd):
             is_alike = all(getattr(request, key) in (None, run.request.get(key)) for key in ("host", "gpu_type"))
-            decided = [one for one in run.suite.problems if one.verdict and is_alike and run.status not in _FINISHED]
+            # An invalid one may have lacked only a package or time.
+            kept = run.suite.problems if is_alike and run.status not in _FINISHED else []
+            decided = [one for one in kept if one.verdict not in (None, "invalid")]
             return {one.key: dataclasses.replace(one, run_id=one.run_id or run.run_id) for one in decided if one.key}
     return {}

@@ -57,11 +57,24 @@ class Mismatch(BaseModel):
     elements: int | None = None
 
 
+class Problem(BaseModel):
+    name: str
+    verdict: str | None = None
+    speedup: Figure | None = None
+    message: Annotated[str, within(300)] | None = None
+
+
+class Suite(BaseModel):
+    fast_p: dict[str, Figure] = Field(description="By p, the share that is right and over p times as fast.")
+    problems: Annotated[list[Problem], first(100)]
+
+
 class Verdict(RunResult):
     verdict: str | None = Field(description="correct, faster, slower, same, inconclusive, incorrect or invalid.")
     seed: int | None = None
     stages: list[Stage] = Field([], description="One that was skipped proves nothing.")
     mismatch: Mismatch | None = Field(None, description="Where the candidate failed, with its worst element.")
+    suite: Suite | None = Field(None, description="In place of all that, if the candidate is a folder.")
 
 
 class Speedup(BaseModel):

@@ -75,6 +75,8 @@ def check(request: Request, options: Options, progress: Progress) -> Callable[[]
     explain = bench_request.device != "cpu" and (proposer.writes_code if options.explain is None else options.explain)
     request = replace(request, bench_request=replace(bench_request, explain=explain))
     candidate, reference = (Frozen.of(found.sides[role].source, cwd) for role in ("candidate", "reference"))
+    if found.task:
+        reference = Frozen(reference.main, found.task.flattened())
     key = _key(request, target, options, [candidate, reference])
     root = project.find(cwd).results_root(cwd, request.output_dir)
     for warning in warnings:

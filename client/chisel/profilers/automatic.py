@@ -46,6 +46,11 @@ def remarks(step: Json, artifacts: list[Path], focus: Json, machine: Machine, pr
     found = _failures(
         step, artifacts, focus, machine, {kernel.name for kernel in profile.kernels if kernel.counted_launches}
     )
+    if _summary(artifacts).get("timed") == "too_large":
+        found.append(
+            "The step was timed only while traced, which lengthens it. A start with no profiler needs a copy of the "
+            "workspace, and this one has over 2 GB or 20,000 files. Keep the data outside it."
+        )
     if any(re.search("(?i)[nr]ccl", kernel.name) for kernel in profile.kernels):
         found.append("Collectives have no counters: a profiler hangs when it replays one, so they are left out.")
     return found
@@ -55,12 +60,17 @@ def counters_missing(quote: str) -> Message:
     return Message("Counters are missing.", "counters_missing", quote=quote, joiner=": ")
 
 
-def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, counted: set[str]) -> list[str]:
+def _summary(artifacts: list[Path]) -> Json:
     path = next((path for path in artifacts if path.name == SUMMARY), None)
     try:
-        summary = json.loads(path.read_bytes()) if path else {}
+        summary: Json = json.loads(path.read_bytes()) if path else {}
     except ValueError:
-        summary = {}
+        return {}
+    return summary
+
+
+def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, counted: set[str]) -> list[str]:
+    summary = _summary(artifacts)
     output = str(summary.get("output", step.get("tail", "")))
     if known := ncu.explain(output, artifacts, machine):
         return [as_warning(known)]
@@ -69,7 +79,7 @@ def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, 
     if not summary or "problem" in summary:
         return [counters_missing(f"{summary.get('problem') or step.get('stopped') or output.strip()[-300:]}.")]
     if reason := _SKIPPED.get(str(summary.get("skipped"))):
-        once = "" if summary.get("timed") else ", and the program ran only once"
+        once = "" if summary.get("timed") == "ran" else ", and the program ran only once"
         return [f"No counters were read{once}: {reason}. --kernel or --top reads them anyway."]
     if not summary["chosen"]:
         steering = [f"--{name} {focus[name]!r}" for name in ("kernel", "range") if focus.get(name) is not None]

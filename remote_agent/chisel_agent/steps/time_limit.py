@@ -22,10 +22,12 @@ _WRITING_S = 30.0
 _POLL_S = 0.02
 
 
-def start(argv: list[str], output: int | None = None, env: dict[str, str] | None = None) -> subprocess.Popen[bytes]:
+def start(
+    argv: list[str], output: int | None = None, env: dict[str, str] | None = None, cwd: str | None = None
+) -> subprocess.Popen[bytes]:
     processes.adopt_orphans()
     path = tool_paths.resolve(argv[0], os.environ.get("PATH", ""))
-    return subprocess.Popen([path, *argv[1:]], stdout=output, stderr=output, env=env)
+    return subprocess.Popen([path, *argv[1:]], stdout=output, stderr=output, env=env, cwd=cwd)
 
 
 def wait(child: subprocess.Popen[bytes], is_over: Callable[[], bool]) -> int | None:

@@ -5,17 +5,21 @@ Tracing makes every launch dearer, and nsys takes seconds to let go of a process
 
 from __future__ import annotations
 
+import contextlib
 import glob
+import json
 import os
+import re
 import signal
 import subprocess
 import time
 from collections import Counter
 from typing import Any, Sequence
 
-from chisel_agent import pick_kernels
+from chisel_agent import disk, pick_kernels
 from chisel_agent.steady_state import STEADY
 from chisel_agent.steps import time_limit, trackers
+from chisel_agent.steps.workspace_copy import WorkspaceCopy
 
 _LEAST_IDLE = 0.05  # below this, tracing cannot have added more
 _DISPATCH_NS = 2500  # a shorter gap is the GPU's own
@@ -23,6 +27,8 @@ _LEAST_KERNELS, _LEAST_STEPS = 4, 6
 _TIMED_NS, _LONGEST_GAP_NS = 8_000_000_000, 200_000_000
 _LEAST_WRITES = 20  # the probe writes its log four times a second while steps pass
 _PATIENCE_S = 90.0  # for a start that is slower than the traced one
+_MOST_FILES, _MOST_BYTES = 20_000, 2 << 30  # of a workspace that is copied
+_WORKSPACE = re.compile(r"(.*/workspaces/[^/]+/\d+)(/.*|)$")
 
 
 def is_worth_it(trace: Any) -> bool:
@@ -64,23 +70,54 @@ def needed_ns(starts_ns: Sequence[int]) -> int:
     return starts_ns[-1] - starts_ns[0]
 
 
-def run(trace: Any, request: dict[str, Any], start_up_s: float) -> bool:
-    """Returns whether the program ran. `start_up_s` is how long it took to reach its first traced launch."""
-    artifacts = os.path.dirname(request["summary"])
-    if not (_can_be_timed(artifacts) and is_worth_it(trace)):
-        return False
+def _is_small(workspace: str) -> bool:
+    size_bytes = 0
+    for count, path in enumerate(disk.files_under(workspace)):
+        with contextlib.suppress(OSError):
+            size_bytes += os.lstat(path).st_size
+        if count > _MOST_FILES or size_bytes > _MOST_BYTES:
+            return False
+    return True
+
+
+def run(trace: Any, request: dict[str, Any], start_up_s: float) -> str | None:
+    """Returns "ran", "too_large", or None if there was no need.
+
+    `start_up_s` is how long the program took to reach its first traced launch. It runs in a copy of the workspace,
+    since it is stopped early, and would leave a half-trained model in place of the traced run's.
+    """
+    artifacts, place = os.path.dirname(request["summary"]), _WORKSPACE.match(os.getcwd())
+    if not (place and _can_be_timed(artifacts) and is_worth_it(trace)):
+        return None
+    if not _is_small(place[1]):
+        return "too_large"
     print("Running the program again with no profiler, to time its steps", flush=True)
-    env = {**os.environ, **trackers.NO_UPLOADS, "CHISEL_UNTRACED": f"{artifacts}/untraced"}
-    env["CHISEL_LINES_DELAY"] = str(request["delay_s"] or 0)
+    folder = os.path.join(os.path.dirname(artifacts), "untraced")
+    copy = WorkspaceCopy(place[1], os.path.join(folder, "workspaces", "copy", "0"))
+    env = {**os.environ, **trackers.NO_UPLOADS, "PWD": copy.folder + place[2]}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (request["site"], env.get("PYTHONPATH"))))
-    deadline = time.monotonic() + start_up_s + needed_ns(trace.starts_ns) / 1e9
-    sizes: set[int] = set()
+    order = {"log": f"{artifacts}/untraced", "delay_s": request["delay_s"] or 0, "stop": f"{folder}/stop"}
+    try:
+        copy.prepare({})
+        env["CHISEL_UNTRACED"] = json.dumps({**order, "copy": os.path.realpath(copy.folder), "workspace": place[1]})
+        child = time_limit.start(request["program"], subprocess.DEVNULL, env, env["PWD"])
+        _wait(child, order, start_up_s + needed_ns(trace.starts_ns) / 1e9)
+    finally:
+        disk.remove(folder)
+    return "ran"
+
+
+def _wait(child: subprocess.Popen[bytes], order: dict[str, Any], needed_s: float) -> None:
+    """The probe ends the program between two steps. No gentler signal is sent, as many programs save on one."""
+    deadline, sizes = time.monotonic() + needed_s, set()
 
     def is_over() -> bool:
-        sizes.add(max(map(os.path.getsize, glob.glob(f"{glob.escape(artifacts)}/untraced.*")), default=0))
-        return time.monotonic() > deadline + (0 if len(sizes) > _LEAST_WRITES else _PATIENCE_S)
+        sizes.add(max(map(os.path.getsize, glob.glob(f"{glob.escape(order['log'])}.*")), default=0))
+        if time.monotonic() > deadline and len(sizes) > _LEAST_WRITES:
+            disk.touch(order["stop"])
+        return time.monotonic() > deadline + _PATIENCE_S
 
-    child = time_limit.start(request["program"], subprocess.DEVNULL, env)
-    time_limit.wait(child, is_over)
-    time_limit.stop(child, signal.SIGKILL)  # on a gentler signal, many programs save their half-trained model
-    return True
+    try:
+        time_limit.wait(child, is_over)
+    finally:
+        time_limit.stop(child, signal.SIGKILL)

@@ -11,8 +11,12 @@ from chisel_probes.bench import tensors
 from chisel_probes.bench.results import HarnessError, Json
 
 LARGE_BYTES = 2 << 30  # from here on, tensors stay on the GPU, and a side holds none between its calls
-COPIES = 3  # of the inputs and outputs: the shared ones, the running side's, and the other side's outputs
 COPIES_WITH_FLOAT64 = 8
+
+
+def copies(spec: Json) -> int:
+    """Of the inputs and outputs: the shared inputs, each side's shared outputs, and the running side's own."""
+    return len(spec["sides"]) + 1
 
 
 def input_bytes(make: Callable[[], Any]) -> int | None:
@@ -40,7 +44,7 @@ def smaller(make: Callable[[], Any], constants: dict[str, Any], share: float) ->
 
 def refusal(spec: Json, moved_bytes: int, free_bytes: int, setting: str | None) -> HarnessError:
     message = (
-        f"Its tensors take {moved_bytes / 1e9:,.1f} GB or more. Checking needs {COPIES} times that, and "
+        f"Its tensors take {moved_bytes / 1e9:,.1f} GB or more. Checking needs {copies(spec)} times that, and "
         f"{'the GPU' if spec['device'] == 'cuda' else 'this machine'} has {free_bytes / 1e9:,.1f} GB free."
     )
     how = "a smaller --shape" if spec["form"] == "run" else "a smaller size with --set NAME=VALUE"

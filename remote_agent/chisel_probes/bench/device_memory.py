@@ -22,7 +22,7 @@ class _Array:
 
 
 def allocate(size: int) -> tuple[str, torch.Tensor] | None:
-    """Returns a handle and the bytes, or None where the driver cannot. They are never freed, since others map them.
+    """Returns a handle and the bytes, or None where the driver cannot.
 
     PyTorch's allocator is not used, since a handle would expose every tensor in the same block.
     """
@@ -48,6 +48,16 @@ def attach(handle: str) -> torch.Tensor:
     ):
         raise ValueError("the driver cannot map another process's GPU memory")
     return _tensor(address.value, size.value)
+
+
+def detach(tensor: torch.Tensor) -> None:
+    torch.cuda.synchronize()
+    driver.call("cuIpcCloseMemHandle", ctypes.c_uint64(tensor.data_ptr()))
+
+
+def free(tensor: torch.Tensor) -> None:
+    torch.cuda.synchronize()
+    driver.call("cuMemFree_v2", ctypes.c_uint64(tensor.data_ptr()))
 
 
 def _tensor(address: int, size: int) -> Any:

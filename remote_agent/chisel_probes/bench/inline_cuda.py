@@ -17,12 +17,14 @@ import torch
 _WHOLE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*[<"](torch/(extension|torch|all|types)|ATen/ATen)\.h[>"]')
 _BINDS = re.compile(r"\b(py|pybind11)::|\bPYBIND11_|\bTORCH_LIBRARY")
 _CALLED = re.compile(r"\b(?:torch|at)::([a-z_]\w*)\s*\(")
-_HEADERS = ("ATen/core/Tensor.h", "ATen/Dispatch.h", "ATen/DeviceGuard.h", "cuda.h", "cuda_runtime.h")
+_USES_PYTORCH = re.compile(r'\b(torch|at|c10|ATen|TORCH_\w+|AT_\w+|C10_\w+)\b|#\s*include\s*"')
+_OF_CUDA = ("cmath", "cstdint", "cuda.h", "cuda_runtime.h")
+_HEADERS = ("ATen/core/Tensor.h", "ATen/Dispatch.h", "ATen/DeviceGuard.h", *_OF_CUDA)
 # torch/types.h declares these names, beside ATen's own.
 _TYPES = {"UInt8": "Byte", "Int8": "Char", "Int16": "Short", "Int32": "Int", "Int64": "Long"}
 _TYPES.update(Float16="Half", Float32="Float", Float64="Double")
 _NAMESPACE = "namespace torch { using namespace at; using Dtype = at::ScalarType; %s }" % " ".join(  # noqa: UP031
-    f"constexpr auto k{name} = at::k{known};" for name, known in _TYPES.items()
+    f"[[maybe_unused]] constexpr auto k{name} = at::k{known};" for name, known in _TYPES.items()
 )
 
 
@@ -55,7 +57,10 @@ def _text(sources: str | list[str] | None) -> str:
 
 def lean(source: str) -> str:
     """Returns the source with the few headers that it seems to need, in place of all."""
+    source = _WHOLE.sub("", source)
+    if not _USES_PYTORCH.search(source):
+        return "\n".join([*(f"#include <{header}>" for header in _OF_CUDA), source])
     operators = os.path.join(os.path.dirname(torch.__file__), "include", "ATen", "ops")
     called = sorted(name for name in set(_CALLED.findall(source)) if os.path.exists(f"{operators}/{name}.h"))
     headers = [f"#include <{header}>" for header in (*_HEADERS, *(f"ATen/ops/{name}.h" for name in called))]
-    return "\n".join(["#define AT_PER_OPERATOR_HEADERS", *headers, _NAMESPACE, _WHOLE.sub("", source)])
+    return "\n".join(["#define AT_PER_OPERATOR_HEADERS", *headers, _NAMESPACE, source])

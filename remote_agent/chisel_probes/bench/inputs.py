@@ -50,8 +50,12 @@ class InputMaker:
         """On the GPU if the maker allows, since the CPU draws a gigabyte in seconds."""
         device = self._subject.device
         if self._on_device:
-            with contextlib.suppress(Exception), _own_seeds_ignored(seed), device:
-                return tensors.mapped(self._subject.make(shape, dtype, mode), lambda tensor: tensor.to(device))
+            try:
+                with _own_seeds_ignored(seed), device:
+                    return tensors.mapped(self._subject.make(shape, dtype, mode), lambda tensor: tensor.to(device))
+            except Exception as error:
+                if type(error).__name__ == "OutOfMemoryError":  # the CPU would take minutes to find that out too
+                    raise
         with _own_seeds_ignored(seed):
             made = self._subject.make(shape, dtype, mode)
         self._on_device = False

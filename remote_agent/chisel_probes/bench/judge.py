@@ -72,7 +72,7 @@ class Judge:
         self._secret = spec["seed"] if spec["seed"] is not None else secrets.randbelow(10**15)
         self._workers: dict[str, WorkerProcess] = {}
         self._loading_seed = derived_seed(str(self._secret))
-        self._free_bytes = 0
+        self._free_bytes, self._has_met_large = 0, False
         self._fatal_kinds: set[str] = set()
         self._unaligned_dtypes: set[tuple[str, int]] = set()
 
@@ -102,7 +102,7 @@ class Judge:
         for case_rounds, result, (surprises, precise) in zip(
             all_rounds if spec["trials"] else [], results.data["cases"], verified
         ):
-            case_rounds.prepare()
+            self._prepare(case_rounds)
             timer.time(case_rounds, result, surprises, precise)
         results.data["conditions"] = monitor.summary()
         if edited := [path for path, content in _contents(spec["protected"]).items() if content != before[path]]:
@@ -130,13 +130,18 @@ class Judge:
         """Returns the kinds of input to repeat among the timed calls, and whether to repeat the precision check."""
         spec, results, case = self._spec, self._results, case_rounds.case
         results.before_inputs("while its model was made")
-        if spec["form"] == "model":
-            self._check_size(
-                case_rounds, self._workers["reference"].ask("size", dtype=case["dtype"], share=1)["bytes"] or 0
-            )
         case_rounds.check_size = functools.partial(self._check_size, case_rounds)
-        case_rounds.prepare()
-        *earlier, last = [case_rounds.run("standard", "standard", list(self._workers)) for _ in range(_STANDARD_CALLS)]
+        if self._free_bytes:
+            case_rounds.most_bytes = max(capacity.LARGE_BYTES, self._free_bytes / capacity.copies(spec))
+        self._prepare(case_rounds)
+        try:
+            *earlier, last = [
+                case_rounds.run("standard", "standard", list(self._workers)) for _ in range(_STANDARD_CALLS)
+            ]
+        except Raised as raised:  # perhaps because the inputs cannot even be made
+            if raised.subject == "reference" and spec["form"] == "model":
+                self._check_size(case_rounds, self._ask_size(case_rounds, 1).get("bytes") or 0)
+            raise
         for index, (known, mark) in enumerate(zip(last.draw["layouts"], last.draw["marks"])):
             is_large = known["bytes"] >= _LEAST_WORTH_CACHING
             # GPU MODE passes empty tensors in, for the output.
@@ -189,14 +194,25 @@ class Judge:
         results.advance(f"checked {case['name']}")
         return [kind for kind in applied if kind in _SURPRISES], errors is not None
 
+    def _prepare(self, case_rounds: CaseRounds) -> None:
+        """The GPU memory through which an earlier case's large tensors passed is given back first."""
+        for is_own in (False, True) if self._has_met_large else ():
+            for worker in self._workers.values():
+                worker.outputs.let_go(is_own)
+                worker.ask("let_go", is_own=is_own)
+        case_rounds.prepare()
+
+    def _ask_size(self, case_rounds: CaseRounds, share: float) -> Json:
+        return self._workers["reference"].ask("size", dtype=case_rounds.case["dtype"], share=share)
+
     def _check_size(self, case_rounds: CaseRounds, size_bytes: int) -> None:
         if not self._free_bytes or size_bytes < capacity.LARGE_BYTES:
             return
+        self._has_met_large = True
         case_rounds.has_room_for_float64 &= capacity.COPIES_WITH_FLOAT64 * size_bytes <= self._free_bytes
-        if (share := self._free_bytes / (capacity.COPIES * size_bytes)) < 1:
+        if (share := self._free_bytes / (capacity.copies(self._spec) * size_bytes)) < 1:
             # The outputs may not be known yet, so this leaves as much room again.
-            asked = {"dtype": case_rounds.case["dtype"], "share": share / 2}
-            answer = self._workers["reference"].ask("size", **asked) if self._spec["form"] == "model" else {}
+            answer = self._ask_size(case_rounds, share / 2) if self._spec["form"] == "model" else {}
             raise capacity.refusal(self._spec, size_bytes, self._free_bytes, answer.get("setting"))
 
     def _unaligned(self, case_rounds: CaseRounds) -> None:

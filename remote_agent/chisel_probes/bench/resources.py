@@ -25,7 +25,7 @@ def use_own_build_folder(role: str) -> None:
     with contextlib.suppress(OSError):
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for lock in glob.glob(os.path.join(glob.escape(folder), "*", "lock")):
+            for lock in glob.glob(os.path.join(glob.escape(folder), "**", "lock"), recursive=True):
                 os.unlink(lock)  # left by a build that was killed; PyTorch would wait for it for ever
         fcntl.flock(users, fcntl.LOCK_SH)
 

@@ -58,7 +58,7 @@ class CaseRounds:
         self._device, self.checker = torch.device(spec["device"]), OutputChecker(spec, results)
         self.has_own_check = spec["form"] == "gpu_mode"
         self.check_size: Callable[[int], None] = lambda moved_bytes: None  # it is told of inputs, and then outputs too
-        self.has_room_for_float64 = True
+        self.has_room_for_float64, self.most_bytes = True, float(1 << 62)
         self._secret, self._count = f"{secret} {case['name']}", 0
 
     def seed(self) -> int:
@@ -84,7 +84,7 @@ class CaseRounds:
         self._results.at(stage, self.case["name"])
         with self._excused(is_optional):
             asked = {"shape": shape or self.case["shape"], "dtype": self.case["dtype"], "kind": kind}
-            asked["arguments"] = self.case.get("arguments", {})
+            asked.update(arguments=self.case.get("arguments", {}), most_bytes=self.most_bytes)
             draw = self.workers["reference"].ask("draw", **asked, seed=self.seed())
         if "not_applicable" in draw:
             raise Inapplicable(draw["not_applicable"])

@@ -26,7 +26,8 @@ class SharedBuffer:
         self._bytes = torch.empty(0, dtype=torch.uint8, device="cpu")
         self._is_pinned = False
         self._on_gpu: dict[str, torch.Tensor] = {}  # by handle
-        self._own: dict[bool, str] = {}
+        self._own: dict[bool, str] = {}  # the handles that writes go to
+        self._allocated: set[str] = set()
 
     def write(self, items: list[torch.Tensor], is_aside: bool = False) -> list[Json]:
         """With `is_aside`, what the last write left on the GPU stays as it is."""
@@ -50,7 +51,15 @@ class SharedBuffer:
             if (made := device_memory.allocate(size)) is None:
                 return None
             self._own[is_aside], self._on_gpu[made[0]] = made
+            self._allocated.add(made[0])
         return self._own[is_aside]
+
+    def let_go(self, is_own: bool) -> None:
+        """Gives up memory on the GPU. Every process must let go of the others' before any lets go of its own."""
+        for handle in [handle for handle in self._on_gpu if (handle in self._allocated) == is_own]:
+            (device_memory.free if is_own else device_memory.detach)(self._on_gpu.pop(handle))
+        if is_own:
+            self._own, self._allocated = {}, set()
 
     def read(self, known: Json, device: torch.device) -> torch.Tensor:
         """Where the bytes lie on that device it is no copy, and holds only until the next write."""

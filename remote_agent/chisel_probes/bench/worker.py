@@ -68,17 +68,29 @@ class Worker:
         self._subject.prepare(tensors.dtype_of(dtype) if dtype else None, self._copy_of(init, torch.device("cpu")))
         return {"uniform": self._subject.uniform_parameters()}
 
-    def _draw(self, shape: list[int] | None, dtype: str | None, kind: str, seed: int, arguments: Json) -> Json:
+    def _draw(
+        self, shape: list[int] | None, dtype: str | None, kind: str, seed: int, arguments: Json, most_bytes: float
+    ) -> Json:
         self._subject.arguments = arguments
         sizes = None if shape is None else tuple(shape)
         drawn = self._input_maker.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
+        layouts = [tensors.layout(tensor) for tensor in tensors.among(drawn)]
+        if sum(known["bytes"] for known in layouts) > most_bytes:
+            return {"layouts": layouts}  # for the judge to refuse
         return {**self._share(drawn), "marks": marks(drawn) if kind == "standard" else []}
 
     def _size(self, dtype: str | None, share: float) -> Json:
-        """How large KernelBench's inputs will be, and which constant would shrink them to that share."""
+        """How large KernelBench's inputs are, and which constant would shrink them to that share.
+
+        It is only for a problem that has failed, since a maker may keep some of what it makes here.
+        """
         make = functools.partial(self._subject.make, None, tensors.dtype_of(dtype) if dtype else None, "standard")
         setting = capacity.smaller(make, self._subject.constants, share) if share < 1 else None
         return {"bytes": capacity.input_bytes(make), "setting": setting}
+
+    def _let_go(self, is_own: bool) -> None:
+        for buffer in (self._inputs, self._outputs):
+            buffer.let_go(is_own)
 
     def _stage(self, draw: Json, seed: int) -> None:
         reseed(seed)

@@ -1,5 +1,6 @@
 """An ncu report as chisel_agent/steps/export_ncu.py writes it."""
 
+import re
 from pathlib import Path
 
 import msgspec
@@ -24,7 +25,7 @@ class _Report(msgspec.Struct):
 
 
 def read(path: Path, head: bytes) -> list[Reading] | None:
-    return [parse(path, path.read_bytes())] if head.startswith(b'{"chisel_ncu": 1,') else None
+    return [parse(path, path.read_bytes())] if re.match(rb'\{\s*"chisel_ncu": ?1,', head) else None
 
 
 def parse(path: Path, content: bytes) -> Reading:

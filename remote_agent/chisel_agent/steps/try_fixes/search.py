@@ -16,7 +16,7 @@ from typing import Any, Dict, NamedTuple
 from chisel_agent import disk, t_test
 from chisel_agent.steps.try_fixes import agreement
 from chisel_agent.steps.try_fixes.trial import Trial, Trials
-from chisel_agent.steps.try_fixes.workspace_copy import Edits
+from chisel_agent.steps.workspace_copy import Edits
 
 Json = Dict[str, Any]
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from chisel_agent import disk, processes, tool_paths
 from chisel_agent.steps import trackers
-from chisel_agent.steps.try_fixes.workspace_copy import Edits, WorkspaceCopy
+from chisel_agent.steps.workspace_copy import Edits, WorkspaceCopy
 
 _TIMED_S = 2.0
 _POLL_S = 0.05

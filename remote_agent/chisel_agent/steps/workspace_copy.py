@@ -1,4 +1,4 @@
-"""The copy of the workspace in which trials run. Each finds it as the workspace is, but for the edits that it tries."""
+"""A copy of the workspace, for the starts of a program whose writes must not count. It may have edits to try."""
 
 from __future__ import annotations
 
