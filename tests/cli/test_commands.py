@@ -22,6 +22,7 @@ def test_demo_shows_a_recording_and_says_so(laptop):
         "vit_attention.py:28  dots = ",
         "_softmax [16, 12, 1024, 1024]",
         "Step: 2.36x faster",
+        "_softmax [16, 12, 1024, 1024]: 12 launches",
     )
     assert [words for words in shown if words not in result.stdout] == []
 

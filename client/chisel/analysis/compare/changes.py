@@ -41,6 +41,7 @@ class KernelChange(Change):
     resources: list[Moved] = field(default_factory=list)  # registers, shared memory, grid and block
     findings_gone: list[str] = field(default_factory=list)
     findings_new: list[str] = field(default_factory=list)
+    operator: str | None = None  # that launches a library's kernel, with its shapes
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Unpaired:
     launches: int
     median_ns: int | None
     total_ns: int | None
+    operator: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

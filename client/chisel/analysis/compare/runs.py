@@ -99,7 +99,9 @@ def _of_kernel(old: Kernel, new: Kernel, before: Run, after: Run) -> KernelChang
     first, second = noise.timing(old, before), noise.timing(new, after)
     times = Times(old.step_ns or 0, new.step_ns or 0, noise.of_totals(first, second)) if first and second else None
     change = explained(judge(times, None), old, new, None)
-    return replace(change, basis="step", before_launches=_launches(old), after_launches=_launches(new))
+    return replace(
+        change, basis="step", before_launches=_launches(old), after_launches=_launches(new), operator=new.operator
+    )
 
 
 def _launches(*some: Kernel) -> int:
@@ -107,7 +109,13 @@ def _launches(*some: Kernel) -> int:
 
 
 def _unpaired(kernel: Kernel) -> Unpaired:
-    return Unpaired(kernel.name, _launches(kernel), round((kernel.step_ns or 0) / _launches(kernel)), kernel.step_ns)
+    return Unpaired(
+        kernel.name,
+        _launches(kernel),
+        round((kernel.step_ns or 0) / _launches(kernel)),
+        kernel.step_ns,
+        kernel.operator,
+    )
 
 
 def _replacement(removed: list[Kernel], added: list[Kernel], spread: Noise) -> KernelChange | None:

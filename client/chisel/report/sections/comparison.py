@@ -72,12 +72,16 @@ def subject(comparison: Json, change: Json) -> list[str | Name]:
     if change == comparison["replacement"]:
         return [*_first_of(comparison["removed"]), " -> ", *_first_of(comparison["added"])]
     if short_name(change["before_name"]) == short_name(change["name"]):
-        return [Name(change["name"])]
+        return [_name(change)]
     return [Name(change["before_name"]), " -> ", Name(change["name"])]
 
 
+def _name(kernel: Json) -> str | Name:
+    return kernel.get("operator") or Name(kernel["name"])
+
+
 def _first_of(kernels: list[Json]) -> list[str | Name]:
-    return [Name(str(kernels[0]["name"])), f" and {len(kernels) - 1} more" if len(kernels) > 1 else ""]
+    return [_name(kernels[0]), f" and {len(kernels) - 1} more" if len(kernels) > 1 else ""]
 
 
 def facts(change: Json) -> list[str]:
@@ -161,7 +165,7 @@ def regressed(comparison: Json) -> str:
 def _explanations(comparison: Json, shown: list[Json], top: int) -> Iterator[Points]:
     for word in ("added", "removed"):
         if kernels := comparison[word]:
-            lines: list[Inline] = [[Name(kernel["name"]), f": {_launches(kernel)}"] for kernel in kernels[:top]]
+            lines: list[Inline] = [[_name(kernel), f": {_launches(kernel)}"] for kernel in kernels[:top]]
             if len(kernels) > top:
                 lines.append(f"and {len(kernels) - top} more")
             yield Points(word.title(), lines)
