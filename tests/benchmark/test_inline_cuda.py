@@ -1,5 +1,6 @@
 """The lean build of `load_inline`. PyTorch's builder is a stand-in here; tests/gpu compiles for real."""
 
+import os
 import subprocess
 import sys
 
@@ -35,3 +36,15 @@ assert versions.entries == {}
 def test_nvcc_gets_few_headers_and_the_plain_source_if_that_fails(needs_torch):
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_lock_of_a_killed_build_is_removed(needs_torch, tmp_path):
+    locks = [tmp_path / "candidate/k/lock", tmp_path / "candidate/k/lean/lock"]
+    locks[1].parent.mkdir(parents=True)
+    for lock in locks:
+        lock.touch()
+    script = "from chisel_probes.bench import resources; resources.use_own_build_folder('candidate')"
+    subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "TORCH_EXTENSIONS_DIR": str(tmp_path)}, check=True
+    )
+    assert [lock.exists() for lock in locks] == [False, False]
