@@ -1,5 +1,6 @@
 """Keeps work that spends money from being cut off, by sleep or by a signal."""
 
+import _thread
 import contextlib
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 _CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 0x1
+_RESEND_AFTER_S = 0.1
 
 
 @contextlib.contextmanager
@@ -43,13 +45,22 @@ def staying_awake(why: str) -> Iterator[bool]:
 @contextlib.contextmanager
 def signals_as_interrupts() -> Iterator[None]:
     """Turns signals into KeyboardInterrupt. A cancelled CI job kills the scheduler too, so we must clean up here."""
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-    if is_ours:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    report = sys.unraisablehook
+
+    def resend(dropped: "sys.UnraisableHookArgs") -> None:
+        """Python drops an interrupt that lands in a finalizer. It would drop one that was raised in this hook too."""
+        if issubclass(dropped.exc_type, KeyboardInterrupt):
+            threading.Timer(_RESEND_AFTER_S, _thread.interrupt_main, [signal.SIGTERM]).start()
+        else:
+            report(dropped)
+
+    sys.unraisablehook = resend
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        sys.unraisablehook = report
