@@ -8,6 +8,7 @@ from typing import NamedTuple, Sequence
 
 STEADY, WARM_UP, TUNING = 0, 1, 2
 REPEATED = 3  # launches that make a loop
+DISPATCH_NS = 2500  # a shorter gap between two kernels is the GPU's own
 _FLUSH_THREADS = 1 << 20
 _KERNELS_OF_A_STEP = 4
 

@@ -77,8 +77,9 @@ def find(bench_request: BenchRequest, cwd: Path) -> EntryPoints:
     makers = {name: role for name in names for role in (owner, "reference") if name in sides[role].source.names}
     if task:  # a submission may import them, but has no say in them
         makers = {name: "reference" for name in names if name in reference.names}
-    for missing in (name for name in (names if task else names[:1]) if is_needed and name not in makers):
-        raise UsageError(f"{reference.typed} has no {missing}().", f"Add it. {_SEE}")
+    missing = [name for name in (names if task else names[:1]) if name not in makers]
+    if is_needed and missing:
+        raise UsageError(f"{reference.typed} has no {missing[0]}().", f"Add it. {_SEE}")
     return EntryPoints(form, sides, makers, owner, task)
 
 

@@ -125,16 +125,16 @@ def _shares(run: Run) -> tuple[list[tuple[float, Operator]], str]:
         return sum(parts_ns) / max(1, whole_ns)
 
     found = [(share(one), one) for one in run.operators if not _IGNORES_INPUTS.fullmatch(one.name)]
-    return sorted(
-        (pair for pair in found if pair[0]), key=lambda pair: -pair[0]
-    ), "the step" if loop else "the kernels' time"
+    ranked = sorted((pair for pair in found if pair[0]), key=lambda pair: -pair[0])
+    return ranked, "the step" if loop else "the kernels' time"
 
 
 def _traces(run: Run) -> Iterator[Path]:
     named = [*(run.directory / name for name in run.artifacts), *map(Path, run.inputs if run.kind == "analyze" else ())]
     for path in (path for one in named for path in (sorted(one.rglob("*")) if one.is_dir() else [one])):
-        if run.operators and path.is_file() and path.name.endswith((".json", ".json.gz")):
-            yield from [path] if chrome_trace.beginning(path, _head(path)) else []
+        is_json = path.is_file() and path.name.endswith((".json", ".json.gz"))
+        if run.operators and is_json and chrome_trace.beginning(path, _head(path)):
+            yield path
 
 
 def _head(path: Path) -> bytes:

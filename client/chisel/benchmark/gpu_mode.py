@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import yaml
 
 from chisel.errors import UsageError
 from chisel.model.codec import Json
@@ -34,6 +33,8 @@ class Task:
 
     def flattened(self) -> dict[str, bytes]:
         """Returns the whole problem as the files of one folder."""
+        import yaml
+
         listing = {
             "files": [{"name": name, "source": name} for name in self.files],
             "tests": [case["arguments"] for case in self.tests],
@@ -47,6 +48,8 @@ class Task:
 
 def find(candidate: Path, named: Path | None) -> Task:
     """`named` is the problem's folder or a file in it. Without it, the candidate lies in that folder."""
+    import yaml
+
     folders = [named if named.is_dir() else named.parent] if named else candidate.resolve().parents[:_MOST_LEVELS]
     path = next((folder / _NAME for folder in folders if (folder / _NAME).is_file()), None)
     if path is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from chisel import disk, project
 from chisel.benchmark import cases, harness_spec
 from chisel.benchmark.harness_spec import HarnessProgram
+from chisel.benchmark.inspect_source import SourceError
 from chisel.errors import UsageError
 from chisel.model.bench import Problem
 from chisel.model.codec import RESULTS_NAME, Json
@@ -55,7 +56,7 @@ def program(request: Request, bench_request: BenchRequest, selection: Selection)
 
 
 def _verdict_of(error: UsageError, candidate: str) -> str | None:
-    return "invalid" if getattr(error, "typed", None) == candidate else None
+    return "invalid" if isinstance(error, SourceError) and error.typed == candidate else None
 
 
 def _pairs(bench_request: BenchRequest, cwd: Path) -> tuple[list[tuple[str, str, str | None]], int]:
@@ -75,9 +76,9 @@ def _pairs(bench_request: BenchRequest, cwd: Path) -> tuple[list[tuple[str, str,
     if not found:
         hint = "Give a pair one name, or one number at its start, as in 19_ReLU.py."
         raise UsageError(f"No file in {bench_request.candidate} has a reference in {bench_request.reference}.", hint)
-    for path in (path for path in candidates if path not in found and _number(path)):
+    if unmatched := [path for path in candidates if path not in found and _number(path)]:
         hint = "Give it a reference of the same name or number, or move it away."
-        raise UsageError(f"{path} has no one reference in {bench_request.reference}.", hint)
+        raise UsageError(f"{unmatched[0]} has no one reference in {bench_request.reference}.", hint)
     is_sampled = len(set(found.values())) < len(found)
     pairs: list[tuple[str, str, str | None]] = [
         (

@@ -89,10 +89,10 @@ class FinishedJob:
         if self.run.kernels and not self._unreadable:
             for step in counter_steps:
                 self.run.warnings += automatic.remarks(step, self.artifacts, self._focus, self.machine, self.run)
-        if self.run.kernels:
-            self.run.warnings += compiler_output.debug_warnings(self._nvcc_flags())
+        nvcc_flags = self._nvcc_flags() if self.run.kernels else ""
+        self.run.warnings += compiler_output.debug_warnings(nvcc_flags)
         diagnose.of_job(self.run, self.handle.local_paths(), self.artifacts)
-        if self.run.kernels and (finding := build.wrong_architecture(self._nvcc_flags(), self.run.gpu.architecture)):
+        if finding := build.wrong_architecture(nvcc_flags, self.run.gpu.architecture):
             self.run.findings.append(finding)
         for name in self.handle.profilers:
             if analyse := self._profilers[name].analyse:

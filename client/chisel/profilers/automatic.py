@@ -43,10 +43,9 @@ def python_site(machine: Machine) -> str:
 
 def remarks(step: Json, artifacts: list[Path], focus: Json, machine: Machine, profile: Profile) -> list[str]:
     """Why counters are missing or cut short, if they are. None of it fails the run."""
-    found = _failures(
-        step, artifacts, focus, machine, {kernel.name for kernel in profile.kernels if kernel.counted_launches}
-    )
-    if _summary(artifacts).get("timed") == "too_large":
+    summary, counted = _summary(artifacts), {kernel.name for kernel in profile.kernels if kernel.counted_launches}
+    found = _failures(step, summary, artifacts, focus, machine, counted)
+    if summary.get("timed") == "too_large":
         found.append(
             "The step was timed only while traced, which lengthens it. A start with no profiler needs a copy of the "
             "workspace, and this one has over 2 GB or 20,000 files. Keep the data outside it."
@@ -69,8 +68,9 @@ def _summary(artifacts: list[Path]) -> Json:
     return summary
 
 
-def _failures(step: Json, artifacts: list[Path], focus: Json, machine: Machine, counted: set[str]) -> list[str]:
-    summary = _summary(artifacts)
+def _failures(
+    step: Json, summary: Json, artifacts: list[Path], focus: Json, machine: Machine, counted: set[str]
+) -> list[str]:
     output = str(summary.get("output", step.get("tail", "")))
     if known := ncu.explain(output, artifacts, machine):
         return [as_warning(known)]

@@ -17,12 +17,11 @@ from collections import Counter
 from typing import Any, Sequence
 
 from chisel_agent import disk, pick_kernels
-from chisel_agent.steady_state import STEADY
+from chisel_agent.steady_state import DISPATCH_NS, STEADY
 from chisel_agent.steps import time_limit, trackers
 from chisel_agent.steps.workspace_copy import WorkspaceCopy
 
 _LEAST_IDLE = 0.05  # below this, tracing cannot have added more
-_DISPATCH_NS = 2500  # a shorter gap is the GPU's own
 _LEAST_KERNELS, _LEAST_STEPS = 4, 6
 _TIMED_NS, _LONGEST_GAP_NS = 8_000_000_000, 200_000_000
 _LEAST_WRITES = 20  # the probe writes its log four times a second while steps pass
@@ -46,7 +45,7 @@ def is_worth_it(trace: Any) -> bool:
     first_ns, last_ns, idle_ns = spans[0][0], spans[-1][1], 0
     reached_ns = first_ns
     for start_ns, end_ns in sorted([*spans, *(one for one in trace.copies if first_ns < one[0] < last_ns)]):
-        idle_ns += start_ns - reached_ns if start_ns - reached_ns > _DISPATCH_NS else 0
+        idle_ns += start_ns - reached_ns if start_ns - reached_ns > DISPATCH_NS else 0
         reached_ns = max(reached_ns, end_ns)
     return bool(idle_ns >= _LEAST_IDLE * (last_ns - first_ns))
 

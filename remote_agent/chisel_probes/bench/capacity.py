@@ -22,7 +22,7 @@ def copies(spec: Json) -> int:
 def input_bytes(make: Callable[[], Any]) -> int | None:
     """Draws inputs that have shapes and no memory. Returns None for a maker that needs their values."""
     with contextlib.suppress(Exception), torch.device("meta"):
-        return sum(tensors.layout(tensor)["bytes"] for tensor in tensors.among(make()))
+        return tensors.total_bytes(map(tensors.layout, tensors.among(make())))
     return None
 
 

@@ -143,22 +143,18 @@ class Judge:
                 self._check_size(case_rounds, self._ask_size(case_rounds, 1).get("bytes") or 0)
             raise
         for index, (known, mark) in enumerate(zip(last.draw["layouts"], last.draw["marks"])):
-            is_large = known["bytes"] >= _LEAST_WORTH_CACHING
+            is_constant = all(one.draw["marks"][index : index + 1] == [mark] for one in earlier)
             # GPU MODE passes empty tensors in, for the output.
-            if (
-                is_large
-                and not case_rounds.has_own_check
-                and all(one.draw["marks"][index : index + 1] == [mark] for one in earlier)
-            ):
+            if is_constant and known["bytes"] >= _LEAST_WORTH_CACHING and not case_rounds.has_own_check:
                 results.warn(f"Input {index} never changes, so a candidate may keep what it works out from it.")
         outputs = last.reports["reference"]["outputs"]
         result = {
             "name": case["name"],
             "inputs": tensors.describe(last.draw["layouts"]),
             "dtypes": [known["dtype"] for known in last.draw["layouts"]],
-            "input_bytes": sum(known["bytes"] for known in last.draw["layouts"]),
-            "output_bytes": sum(
-                known["bytes"] for known in outputs if known["view_of"] is None and not known["is_lazy"]
+            "input_bytes": tensors.total_bytes(last.draw["layouts"]),
+            "output_bytes": tensors.total_bytes(
+                known for known in outputs if known["view_of"] is None and not known["is_lazy"]
             ),
         }
         results.data["cases"].append(result)

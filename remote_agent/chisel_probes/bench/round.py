@@ -39,9 +39,9 @@ class Round:
     errors: tuple[float, float] | None = None
 
 
-def moved_bytes(draw: Json, report: Json | None = None) -> int:
+def moved_bytes(draw: Json, report: Json) -> int:
     """The bytes of the inputs, and of a side's outputs."""
-    return sum(known["bytes"] for known in (*draw["layouts"], *(report["outputs"] if report else ())))
+    return tensors.total_bytes((*draw["layouts"], *report["outputs"]))
 
 
 def derived_seed(secret: str) -> int:
@@ -90,7 +90,7 @@ class CaseRounds:
             raise Inapplicable(draw["not_applicable"])
         self._results.at(stage, _KINDS[kind] + tensors.describe(draw["layouts"]))
         result, seed = Round(draw, {}), self.seed()
-        self.check_size(moved_bytes(draw))
+        self.check_size(tensors.total_bytes(draw["layouts"]))
         for role in roles:
             with self._excused(is_optional and role == "reference"):
                 result.reports[role] = self._call(self.workers[role], draw, seed)

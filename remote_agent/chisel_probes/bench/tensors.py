@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
@@ -51,6 +51,10 @@ def layout(tensor: torch.Tensor) -> Json:
     reach = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride())) if tensor.numel() else 0
     known = {"dtype": name_of(tensor.dtype), "shape": list(tensor.shape), "stride": list(tensor.stride())}
     return {**known, "bytes": reach * tensor.element_size()}
+
+
+def total_bytes(layouts: Iterable[Json]) -> int:
+    return sum(known["bytes"] for known in layouts)
 
 
 def raw(tensor: torch.Tensor) -> torch.Tensor:

@@ -44,7 +44,7 @@ class Worker:
 
     def _make_room(self, answer: Json) -> None:
         """Gives back what PyTorch's allocator has cached, where the other sides need it."""
-        is_large = sum(known["bytes"] for known in answer.get("layouts", ())) >= capacity.LARGE_BYTES
+        is_large = tensors.total_bytes(answer.get("layouts", ())) >= capacity.LARGE_BYTES
         if self._device.type == "cuda" and (is_large or self._timer.is_large):
             torch.cuda.empty_cache()
 
@@ -75,7 +75,7 @@ class Worker:
         sizes = None if shape is None else tuple(shape)
         drawn = self._input_maker.draw(sizes, tensors.dtype_of(dtype) if dtype else None, kind, seed)
         layouts = [tensors.layout(tensor) for tensor in tensors.among(drawn)]
-        if sum(known["bytes"] for known in layouts) > most_bytes:
+        if tensors.total_bytes(layouts) > most_bytes:
             return {"layouts": layouts}  # for the judge to refuse
         return {**self._share(drawn), "marks": marks(drawn) if kind == "standard" else []}
 

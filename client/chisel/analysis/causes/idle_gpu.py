@@ -184,7 +184,7 @@ def _host_work(time: GpuTime, blame: Blame) -> tuple[str, str]:
 
 def _loading(time: GpuTime, blame: Blame) -> tuple[str, str]:
     loaders = "".join(name for name in time.names_of("range") if "DataLoader" in name)
-    loaders += "".join(frame.function for frame in time.frames() if not frame.is_users)
+    loaders += "".join(frame.function for frame in time.frames if not frame.is_users)
     evidence = f"The GPU waits for the next batch for {time.describe(blame.time_ns)}."
     if on_line := _where_the_host_is(time, blame):
         evidence += f" {on_line}"

@@ -14,7 +14,7 @@ from chisel.model import columns
 from chisel.model.columns import Column, Mask, joined
 from chisel.model.profile import Steady
 from chisel.model.timeline import NO_LINK
-from chisel_agent.steady_state import TUNING, WARM_UP
+from chisel_agent.steady_state import DISPATCH_NS, TUNING, WARM_UP
 
 _OVER_THE_BUS = re.compile(r"host_to_device|device_to_host")
 _BULK_BYTES = 64 << 10  # a smaller copy costs its latency, not its size
@@ -22,7 +22,6 @@ _BULK_NS = 10_000  # where a trace has no sizes
 _CALL_NS = 100_000  # the most that issuing one launch takes, through a framework and under a profiler
 # In a backward pass and in PyTorch's own layers, a gap up to this long is still the cost of launching.
 _NODES_NS, _LAYER_NS = 20_000_000, 1_000_000
-_DISPATCH_NS = 2500
 _MANY_SMALL_COPIES = 3
 _MOST_PAUSES = 2000
 _MANY_SYNCS = 12  # in a step; so many come from a loop, and shape the code around them
@@ -133,7 +132,7 @@ class Gaps:
         starts, ends, links = launches.starts_ns[inside], launches.ends_ns[inside], launches.links[inside]
         gaps_ns = starts[1:] - ends[:-1]
         in_graph = (links[1:] == links[:-1]) & (links[1:] != NO_LINK)
-        is_dispatch = (gaps_ns > 0) & (gaps_ns < _DISPATCH_NS) & (in_graph | (ends[:-1] - starts[:-1] >= 2 * gaps_ns))
+        is_dispatch = (gaps_ns > 0) & (gaps_ns < DISPATCH_NS) & (in_graph | (ends[:-1] - starts[:-1] >= 2 * gaps_ns))
         ends[:-1] += gaps_ns * is_dispatch
         copies = self._inside.where((start <= self._inside.starts) & (self._inside.ends <= end))
         return Spans.between(joined((starts, copies.starts)), joined((ends, copies.ends)))

@@ -1,5 +1,6 @@
 """Where one GPU's time went in the steady state. gaps.py and ranks.py measure it, and the causes read it."""
 
+import functools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -121,11 +122,12 @@ class GpuTime:
         """Whether torch.compile made any of its kernels."""
         return any(name.startswith(("triton_poi_", "triton_red_", "triton_per_")) for name in self.kernels_ns)
 
-    def is_within(self, *packages: str) -> bool:
+    def is_within(self, package: str) -> bool:
         """Whether the program runs code of a library whose path begins so."""
-        return any(frame.file.startswith(packages) for frame in self.frames())
+        return any(frame.file.startswith(package) for frame in self.frames)
 
+    @functools.cached_property
     def frames(self) -> set[Frame]:
-        """Returns every Python frame that this rank was in."""
+        """Every Python frame that this rank was in."""
         labels = {label for track in self.timeline.of("line") for label in set(track.labels)}
         return {frame for label in labels for frame in self.timeline.labels[label].stack}

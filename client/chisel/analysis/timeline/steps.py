@@ -287,7 +287,9 @@ def _with_operators(division: _Division) -> Mask:
     """Finds the steps that the probe slowed down, by having PyTorch name their operators."""
     launches = division.launches
     samples = Spans.of(launches.timeline, launches.timeline.of("range"), lambda label: label.name == OPERATOR_SAMPLE)
-    return division.sums(samples.hold(launches.called_ns)) > 0 if len(samples.starts) else division.counts < 0
+    if not len(samples.starts):
+        return np.zeros(len(division.counts), np.bool_)
+    return division.sums(samples.hold(launches.called_ns)) > 0
 
 
 def _warm_up(division: _Division, lengths_ns: Column) -> int:

@@ -4,9 +4,9 @@ import posixpath
 import re
 from pathlib import Path
 
+from chisel.model.path_map import inside_workspace
 from chisel.model.profile import Source
 
-_IN_WORKSPACE = re.compile(r"/workspaces/[^/]+/\d+/(.*)")
 _TOOLKIT = re.compile(r"/(usr|opt)/(.*/)?include/")
 _ENDINGS = (".cu", ".cuh", ".hip", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".c", ".cc", ".cpp", ".cxx", ".py")
 
@@ -38,8 +38,8 @@ class LocalSources:
         return None
 
     def _candidates(self, path: str) -> list[Path]:
-        if inside := _IN_WORKSPACE.search(path):
-            path = inside[1]
+        if (inside := inside_workspace(path)) is not None:
+            path = inside
         elif path.startswith("/") and (not self._built_elsewhere or _TOOLKIT.match(path)):
             return []
         parts = path.strip("/").split("/")
