@@ -40,7 +40,9 @@ def step_ms(name: str, way: str, folder: str) -> float:
     if way.startswith("nsys"):
         command = [*NSYS, "-o", f"{tempfile.mkdtemp(dir=folder)}/trace", *command]
     said = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=True).stdout
-    return float(re.search(r"STEP_MS (\S+)", said)[1])
+    found = float(re.search(r"STEP_MS (\S+)", said)[1])
+    print(f"{name} {way}: {found:.2f} ms", file=sys.stderr, flush=True)
+    return found
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from support.laptop import NVIDIA_TOOLS
 
 TRAINING = """
 import os, sys, time, torch
-open(sys.argv[1], "a").write(f"{os.getpid()} {os.environ.get('WANDB_MODE')}\\n")
+open(sys.argv[1], "a").write(f"{os.getpid()} {os.environ.get('WANDB_MODE')} {os.environ['MLFLOW_TRACKING_URI']}\\n")
 model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.SGD(model.parameters(), lr=0)
 for step in range(10**9 if "CHISEL_UNTRACED" in os.environ else 5):
@@ -58,10 +58,11 @@ def test_only_a_program_that_leaves_the_gpu_idle_starts_again(local, needs_torch
     trace.write_bytes(lzma.decompress((ROOT / f"tests/fixtures/pytorch/{recording}.sqlite.xz").read_bytes()))
     local.install(*NVIDIA_TOOLS, recording=trace)
     local.write({"train.py": TRAINING})
-    run = local.json("profile", "-f", "train.py", f"{probe.python_with_torch()} train.py {tmp_path}/starts")
+    command = f"{probe.python_with_torch()} train.py {tmp_path}/starts"
+    run = local.json("profile", "-f", "train.py", "--env", "MLFLOW_TRACKING_URI=http://127.0.0.1:1", command)
     seen = [line.split() for line in (tmp_path / "starts").read_text().splitlines()]
-    assert [mode for _, mode in seen] == ["None", "disabled"][:starts]
-    assert not any(is_running(int(pid)) for pid, _ in seen)
+    assert [(mode, uri.split(":")[0]) for _, mode, uri in seen] == [("None", "http"), ("disabled", "sqlite")][:starts]
+    assert not any(is_running(int(pid)) for pid, *_ in seen)
     assert Path(run["workspace"], "checkpoint").read_text() == "4"
     assert ("ran only once" in " ".join(run["warnings"])) == (starts == 1)
     assert (len(marks(Path(run["directory"], "artifacts")).get("optimizer", ())) > 100) == (starts == 2)

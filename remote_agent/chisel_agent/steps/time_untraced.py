@@ -93,7 +93,7 @@ def run(trace: Any, request: dict[str, Any], start_up_s: float) -> str | None:
     print("Running the program again with no profiler, to time its steps", flush=True)
     folder = os.path.join(os.path.dirname(artifacts), "untraced")
     copy = WorkspaceCopy(place[1], os.path.join(folder, "workspaces", "copy", "0"))
-    env = {**os.environ, **trackers.NO_UPLOADS, "PWD": copy.folder + place[2]}
+    env = {**os.environ, **trackers.without_uploads(copy.folder), "PWD": copy.folder + place[2]}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, (request["site"], env.get("PYTHONPATH"))))
     order = {"log": f"{artifacts}/untraced", "delay_s": request["delay_s"] or 0, "stop": f"{folder}/stop"}
     try:

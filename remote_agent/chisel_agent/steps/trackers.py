@@ -1,10 +1,16 @@
 """Keeps experiment trackers from recording the starts of a program that only chisel wants."""
 
-NO_UPLOADS = {
-    "WANDB_MODE": "disabled",
-    "SWANLAB_MODE": "disabled",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "COMET_START_ONLINE": "0",
-    "COMET_AUTO_LOG_DISABLE": "1",
-}
+from __future__ import annotations
+
+
+def without_uploads(folder: str) -> dict[str, str]:
+    """Returns the variables for such a start. MLflow has no switch, so it logs into `folder`, which is thrown away."""
+    return {
+        "WANDB_MODE": "disabled",
+        "SWANLAB_MODE": "disabled",
+        "NEPTUNE_MODE": "debug",
+        "CLEARML_OFFLINE_MODE": "1",
+        "COMET_START_ONLINE": "0",
+        "COMET_AUTO_LOG_DISABLE": "1",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
+    }

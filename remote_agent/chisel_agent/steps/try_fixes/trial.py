@@ -82,9 +82,8 @@ class Trials:
         return Trial(problem, found, time.time() - began, began, code, said)
 
     def _variables(self, order: str, cwd: str) -> dict[str, str]:
-        env = {**os.environ, **trackers.NO_UPLOADS, "CHISEL_TRIAL": order, "PWD": cwd}
+        env = {**os.environ, **trackers.without_uploads(self.copy.folder), "CHISEL_TRIAL": order, "PWD": cwd}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (_SITE, env.get("PYTHONPATH"))))
-        env["MLFLOW_TRACKING_URI"] = f"sqlite:///{self.copy.folder}/mlflow.db"
         if self._spec["device"] == "cpu":
             env.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
         return env
