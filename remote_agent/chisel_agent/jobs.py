@@ -102,6 +102,12 @@ class Job:
     def say(self, text: str) -> None:
         self.log("progress", text.encode(errors="replace") + b"\n")
 
+    def preview(self) -> bytes | None:
+        """Returns the finished trace that a counter step has linked to, for the laptop to read meanwhile."""
+        with contextlib.suppress(OSError), open(self.path("preview"), "rb") as file:
+            return file.read()
+        return None
+
     def cancel(self) -> None:
         if self.claim():
             # Its request may still be on the way, and must find the job already over.

@@ -82,6 +82,7 @@ class Step(TypedDict, total=False):
     after_clash: bool  # True: run only after such a clash. False: skip after one
     replaceable: str  # a tool in argv; one of the same name beside the job's Python takes its place
     sudo: bool
+    starts_with: str  # an earlier step's name: this one gets ready during that, and waits (Runner.start_ahead)
     standby: Standby  # the step may be started ahead of time
 
 
@@ -164,7 +165,7 @@ _RESULT = {
     **{name + "?": [str] for name in ("warnings", "pulled", "secret_names")},
 }
 ANSWERS: dict[str, object] = {
-    **{kind: {} for kind in ("pong", "started", "unknown_base", "closed", "cancelling", "alive", "done")},
+    **{kind: {} for kind in ("pong", "started", "unknown_base", "closed", "cancelling", "alive", "preview", "done")},
     "facts": {"facts": _FACTS},
     "droplet": {"status": (dict, _NONE)},
     "boot_logs": {"logs": {"*": str}},

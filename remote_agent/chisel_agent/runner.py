@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import time
-from typing import IO, Callable
+from typing import IO, Callable, NamedTuple
 
 from chisel_agent import disk, processes, tool_paths
 from chisel_agent.jobs import Job
@@ -30,6 +30,15 @@ _REMINDERS = {
 }
 # `report` carries the variables that an init step set. It is never written to the journal.
 _PIPES = ("stdout", "stderr", "own", "report")
+
+
+class _Waiting(NamedTuple):
+    """A step that was started ahead of its turn."""
+
+    child: subprocess.Popen[bytes]
+    gate: int
+    output: int  # stays unread until its turn, so that it is not taken for another step's
+    spare: list[int]  # the processes that were there before it
 
 
 class Runner:
@@ -56,6 +65,17 @@ class Runner:
         self._setup_pipe: int | None = None
         self._stop_on: re.Pattern[bytes] | None = None
         self._recent, self._has_clashed = b"", False
+        self._waiting: dict[str, _Waiting] = {}
+
+    def start_ahead(self, step: Step, cwd: str, env: dict[str, str]) -> None:
+        """The step gets ready, and then waits for a line from the pipe that $CHISEL_GATE names. `run` sends that."""
+        path = self.job.path(f"{step['name']}.gate")
+        os.mkfifo(path, 0o600)
+        gate, (output, writing) = os.open(path, os.O_RDWR), os.pipe()
+        spare = next((one.spare for one in self._waiting.values()), processes.descendants(os.getpid()))
+        with open(writing, "wb") as pipe, contextlib.suppress(OSError):  # `run` meets the fault again, and reports it
+            child = self._start(step, cwd, {**env, "CHISEL_GATE": path}, pipe)
+            self._waiting[step["name"]] = _Waiting(child, gate, output, spare)
 
     def run(self, step: Step, cwd: str, env: dict[str, str]) -> Message:
         self._stream, self._tail = step.get("stream", "build"), b""
@@ -66,10 +86,15 @@ class Runner:
         spare = processes.descendants(os.getpid()) if self._has_children else []
         started = time.monotonic()
         self._reminder = Reminder(self.job.say, _REMINDERS[step["kind"]]) if step["kind"] in _REMINDERS else None
-        try:
-            child = self._start(step, cwd, env)
-        except OSError as error:
-            return _not_started(step, error)
+        if "starts_with" in step and (waiting := self._waiting.pop(step["name"], None)):
+            child, spare = waiting.child, [*waiting.spare, *(other.child.pid for other in self._waiting.values())]
+            self._pipes[waiting.output] = "own"
+            os.write(waiting.gate, b"\n")
+        else:
+            try:
+                child = self._start(step, cwd, env)
+            except OSError as error:
+                return _not_started(step, error)
         stopped = None
         try:
             disk.write_json(self.job.path("step.json"), processes.identify(child.pid))
@@ -131,7 +156,9 @@ class Runner:
         self._pipes[self._setup_pipe] = "own"
         return open(writing, "wb")
 
-    def _start(self, step: Step, cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _start(
+        self, step: Step, cwd: str, env: dict[str, str], output: IO[bytes] | None = None
+    ) -> subprocess.Popen[bytes]:
         argv, text = list(step["argv"]), step.get("stdin")
         argv[0] = tool_paths.resolve(argv[0], env.get("PATH", ""))
         if step.get("sudo"):
@@ -150,8 +177,8 @@ class Runner:
             ]
         out, err = ("own", "own") if "stream" in step else ("stdout", "stderr")
         with contextlib.ExitStack() as files:
-            if step.get("kind") == "setup":
-                stdout = stderr = files.enter_context(self._open_setup_pipe())
+            if output or step.get("kind") == "setup":
+                stdout = stderr = output or files.enter_context(self._open_setup_pipe())
             else:
                 stdout = files.enter_context(open(step.get("stdout_file") or self.job.path(out + ".pipe"), "wb"))
                 stderr = files.enter_context(open(self.job.path(err + ".pipe"), "wb"))
@@ -227,10 +254,11 @@ class Runner:
         for descriptor in ready:
             data = os.read(descriptor, 1 << 16)
             name = self._pipes.get(descriptor)
-            if descriptor == self._setup_pipe and not data:
+            if not data:
                 del self._pipes[descriptor]
                 os.close(descriptor)
-                self._setup_pipe = None
+                if descriptor == self._setup_pipe:
+                    self._setup_pipe = None
             elif name == "report":
                 self._report += data
             elif name:

@@ -159,7 +159,7 @@ class Connection:
         with contextlib.suppress(OSError):
             if not job.exists() and job.claim():
                 job.forget()  # its request may still be on the way, and must not start a job that was reported lost
-        journal = JournalReader(job, offsets)
+        journal, has_previewed = JournalReader(job, offsets), False
         active, last_sign = time.monotonic(), -protocol.HEARTBEAT_S
         while True:
             if time.monotonic() - last_sign >= protocol.HEARTBEAT_S:
@@ -171,6 +171,9 @@ class Connection:
                 active = time.monotonic()
             if result is not None:
                 break
+            if not has_previewed and (trace := job.preview()):
+                _send("preview", trace)
+                has_previewed = True
             pause = min(0.1, 0.002 + (time.monotonic() - active) / 100)
             if select.select([0], [], [], pause)[0]:
                 raise EOFError  # a following client says nothing, so this is the end of the pipe

@@ -120,6 +120,7 @@ class Supervisor:
             elif halted or self.job.cancelled():
                 self.interrupted |= not halted
                 continue
+            self._start_ahead(runner, step)
             outcome = {"name": step["name"], "kind": step["kind"], **self._run_step(runner, step)}
             outcomes.append(outcome)
             self.interrupted |= outcome.get("stopped") == "cancelled"
@@ -130,6 +131,15 @@ class Supervisor:
             code = outcome.get("program_exit_code") if "status_file" in step else outcome["exit_code"]
             failed = (code and code not in step.get("ended_codes", ())) or outcome.get("stopped")
             self.has_failed = halted = halted or (step["kind"] not in ("export", "counters") and bool(failed))
+
+    def _start_ahead(self, runner: Runner, current: Step) -> None:
+        """Not if the job has yet to choose among the GPUs, since that changes its variables."""
+        for step in self.spec["steps"]:
+            if step.get("starts_with") == current["name"] and not self._chooses_gpus():
+                runner.start_ahead(step, self.cwd, {**self.env, **step.get("env", {})})
+
+    def _chooses_gpus(self) -> bool:
+        return 0 < (self.spec["gpus"] or 0) < len(gpus.visible(self.facts["gpus"], self.env))
 
     def _run_step(self, runner: Runner, step: Step) -> Message:
         if step["kind"] == "program" and self.gpus is None:
@@ -200,7 +210,7 @@ class Supervisor:
         seen = gpus.visible(every, self.env)
         if self.spec["is_scheduled"]:
             seen = seen or [gpus.Visible("", gpu) for gpu in every]  # a node's numbers may not be the allocation's
-        elif count and count < len(seen):
+        elif count and self._chooses_gpus():
             total, seen = len(seen), self._take(count, gpus.alike(seen), "Queued: other runs have the GPUs")
             self.env = gpus.narrowed(self.env, every, seen)
             self.job.say(f"Using GPU {', '.join(one.word for one in seen)} of {total}; --gpus all takes them all")

@@ -48,6 +48,7 @@ class Collector:
         self._unfinished_lines: dict[str, bytes] = {}
         self._warnings = WarningFolder()
         self._damaged = 0
+        self._has_previewed = False
 
     def follow(self, job_id: str) -> Message:
         """Ask for what the run's directory does not hold yet: the files' sizes are the offsets."""
@@ -59,14 +60,14 @@ class Collector:
         """Take in output and artifacts until the job is over. Returns its result."""
         with contextlib.ExitStack() as files:
             logs: dict[str, BinaryIO] = {}
-            message, body = _next(self._remote)
+            message, body = self._next_news()
             while message["type"] == "output":
                 if (stream := message["stream"]) not in logs:
                     logs[stream] = files.enter_context((self._run.directory / LOGS[stream]).open("ab"))
                 logs[stream].write(body)
                 logs[stream].flush()
                 self._show(stream, body)
-                message, body = _next(self._remote)
+                message, body = self._next_news()
         result: Message = self._remote.expect(message, "finished")["result"]
         for stream in [stream for stream, rest in self._unfinished_lines.items() if rest]:
             self._show(stream, b"\n")
@@ -88,6 +89,17 @@ class Collector:
                 raise
             self._remote.disconnect()
         return result
+
+    def _next_news(self) -> tuple[Message, bytes]:
+        message, body = _next(self._remote)
+        while message["type"] == "preview":
+            if not self._has_previewed:  # each new connection brings it again
+                from chisel.pipeline import preview
+
+                self._has_previewed = True
+                preview.say_findings(body, self._remote.progress)
+            message, body = _next(self._remote)
+        return message, body
 
     def _download_in_lanes(self, job_id: str, sizes: dict[str, int]) -> None:
         with self._remote.lanes(wide=True) as lanes:

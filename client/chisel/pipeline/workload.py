@@ -51,7 +51,12 @@ class Workload:
 
 class Profiling(Workload):
     def steps(self, prepared: "PreparedRun", launch: Launch) -> Steps:
-        return _with_standby(profiler_steps(prepared, launch), prepared, launch)
+        planned = profiler_steps(prepared, launch)
+        if prepared.program.compiled:
+            from chisel.pipeline.warm import head_start
+
+            head_start.offer(planned.steps, prepared, launch, planned.profilers)
+        return _with_standby(planned, prepared, launch)
 
 
 def of_kind(kind: str) -> Workload:

@@ -79,7 +79,7 @@ def _failures(
     if not summary or "problem" in summary:
         return [counters_missing(f"{summary.get('problem') or step.get('stopped') or output.strip()[-300:]}.")]
     if reason := _SKIPPED.get(str(summary.get("skipped"))):
-        once = "" if summary.get("timed") == "ran" else ", and the program ran only once"
+        once = "" if summary.get("timed") == "ran" or summary.get("guessed") else ", and the program ran only once"
         return [f"No counters were read{once}: {reason}. --kernel or --top reads them anyway."]
     if not summary["chosen"]:
         steering = [f"--{name} {focus[name]!r}" for name in ("kernel", "range") if focus.get(name) is not None]

@@ -12,8 +12,10 @@ from chisel_agent.protocol import Step
 # Counter passes can hang (collectives, too many counters), so they never run without a limit.
 COUNTER_LIMIT_S = 1800.0
 
+# A profiler that was started ahead of its turn holds the program here. An empty pipe means that the job is gone.
+WAIT_FOR_TURN = '[ -z "$CHISEL_GATE" ] || read -r CHISEL_GATE <"$CHISEL_GATE" || exit; unset CHISEL_GATE; '
 # Runs inside the profiler. It keeps the program's output and exit code apart from the profiler's.
-_SHIM = (
+_SHIM = WAIT_FOR_TURN + (
     'job=$1 name=$2 home=$3 site=$4; shift 4; [ -z "$home" ] || export HOME="$home"; '
     '[ -z "$site" ] || export PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}"; '
     '"$@" >"$job/stdout.pipe" 2>"$job/stderr.pipe"; code=$?; echo $code >"$job/$name.status"; exit $code'

@@ -13,25 +13,21 @@ import json
 import math
 import os
 import re
-import select
 import signal
-import subprocess
 import sys
-import time
 from collections import Counter
 from typing import Any
 
 if __name__ == "__main__":
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
-from chisel_agent import processes, steady_state, tool_paths
+from chisel_agent import steady_state
 from chisel_agent.steps import counter_summary, time_untraced
+from chisel_agent.steps.run_ncu import Ncu
 
 _MOST_SHAPES = 24  # ncu takes about a second for each
 _MOST_SKIPPED = 8
-_QUIET_S = 5.0
-_EXIT_PATIENCE_S = 30.0
-_RESULT = re.compile(rb'==PROF== Profiling "(.*?)"[^\n]* - \d+ pass')
+_LARGEST_PREVIEW_BYTES = 8 << 20
 _KERNELS = """
     SELECT start, end, demangledName, mangledName, gridX, gridY, gridZ, blockX, blockY, blockZ,
            staticSharedMemory + dynamicSharedMemory, globalPid, correlationId
@@ -136,62 +132,28 @@ def _typical(trace: Trace, own: dict[int, list[int]]) -> tuple[set[int], dict[in
     return typical, weights
 
 
-def count(request: dict[str, Any], flags: list[str], expected: int, lead_s: float) -> dict[str, Any]:
-    """Returns how ncu ended, and the end of its output."""
-    tool, *ours = request["ncu"]
-    argv = [tool_paths.resolve(tool, os.environ.get("PATH", "")), *ours, *flags, *request["program"]]
-    limit_s = min(request["budget_s"] + 2 * lead_s, request["timeout_s"] or float("inf"))
-    delay_s, output, done, stopped = request["delay_s"] or 0, b"", 0, None
-    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as ncu:
-        began = last_result = time.monotonic()
-        while stopped is None and ncu.poll() is None:
-            output += _read(ncu)
-            now, results = time.monotonic(), len(_RESULT.findall(output))
-            done, last_result = results, now if results > done else last_result
-            # Before a delayed trace, shapes may have run that it does not show.
-            if done >= expected and (not delay_s or (now > began + delay_s and now > last_result + _QUIET_S)):
-                stopped = "complete"
-            elif now > began + limit_s or b"ERR_NVGPUCTRPERM" in output:
-                stopped = "budget" if now > began + limit_s else "refused"
-        output += _end(ncu)
-    return {
-        "stopped": stopped,
-        "exit_code": ncu.returncode,
-        "results": done,
-        "output": output[-4096:].decode(errors="replace"),
-    }
-
-
-def _read(ncu: subprocess.Popen[bytes], wait_s: float = 0.05) -> bytes:
-    assert ncu.stdout
-    return os.read(ncu.stdout.fileno(), 1 << 16) if select.select([ncu.stdout], [], [], wait_s)[0] else b""
-
-
-def _end(ncu: subprocess.Popen[bytes]) -> bytes:
-    """ncu saves its report once the program has ended, and passes no signal on to that."""
-    output = b""
-    for number, patience_s in ((0, 0.2), (signal.SIGINT, 3.0), (signal.SIGKILL, _EXIT_PATIENCE_S)):
-        if number and ncu.poll() is None:
-            for pid in processes.descendants(ncu.pid):
-                with contextlib.suppress(OSError):
-                    os.kill(pid, number)
-        if number == signal.SIGINT:
-            ncu.send_signal(number)
-        give_up_at = time.monotonic() + patience_s
-        while ncu.poll() is None and time.monotonic() < give_up_at:
-            output += _read(ncu)
-    ncu.kill()
-    return output + _read(ncu, 0)
+def _offer_preview(trace_path: str, link: str) -> None:
+    """The laptop diagnoses the timeline while ncu runs."""
+    with contextlib.suppress(OSError):
+        if os.path.getsize(trace_path) <= _LARGEST_PREVIEW_BYTES:
+            os.symlink(trace_path, link)
 
 
 def main() -> None:
     request = json.loads(sys.argv[1])
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with counter_summary.summarised(request["summary"]) as summary:
+    ncu = Ncu(request)
+    with counter_summary.summarised(request["summary"]) as summary, contextlib.ExitStack() as stack:
+        stack.callback(ncu.drop_guess)
+        ncu.wait_for_turn()
+        summary["guessed"] = ncu.has_guessed
         for path in glob.glob(request["trace"])[:1]:
             trace = Trace(path, request["range"])
             chosen = counter_summary.choose(trace, request, summary)
             summary["chosen"] = list(dict.fromkeys(trace.configs[place].name for place in chosen))
+            if not chosen:
+                ncu.drop_guess()
+                ncu.remember(None)
             start_up_s = sum(trace.starts_ns[:1]) / 1e9 + (request["delay_s"] or 0)
             summary["timed"] = time_untraced.run(trace, request, start_up_s)
             signal.signal(signal.SIGINT, lambda *_: None)  # a cancel reaches ncu too, which then saves its report
@@ -201,8 +163,10 @@ def main() -> None:
                     f"Running the program again, until ncu has counters for {number} kernel{'s' if number > 1 else ''}",
                     flush=True,
                 )
+                if not summary["timed"]:  # with that, the findings go by another step than the traced one
+                    _offer_preview(path, request["preview"])
                 flags, expected, last_s = plan(trace, chosen, os.path.exists(request["tuning"]))
-                summary.update(count(request, flags, expected, last_s + (request["delay_s"] or 0)))
+                summary.update(ncu.count(flags, expected, last_s + (request["delay_s"] or 0)))
 
 
 if __name__ == "__main__":

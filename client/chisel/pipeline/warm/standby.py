@@ -27,9 +27,6 @@ _DOUBTFUL = {"__import__", "multiprocessing", "fork", "hub", "environ", "putenv"
 _UNSEEN_CODE = re.compile(r"torch\._|(?<![.\w])(?:exec|eval)\b")  # not a model's .eval()
 _COMPILER = "if hasattr(__import__('torch'), 'compile'): import torch._dynamo"
 _ONLY_WORDS = re.compile(r"""([\w@%+=:,./ -]|'[^']*'|"[^"$`\\!]*")*""")
-# With any other flag, nsys would record the wait too, or count time from its own start.
-_WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
-_WAITING_FLAGS = ("--cuda-graph-trace", "--cuda-memory-usage", "--stats", "-o", "--output")
 
 
 def offer(steps: list[Step], prepared: PreparedRun, launch: Launch, profilers: dict[str, str]) -> None:
@@ -48,7 +45,7 @@ def offer(steps: list[Step], prepared: PreparedRun, launch: Launch, profilers: d
     ahead = replace(launch, argv=[*launch.argv[:2], shlex.join(waiting)] if isinstance(command, str) else waiting)
     if not profilers:
         argv = ahead.plain_step()["argv"]
-    elif step["name"] == "nsys" and _can_wait(Flags("nsys", profilers["nsys"]), launch):
+    elif step["name"] == "nsys" and nsys.can_wait(Flags("nsys", profilers["nsys"]), launch):
         argv = nsys.steps(Flags("nsys", profilers["nsys"]), ahead)[0]["argv"]
     else:
         return
@@ -60,12 +57,6 @@ def offer(steps: list[Step], prepared: PreparedRun, launch: Launch, profilers: d
             "command": words[1:],
             "idle_s": idle_s,
         }
-
-
-def _can_wait(flags: Flags, launch: Launch) -> bool:
-    traces = (flags.take("-t", "--trace") or "cuda").split(",")
-    flags.take(*_WAITING_FLAGS)
-    return _WAITING_TRACES.issuperset(traces) and not (flags.words or launch.focus.delay_s or launch.focus.duration_s)
 
 
 def first_imports(script: Path) -> list[str]:

@@ -6,7 +6,7 @@ import json
 from chisel.model.host import Machine
 from chisel.profilers import automatic
 from chisel.profilers.base import CounterStage
-from chisel.profilers.launch import Launch
+from chisel.profilers.launch import WAIT_FOR_TURN, Launch
 from chisel.profilers.ncu import steps as ncu
 from chisel_agent.protocol import Step
 from chisel_agent.tools import NCU
@@ -39,7 +39,7 @@ _METRICS = (
     "sm__maximum_warps_per_active_cycle_pct",
     "launch__waves_per_multiprocessor",
 )
-_RUN_SILENTLY = (
+_RUN_SILENTLY = WAIT_FOR_TURN + (
     '[ -z "$1" ] || export HOME="$1"; export PYTHONPATH="$2${PYTHONPATH:+:$PYTHONPATH}"; '
     'shift 2; exec "$@" >/dev/null 2>&1'
 )
@@ -61,6 +61,8 @@ def steps(launch: Launch) -> list[Step]:
         "ncu": [machine.require("ncu"), *flags, "--export", launch.report_stem(None, "ncu")],
         "program": ["/bin/sh", "-c", _RUN_SILENTLY, "chisel", home, automatic.python_site(machine), *launch.argv],
         "timeout_s": launch.timeout_s,
+        "traced_status": f"{launch.job}/nsys.status",
+        "preview": f"{launch.job}/preview",
     }
     step: Step = {
         "name": "ncu",

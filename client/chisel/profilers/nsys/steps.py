@@ -18,6 +18,9 @@ _NO_KERNELS_HINT = (
     "Check that the program uses the GPU, that it ends normally (a killed process loses its kernels), "
     "and that your --trace list has cuda."
 )
+# With any other flag, nsys would record a wait before the program too, or count time from its own start.
+_WAITING_TRACES = {"cuda", "nvtx", "cublas", "cudnn"}
+_WAITING_FLAGS = ("--cuda-graph-trace", "--cuda-memory-usage", "--stats", "-o", "--output")
 
 
 def steps(flags: Flags, launch: Launch) -> list[Step]:
@@ -70,6 +73,13 @@ def _add_defaults(flags: Flags, machine: Machine) -> None:
     )
     if has_domains and "nvtx" in (flags.value("-t", "--trace") or ""):
         flags.default(["--nvtx-domain-exclude=TSL"], "--nvtx-domain-include")
+
+
+def can_wait(flags: Flags, launch: Launch) -> bool:
+    """Whether nsys may start before the program is ready."""
+    traces = (flags.take("-t", "--trace") or "cuda").split(",")
+    flags.take(*_WAITING_FLAGS)
+    return _WAITING_TRACES.issuperset(traces) and not (flags.words or launch.focus.delay_s or launch.focus.duration_s)
 
 
 def reports(artifacts: list[Path]) -> list[Path]:
