@@ -234,6 +234,7 @@ def test_an_accident(seed, renter, cloud, record_property):
 def test_the_link_is_cut_at_every_message_of_the_protocol():
     cut = {" ".join(point.split()[:2]) for kind, point in ROUND if kind == "cut"}
     cut |= {"sending boot_logs", "receiving boot_logs"}  # only a failed boot has these; test_first_rental.py cuts them
+    cut |= {"receiving preview"}  # only a profile has it; pipeline/test_head_start.py cuts it
     assert cut == {f"sending {name}" for name in protocol.REQUESTS} | {f"receiving {name}" for name in protocol.ANSWERS}
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from support import ROOT, is_running
 from support.laptop import NVIDIA_TOOLS, executable, finish, read_until
+from support.wiretap import Wiretap
 
 BEFORE = ROOT / "client/chisel/data/demo/before"
 PROGRAM = """#include <cstdio>
@@ -92,13 +93,34 @@ def test_some_runs_make_no_guess(lab, arguments):
     assert not list(lab.remote.glob("workspaces/*/counted-*"))
 
 
-def test_the_timelines_findings_come_while_ncu_still_runs(lab, tmp_path):
+def hold_ncu_until_seen(lab, folder):
     with tarfile.open(ROOT / "tests/fixtures/nvidia/diagnosis.tar.xz") as recordings:
-        (tmp_path / "trace.sqlite").write_bytes(recordings.extractfile("./transfer_bound-before/nsys.sqlite").read())
-    lab.install("nsys", recording=tmp_path / "trace.sqlite")
-    before(lab, "ncu", f"""[ "$1" != --clock-control ] || {until(f"[ -e {tmp_path}/seen ]")}""")
+        (folder / "trace.sqlite").write_bytes(recordings.extractfile("./transfer_bound-before/nsys.sqlite").read())
+    lab.install("nsys", recording=folder / "trace.sqlite")
+    before(lab, "ncu", f"""[ "$1" != --clock-control ] || {until(f"[ -e {folder}/seen ]")}""")
+
+
+def test_the_timelines_findings_come_while_ncu_still_runs(lab, tmp_path):
+    hold_ncu_until_seen(lab, tmp_path)
     process = lab.start("profile", "--json", "true")
     said = read_until(process.stderr, "From the trace alone")
     (tmp_path / "seen").touch()
     finding = finish(process).json["findings"][0]
     assert finding["cause"] == "transfer_bound" and said.endswith(finding["evidence"])
+
+
+@pytest.mark.parametrize("verdict", ["cut before", "cut after"])
+def test_a_link_that_is_cut_at_the_preview_says_its_findings_once(laptop, sshd, tmp_path, verdict):
+    laptop.use_ssh(sshd.client_config("lab"), "openssh")
+    laptop.install(*NVIDIA_TOOLS, recording=BEFORE / "ncu.csv")
+    hold_ncu_until_seen(laptop, tmp_path)
+    verdicts = [verdict]
+
+    def on_message(name):
+        if name == "receiving preview":
+            return verdicts.pop() if verdicts else (tmp_path / "seen").touch()
+
+    with Wiretap(laptop) as tap:
+        tap.on_message = on_message
+        done = laptop.chisel("profile", "--json", "true")
+    assert done.stderr.count(done.json["findings"][0]["evidence"]) == 1
