@@ -1,6 +1,7 @@
 """nsys and ncu start while nvcc runs, and a rerun counts last time's kernels before its trace is ready."""
 
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -114,6 +115,7 @@ def test_a_link_that_is_cut_at_the_preview_says_its_findings_once(laptop, sshd, 
     laptop.use_ssh(sshd.client_config("lab"), "openssh")
     laptop.install(*NVIDIA_TOOLS, recording=BEFORE / "ncu.csv")
     hold_ncu_until_seen(laptop, tmp_path)
+    laptop.env["PATH"] = f"{laptop.bin}{os.pathsep}{os.environ['PATH']}"  # where the wiretap puts its ssh
     verdicts = [verdict]
 
     def on_message(name):
@@ -123,4 +125,5 @@ def test_a_link_that_is_cut_at_the_preview_says_its_findings_once(laptop, sshd, 
     with Wiretap(laptop) as tap:
         tap.on_message = on_message
         done = laptop.chisel("profile", "--json", "true")
+    assert (tmp_path / "seen").exists()
     assert done.stderr.count(done.json["findings"][0]["evidence"]) == 1
