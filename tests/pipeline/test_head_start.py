@@ -119,8 +119,9 @@ def test_a_link_that_is_cut_at_the_preview_says_its_findings_once(laptop, sshd, 
     verdicts = [verdict]
 
     def on_message(name):
-        if name == "receiving preview":
-            return verdicts.pop() if verdicts else (tmp_path / "seen").touch()
+        if name != "receiving preview":
+            return None
+        return verdicts.pop() if verdicts else (tmp_path / "seen").touch()
 
     with Wiretap(laptop) as tap:
         tap.on_message = on_message

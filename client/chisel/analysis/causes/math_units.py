@@ -20,7 +20,9 @@ def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         is_accident = kernel["conversions"] > 0 and on_floats
     else:
         is_accident = kernel.share("special") >= 0.02 or kernel["flops_fp32"] > 0.02 * kernel["flops_fp64"]
-    if not (kernel["flops_fp64"] or kernel.share("fp64") >= 0.02) or not (is_accident or kernel["fp64_ratio"] >= 16):
+    on_narrow_data = kernel["load_sectors"] and kernel["stores"] and not (kernel["wide_loads"] or kernel["wide_stores"])
+    is_doubtful = is_accident or on_narrow_data or kernel["fp64_ratio"] >= 16
+    if not (kernel["flops_fp64"] or kernel.share("fp64") >= 0.02) or not is_doubtful:
         return
     converting = kernel.share("special") if is_accident else 0
     evidence = f"The FP64 units are {percent(kernel.share('fp64'))} busy"
@@ -33,7 +35,9 @@ def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         "Write constants with an f (0.5f), and call sinf, expf and powf: "
         "one double constant makes the whole expression double."
     )
-    if not is_accident:
+    if on_narrow_data and not is_accident:
+        advice = "It loads and stores no doubles. Compute in float too, if its precision will do."
+    elif not is_accident:
         advice = "Use float if its precision will do, or a GPU with fast FP64."
     time = max(kernel.share("fp64"), converting)
     if time >= 0.3:

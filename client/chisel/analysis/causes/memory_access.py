@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from chisel.analysis.causes.base import CandidateFinding, KernelCause
+from chisel.analysis.causes.wasted_work import lacks_reuse
 from chisel.analysis.kernel import sass
 from chisel.analysis.kernel.launch_counters import LaunchCounters
 from chisel.analysis.source_lines import by_instruction
@@ -14,7 +15,10 @@ COALESCE = f"{_NEIGHBOURS}: swap the indices, or keep each field in an array of 
 
 def _coalescing(kernel: LaunchCounters) -> str:
     if kernel.is_matrix_product:
-        return f"{_NEIGHBOURS}: let threadIdx.x choose the result's column, not its row."
+        return (
+            f"{_NEIGHBOURS}: let threadIdx.x choose the result's column, not its row. "
+            "Then, or if both inputs run along the sum, stage tiles of them in shared memory."
+        )
     return f"{COALESCE} For a transpose, turn a tile in shared memory." if kernel.is_transpose else COALESCE
 
 
@@ -22,7 +26,8 @@ def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     if not kernel.memory_matters:
         return
     kinds = [kind for kind in ("load", "store") if f"{kind}_efficiency_pct" in kernel]
-    all_sectors = kernel["load_sectors"] + kernel["store_sectors"] + kernel["local_sectors"] + kernel["wavefronts"]
+    all_sectors = kernel["load_sectors"] + kernel["store_sectors"] + kernel["local_sectors"]
+    all_sectors += 0 if kernel.is_bound_by_l2 else kernel["wavefronts"]
     if not kinds and kernel["ideal_bytes"] < 0.75 * kernel["moved_bytes"]:
         used = kernel["ideal_bytes"] / kernel["moved_bytes"]
         evidence = (
@@ -37,7 +42,7 @@ def _uncoalesced(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         )
     for kind in kinds:
         used = kernel.share(f"{kind}_efficiency")
-        if used > 0.75:
+        if used > 0.75 or (kind == "load" and kernel.feeds_tensor_cores_from_global and lacks_reuse(kernel)):
             continue
         evidence = (
             f"Global {kind}s use {32 * used:.1f} of each sector's 32 bytes, "

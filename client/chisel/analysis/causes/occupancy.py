@@ -70,7 +70,11 @@ def _low_occupancy(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     if kernel.is_from_library:
         return  # it was tuned that way
     name = "occupancy_pct" if "occupancy_pct" in kernel else "occupancy_limit_pct"
-    if name not in kernel or kernel[name] > 40 or 0 < kernel["waves"] < 0.9 or kernel.busiest >= 0.6:
+    # Blocks of one warp use up the block slots at half the warps, and larger ones cost nothing.
+    is_capped_by_slots = 0 < limit <= 0.5 and (kernel.threads or 64) <= 32 and kernel.share("stall_memory") >= 0.5
+    if name not in kernel or kernel[name] > (50 if is_capped_by_slots else 40):
+        return
+    if 0 < kernel["waves"] < 0.9 or kernel.busiest >= 0.6:
         return
     if kernel.blocks and kernel.blocks < 4 * kernel["multiprocessors"] and "waves" not in kernel:
         return  # the grid is too small to tell

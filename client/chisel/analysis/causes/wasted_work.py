@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from chisel.analysis.causes.base import CandidateFinding, KernelCause
 from chisel.analysis.kernel import sass
-from chisel.analysis.kernel.launch_counters import LaunchCounters
+from chisel.analysis.kernel.launch_counters import SATURATED_CACHE, LaunchCounters
 from chisel.analysis.source_lines import by_instruction
 from chisel.model.units import percent, size
 
 _BUSY = 0.6
-_SATURATED_CACHE = 0.75
 _FETCHED_AGAIN = 4  # times the bytes that come from DRAM
 _LOADS_WITH_A_TILE = 0.25  # for each multiply-add, with 8 x 8 results in a thread's registers
 _WASTE = ("uncoalesced_loads", "uncoalesced_stores", "bank_conflicts", "local_memory", "atomic_contention")
@@ -48,35 +47,40 @@ def _instruction_overhead(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     yield CandidateFinding("instruction_overhead", share, evidence, advice)
 
 
+def lacks_reuse(kernel: LaunchCounters) -> bool:
+    """Whether a cache is saturated by values that are loaded many times over."""
+    if kernel.share("l1", "l2") < SATURATED_CACHE or kernel.share("dram") >= 0.4 or "dram_bytes" not in kernel:
+        return False
+    if kernel.is_matrix_product_of_halves or (kernel.uses_tensor_cores and not kernel.feeds_tensor_cores_from_global):
+        return False
+    return _through_the_cache(kernel) >= max(1, _FETCHED_AGAIN * kernel["dram_bytes"])
+
+
+def _through_the_cache(kernel: LaunchCounters) -> float:
+    return (kernel.is_bound_by_l2 and kernel.global_bytes) or kernel.loaded_bytes
+
+
 def _low_reuse(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
-    cache, load = max((("L2", kernel.share("l2")), ("L1", kernel.share("l1"))), key=lambda pair: pair[1])
-    loads = 32 * kernel["load_instructions"]
-    if load < _SATURATED_CACHE or kernel.share("dram") >= 0.4 or kernel.uses_tensor_cores or not loads:
+    if not lacks_reuse(kernel):
         return
-    if (
-        4 * loads < _FETCHED_AGAIN * kernel["dram_bytes"]
-        or "dram_bytes" not in kernel
-        or kernel.is_matrix_product_of_halves
-    ):
-        return
-    through = "L1 and shared memory are" if cache == "L1" else "L2 is"
+    load, loaded = kernel.share("l1", "l2"), _through_the_cache(kernel)
+    through = "L2 is" if kernel.is_bound_by_l2 else "L1 and shared memory are"
     evidence = f"{through} {percent(load)} busy, and DRAM only {percent(kernel.share('dram'))}. "
-    if kernel.is_matrix_product:
-        each = loads / kernel["fused_fp32"]
-        evidence += (
-            f"It makes {each:.1f} loads for each multiply-add, where a tile in registers needs {_LOADS_WITH_A_TILE}."
-        )
+    evidence += f"Its threads load at least {size(loaded)}, of which {size(kernel['dram_bytes'])} come from DRAM."
+    advice = "Compute several neighbouring results in each thread, and keep the values that they share in registers."
+    if kernel.feeds_tensor_cores_from_global:
+        advice = "Let a block's warps share tiles of both inputs in shared memory, and load the fragments from those."
+    elif kernel.is_matrix_product:
+        each = kernel.loaded_bytes / 4 / kernel["fused_fp32"]
         advice = "Compute a tile of results in each thread, such as 8 x 8, so that each loaded value is used 8 times."
+        if each > 2 * _LOADS_WITH_A_TILE:
+            evidence += f" It makes {each:.1f} loads for each multiply-add, "
+            evidence += f"where a tile in registers needs {_LOADS_WITH_A_TILE}."
         if not kernel["wavefronts"]:
-            advice = f"Stage tiles of both inputs in shared memory. Then c{advice[1:]}"
-    else:
-        evidence += (
-            f"Its threads load at least {size(4 * loads)}, of which {size(kernel['dram_bytes'])} come from DRAM."
-        )
-        advice = (
-            "Compute several neighbouring results in each thread, and keep the values that they share in registers."
-        )
-    yield CandidateFinding("low_reuse", kernel.bounded(1, kernel.share("dram"), kernel.share("fma")), evidence, advice)
+            staging = "Stage tiles of both inputs in shared memory."
+            advice = f"{staging} Then c{advice[1:]}" if each > 2 * _LOADS_WITH_A_TILE else staging
+    share = kernel.bounded(1, kernel.share("dram"), kernel.share("fma", "tensor"))
+    yield CandidateFinding("low_reuse", share, evidence, advice)
 
 
 CAUSES = (

@@ -8,6 +8,7 @@ from chisel.model.timeline import Shape
 from chisel_agent.pick_kernels import LIBRARY
 
 ATTAINABLE = 0.92  # no unit sustains more of its peak
+SATURATED_CACHE = 0.75
 _MATMUL_FLOPS_PER_BYTE = 16
 _LAUNCH_NS = 2500  # what an empty kernel takes under the counters
 
@@ -63,10 +64,31 @@ class LaunchCounters:
         return self.share("tensor") >= 0.05 or any(self[name] for name in self.counters if "flops_tensor" in name)
 
     @property
+    def global_bytes(self) -> float:
+        """What its global loads ask of the caches, without the waste of uncoalesced ones."""
+        return 32 * self["ideal_load_sectors"]
+
+    @property
+    def loaded_bytes(self) -> float:
+        """The least that its threads load, from shared memory too. A load that is not known to be wide counts as 4."""
+        return max(4 * 32 * self["load_instructions"], self.global_bytes)
+
+    @property
+    def is_bound_by_l2(self) -> bool:
+        """Shared memory's traffic then costs nothing more, since it never reaches L2."""
+        return self.share("l2") >= max(SATURATED_CACHE, self.share("l1"))
+
+    @property
+    def feeds_tensor_cores_from_global(self) -> bool:
+        """A fragment's rows are shorter than a cache line, so only a tile in shared memory makes such loads whole."""
+        has_tensor_work = any(self[name] for name in self.counters if "flops_tensor" in name)
+        return has_tensor_work and self.global_bytes > 0 and not self["wavefronts"] and not self.shape.shared_bytes
+
+    @property
     def is_matrix_product(self) -> bool:
         """That is nearly all multiply-adds, on operands that are loaded and used many times over."""
         fused, others = (self[f"{kind}_fp32"] + self[f"{kind}_fp16"] for kind in ("fused", "unfused"))
-        flops, loads = self["flops_fp32"] + self["flops_fp16"], 32 * self["load_instructions"]
+        flops, loads = self["flops_fp32"] + self["flops_fp16"], self.loaded_bytes / 4
         is_reused = "dram_bytes" in self and flops >= max(1e7, _MATMUL_FLOPS_PER_BYTE * self["dram_bytes"])
         return is_reused and fused >= 9 * others and loads >= max(fused / 32, self["dram_bytes"])
 
