@@ -25,7 +25,7 @@ MENTIONS = {
     "uncoalesced_loads": r"uncoalesced global|pattern for (global )?loads",
     "uncoalesced_stores": r"uncoalesced global|pattern for (global )?stores",
     "bank_conflicts": r"bank conflict|uncoalesced shared",
-    "small_grid": r"grid .*(too small|only \d+ blocks)",
+    "small_grid": r"grid .*(too small|only \d+ block)",
     "tail_wave": r"partial wave|tail|number of active cycles",
     "low_occupancy": r"theoretical (occupancy|warps)",
     "local_memory": r"local (memory|loads|stores)",
@@ -43,10 +43,12 @@ def step_s(run: chisel.Run, kind: str) -> float:
 
 
 def top_advice(run: chisel.Run) -> tuple[str, str]:
-    """The rule with the highest estimated speedup for the faulty kernel, and its text."""
+    """The rule with the highest estimated speedup of the whole kernel, and its text. A local one is of one unit."""
     command = ["ncu", "--import", run.directory / "artifacts/ncu.ncu-rep", "--csv", "--page", "details"]
     rows = csv.DictReader(io.StringIO(subprocess.run(command, capture_output=True, text=True, check=True).stdout))
-    ranked = [row for row in rows if row["Kernel Name"].startswith("before") and row.get("Estimated Speedup")]
+    ranked = [
+        row for row in rows if row["Kernel Name"].startswith("before") and row.get("Estimated Speedup Type") == "global"
+    ]
     best = max(ranked, key=lambda row: float(row["Estimated Speedup"].replace(",", "")), default={})
     return best.get("Rule Name", "none"), best.get("Rule Description", "")
 

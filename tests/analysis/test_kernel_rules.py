@@ -51,3 +51,10 @@ def test_doubles_are_doubted_in_a_kernel_on_bytes(wide_loads, causes):
     doubles = {"fp64_pct": 36, "flops_fp64": 1e9, "conversions": 0, "fp64_ratio": 2, "wide_loads": wide_loads}
     found = findings(dram_pct=35, stores=5e5, **doubles, **accesses("load", 5e6, 1))
     assert [one.cause for one in found] == causes
+
+
+@pytest.mark.parametrize(("bytes_a_thread", "causes"), [(2, ["instruction_overhead"]), (16, [])])
+def test_a_thread_for_each_half_is_overhead_though_no_unit_is_saturated(bytes_a_thread, causes):
+    loads = accesses("load", 65536 * 256 * bytes_a_thread / 32, 1)
+    found = findings(issue_pct=48, l1_pct=59, dram_pct=10, stall_memory_pct=27, **loads)
+    assert [one.cause for one in found] == causes

@@ -164,3 +164,8 @@ def test_a_large_slowdown_reads_as_one_and_a_tiny_floor_is_left_out():
     case = Case("small", "8x8", candidate=Timing(9000, None, None, [9000]), speedup=speedup, floor_ns=1)
     (table,) = verdict.tables(Bench("k.py", "k.py", "a CPU", "wall", "reference", None, None, [], [case]))
     assert {"560x slower", "500 to 600"} <= set(table.rows[0]) and "Floor" not in table.header
+
+
+def test_a_mean_count_has_a_fraction_only_where_that_matters():
+    means = [0.083, 1.5, 9.0, 3519.92, 2e6]
+    assert [units.mean_count(mean) for mean in means] == ["0.083", "1.5", "9", "3,520", "2,000,000"]

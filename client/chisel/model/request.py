@@ -123,7 +123,9 @@ class Request:
     gpus: int | None = option(  # 0 for all
         "--gpus N|all", "How many of the machine's GPUs to take.  [default: 1; all for torchrun and the like]"
     )
-    cold: bool = option("--cold", "Start a fresh Python, and leave none standing by for the next run.", default=False)
+    cold: bool = option(
+        "--cold", "Start nothing ahead: no profiler during the build, and no Python standing by.", default=False
+    )
     detach: bool = option("--detach", "Start the run and return.", default=False)
     down: bool = option("--down", "Destroy the droplet once its runs are done and collected.", default=False)
     max_cost_usd: float | None = option("--max-cost DOLLARS", "Stop before spending more.")

@@ -20,6 +20,11 @@ def amount(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
+def mean_count(count: float) -> str:
+    """Formats a mean, such as the launches in a step. A fraction shows only where it matters."""
+    return f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
+
+
 def percent(share: float) -> str:
     """Formats a share from 0 to 1 in whole percent."""
     return f"{100 * share:.0f}%"

@@ -72,7 +72,7 @@ class Ncu:
             (ncu, _), self._early = self._early, None
             with ncu:
                 _end(ncu)
-            for report in glob.glob(glob.escape(os.path.dirname(self._request["summary"])) + "/ncu.ncu-rep*"):
+            for report in glob.glob(glob.escape(self._request["report"]) + ".ncu-rep*"):
                 disk.remove(report)
 
     def _let_the_program_start(self) -> None:

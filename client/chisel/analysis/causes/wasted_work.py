@@ -15,17 +15,28 @@ _LOADS_WITH_A_TILE = 0.25  # for each multiply-add, with 8 x 8 results in a thre
 _WASTE = ("uncoalesced_loads", "uncoalesced_stores", "bank_conflicts", "local_memory", "atomic_contention")
 
 
+def _has_tiny_threads(kernel: LaunchCounters) -> bool:
+    """Their work is spread over several units, so that none need be saturated."""
+    threads = (kernel.blocks or 0) * (kernel.threads or 0)
+    is_busy = kernel.share("issue") >= 0.4 and kernel.share("stall_memory") < 0.4
+    return is_busy and 0.05 <= kernel.share("dram") < 0.3 and 0 < kernel.global_bytes <= 2.1 * threads
+
+
 def _instruction_overhead(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     """A hash also runs on integers alone. So this needs a kernel that mainly moves data, or one that idles lanes."""
     issue, lanes = kernel.share("issue"), kernel.share("active_lanes")
     useful = kernel.floating_point_share
-    if issue < _BUSY or kernel.share("fma", "fp64") >= _BUSY * issue or kernel.share("tensor") >= 0.3:
+    if kernel.share("fma", "fp64") >= _BUSY * issue or kernel.share("tensor") >= 0.3:
         return
-    if (useful or 0) >= 0.25 or not (0 < lanes < 0.85 or (useful is not None and kernel.share("dram") >= 0.1)):
+    is_wasteful = (useful or 0) < 0.25 and (0 < lanes < 0.85 or (useful is not None and kernel.share("dram") >= 0.1))
+    has_tiny_threads = _has_tiny_threads(kernel)
+    if not (has_tiny_threads or (issue >= _BUSY and is_wasteful)):
         return
     evidence = f"Its issue slots are {percent(issue)} busy, but DRAM only {percent(kernel.share('dram'))}."
     if useful is not None:
         evidence += f" Only {percent(useful)} of its instructions are floating-point arithmetic."
+    if has_tiny_threads:
+        evidence += " A thread loads at most 2 bytes, so what it spends on indices and reductions serves one value."
     fixes = []
     # An integer division goes through the special-function unit, as a reciprocal and two conversions.
     divides = (

@@ -59,6 +59,7 @@ def steps(launch: Launch) -> list[Step]:
         "trace": f"{glob.escape(launch.artifacts)}/*.sqlite",
         "tuning": f"{launch.artifacts}/{automatic.TUNING}",
         "ncu": [machine.require("ncu"), *flags, "--export", launch.report_stem(None, "ncu")],
+        "report": f"{launch.artifacts}/ncu",
         "program": ["/bin/sh", "-c", _RUN_SILENTLY, "chisel", home, automatic.python_site(machine), *launch.argv],
         "timeout_s": launch.timeout_s,
         "traced_status": f"{launch.job}/nsys.status",

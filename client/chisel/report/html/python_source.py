@@ -78,7 +78,7 @@ def modules(run: Run) -> Markup | None:
             ],
             units.duration(one.gpu_ns),
             units.duration(one.backward_gpu_ns),
-            f"{one.launches:,g}",
+            units.mean_count(one.launches),
         ]
         for one in run.modules
     ]

@@ -50,5 +50,5 @@ def _row(line: PythonLine) -> list[Cell]:
         Cell(line.text or ""),
         Cell(" at ".join(filter(None, (line.module, (line.library or "").rpartition("/")[2])))),
         *(duration_cell(ns) if ns else Cell("", 0) for ns in (line.gpu_ns, line.backward_gpu_ns, line.idle_ns)),
-        *(Cell(f"{count:,g}" if count else "", count) for count in (line.launches, line.syncs)),
+        *(Cell(units.mean_count(count) if count else "", count) for count in (line.launches, line.syncs)),
     ]
