@@ -95,3 +95,18 @@ def test_a_search_keeps_the_whole_problem(local, needs_torch):
     options = ("--device", "cpu", "--trials", "2", "--python", sys.executable)
     run = local.json("optimize", "double/solutions/mine.py", "--tune", "N=1,2", "-n", "1", *options)
     assert [variant["verdict"] in ("incorrect", "invalid", None) for variant in run["variants"]] == [False, False]
+
+
+def test_a_seed_that_is_added_to_the_values_does_not_round_them_away(harness):
+    """As in the published sort, whose check would otherwise accept the unsorted input."""
+    reference = """
+import torch
+def generate_input(size, seed):
+    return torch.randn(size) * 8 + seed
+def ref_kernel(data):
+    return data.sort()[0]
+def check_implementation(data, output):
+    return torch.allclose(output, ref_kernel(data))
+"""
+    files = {**PROBLEM, "reference.py": reference, "candidate.py": "def custom_kernel(data):\n    return data + 0\n"}
+    assert harness.bench(files, reference=None, shapes=[], timed=False).verdict == "incorrect"

@@ -40,3 +40,18 @@ def test_a_maker_that_keeps_what_it_made_is_not_disturbed_by_the_sizing(harness)
     reference += "@__import__('functools').cache\ndef table():\n    return torch.arange(width)\n"
     files = {"candidate.py": CANDIDATE.format("x.relu()"), "reference.py": reference}
     assert harness.bench(files, shapes=[], timed=False).verdict == "correct"
+
+
+def test_a_draw_that_is_not_used_is_freed_before_the_next(harness):
+    reference = PROBLEM.format(batch=2, seconds=0).replace("[torch.rand(batch_size, width)]", "[only()]")
+    reference += """
+import weakref
+alive = weakref.WeakValueDictionary()
+def only():
+    assert not alive
+    alive[0] = made = torch.rand(batch_size, width)
+    return made
+"""
+    files = {"candidate.py": CANDIDATE.format("x.relu()"), "reference.py": reference}
+    stages = {stage.name: stage.calls for stage in harness.bench(files, shapes=[], timed=False).bench.stages}
+    assert (stages["extreme"], stages["nan_inf"]) == (4, 2)

@@ -71,7 +71,7 @@ class OutputChecker:
         if kind == "nan":  # it may spread less far, but must not vanish
             return mask & ~should_be_lost if (is_lost & should_be_lost).any() else mask
         mask = mask & ~wanted.float().isnan()
-        if int((mask & is_lost).sum()) > _PLANTED or ((mask & is_lost).any() and len(mask) < _FEW_ELEMENTS):
+        if tolerance.count(mask & is_lost) > _PLANTED or ((mask & is_lost).any() and len(mask) < _FEW_ELEMENTS):
             self._results.warn("An infinite input makes NaN or Inf of outputs that the reference keeps finite.")
             return mask & ~is_lost
         return mask
@@ -118,8 +118,8 @@ class OutputChecker:
         mask = mask & tolerance.wrong(actual, truth, replace(allowed, atol=allowed.atol + slack))
         if kind in _HOSTILE and wanted.is_floating_point():
             # Where rounding alone flips some of the reference's own results, it flips others of the candidate's.
-            theirs = int(tolerance.wrong(wanted, truth, allowed).sum())
-            if theirs <= wanted.numel() / 10 and int(mask.sum()) <= 4 * theirs:
+            theirs = tolerance.count(tolerance.wrong(wanted, truth, allowed))
+            if theirs <= wanted.numel() / 10 and tolerance.count(mask) <= 4 * theirs:
                 return mask & ~actual.reshape(-1).double().isfinite()
         return mask
 

@@ -61,4 +61,8 @@ def free(tensor: torch.Tensor) -> None:
 
 
 def _tensor(address: int, size: int) -> Any:
-    return torch.as_tensor(_Array(address, size), device="cuda")
+    try:
+        return torch.as_tensor(_Array(address, size), device="cuda")
+    except RuntimeError:  # that interface needs NumPy, which PyTorch does not install
+        empty = torch.empty(0, dtype=torch.uint8, device="cuda")
+        return empty.set_(torch._C._construct_storage_from_data_pointer(address, empty.device, size))

@@ -73,7 +73,8 @@ class EntryPoint:
 
     def make(self, shape: tuple[int, ...] | None, dtype: torch.dtype | None, mode: str) -> Any:
         if self._form == "gpu_mode":
-            fresh = {"seed": random.getrandbits(30)} if "seed" in self.arguments else {}
+            # As small as the published ones: a maker may add it to its values, which a large one rounds away.
+            fresh = {"seed": random.getrandbits(16)} if "seed" in self.arguments else {}
             return self._makers["generate_input"](**{**self.arguments, **fresh})
         if self._form != "run":
             made = self._makers["get_inputs" if self._form == "model" else "get_test_inputs"]()

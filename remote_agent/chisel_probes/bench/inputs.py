@@ -32,9 +32,9 @@ class InputMaker:
         if mode != "standard":
             with contextlib.suppress(Exception):  # a maker need not know that mode
                 made = self._make(shape, dtype, mode, seed)
-                floats = _floats(made)
-                if any(_peak(tensor) >= 50 if kind == "large" else _has(tensor, torch.isnan) for tensor in floats):
+                if any(_peak(one) >= 50 if kind == "large" else _has(one, torch.isnan) for one in _floats(made)):
                     return made
+                del made  # there may be no room for it beside the next
         made = self._make(shape, dtype, "standard", seed)
         if kind == "standard":
             return self._unlike_the_last(made)

@@ -72,6 +72,11 @@ def wrong(actual: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance) ->
     return torch.cat(masks)
 
 
+def count(mask: torch.Tensor) -> int:
+    """A sum of the whole would first copy it, at eight bytes an element."""
+    return sum(int(piece.sum()) for piece in mask.split(_CHUNK))
+
+
 def largest_gap(first: torch.Tensor, second: torch.Tensor) -> float:
     return max(float((one - other).abs().nan_to_num(0.0, 0.0).max()) for one, other in _chunks(first, second))
 
@@ -108,7 +113,7 @@ def worst(actual: torch.Tensor, expected: torch.Tensor, mask: torch.Tensor, tole
             for name, value in (("expected", wanted), ("actual", got))
         },
         "allowed_error": tolerance.atol + tolerance.rtol * abs(wanted) if is_near else 0.0,
-        "wrong_elements": int(mask.sum()),
+        "wrong_elements": count(mask),
         "elements": actual.numel(),
     }
 
