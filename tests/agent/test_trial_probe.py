@@ -25,6 +25,7 @@ for step in range(12):
 def trial(tmp_path, needs_torch):
     def run(program, **more):
         order = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": True, "seconds": 0}
+        order |= {"whole_epochs": False}
         order |= {"may_train": "backward" in program, "may_compile": "compile" in program, "is_training": False}
         order |= {"root": str(tmp_path), "report": str(tmp_path / "report.json"), **more}
         write(tmp_path, {"train.py": program, "order.json": json.dumps(order)})
@@ -64,7 +65,7 @@ def test_a_program_that_compiles_a_function_around_its_model_still_runs(trial):
 
 def test_gradients_are_sampled_before_an_optimizer_overwrites_them(trial):
     first, second = (trial(training(arguments=one))["results"] for one in ("foreach=True", "fused=True"))
-    assert agreement.Reference(first, first, None).check(second, "fp32").is_right and first["gradients"][0]
+    assert agreement.Reference(first, first, pytest.fail).check(second, "fp32").is_right and first["gradients"][0]
 
 
 def test_a_second_models_lost_precision_is_seen(trial):
@@ -76,7 +77,7 @@ for _ in range(12):
         head(encoder(torch.randn(64, 8)))
 """
     exact, rounded = (trial(program.replace("ROUNDS", one))["results"] for one in ("False", "True"))
-    assert agreement.Reference(exact, exact, None).check(rounded, "bf16").is_right is False
+    assert agreement.Reference(exact, exact, pytest.fail).check(rounded, "bf16").is_right is False
 
 
 def test_a_dataset_with_its_own_generator_gets_no_workers_written(trial):
@@ -89,3 +90,57 @@ batches = iter(torch.utils.data.DataLoader(Noisy()))
 model(torch.ones(1, 1, 2, 2))"""
     (site,) = trial(training(before, forward="lambda x: model(x + next(batches))"))["survey"]["sites"]["waits_for_data"]
     assert (site["line"], site["names"]) == (8, []) and "random generator" in site["obstacle"]
+
+
+EPOCHS = """import time, torch
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+loader, held_out = (torch.utils.data.DataLoader(torch.ones(count, 2)) for count in (10, 3))
+for epoch in range(EPOCHS):
+    for x in loader:
+        model(x).sum().backward()
+        optimizer.step()
+    list(held_out)
+    time.sleep(0.5)
+"""
+
+
+def test_short_epochs_are_timed_whole_with_what_happens_between_them(trial):
+    assert trial(EPOCHS.replace("EPOCHS", "9"))["has_short_epochs"]
+    report = trial(EPOCHS.replace("EPOCHS", "9"), is_survey=False, whole_epochs=True)
+    assert report["step_s"] >= 0.05 and len(report["results"]["losses"][0]) == 21
+    assert "step_s" not in trial(EPOCHS.replace("EPOCHS", "2"), is_survey=False, whole_epochs=True)
+
+
+def test_a_loader_that_is_never_begun_again_is_not_waited_for(trial):
+    program = EPOCHS.replace("EPOCHS", "1").replace("x in loader", "x in __import__('itertools').cycle(loader)")
+    assert "step_s" not in trial(program, is_survey=False, whole_epochs=True)
+
+
+def test_a_compiled_call_of_the_model_is_still_a_step(trial):
+    program = """import torch
+class Model(torch.nn.Linear):
+    def forward(self, input): return input @ self.weight
+model = Model(2, 2)
+model(torch.ones(2))
+decode = torch.compile(model.__call__, backend="eager", fullgraph=True)
+for _ in range(30):
+    decode(input=torch.ones(2))
+"""
+    assert trial(program, is_survey=False)["step_s"] > 0
+
+
+def test_the_replay_of_a_graph_is_a_step_with_nothing_to_fix(trial):
+    program = """import torch
+class Graph(torch.cuda.CUDAGraph):
+    __new__, __init__, __del__ = lambda kind: object.__new__(kind), lambda self: None, lambda self: None
+    _tracker = None
+torch.cuda.CUDAGraph.__base__.replay = lambda self: None
+model, graph = torch.nn.Linear(2, 2), Graph()
+for _ in range(4):
+    model(torch.ones(2))
+for _ in range(30):
+    graph.replay()
+"""
+    report = trial(program)
+    assert report["is_stopped"] and report["survey"]["sites"] == {}

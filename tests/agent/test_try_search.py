@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from chisel_agent.steps.try_fixes import search
+from chisel_agent.steps.try_fixes import agreement, search
 from chisel_agent.steps.try_fixes.trial import Trial
 from support import write
 
@@ -27,7 +27,10 @@ def searched(tmp_path, monkeypatch):
 
         def trial(trials, edits, limit_s, **order):
             names = [text.strip() for _, _, text in edits.get("train.py", ())] + list(order["overrides"])
-            own = [original(order), *(effects[name]() if callable(effects[name]) else effects[name] for name in names)]
+            own = [
+                original({**trials.facts, **order}),
+                *(effects[name]() if callable(effects[name]) else effects[name] for name in names),
+            ]
             trials.count, clock[0] = trials.count + 1, clock[0] + 10
             step_s = 0.1 * chance.gauss(1, 0.002) / math.prod(one.get("gain", 1) for one in own)
             outputs = [[1 + sum(one.get("error", 0) for one in own)]]
@@ -42,7 +45,7 @@ def searched(tmp_path, monkeypatch):
                 "gives_tensor": False,
                 "obstacle": None,
             }
-            report["is_training"] = True
+            report.update(is_training=True, has_short_epochs=own[0].get("has_short_epochs", False))
             report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}}
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
@@ -156,3 +159,36 @@ def test_a_model_that_magnifies_any_rounding_is_held_to_that(searched, error, is
         [fix("bf16", "bf16")], effects, original=lambda order: {"error": 0.2 * ("weight_bits" in order)}
     )
     assert (each["bf16"]["is_kept"], "magnifies" in each["bf16"]["remark"]) == (is_kept, is_kept)
+
+
+def test_a_program_with_one_short_epoch_is_timed_within_it(searched):
+    def original(order):
+        return {"has_short_epochs": True, **({"problem": "too_short"} if order["whole_epochs"] else {})}
+
+    assert searched([fix("good")], {"good": {"gain": 2}}, original=original)[2] == ["good"]
+
+
+def test_one_disturbed_trial_does_not_lose_a_large_gain(searched):
+    gains = iter([2.5, 0.9, *[2.5] * 20])
+    assert searched([fix("good")], {"good": lambda: {"gain": next(gains)}})[2] == ["good"]
+
+
+def losses(*values):
+    return {"outputs": [[1.0]], "losses": [[*values]]}
+
+
+@pytest.mark.parametrize(
+    ("blurred", "fixed", "is_right"),
+    [
+        (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 0.5, 2.5), True),
+        (losses(4, 3, 2, 1, 1.5, 1.5), losses(4, 3, 2, 1, 0.5, 2.5), False),  # the program is not chaotic
+        (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 2, 3, 1, 0.5, 2.5), False),  # the fix parts from it too soon
+        (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 9.0, 9.0), False),
+        (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 1.5, math.nan), False),
+    ],
+)
+def test_chaotic_losses_are_compared_as_far_as_they_can_be_foretold(blurred, fixed, is_right):
+    original = losses(4, 3, 2, 1, 1.5, 1.5)
+    reference = agreement.Reference(original, original, lambda **how: blurred)
+    assert reference.check(fixed, "bf16").is_right is is_right
+    assert reference.check(fixed, None).is_right is False

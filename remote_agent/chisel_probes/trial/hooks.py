@@ -7,6 +7,7 @@ import importlib
 import random
 import sys
 import threading
+from types import MethodType
 from typing import Any, Callable
 
 
@@ -20,18 +21,26 @@ class ModelCalls:
         def call(module: Any, *arguments: Any, **named: Any) -> Any:
             if is_compiling(torch):
                 return real(module, *arguments, **named)
-            return observed(module, arguments, named)
+            return observed(module, MethodType(real, module), *arguments, **named)
 
-        def observed(module: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        def observed(module: Any, run: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
             if threading.current_thread() is not threading.main_thread() or next(module.parameters(), None) is None:
-                return real(module, *arguments, **named)
+                return run(*arguments, **named)
             self._module.__call__ = real
             try:
-                return report(module, (arguments, named), lambda: real(module, *arguments, **named))
+                return report(module, (arguments, named), lambda: run(*arguments, **named))
             finally:
                 self._module.__call__ = call if self._is_on else real
 
-        self._module.__call__ = call
+        @functools.wraps(real_compile := torch.compile)
+        def compile_call(model: Any = None, **options: Any) -> Any:
+            """Hugging Face's `generate` compiles `model.__call__`, and the compiler would leave our report out."""
+            if getattr(model, "__func__", None) is not call:
+                return real_compile(model, **options)
+            module = model.__self__
+            return functools.partial(observed, module, real_compile(MethodType(real, module), **options))
+
+        self._module.__call__, torch.compile = call, compile_call
 
     def stop(self) -> None:
         self._module.__call__, self._is_on = self._real, False

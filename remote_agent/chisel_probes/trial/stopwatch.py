@@ -1,6 +1,7 @@
 """Times a program's lasting steps. $CHISEL_TRIAL names the JSON that chisel_agent/steps/try_fixes/trial.py wrote.
 
 A step ends with the first optimizer's step. In a program that has no optimizer, it ends with a call of the model.
+In one that only replays a CUDA graph of its own, it ends with the replay.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import Any
 
 from chisel_probes.torch_import import after_import
 from chisel_probes.trial import hooks
+from chisel_probes.trial.epochs import Epochs
 from chisel_probes.trial.results import Results
 from chisel_probes.trial.survey import Survey
 
@@ -30,13 +32,16 @@ class Stopwatch:
         self._torch, self._order, self._process = torch, order, os.getpid()
         self._results = Results(torch, order["other_seed"], order["weight_bits"])
         self._survey = Survey(torch, order["root"], order["may_compile"]) if order["is_survey"] else None
-        self._pacer: Any = None  # the optimizer or the model whose calls are the steps
+        self._pacer: Any = None  # the optimizer, model or graph whose calls are the steps
         self._is_training: bool = order["is_training"]
         self._loaders: weakref.WeakSet[Any] = weakref.WeakSet()
         self._marks: list[tuple[float, Any]] = []  # when each step ended: on the host, and as an event of the GPU's
         self._first, self._restarts, self._graphs, self._ready = _WARM_UP, 0, 0, 0
         self._timed: tuple[int, int] | None = None  # the longest stretch of marks that is fit to be timed
         self._prefetched = 0
+        self._epochs = Epochs(torch, lambda: len(self._marks) - 1)
+        self._replayed: tuple[Any, int] | None = None  # the last graph, and the number of steps before it
+        hooks.after(torch.cuda.CUDAGraph, "replay", self._on_replay)
         self._calls = hooks.ModelCalls(torch, self._on_model)
         hooks.force_arguments(order["overrides"])
         hooks.after(torch.optim.Optimizer, "__init__", self._on_optimizer)
@@ -48,11 +53,21 @@ class Stopwatch:
 
     def _on_optimizer(self, optimizer: Any) -> None:
         if not self._is_training:
-            self._is_training, self._pacer, self._marks, self._timed = True, None, [], None
-            self._first = _WARM_UP
+            self._is_training = True
             self._results.forget()
-            if self._survey:
-                self._survey.forget()
+            self._start_over(None)
+
+    def _on_replay(self, graph: Any) -> None:
+        if self._pacer is not graph and self._replayed == (graph, len(self._marks)) and not hooks.compiled_graphs():
+            self._start_over(graph)  # it came twice, with no step between
+        self._replayed = graph, len(self._marks)
+        if self._pacer is graph:
+            self._end_step(graph)
+
+    def _start_over(self, pacer: Any) -> None:
+        self._pacer, self._marks, self._timed, self._first = pacer, [], None, _WARM_UP
+        if self._survey:
+            self._survey.forget()
 
     def _on_model(self, model: Any, inputs: object, call: Any) -> Any:
         if os.getpid() != self._process or (self._is_training and not self._torch.is_grad_enabled()):
@@ -90,7 +105,7 @@ class Stopwatch:
             os._exit(0)  # without the program's own exit handlers, which may save or upload
 
     def _has_enough(self) -> bool:
-        last, loaders = len(self._marks) - 1, list(self._loaders)
+        last = len(self._marks) - 1
         if self._survey:
             # A program may evaluate its model before it makes its optimizer.
             may_yet_train = self._order["may_train"] and not self._is_training
@@ -100,6 +115,14 @@ class Stopwatch:
         if (graphs := hooks.compiled_graphs()) != self._graphs:
             self._graphs = graphs
             self._restart(last + _WARM_UP)
+        return self._has_whole_epochs() if self._order["whole_epochs"] else self._has_lasting_steps(last)
+
+    def _has_whole_epochs(self) -> bool:
+        self._timed = self._epochs.whole(self._first)
+        return self._is_long_enough() or self._epochs.are_overdue(self._first)
+
+    def _has_lasting_steps(self, last: int) -> bool:
+        loaders = list(self._loaders)
         if (prefetched := max(map(_prefetched, loaders), default=0)) > self._prefetched:
             self._prefetched = prefetched
             self._restart(max(self._first, last + prefetched))
@@ -116,8 +139,13 @@ class Stopwatch:
                 self._ready = ready
             return self._timed is not None  # as at the end of an epoch, when the last batches lie ready
         self._timed = self._first, last
-        has_time: bool = self._marks[last][0] - self._marks[self._first][0] >= self._order["seconds"]
-        return has_time and count >= 2 * self._prefetched
+        return self._is_long_enough() and count >= 2 * self._prefetched
+
+    def _is_long_enough(self) -> bool:
+        first, last = self._timed or (0, 0)
+        return last - first >= _LEAST_STEPS and bool(
+            self._marks[last][0] - self._marks[first][0] >= self._order["seconds"]
+        )
 
     def _restart(self, first: int) -> None:
         if self._restarts < _MOST_RESTARTS:
@@ -129,6 +157,8 @@ class Stopwatch:
         cuda = self._torch.cuda
         found: dict[str, Any] = {"is_stopped": is_stopped, "prefetched": self._prefetched}
         found["is_training"] = self._is_training
+        lengths = sorted(later[0] - earlier[0] for earlier, later in zip(self._marks, self._marks[1:]))
+        found["has_short_epochs"] = self._epochs.are_short(max(1e-6, lengths[len(lengths) // 2]))
         if cuda.is_initialized():
             cuda.synchronize()
             found["peak_memory_bytes"] = cuda.max_memory_allocated()

@@ -20,6 +20,7 @@ _TOLERANCES = {
 _BITS = {"fp32": 22, "tf32": 11, "bf16": 8}
 _TIMES_ITS_OWN = 3
 _LEAST_FOR_A_SPREAD = 8
+_LEAST_STEPS = 3  # whose losses must agree, however chaotic the training
 _MOST_MAGNIFIED = 0.5
 _WITH_OTHER_BATCHES = 0.15  # for the mean loss
 
@@ -34,8 +35,7 @@ class Reference:
     def __init__(self, first: Results, again: Results, control: Callable[..., Results]) -> None:
         """`control` runs the same program once more, with `other_seed` or `weight_bits`. It is called only at need."""
         self._results, self._is_repeatable = first, first.get("batch") == again.get("batch")
-        self._own = _errors(first, again)
-        self._control = functools.lru_cache(maxsize=None)(lambda **how: _errors(first, control(**how)))
+        self._own, self._control = _errors(first, again), functools.lru_cache(maxsize=None)(control)
 
     def check(self, results: Results, rounding: str | None) -> Agreement:
         if not (self._is_repeatable and self._own):
@@ -52,6 +52,8 @@ class Reference:
             remark = excuse if left != beyond else remark
             if not (beyond := left):
                 break
+        if list(beyond) == ["losses"] and (steps := self._agreeing_steps(results, rounding)):
+            return Agreement(True, f"its first {steps} losses agree; after that, this program magnifies any rounding")
         for part, error in beyond.items():
             by = f"differ by {error:.2g} of their size" if math.isfinite(error) else "are missing or not finite"
             return Agreement(False, f"its {part} {by}")
@@ -63,11 +65,27 @@ class Reference:
         if not rounding or math.inf in beyond.values():
             return
         if self._results.get("is_random"):  # another type or kernel draws other numbers from the same seed
-            yield "within the variation of its dropout", self._control(other_seed=True)
+            yield "within the variation of its dropout", _errors(self._results, self._control(other_seed=True))
         # A deep model that is not yet trained magnifies any rounding. That excuses no change of its loss.
         if "losses" in self._own and beyond.get("outputs", 0) < _MOST_MAGNIFIED:
-            blurred = {**self._control(weight_bits=_BITS[rounding]), "losses": 0.0}
+            blurred = {**_errors(self._results, self._control(weight_bits=_BITS[rounding])), "losses": 0.0}
             yield f"the loss agrees; this model magnifies {rounding}'s rounding, as it does any", blurred
+
+    def _agreeing_steps(self, results: Results, rounding: str | None) -> int:
+        """Training can be chaotic. Its losses then compare only as far as those with blurred weights keep to them."""
+        if not (rounding or any(self._own.values())):
+            return 0  # the program repeats itself exactly, and so must this
+        (theirs,), (ours,), tolerance = self._results["losses"], results["losses"], _TOLERANCES[rounding][-1]
+        (blurred,) = self._control(weight_bits=_BITS[rounding or "fp32"]).get("losses", [[]])
+        count = min(len(theirs), len(ours), len(blurred))
+        errors = (_error(theirs[: step + 1], blurred[: step + 1], False) for step in range(count))
+        steps = next((step for step, error in enumerate(errors) if _TIMES_ITS_OWN * error > tolerance), 0)
+        if steps < _LEAST_STEPS or _error(theirs[:steps], ours[:steps], False) > tolerance:
+            return 0
+        mean, own, other = (math.fsum(losses[:count]) for losses in (theirs, blurred, ours))
+        return (
+            steps if abs(other - mean) <= max(_WITH_OTHER_BATCHES * abs(mean), _TIMES_ITS_OWN * abs(own - mean)) else 0
+        )
 
     def _with_other_batches(self, results: Results, rounding: str | None) -> Agreement:
         """A loader's workers draw their own random augmentations."""

@@ -22,7 +22,7 @@ Json = Dict[str, Any]
 
 _MARGINS = {"cuda": 0.01, "cpu": 0.05}  # the least gain that counts, as in bench
 _LEAST_PAIRS, _MOST_PAIRS, _FINAL_PAIRS = 2, 4, 3
-_CLEAR_GAIN = 1.25  # beyond this, the earlier trials of the other side serve again
+_CLEAR_GAIN = 1.25  # beyond this, the other side's earlier trials serve again, and noise gets twice the pairs
 _COMPILING_S = 600.0
 _MOST_WORKERS = 16
 _FAILURES = {
@@ -120,11 +120,16 @@ class Search:
             self._problem = "not_on_gpu"
             return None
         _say("Timing it as it is")
-        self._trials.facts["is_training"] = survey.report["is_training"]
-        for _ in range(_LEAST_PAIRS):
-            if self._is_unfit(trial := self._trial(self._original)):
+        facts = self._trials.facts
+        facts.update(is_training=survey.report["is_training"], whole_epochs=survey.report["has_short_epochs"])
+        while len(self._original.trials) < _LEAST_PAIRS:
+            trial = self._trial(self._original)
+            if trial.problem == "too_short" and facts["whole_epochs"] and not self._original.trials:
+                facts["whole_epochs"] = False  # it has too few of them
+            elif self._is_unfit(trial):
                 return None
-            self._original.trials.append(trial)
+            else:
+                self._original.trials.append(trial)
         self._reference = self._reference_from(self._original)
         self._save()
         sites: Json = survey.report["survey"]["sites"]
@@ -171,7 +176,7 @@ class Search:
         reserve_s = _FINAL_PAIRS * sum(one.trials[-1].wall_s for one in (self._original, best)) if best.fixes else 0.0
         earlier = best.trials[-_LEAST_PAIRS:]
         logs: list[float] = []
-        while len(logs) < _MOST_PAIRS:
+        while len(logs) < _MOST_PAIRS * (2 if logs and statistics.median(logs) > math.log(_CLEAR_GAIN) else 1):
             trial = self._trial(version, reserve_s)
             if trial.problem:
                 entry.update(_failure(trial))

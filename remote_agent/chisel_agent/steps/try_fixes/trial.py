@@ -51,7 +51,8 @@ class Trials:
         self._spec, self._folder, self.count = spec, os.path.join(spec["job"], "trials"), 0
         workspace = os.path.normpath(os.path.join(os.getcwd(), *[os.pardir for part in spec["cwd"].split("/") if part]))
         # What every trial is told about the program.
-        self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"], "is_training": False}
+        self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"]}
+        self.facts.update(is_training=False, whole_epochs=False)
         self.copy = WorkspaceCopy(workspace, os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:

@@ -1,0 +1,43 @@
+"""Finds a program's epochs. Where they are short, what happens between them is a large part of the time.
+
+Workers start again, the model is evaluated and a checkpoint is saved. A faster version gets through more epochs in the
+same time, so only whole ones compare.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable
+
+from chisel_probes.trial import hooks
+
+_SHORT_S, _SHORT_BATCHES = 5.0, 12
+_PATIENCE = 4  # epochs' worth of steps, after which the program is taken to have none
+
+
+class Epochs:
+    def __init__(self, torch: Any, last_step: Callable[[], int]) -> None:
+        self._last_step = last_step
+        self._dataset: Any = None  # of the last loader that was begun before the first step
+        self._batches = 0
+        self._ends: list[int] = []  # the last step of each
+        hooks.after(torch.utils.data.DataLoader, "__iter__", self._on_pass)
+
+    def _on_pass(self, loader: Any) -> None:
+        if (last := self._last_step()) < 0:
+            self._dataset, self._batches, self._ends = loader.dataset, 0, []
+            with contextlib.suppress(TypeError):  # an iterable dataset need not have a length
+                self._batches = len(loader)
+        elif loader.dataset is self._dataset and last not in self._ends[-1:]:
+            self._ends.append(last)
+
+    def are_short(self, step_s: float) -> bool:
+        return 0 < self._batches <= max(_SHORT_BATCHES, _SHORT_S / step_s)
+
+    def whole(self, first: int) -> tuple[int, int] | None:
+        """Returns the steps between which whole epochs lie, from this step on."""
+        ends = [end for end in self._ends if end >= first]
+        return (ends[0], ends[-1]) if len(ends) > 1 else None
+
+    def are_overdue(self, first: int) -> bool:
+        return self._last_step() > max([first, *self._ends[-1:]]) + _PATIENCE * self._batches
