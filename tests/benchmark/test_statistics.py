@@ -66,7 +66,7 @@ def test_a_calls_time_is_its_own_kernels_and_no_others(records):
     assert activity.busy_ns(overlapping) == 7500
 
 
-def judged(tmp_path, ours_ns, wall_ns=None, output_bytes=1 << 28, **conditions):
+def judged(tmp_path, ours_ns, wall_ns=None, tensor_bytes=1 << 28, **conditions):
     def side(time_ns, wall_ns):
         return {
             "trials_ns": [time_ns, time_ns + 1] * 2 if time_ns else [0] * 4,
@@ -75,7 +75,7 @@ def judged(tmp_path, ours_ns, wall_ns=None, output_bytes=1 << 28, **conditions):
         }
 
     sides = {"reference": side(500_000, 520_000), "candidate": side(ours_ns, wall_ns or ours_ns + 20_000)}
-    case = {"name": "c", "inputs": "", "dtypes": ["float32"], "input_bytes": 1 << 28, "output_bytes": output_bytes}
+    case = {"name": "c", "inputs": "", "dtypes": ["float32"], "input_bytes": tensor_bytes, "output_bytes": tensor_bytes}
     found = {
         "form": "run",
         "source": "k.py",
@@ -88,6 +88,15 @@ def judged(tmp_path, ours_ns, wall_ns=None, output_bytes=1 << 28, **conditions):
     run.request = {"contest": {"candidate": "k.py"}}
     verdict.apply(run, {**found, "device": "NVIDIA H200", "l2_bytes": 60 << 20, "cases": [{**case, "sides": sides}]})
     return run
+
+
+@pytest.mark.parametrize(
+    ("tensor_bytes", "ours_ns", "expected"),
+    [(1 << 28, 505_600, "same"), (1 << 28, 515_000, "slower"), (1 << 20, 505_600, "slower")],
+)
+def test_two_processes_may_differ_by_more_on_large_data(tmp_path, tensor_bytes, ours_ns, expected):
+    """On an H100, a layer norm of 268 MB was 1.1% slower than itself in each of ten trials."""
+    assert judged(tmp_path, ours_ns, tensor_bytes=tensor_bytes).verdict == expected
 
 
 def test_floors_and_cross_checks(tmp_path):

@@ -21,6 +21,7 @@ from chisel.model.status import Failure
 # The least difference that counts, for each timer. docs/performance.md times a kernel against itself.
 _MARGINS = {"device": 0.01, "wall": 0.05, "self-reported": 0.02}
 _DEVICE_MARGIN_NS = 250
+_LARGE_BYTES, _LARGE_MARGIN = 256 << 20, 0.02  # with this much data, two processes have differed by over 1% throughout
 _HOST_DOUBT_NS, _HOST_DOUBT = 250_000, 1.5
 _MOST_KERNELS = 20
 _UNITS = {"float16": "tensor_fp16", "bfloat16": "tensor_fp16", "float32": "fp32", "float64": "tensor_fp64"}
@@ -98,7 +99,8 @@ def _add_times(run: Run, bench: Bench, found: Json, bench_request: BenchRequest)
     if bench.against:
         pairs = [(getattr(case, bench.against), case.candidate) for case in cases]
         logs = [speedup.log_ratios(theirs.trials_ns, ours.trials_ns) for theirs, ours in pairs if ours]
-        margins = [_margin(bench, ours.median_ns) for _, ours in pairs if ours]
+        timed = zip(pairs, found["cases"], strict=True)
+        margins = [_margin(bench, ours.median_ns, data) for (_, ours), data in timed if ours]
         cases = [replace(case, speedup=speedup.judge(*pair)) for case, *pair in zip(cases, logs, margins, strict=True)]  # type: ignore[arg-type]
         whole = speedup.overall(logs, margins)
     else:
@@ -113,8 +115,9 @@ def _add_times(run: Run, bench: Bench, found: Json, bench_request: BenchRequest)
     _hold_to_limit(run, cases, bench_request.fail_if_slower_pct)
 
 
-def _margin(bench: Bench, time_ns: int) -> float:
-    return max(_MARGINS[str(bench.timer)], _DEVICE_MARGIN_NS / time_ns)
+def _margin(bench: Bench, time_ns: int, data: Json) -> float:
+    is_large = data.get("input_bytes", 0) + data.get("output_bytes", 0) >= _LARGE_BYTES
+    return max(_MARGINS[str(bench.timer)], _DEVICE_MARGIN_NS / time_ns, _LARGE_MARGIN if is_large else 0)
 
 
 def _impossible(data: Json, bench: Bench, known: Peaks | None, l2_bytes: int | None) -> str | None:
