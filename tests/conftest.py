@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from simulator import Cloud
+from support.browser import Browser
 from support.customer import Customer
 from support.harness import Harness
 from support.laptop import Laptop, system_bin
@@ -196,6 +197,19 @@ def renter(customer):
     if sys.platform != "linux":
         pytest.skip("the simulator's droplets need Linux")
     return customer
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    made = Browser(tmp_path_factory.mktemp("chromium"))
+    yield made
+    made.driver.quit()
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    assert chromium.console() == []
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+KERNEL_ROW_Y = 65  # on the timeline
 _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
     "--disable-sync --disable-dev-shm-usage --no-proxy-server --window-size=1280,900"
@@ -61,3 +62,13 @@ class Browser:
         """Of the elements that can be seen."""
         script = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility()).map(e => e.textContent)"
         return self.driver.execute_script(script, selector)
+
+
+def pointer_at(browser, share, y):
+    from selenium.webdriver import ActionChains
+
+    canvas = browser.one("canvas")
+    browser.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", canvas)
+    width, height = canvas.size["width"], canvas.size["height"]
+    x = 130 + (width - 144) * share
+    return ActionChains(browser.driver, duration=0).move_to_element_with_offset(canvas, x - width / 2, y - height / 2)

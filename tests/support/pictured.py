@@ -3,6 +3,7 @@
 from chisel.model.profile import Configuration, Copies, Finding, Kernel, Line, Operator, Range, Roofline, Source, Steady
 from chisel.model.run import Gpu, Rented
 from chisel.model.timeline import Label, Shape, Timeline
+from chisel.report import run_files
 from chisel.store import runs
 from support import write
 
@@ -62,3 +63,9 @@ def _timeline(word, launch_ns, steps):
         for offset in (800_000, 850_000, 900_000):
             kernels.add(now + offset, now + offset + 30_000, small)
     return timeline
+
+
+def saved(run):
+    """Returns the address of its page."""
+    run_files.save(run)
+    return (run.directory / runs.REPORT).as_uri()
