@@ -25,7 +25,7 @@ for step in range(12):
 def trial(tmp_path, needs_torch):
     def run(program, **more):
         order = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": True, "seconds": 0}
-        order |= {"whole_epochs": False}
+        order |= {"epochs": None}
         order |= {"may_train": "backward" in program, "may_compile": "compile" in program, "is_training": False}
         order |= {"root": str(tmp_path), "report": str(tmp_path / "report.json"), **more}
         write(tmp_path, {"train.py": program, "order.json": json.dumps(order)})
@@ -107,14 +107,15 @@ for epoch in range(EPOCHS):
 
 def test_short_epochs_are_timed_whole_with_what_happens_between_them(trial):
     assert trial(EPOCHS.replace("EPOCHS", "9"))["has_short_epochs"]
-    report = trial(EPOCHS.replace("EPOCHS", "9"), is_survey=False, whole_epochs=True)
-    assert report["step_s"] >= 0.05 and len(report["results"]["losses"][0]) == 21
-    assert "step_s" not in trial(EPOCHS.replace("EPOCHS", "2"), is_survey=False, whole_epochs=True)
+    report = trial(EPOCHS.replace("EPOCHS", "9"), is_survey=False, epochs=0)
+    assert report["step_s"] >= 0.05 and (report["epochs"], len(report["results"]["losses"][0])) == (1, 31)
+    assert len(trial(EPOCHS.replace("EPOCHS", "9"), is_survey=False, epochs=3)["results"]["losses"][0]) == 51
+    assert "step_s" not in trial(EPOCHS.replace("EPOCHS", "3"), is_survey=False, epochs=0)
 
 
 def test_a_loader_that_is_never_begun_again_is_not_waited_for(trial):
     program = EPOCHS.replace("EPOCHS", "1").replace("x in loader", "x in __import__('itertools').cycle(loader)")
-    assert "step_s" not in trial(program, is_survey=False, whole_epochs=True)
+    assert "step_s" not in trial(program, is_survey=False, epochs=0)
 
 
 def test_a_compiled_call_of_the_model_is_still_a_step(trial):
@@ -130,7 +131,8 @@ for _ in range(30):
     assert trial(program, is_survey=False)["step_s"] > 0
 
 
-def test_the_replay_of_a_graph_is_a_step_with_nothing_to_fix(trial):
+@pytest.mark.parametrize(("replays", "calls"), [(30, 0), (3, 30)])
+def test_the_replay_of_a_graph_is_the_step_until_the_model_is_called_again(trial, replays, calls):
     program = """import torch
 class Graph(torch.cuda.CUDAGraph):
     __new__, __init__, __del__ = lambda kind: object.__new__(kind), lambda self: None, lambda self: None
@@ -139,8 +141,10 @@ torch.cuda.CUDAGraph.__base__.replay = lambda self: None
 model, graph = torch.nn.Linear(2, 2), Graph()
 for _ in range(4):
     model(torch.ones(2))
-for _ in range(30):
+for _ in range(REPLAYS):
     graph.replay()
+for _ in range(CALLS):
+    model(torch.ones(2)), graph.replay(), graph.replay()
 """
-    report = trial(program)
-    assert report["is_stopped"] and report["survey"]["sites"] == {}
+    report = trial(program.replace("REPLAYS", str(replays)).replace("CALLS", str(calls)))
+    assert report["is_stopped"] and bool(report["survey"]["sites"]) == bool(calls)

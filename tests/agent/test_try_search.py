@@ -45,7 +45,7 @@ def searched(tmp_path, monkeypatch):
                 "gives_tensor": False,
                 "obstacle": None,
             }
-            report.update(is_training=True, has_short_epochs=own[0].get("has_short_epochs", False))
+            report.update(is_training=True, epochs=0, has_short_epochs=own[0].get("has_short_epochs", False))
             report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}}
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
@@ -163,7 +163,7 @@ def test_a_model_that_magnifies_any_rounding_is_held_to_that(searched, error, is
 
 def test_a_program_with_one_short_epoch_is_timed_within_it(searched):
     def original(order):
-        return {"has_short_epochs": True, **({"problem": "too_short"} if order["whole_epochs"] else {})}
+        return {"has_short_epochs": True, **({"problem": "too_short"} if order["epochs"] == 0 else {})}
 
     assert searched([fix("good")], {"good": {"gain": 2}}, original=original)[2] == ["good"]
 
@@ -183,7 +183,9 @@ def losses(*values):
         (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 0.5, 2.5), True),
         (losses(4, 3, 2, 1, 1.5, 1.5), losses(4, 3, 2, 1, 0.5, 2.5), False),  # the program is not chaotic
         (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 2, 3, 1, 0.5, 2.5), False),  # the fix parts from it too soon
-        (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 9.0, 9.0), False),
+        (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 9.0, 9.0), None),
+        (losses(4, 3, 2, 1, 99, 1.5), losses(4, 3, 2, 1, 9.0, 9.0), None),
+        (losses(4, 3, 2, 1, 2.5), losses(4, 3, 2, 1, 1.5, math.nan), False),
         (losses(4, 3, 2, 1, 2.5, 0.5), losses(4, 3, 2, 1, 1.5, math.nan), False),
     ],
 )

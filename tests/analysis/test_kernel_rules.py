@@ -53,8 +53,8 @@ def test_doubles_are_doubted_in_a_kernel_on_bytes(wide_loads, causes):
     assert [one.cause for one in found] == causes
 
 
-@pytest.mark.parametrize(("bytes_a_thread", "causes"), [(2, ["instruction_overhead"]), (16, [])])
-def test_a_thread_for_each_half_is_overhead_though_no_unit_is_saturated(bytes_a_thread, causes):
-    loads = accesses("load", 65536 * 256 * bytes_a_thread / 32, 1)
-    found = findings(issue_pct=48, l1_pct=59, dram_pct=10, stall_memory_pct=27, **loads)
+@pytest.mark.parametrize(("loaded", "moved", "causes"), [(2, 3, ["instruction_overhead"]), (16, 3, []), (1, 16, [])])
+def test_a_thread_for_each_half_is_overhead_though_no_unit_is_saturated(loaded, moved, causes):
+    traffic = {"dram_bytes": 65536 * 256 * moved, **accesses("load", 65536 * 256 * loaded / 32, 1)}
+    found = findings(issue_pct=48, l1_pct=59, dram_pct=10, stall_memory_pct=27, **traffic)
     assert [one.cause for one in found] == causes

@@ -55,3 +55,15 @@ def only():
     files = {"candidate.py": CANDIDATE.format("x.relu()"), "reference.py": reference}
     stages = {stage.name: stage.calls for stage in harness.bench(files, shapes=[], timed=False).bench.stages}
     assert (stages["extreme"], stages["nan_inf"]) == (4, 2)
+
+
+def test_a_reference_that_fails_in_float64_is_not_passed_over_in_silence(harness):
+    def failing(error):
+        fault = f"if x.dtype == torch.float64: raise {error}"
+        reference = PROBLEM.format(batch=2, seconds=0).replace("time.sleep(0)", fault)
+        files = {"candidate.py": CANDIDATE.format("x.relu()"), "reference.py": reference}
+        return harness.bench(files, shapes=[], timed=False)
+
+    run = failing("torch.cuda.OutOfMemoryError()")
+    assert run.warnings == ["In float64 the reference ran out of memory, so lower precision may pass."]
+    assert "in float64" in failing("RuntimeError('CUDA error: an illegal memory access')").error.message

@@ -87,11 +87,18 @@ def test_after_a_failure_nothing_more_runs_and_no_profiler_is_left(lab, code, st
     assert not any(is_running(int(pid)) for pid in (lab.folder / "pids").read_text().split())
 
 
-@pytest.mark.parametrize("arguments", [["--cold"], ["--pull", "out"], ["--duration", "60"]])
+@pytest.mark.parametrize("arguments", [["--cold"], ["--pull", "out"], ["--duration", "60"], ["--timeout", "60"]])
 def test_some_runs_make_no_guess(lab, arguments):
     edit(lab, "old")
     assert lab.json("profile", "-f", "main.cu", *arguments)["counted_pct"] == 100
     assert not list(lab.remote.glob("workspaces/*/counted-*"))
+
+
+def test_the_last_runs_kernels_are_no_guess_for_another_filter(lab):
+    edit(lab, "old")
+    lab.json("profile", "-f", "main.cu")
+    lab.chisel("profile", "-f", "main.cu", "--kernel", "absent")
+    assert (starts(lab), len(counter_passes(lab))) == (["old"] * 3, 1)
 
 
 def hold_ncu_until_seen(lab, folder):

@@ -229,14 +229,17 @@ class Judge:
         except Inapplicable as error:
             if str(error):
                 self._results.skip(stage, str(error))
-            said = getattr(error.__cause__, "said", "")
-            if "CUDA error" in said or "HIP error" in said:
+            if isinstance(error.__cause__, Raised) and error.__cause__.has_broken_the_gpu:
                 self._fatal_kinds.add(kind)
                 self._replace_reference(case_rounds)
             return False
         return True
 
     def _replace_reference(self, case_rounds: CaseRounds) -> None:
+        if self._has_met_large:  # its memory would last for as long as another process has it mapped
+            self._workers["reference"].outputs.let_go(is_own=False)
+            for role in self._workers.keys() - {"reference"}:
+                self._workers[role].ask("let_go", is_own=False)
         self._workers["reference"].stop()
         self._idle[-1].ask("set_up")
         self._assign("reference")

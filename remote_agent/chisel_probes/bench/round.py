@@ -159,7 +159,11 @@ class CaseRounds:
         in_place = [known["view_of"] for known in wanted["outputs"] if known["label"].startswith("input")]
         try:
             answer = self.workers["reference"].ask("exactly", draw={**draw, "in_place": in_place}, seed=seed)
-        except Raised:
+        except Raised as raised:
+            if raised.has_broken_the_gpu:
+                raised.problem += " when it was called in float64"
+                raise
+            self._results.warn(f"In float64 the reference {raised.problem}, so lower precision may pass.")
             return None
         return self._read("reference", {known["label"]: known for known in answer["outputs"]})
 

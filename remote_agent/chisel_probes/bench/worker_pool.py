@@ -35,6 +35,7 @@ class Raised(Rejected):
         code = "missing_module" if "No module named" in said else None  # Python's text, which a library may wrap
         super().__init__("invalid", exact.get(name, f"raised {name}"), said, code)
         self.traceback = str(answer["traceback"])
+        self.has_broken_the_gpu = "CUDA error" in said or "HIP error" in said  # its process can launch no more
 
 
 class WorkerProcess:

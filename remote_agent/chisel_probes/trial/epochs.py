@@ -1,7 +1,7 @@
 """Finds a program's epochs. Where they are short, what happens between them is a large part of the time.
 
 Workers start again, the model is evaluated and a checkpoint is saved. A faster version gets through more epochs in the
-same time, so only whole ones compare.
+same time, so every version is timed over the same ones.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import Any, Callable
 
 from chisel_probes.trial import hooks
 
-_SHORT_S, _SHORT_BATCHES = 5.0, 12
+_SHORT_S = 5.0
+_WARM_UP = 2  # the first epoch's last batch and evaluation are new to a compiler, and may save a first checkpoint
 _PATIENCE = 4  # epochs' worth of steps, after which the program is taken to have none
 
 
@@ -25,19 +26,21 @@ class Epochs:
 
     def _on_pass(self, loader: Any) -> None:
         if (last := self._last_step()) < 0:
-            self._dataset, self._batches, self._ends = loader.dataset, 0, []
+            self._dataset, self._batches = loader.dataset, 0
             with contextlib.suppress(TypeError):  # an iterable dataset need not have a length
                 self._batches = len(loader)
         elif loader.dataset is self._dataset and last not in self._ends[-1:]:
             self._ends.append(last)
 
+    def forget(self) -> None:
+        self._ends.clear()
+
     def are_short(self, step_s: float) -> bool:
-        return 0 < self._batches <= max(_SHORT_BATCHES, _SHORT_S / step_s)
+        return 0 < self._batches * step_s <= _SHORT_S
 
-    def whole(self, first: int) -> tuple[int, int] | None:
-        """Returns the steps between which whole epochs lie, from this step on."""
-        ends = [end for end in self._ends if end >= first]
-        return (ends[0], ends[-1]) if len(ends) > 1 else None
+    def bounds(self, first: int) -> list[int]:
+        """Returns the steps between which whole, warm epochs lie, from this step on."""
+        return [end for end in self._ends[_WARM_UP - 1 :] if end >= first]
 
-    def are_overdue(self, first: int) -> bool:
-        return self._last_step() > max([first, *self._ends[-1:]]) + _PATIENCE * self._batches
+    def are_overdue(self) -> bool:
+        return self._last_step() > max(self._ends, default=0) + _PATIENCE * self._batches

@@ -38,9 +38,10 @@ class Stopwatch:
         self._marks: list[tuple[float, Any]] = []  # when each step ended: on the host, and as an event of the GPU's
         self._first, self._restarts, self._graphs, self._ready = _WARM_UP, 0, 0, 0
         self._timed: tuple[int, int] | None = None  # the longest stretch of marks that is fit to be timed
-        self._prefetched = 0
+        self._prefetched = self._epochs_timed = 0
         self._epochs = Epochs(torch, lambda: len(self._marks) - 1)
         self._replayed: tuple[Any, int] | None = None  # the last graph, and the number of steps before it
+        self._graph: Any = None  # the one that was once taken for the pacer
         hooks.after(torch.cuda.CUDAGraph, "replay", self._on_replay)
         self._calls = hooks.ModelCalls(torch, self._on_model)
         hooks.force_arguments(order["overrides"])
@@ -58,14 +59,17 @@ class Stopwatch:
             self._start_over(None)
 
     def _on_replay(self, graph: Any) -> None:
-        if self._pacer is not graph and self._replayed == (graph, len(self._marks)) and not hooks.compiled_graphs():
-            self._start_over(graph)  # it came twice, with no step between
+        is_repeated = self._replayed == (graph, len(self._marks))  # with no step between
+        if is_repeated and not (self._graph or hooks.compiled_graphs()):
+            self._graph = graph
+            self._start_over(graph)
         self._replayed = graph, len(self._marks)
         if self._pacer is graph:
             self._end_step(graph)
 
     def _start_over(self, pacer: Any) -> None:
         self._pacer, self._marks, self._timed, self._first = pacer, [], None, _WARM_UP
+        self._epochs.forget()
         if self._survey:
             self._survey.forget()
 
@@ -90,6 +94,8 @@ class Stopwatch:
         self._end_step(optimizer)
 
     def _end_step(self, pacer: Any) -> None:
+        if self._graph and self._pacer is self._graph is not pacer:  # its replays were a warm-up, or part of a step
+            self._start_over(pacer)
         self._pacer = pacer if self._pacer is None else self._pacer
         cuda, event = self._torch.cuda, None
         if pacer is not self._pacer or (cuda.is_initialized() and cuda.is_current_stream_capturing()):
@@ -115,11 +121,16 @@ class Stopwatch:
         if (graphs := hooks.compiled_graphs()) != self._graphs:
             self._graphs = graphs
             self._restart(last + _WARM_UP)
-        return self._has_whole_epochs() if self._order["whole_epochs"] else self._has_lasting_steps(last)
+        return self._has_lasting_steps(last) if self._order["epochs"] is None else self._has_whole_epochs()
 
     def _has_whole_epochs(self) -> bool:
-        self._timed = self._epochs.whole(self._first)
-        return self._is_long_enough() or self._epochs.are_overdue(self._first)
+        """The order says how many. With 0, this trial finds out how many are enough."""
+        bounds, wanted = self._epochs.bounds(self._first), self._order["epochs"]
+        if len(bounds) > max(1, wanted):
+            self._timed, self._epochs_timed = (bounds[0], bounds[-1]), len(bounds) - 1
+            if wanted or self._is_long_enough():
+                return True
+        return self._epochs.are_overdue() or (not wanted and time.time() - self._marks[0][0] > _PATIENCE_S)
 
     def _has_lasting_steps(self, last: int) -> bool:
         loaders = list(self._loaders)
@@ -166,7 +177,7 @@ class Stopwatch:
             (began, first), (ended, last) = (self._marks[place] for place in self._timed)
             seconds = first.elapsed_time(last) / 1e3 if first and last else ended - began
             step_s = seconds / (self._timed[1] - self._timed[0])
-            found.update(step_s=step_s, lasting_from=began - self._timed[0] * step_s)
+            found.update(step_s=step_s, epochs=self._epochs_timed, lasting_from=began - self._timed[0] * step_s)
         found.update(results=self._results.sampled(), survey=self._survey and self._survey.symptoms())
         with open(self._order["report"] + ".draft", "w") as file:
             json.dump(found, file)

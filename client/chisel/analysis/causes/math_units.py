@@ -36,7 +36,7 @@ def _double_precision(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         "one double constant makes the whole expression double."
     )
     if on_narrow_data and not is_accident:
-        advice = "It loads and stores no doubles. Compute in float too, if its precision will do."
+        advice = "Its loads and stores are narrower than doubles. Compute in float too, if its precision will do."
     elif not is_accident:
         advice = "Use float if its precision will do, or a GPU with fast FP64."
     time = max(kernel.share("fp64"), converting)

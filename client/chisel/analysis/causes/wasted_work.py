@@ -19,7 +19,10 @@ def _has_tiny_threads(kernel: LaunchCounters) -> bool:
     """Their work is spread over several units, so that none need be saturated."""
     threads = (kernel.blocks or 0) * (kernel.threads or 0)
     is_busy = kernel.share("issue") >= 0.4 and kernel.share("stall_memory") < 0.4
-    return is_busy and 0.05 <= kernel.share("dram") < 0.3 and 0 < kernel.global_bytes <= 2.1 * threads
+    # DRAM's bytes also count stores, and the loads through TMA or textures that no instruction's sectors show.
+    is_tiny = 0 < kernel.global_bytes <= 2.1 * threads and 0 < kernel["dram_bytes"] <= 4.2 * threads
+    is_free = not kernel.is_from_library and (kernel.floating_point_share or 0) < 0.4
+    return is_busy and is_tiny and is_free and 0.05 <= kernel.share("dram") < 0.3
 
 
 def _instruction_overhead(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
@@ -36,7 +39,7 @@ def _instruction_overhead(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     if useful is not None:
         evidence += f" Only {percent(useful)} of its instructions are floating-point arithmetic."
     if has_tiny_threads:
-        evidence += " A thread loads at most 2 bytes, so what it spends on indices and reductions serves one value."
+        evidence += " A thread moves at most 4 bytes, which is all that its indexing and reducing serve."
     fixes = []
     # An integer division goes through the special-function unit, as a reciprocal and two conversions.
     divides = (

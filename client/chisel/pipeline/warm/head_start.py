@@ -17,8 +17,8 @@ def offer(steps: list[Step], prepared: PreparedRun, launch: Launch, profilers: d
     for step in steps:
         if (step["name"], step["kind"]) == ("nsys", "program"):
             step["starts_with"] = "nvcc"
-        # --pull takes its files between the two runs, so there the second has to wait.
-        elif step["kind"] == "counters" and not (launch.sudo or request.pull):
+        # --pull takes its files between the two runs, and a time limit may rule out the second. There it has to wait.
+        elif step["kind"] == "counters" and not (launch.sudo or request.pull or launch.timeout_s):
             step["starts_with"] = "nvcc"
-            name = f"counted-{disk.key_of(launch.argv)}"
+            name = f"counted-{disk.key_of([*launch.argv, repr(launch.focus)])}"
             step["env"]["CHISEL_LAST_COUNTED"] = machine.folder("workspaces", prepared.project.workspace, name)

@@ -53,7 +53,9 @@ class Reference:
             if not (beyond := left):
                 break
         if list(beyond) == ["losses"] and (steps := self._agreeing_steps(results, rounding)):
-            return Agreement(True, f"its first {steps} losses agree; after that, this program magnifies any rounding")
+            ends_alike = _end_alike(self._results["losses"][0], results["losses"][0])
+            said = f"its first {steps} losses agree; after that, this program magnifies any rounding"
+            return Agreement(True, said) if ends_alike else Agreement(None, f"results not confirmed: {said}")
         for part, error in beyond.items():
             by = f"differ by {error:.2g} of their size" if math.isfinite(error) else "are missing or not finite"
             return Agreement(False, f"its {part} {by}")
@@ -80,11 +82,11 @@ class Reference:
         count = min(len(theirs), len(ours), len(blurred))
         errors = (_error(theirs[: step + 1], blurred[: step + 1], False) for step in range(count))
         steps = next((step for step, error in enumerate(errors) if _TIMES_ITS_OWN * error > tolerance), 0)
-        if steps < _LEAST_STEPS or _error(theirs[:steps], ours[:steps], False) > tolerance:
-            return 0
-        mean, own, other = (math.fsum(losses[:count]) for losses in (theirs, blurred, ours))
+        is_finite = all(map(math.isfinite, ours))
         return (
-            steps if abs(other - mean) <= max(_WITH_OTHER_BATCHES * abs(mean), _TIMES_ITS_OWN * abs(own - mean)) else 0
+            steps
+            if is_finite and steps >= _LEAST_STEPS and _error(theirs[:steps], ours[:steps], False) <= tolerance
+            else 0
         )
 
     def _with_other_batches(self, results: Results, rounding: str | None) -> Agreement:
@@ -96,6 +98,13 @@ class Reference:
         if not abs(theirs - ours) <= _WITH_OTHER_BATCHES * abs(theirs):
             return Agreement(False, "its batches differ, and so does the mean loss")
         return Agreement(True, "its batches are drawn differently" + ("; the mean loss agrees" if pairs else ""), True)
+
+
+def _end_alike(theirs: list[float], ours: list[float]) -> bool:
+    """Compares the mean of the last third of the steps that both have."""
+    count = min(len(theirs), len(ours))
+    one, other = (math.fsum(losses[2 * count // 3 : count]) for losses in (theirs, ours))
+    return abs(one - other) <= _WITH_OTHER_BATCHES * abs(one)
 
 
 def _errors(theirs: Results, ours: Results) -> dict[str, float]:

@@ -121,15 +121,16 @@ class Search:
             return None
         _say("Timing it as it is")
         facts = self._trials.facts
-        facts.update(is_training=survey.report["is_training"], whole_epochs=survey.report["has_short_epochs"])
+        facts.update(is_training=survey.report["is_training"], epochs=0 if survey.report["has_short_epochs"] else None)
         while len(self._original.trials) < _LEAST_PAIRS:
             trial = self._trial(self._original)
-            if trial.problem == "too_short" and facts["whole_epochs"] and not self._original.trials:
-                facts["whole_epochs"] = False  # it has too few of them
+            if trial.problem == "too_short" and facts["epochs"] == 0:
+                facts["epochs"] = None  # it has too few of them, or too much between them
             elif self._is_unfit(trial):
                 return None
             else:
                 self._original.trials.append(trial)
+                facts["epochs"] = trial.report["epochs"] or None
         self._reference = self._reference_from(self._original)
         self._save()
         sites: Json = survey.report["survey"]["sites"]
@@ -176,13 +177,15 @@ class Search:
         reserve_s = _FINAL_PAIRS * sum(one.trials[-1].wall_s for one in (self._original, best)) if best.fixes else 0.0
         earlier = best.trials[-_LEAST_PAIRS:]
         logs: list[float] = []
+        checks: list[agreement.Agreement] = []
         while len(logs) < _MOST_PAIRS * (2 if logs and statistics.median(logs) > math.log(_CLEAR_GAIN) else 1):
             trial = self._trial(version, reserve_s)
             if trial.problem:
                 entry.update(_failure(trial))
                 return
             version.trials.append(trial)
-            found = self._reference.check(trial.report["results"], rounding)
+            checks.append(self._reference.check(trial.report["results"], rounding))
+            found = min(reversed(checks), key=lambda one: (False, None, True).index(one.is_right))
             if found.is_right is False:
                 entry.update(verdict="incorrect", remark=found.remark)
                 return

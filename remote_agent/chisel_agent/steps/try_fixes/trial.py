@@ -52,7 +52,7 @@ class Trials:
         workspace = os.path.normpath(os.path.join(os.getcwd(), *[os.pardir for part in spec["cwd"].split("/") if part]))
         # What every trial is told about the program.
         self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"]}
-        self.facts.update(is_training=False, whole_epochs=False)
+        self.facts.update(is_training=False, epochs=None)
         self.copy = WorkspaceCopy(workspace, os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:
