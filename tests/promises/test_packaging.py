@@ -1,7 +1,9 @@
 """The wheel holds everything, and the agent runs on the oldest Python that we promise."""
 
 import ast
+import compileall
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -31,7 +33,9 @@ def test_the_wheel_has_every_file_and_its_demo_runs(installed, laptop):
     for package in ("client/chisel", "remote_agent/chisel_agent", "remote_agent/chisel_probes"):
         files = [path for path in (ROOT / package).rglob("*") if path.is_file() and path.suffix != ".pyc"]
         assert all((installed / path.relative_to((ROOT / package).parent)).is_file() for path in files)
+    compileall.compile_dir(installed / "chisel/data", quiet=1)  # as pip does, even to the demo's sources
     assert Path(laptop.json("demo")["inputs"][0]).is_relative_to(installed)
+    assert re.findall(r"(?m)^--- a/(.*)", laptop.chisel("demo").stdout) == ["transpose.cu"]
 
 
 def test_the_agent_parses_as_python_3_8_and_imports_only_the_standard_library():

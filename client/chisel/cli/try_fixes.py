@@ -28,3 +28,8 @@ def try_(**given: Any) -> None:
     profile.start(
         replace(profile.request_of(given), try_request=TryRequest(**options.values(TryRequest, given))), given
     )
+
+
+for option in try_.params:
+    if isinstance(option, click.Option) and option.name in ("pull", "nodes"):
+        option.hidden = True  # they are refused, with the reason

@@ -71,7 +71,7 @@ def kept_in(directory: Path) -> dict[str, Path]:
     folder = directory / "sources"
     if folder.is_symlink():
         return {}
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names if not name.endswith(".pyc"))
     return {path.relative_to(folder).as_posix(): path for path in paths if stat.S_ISREG(path.lstat().st_mode)}
 
 
