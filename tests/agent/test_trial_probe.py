@@ -148,3 +148,13 @@ for _ in range(CALLS):
 """
     report = trial(program.replace("REPLAYS", str(replays)).replace("CALLS", str(calls)))
     assert report["is_stopped"] and bool(report["survey"]["sites"]) == bool(calls)
+
+
+def test_while_inference_is_timed_only_the_models_own_class_is_hooked(trial):
+    program = """import torch
+model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+for step in range(30):
+    model(torch.ones(2))
+    assert ("chisel" in torch.nn.Module.__call__.__code__.co_filename) == (step < 2)
+"""
+    assert trial(program, is_survey=False)["is_stopped"]

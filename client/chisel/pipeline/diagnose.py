@@ -46,7 +46,10 @@ def of_reports(run: Run, reports: list[Path]) -> None:
     local: dict[str, str] = {}
     for file, lines in quoted.items():
         name = posixpath.basename(file.replace("\\", "/"))
-        for path in (folder / part / name for folder in folders for part in ("", "sources", "../sources")):
+        homes = (
+            home for folder in folders for home in (folder, folder / "sources", folder.resolve().parent / "sources")
+        )
+        for path in (home / name for home in homes):
             with contextlib.suppress(OSError, ValueError):
                 if file not in local and path.is_file() and path.stat().st_size <= _LARGEST_SOURCE_BYTES:
                     own = _lines(path)

@@ -42,6 +42,14 @@ class ModelCalls:
 
         self._module.__call__, torch.compile = call, compile_call
 
+    def keep_to(self, model: Any) -> None:
+        """Called within a report, it leaves only this model's class hooked.
+
+        Replacing a method of Module visits its every subclass, which with Transformers costs 0.3 ms a step.
+        """
+        if type(model).__call__ is self._real:
+            self._module = type(model)
+
     def stop(self) -> None:
         self._module.__call__, self._is_on = self._real, False
 

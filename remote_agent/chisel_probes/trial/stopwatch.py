@@ -80,6 +80,8 @@ class Stopwatch:
         if self._survey:
             self._survey.on_model(model, output)
         if not self._is_training:
+            if model is self._pacer and not self._survey and len(self._marks) == _WARM_UP - 1:
+                self._calls.keep_to(model)
             self._end_step(model)
         return output
 
