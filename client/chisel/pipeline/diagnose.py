@@ -42,13 +42,11 @@ def of_reports(run: Run, reports: list[Path]) -> None:
         for place in (item.place for launch in launches for item in launch.instructions if item.place):
             quoted[place.file].add((place.line, place.text))
     folders = dict.fromkeys([*(path if path.is_dir() else path.parent for path in reports), Path()])
+    homes = [home for folder in folders for home in (folder, folder / "sources", folder.resolve().parent / "sources")]
     sources: Sources = {}
     local: dict[str, str] = {}
     for file, lines in quoted.items():
         name = posixpath.basename(file.replace("\\", "/"))
-        homes = (
-            home for folder in folders for home in (folder, folder / "sources", folder.resolve().parent / "sources")
-        )
         for path in (home / name for home in homes):
             with contextlib.suppress(OSError, ValueError):
                 if file not in local and path.is_file() and path.stat().st_size <= _LARGEST_SOURCE_BYTES:

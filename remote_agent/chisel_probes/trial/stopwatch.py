@@ -96,8 +96,8 @@ class Stopwatch:
         self._end_step(optimizer)
 
     def _end_step(self, pacer: Any) -> None:
-        if self._graph and self._pacer is self._graph is not pacer:  # its replays were a warm-up, or part of a step
-            self._start_over(pacer)
+        if self._graph and self._pacer is self._graph and pacer is not self._graph:
+            self._start_over(pacer)  # the graph's replays were a warm-up, or part of a step
         self._pacer = pacer if self._pacer is None else self._pacer
         cuda, event = self._torch.cuda, None
         if pacer is not self._pacer or (cuda.is_initialized() and cuda.is_current_stream_capturing()):
@@ -170,8 +170,8 @@ class Stopwatch:
         cuda = self._torch.cuda
         found: dict[str, Any] = {"is_stopped": is_stopped, "prefetched": self._prefetched}
         found["is_training"] = self._is_training
-        lengths = sorted(later[0] - earlier[0] for earlier, later in zip(self._marks, self._marks[1:]))
-        found["has_short_epochs"] = self._epochs.are_short(max(1e-6, lengths[len(lengths) // 2]))
+        steps_s = sorted(later[0] - earlier[0] for earlier, later in zip(self._marks, self._marks[1:]))
+        found["has_short_epochs"] = self._epochs.are_short(max(1e-6, steps_s[len(steps_s) // 2]))
         if cuda.is_initialized():
             cuda.synchronize()
             found["peak_memory_bytes"] = cuda.max_memory_allocated()

@@ -71,7 +71,8 @@ def _low_occupancy(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
         return  # it was tuned that way
     name = "occupancy_pct" if "occupancy_pct" in kernel else "occupancy_limit_pct"
     # Blocks of one warp use up the block slots at half the warps, and larger ones cost nothing.
-    is_capped_by_slots = 0 < limit <= 0.5 and (kernel.threads or 64) <= 32 and kernel.share("stall_memory") >= 0.5
+    is_one_warp = 0 < (kernel.threads or 0) <= 32
+    is_capped_by_slots = is_one_warp and 0 < limit <= 0.5 and kernel.share("stall_memory") >= 0.5
     if name not in kernel or kernel[name] > (50 if is_capped_by_slots else 40):
         return
     if 0 < kernel["waves"] < 0.9 or kernel.busiest >= 0.6:

@@ -16,13 +16,13 @@ _WASTE = ("uncoalesced_loads", "uncoalesced_stores", "bank_conflicts", "local_me
 
 
 def _has_tiny_threads(kernel: LaunchCounters) -> bool:
-    """Their work is spread over several units, so that none need be saturated."""
+    """Whether each thread handles one narrow value. The overhead then falls on several units, and saturates none."""
     threads = (kernel.blocks or 0) * (kernel.threads or 0)
     is_busy = kernel.share("issue") >= 0.4 and kernel.share("stall_memory") < 0.4
     # DRAM's bytes also count stores, and the loads through TMA or textures that no instruction's sectors show.
     is_tiny = 0 < kernel.global_bytes <= 2.1 * threads and 0 < kernel["dram_bytes"] <= 4.2 * threads
-    is_free = not kernel.is_from_library and (kernel.floating_point_share or 0) < 0.4
-    return is_busy and is_tiny and is_free and 0.05 <= kernel.share("dram") < 0.3
+    could_be_leaner = not kernel.is_from_library and (kernel.floating_point_share or 0) < 0.4
+    return is_busy and is_tiny and could_be_leaner and 0.05 <= kernel.share("dram") < 0.3
 
 
 def _instruction_overhead(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
@@ -87,12 +87,13 @@ def _low_reuse(kernel: LaunchCounters) -> Iterator[CandidateFinding]:
     elif kernel.is_matrix_product:
         each = kernel.loaded_bytes / 4 / kernel["fused_fp32"]
         advice = "Compute a tile of results in each thread, such as 8 x 8, so that each loaded value is used 8 times."
-        if each > 2 * _LOADS_WITH_A_TILE:
+        lacks_a_tile = each > 2 * _LOADS_WITH_A_TILE
+        if lacks_a_tile:
             evidence += f" It makes {each:.1f} loads for each multiply-add, "
             evidence += f"where a tile in registers needs {_LOADS_WITH_A_TILE}."
         if not kernel["wavefronts"]:
             staging = "Stage tiles of both inputs in shared memory."
-            advice = f"{staging} Then c{advice[1:]}" if each > 2 * _LOADS_WITH_A_TILE else staging
+            advice = f"{staging} Then c{advice[1:]}" if lacks_a_tile else staging
     share = kernel.bounded(1, kernel.share("dram"), kernel.share("fma", "tensor"))
     yield CandidateFinding("low_reuse", share, evidence, advice)
 

@@ -60,8 +60,12 @@ class LaunchCounters:
         return min(1.0, threads / (self["lanes"] or 32) / self["instructions"])
 
     @property
+    def has_tensor_flops(self) -> bool:
+        return any(self[name] for name in self.counters if "flops_tensor" in name)
+
+    @property
     def uses_tensor_cores(self) -> bool:
-        return self.share("tensor") >= 0.05 or any(self[name] for name in self.counters if "flops_tensor" in name)
+        return self.share("tensor") >= 0.05 or self.has_tensor_flops
 
     @property
     def global_bytes(self) -> float:
@@ -81,8 +85,8 @@ class LaunchCounters:
     @property
     def feeds_tensor_cores_from_global(self) -> bool:
         """A fragment's rows are shorter than a cache line, so only a tile in shared memory makes such loads whole."""
-        has_tensor_work = any(self[name] for name in self.counters if "flops_tensor" in name)
-        return has_tensor_work and self.global_bytes > 0 and not self["wavefronts"] and not self.shape.shared_bytes
+        uses_shared_memory = self["wavefronts"] or self.shape.shared_bytes
+        return self.has_tensor_flops and self.global_bytes > 0 and not uses_shared_memory
 
     @property
     def is_matrix_product(self) -> bool:

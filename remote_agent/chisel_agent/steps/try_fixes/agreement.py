@@ -82,12 +82,9 @@ class Reference:
         count = min(len(theirs), len(ours), len(blurred))
         errors = (_error(theirs[: step + 1], blurred[: step + 1], False) for step in range(count))
         steps = next((step for step, error in enumerate(errors) if _TIMES_ITS_OWN * error > tolerance), 0)
-        is_finite = all(map(math.isfinite, ours))
-        return (
-            steps
-            if is_finite and steps >= _LEAST_STEPS and _error(theirs[:steps], ours[:steps], False) <= tolerance
-            else 0
-        )
+        if steps < _LEAST_STEPS or not all(map(math.isfinite, ours)):
+            return 0
+        return steps if _error(theirs[:steps], ours[:steps], False) <= tolerance else 0
 
     def _with_other_batches(self, results: Results, rounding: str | None) -> Agreement:
         """A loader's workers draw their own random augmentations."""
