@@ -47,6 +47,11 @@ def until(condition):
     return f"until {condition}; do sleep 0.02; done"
 
 
+def hold_nvcc_until_the_profilers_start(lab):
+    (calls := lab.folder / "calls").unlink()
+    before(lab, "nvcc", f"""[ "$1" = --version ] || {until(f"grep -qs ncu {calls} && grep -q nsys {calls}")}""")
+
+
 def counter_passes(lab):
     return [call for call in lab.calls("ncu") if "--import" not in call]
 
@@ -55,8 +60,7 @@ def test_the_profilers_wait_for_the_new_program_and_count_it_before_the_trace_is
     edit(lab, "old")
     lab.json("profile", "-f", "main.cu")
     edit(lab, "new")
-    (calls := lab.folder / "calls").unlink()
-    before(lab, "nvcc", f"""[ "$1" = --version ] || {until(f"grep -qs ncu {calls} && grep -q nsys {calls}")}""")
+    hold_nvcc_until_the_profilers_start(lab)
     before(lab, "nsys", f"""[ "$1" != export ] || {until(f"[ $(grep -c new {lab.folder}/starts) = 2 ]")}""")
     run = lab.json("profile", "-f", "main.cu")
     assert (starts(lab), len(counter_passes(lab))) == (["old", "old", "new", "new"], 1)
@@ -70,6 +74,7 @@ def test_a_wrong_guess_is_thrown_away(lab):
     (last,) = lab.remote.glob("workspaces/*/counted-*")
     right = json.loads(last.read_text())
     last.write_text(json.dumps([word.replace("transpose", "renamed") for word in right]))
+    before(lab, "nsys", f"""[ "$1" != export ] || {until(f"grep -q renamed {lab.folder}/calls")}""")
     run = lab.json("profile", "-f", "main.cu")
     assert ["renamed" in " ".join(call) for call in counter_passes(lab)] == [False, True, False]
     assert (run["counted_pct"], run["warnings"], json.loads(last.read_text())) == (100, [], right)
@@ -82,6 +87,7 @@ def test_after_a_failure_nothing_more_runs_and_no_profiler_is_left(lab, code, st
     edit(lab, "new", code)
     for tool in ("nsys", "ncu"):
         before(lab, tool, f"echo $$ >> {lab.folder}/pids")
+    hold_nvcc_until_the_profilers_start(lab)
     assert lab.json("profile", "-f", "main.cu", expect=1)["status"] == status
     assert starts(lab) == ["old", "old", *later]
     assert not any(is_running(int(pid)) for pid in (lab.folder / "pids").read_text().split())
