@@ -11,6 +11,7 @@ import msgspec
 
 from chisel.benchmark import scaffold
 from chisel.errors import UsageError
+from chisel.model.loop import Loop
 from chisel.model.profile import Operator
 from chisel.model.run import Run
 from chisel.model.units import percent
@@ -85,7 +86,7 @@ class Written:
 def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
     """`pick` counts from 1, through the run's operators by their kernels' time."""
     if not (traces := list(_traces(run))):
-        hint = "Profile it with --torch, which records each operator's types and strides."
+        hint = "Profile it with --torch, which records each operator's types and strides, or name a --module."
         raise UsageError(f"Run {run.run_id} has no trace of PyTorch's.", hint)
     shares, whole = _shares(run)
     if pick > len(shares):
@@ -97,13 +98,13 @@ def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
         message = f"The trace does not say enough about the arguments of {operator.name} to call it again."
         raise UsageError(message, f"Choose another with --pick {pick + 1}.")
     stem, stake = name.strip("_"), f"{percent(share)} of {whole}"
-    path = cwd / Path(destination).expanduser() if destination else cwd / f"{stem}_kernel.py"
+    path = scaffold.free_path(destination, stem, cwd)
     inputs, text = call
     content = _TEMPLATE.format(
         name=operator.name,
         stake=stake,
-        run_id=re.sub(r"[^\w-]", "_", run.run_id),
-        file=re.sub(r"[^\w.-]", "_", path.name),
+        run_id=plain(run.run_id),
+        file=plain(path.name),
         inputs="\n".join(f"        {value}," for value in inputs.values()),
         stem=stem,
         names=", ".join(inputs),
@@ -113,20 +114,32 @@ def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
     return Written(path, operator, share, stake)
 
 
+def plain(name: str) -> str:
+    """Returns a name that cannot end a docstring."""
+    return re.sub(r"[^\w.-]", "_", name)
+
+
+def whole_of(run: Run, loop: Loop | None) -> tuple[float, str]:
+    """Returns the time that shares are of, and its name."""
+    if loop:
+        return max(1, loop.true_step_ns), "the step"
+    return max(1, sum(kernel.total_ns or 0 for kernel in run.kernels)), "the kernels' time"
+
+
 def _shares(run: Run) -> tuple[list[tuple[float, Operator]], str]:
     """Returns the operators by their share, and of what that is. Each has its part of its kernels' time in a step."""
     loop = run.loop if run.loop and run.loop.is_of_a_model else None
-    whole_ns = loop.true_step_ns if loop else sum(kernel.total_ns or 0 for kernel in run.kernels)
+    whole_ns, whole = whole_of(run, loop)
     times_ns = {kernel.name: (kernel.step_ns if loop else kernel.total_ns) or 0 for kernel in run.kernels}
     launched_ns = sum((Counter(one.kernels) for one in run.operators), Counter[str]())
 
     def share(one: Operator) -> float:
         parts_ns = (times_ns.get(name, 0) * own_ns / max(1, launched_ns[name]) for name, own_ns in one.kernels.items())
-        return sum(parts_ns) / max(1, whole_ns)
+        return sum(parts_ns) / whole_ns
 
     found = [(share(one), one) for one in run.operators if not _IGNORES_INPUTS.fullmatch(one.name)]
     ranked = sorted((pair for pair in found if pair[0]), key=lambda pair: -pair[0])
-    return ranked, "the step" if loop else "the kernels' time"
+    return ranked, whole
 
 
 def _traces(run: Run) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import ast
 import keyword
+import os
 import re
 from pathlib import Path
 
@@ -88,12 +89,26 @@ def write(function: str, destination: str | None, shape: str | None, dtype: str 
     return path
 
 
+def free_path(destination: str | None, stem: str, cwd: Path) -> Path:
+    """Returns where a candidate that imports none of the user's files goes."""
+    path = cwd / Path(destination or f"{stem}_kernel.py").expanduser()
+    if path.suffix != ".py" or not path.parent.is_dir():
+        raise UsageError(f"The candidate cannot be {path}.", "Name a .py file in a folder that exists.")
+    if os.path.lexists(path):
+        raise _exists(path)
+    return path
+
+
+def _exists(path: Path) -> UsageError:
+    return UsageError(f"{path} exists already.", "Name another path for it.")
+
+
 def create(path: Path, text: str) -> None:
     try:
         with path.open("x", encoding="utf-8") as made:
             made.write(text)
     except FileExistsError:
-        raise UsageError(f"{path} exists already.", "Name another path for it.") from None
+        raise _exists(path) from None
 
 
 def _of_file(source: Source, name: str) -> tuple[str, str, str, dict[str, str]]:

@@ -12,6 +12,7 @@ from chisel.cli import options
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import InputError, UsageError
+from chisel.model.codec import Json
 from chisel.model.option_fields import merge
 from chisel.model.request import Request
 from chisel.model.run import Run
@@ -36,7 +37,13 @@ def rerun(reference: str | None, **given: Any) -> None:
         raise UsageError(
             f"Run {earlier.run_id} has no program of yours to repeat.", "Name another from `chisel history`."
         )
-    request, printer = Request.from_json(earlier.request), Printer(given["as_json"])
+    start(repeated(earlier, root, given, Printer(given["as_json"])), given)
+
+
+def repeated(earlier: Run, root: Path, given: Json, printer: Printer) -> Request:
+    """Returns the earlier run's request, with the options that were typed now."""
+    assert earlier.request is not None
+    request = Request.from_json(earlier.request)
     cwd = _todays_folder(earlier, request)
     if cwd != Path.cwd():
         printer.note(f"Using the files in {cwd}")
@@ -46,8 +53,7 @@ def rerun(reference: str | None, **given: Any) -> None:
     if inherited:
         printer.warn(f"The value of {', '.join(inherited)} comes from your environment, since chisel stores none.")
     merged["output_dir"] = str(root if typed.output_dir else earlier.directory.parent)
-    request = replace(request, **merged, cwd=str(cwd))
-    start(request, given)
+    return replace(request, **merged, cwd=str(cwd))
 
 
 def _latest_with_a_program(root: Path) -> Run:

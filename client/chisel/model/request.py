@@ -133,12 +133,15 @@ class Request:
     bench_request: BenchRequest | None = None
     nodes: int | None = option("--nodes N", "On Slurm, run one job on this many nodes.  [default: 1]")
     try_request: TryRequest | None = None
+    module: str | None = None  # for `new --module`, the class whose call is to be written down
 
     @property
     def kind(self) -> str:
         """The run's kind, which chooses its workload."""
         if self.bench_request:
             return "bench" if self.bench_request.timed else "verify"
+        if self.module:
+            return "new"
         return "try" if self.try_request else "profile" if self.profile else "run"
 
     @property

@@ -132,7 +132,7 @@ class Run(Profile):
 
     run_id: str
     directory: Path
-    kind: str  # profile, run, verify, bench, optimize, try, analyze or demo
+    kind: str  # profile, run, verify, bench, optimize, try, new, analyze or demo
     started_at: str
     status: str = "running"
     exit_code: int | None = None

@@ -20,7 +20,7 @@ from chisel.model.request import RUNNABLE_SUFFIXES
 from chisel.model.run import Run
 from chisel.store import runs
 
-_NO_PROFILES = ("run", "verify", "bench", "optimize", "try")
+_NO_PROFILES = ("run", "verify", "bench", "optimize", "try", "new")
 _ASSIGNMENTS = re.compile(r"""^(\w+=('[^']*'|"[^"]*"|[^\s'"])*\s+)+""")
 _MOST_SEARCHED = 50
 _MOST_STORED = 20  # kernels of each list in since_last; `chisel diff` has them all

@@ -23,6 +23,7 @@ _WORKLOADS = {
     "verify": "chisel.benchmark.workload:Benchmark",
     "bench": "chisel.benchmark.workload:Benchmark",
     "try": "chisel.optimize.program.workload:TryFixes",
+    "new": "chisel.benchmark.from_module:CaptureModule",
 }
 
 

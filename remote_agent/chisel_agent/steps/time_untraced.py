@@ -18,7 +18,7 @@ from typing import Any, Sequence
 
 from chisel_agent import disk, pick_kernels
 from chisel_agent.steady_state import DISPATCH_NS, STEADY
-from chisel_agent.steps import time_limit, trackers
+from chisel_agent.steps import time_limit
 from chisel_agent.steps.workspace_copy import WorkspaceCopy
 
 _LEAST_IDLE = 0.05  # below this, tracing cannot have added more
@@ -93,8 +93,7 @@ def run(trace: Any, request: dict[str, Any], start_up_s: float) -> str | None:
     print("Running the program again with no profiler, to time its steps", flush=True)
     folder = os.path.join(os.path.dirname(artifacts), "untraced")
     copy = WorkspaceCopy(place[1], os.path.join(folder, "workspaces", "copy", "0"))
-    env = {**os.environ, **trackers.without_uploads(copy.folder), "PWD": copy.folder + place[2]}
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, (request["site"], env.get("PYTHONPATH"))))
+    env = copy.variables(place[2].lstrip("/"), request["site"])
     order = {"log": f"{artifacts}/untraced", "delay_s": request["delay_s"] or 0, "stop": f"{folder}/stop"}
     try:
         copy.prepare({})

@@ -10,15 +10,27 @@ import stat
 from typing import Dict, List, Tuple
 
 from chisel_agent import disk
+from chisel_agent.steps import trackers
 
 Edits = Dict[str, List[Tuple[int, int, str]]]  # by file: a start, an end, and the bytes for that place as Latin-1
 _Stamp = Tuple[int, ...]
+
+
+def workspace_above(cwd: str) -> str:
+    """`cwd` is the working directory's path within the workspace."""
+    return os.path.normpath(os.path.join(os.getcwd(), *[os.pardir for part in cwd.split("/") if part]))
 
 
 class WorkspaceCopy:
     def __init__(self, workspace: str, folder: str) -> None:
         self._workspace, self.folder = workspace, folder
         self._stamps: dict[str, _Stamp] = {}  # of each copy as it was made
+
+    def variables(self, cwd: str, site: str) -> dict[str, str]:
+        """Returns the environment for a start in the copy's folder `cwd`, with the sitecustomize that is in `site`."""
+        path = os.pathsep.join(filter(None, (site, os.environ.get("PYTHONPATH"))))
+        folder = os.path.normpath(os.path.join(self.folder, cwd))
+        return {**os.environ, **trackers.without_uploads(self.folder), "PWD": folder, "PYTHONPATH": path}
 
     def prepare(self, edits: Edits) -> None:
         """Undoes what the last trial wrote, so that none resumes from another's checkpoint."""

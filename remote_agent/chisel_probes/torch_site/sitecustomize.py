@@ -1,4 +1,4 @@
-"""On PYTHONPATH under --torch, --memory and `chisel try`: has their hook set up once the program imports torch."""
+"""On PYTHONPATH under --torch, --memory, `try` and `new --module`: has their hook set up once torch is imported."""
 
 import os
 import sys
@@ -11,6 +11,8 @@ if __name__ == "sitecustomize":
         from chisel_probes.memory.in_torch import install
     elif "CHISEL_TRIAL" in os.environ:
         from chisel_probes.trial.stopwatch import install
+    elif "CHISEL_CAPTURE" in os.environ:
+        from chisel_probes.capture.watch import install
     else:
         from chisel_probes import lines
         from chisel_probes.torch_trace import install

@@ -121,7 +121,7 @@ class Survey:
         filters = [one for one in filters if not torch.nn.parameter.is_lazy(one)]
         signs = {
             "fp32_model": is_fp32 and not hasattr(model, "_original_forward"),  # Accelerate's autocast is inside that
-            "tf32_is_off": is_fp32 and not _allows_tf32(torch.backends.cuda.matmul),
+            "tf32_is_off": is_fp32 and not allows_tf32(torch.backends.cuda.matmul),
             "nchw_convolutions": any(not one.is_contiguous(memory_format=torch.channels_last) for one in filters),
             "untuned_convolutions": bool(filters) and not torch.backends.cudnn.benchmark,
             "eager_model": not hooks.compiled_graphs(),
@@ -156,7 +156,7 @@ class Survey:
         return {"sites": sites, "uses_gpu": self._uses_gpu}
 
 
-def _allows_tf32(matmul: Any) -> bool:
+def allows_tf32(matmul: Any) -> bool:
     """Once a program has used the newer setting, reading the older one raises."""
     newer = getattr(matmul, "fp32_precision", None)
     return bool(matmul.allow_tf32 if newer is None else newer == "tf32")

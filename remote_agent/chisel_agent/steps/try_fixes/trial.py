@@ -11,8 +11,7 @@ import time
 from typing import Any, NamedTuple
 
 from chisel_agent import disk, processes, tool_paths
-from chisel_agent.steps import trackers
-from chisel_agent.steps.workspace_copy import Edits, WorkspaceCopy
+from chisel_agent.steps.workspace_copy import Edits, WorkspaceCopy, workspace_above
 
 _TIMED_S = 2.0
 _POLL_S = 0.05
@@ -49,11 +48,10 @@ class Trial(NamedTuple):
 class Trials:
     def __init__(self, spec: dict[str, Any]) -> None:
         self._spec, self._folder, self.count = spec, os.path.join(spec["job"], "trials"), 0
-        workspace = os.path.normpath(os.path.join(os.getcwd(), *[os.pardir for part in spec["cwd"].split("/") if part]))
         # What every trial is told about the program.
         self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"]}
         self.facts.update(is_training=False, epochs=None)
-        self.copy = WorkspaceCopy(workspace, os.path.join(self._folder, "workspace"))
+        self.copy = WorkspaceCopy(workspace_above(spec["cwd"]), os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:
         """`order` may set `overrides`, `other_seed`, `weight_bits` and `is_survey`."""
@@ -63,11 +61,11 @@ class Trials:
         disk.remove(report)
         usual = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": False, "seconds": _TIMED_S}
         disk.write_json(order_path, {**usual, **self.facts, **order, "root": self.copy.folder, "report": report})
-        began, argv, cwd = time.time(), self._spec["argv"], os.path.join(self.copy.folder, self._spec["cwd"])
+        began, argv, env = time.time(), self._spec["argv"], self._variables(order_path)
         argv = [tool_paths.resolve(argv[0], os.environ.get("PATH", "")), *argv[1:]]
         with open(log, "w+b") as output:
             try:
-                code, is_late = self._wait(argv, cwd, self._variables(order_path, cwd), output, report, limit_s)
+                code, is_late = self._wait(argv, env["PWD"], env, output, report, limit_s)
             except (FileNotFoundError, PermissionError) as error:
                 code, is_late = 127, False
                 output.write(f"{argv[0]}: {error.strerror}\n".encode())
@@ -82,9 +80,8 @@ class Trials:
             problem = None if "step_s" in found or order.get("is_survey") else "too_short"
         return Trial(problem, found, time.time() - began, began, code, said)
 
-    def _variables(self, order: str, cwd: str) -> dict[str, str]:
-        env = {**os.environ, **trackers.without_uploads(self.copy.folder), "CHISEL_TRIAL": order, "PWD": cwd}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, (_SITE, env.get("PYTHONPATH"))))
+    def _variables(self, order: str) -> dict[str, str]:
+        env = {**self.copy.variables(self._spec["cwd"], _SITE), "CHISEL_TRIAL": order}
         if self._spec["device"] == "cpu":
             env.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
         return env
