@@ -25,7 +25,7 @@ for step in range(12):
 def trial(tmp_path, needs_torch):
     def run(program, **more):
         order = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": True, "seconds": 0}
-        order |= {"epochs": None}
+        order |= {"epochs": None, "within_an_epoch": False}
         order |= {"may_train": "backward" in program, "may_compile": "compile" in program, "is_training": False}
         order |= {"root": str(tmp_path), "report": str(tmp_path / "report.json"), **more}
         write(tmp_path, {"train.py": program, "order.json": json.dumps(order)})
@@ -111,6 +111,13 @@ def test_short_epochs_are_timed_whole_with_what_happens_between_them(trial):
     assert report["step_s"] >= 0.05 and (report["epochs"], len(report["results"]["losses"][0])) == (1, 31)
     assert len(trial(EPOCHS.replace("EPOCHS", "9"), is_survey=False, epochs=3)["results"]["losses"][0]) == 51
     assert "step_s" not in trial(EPOCHS.replace("EPOCHS", "3"), is_survey=False, epochs=0)
+
+
+@pytest.mark.parametrize(("batches", "losses"), [(10, 11), (6, None)])
+def test_with_too_few_epochs_no_end_of_one_is_timed(trial, batches, losses):
+    program = EPOCHS.replace("EPOCHS", "3").replace("(10,", f"({batches},")
+    report = trial(program, is_survey=False, within_an_epoch=True, seconds=100)
+    assert (len(report["results"]["losses"][0]) if "step_s" in report else None) == losses
 
 
 def test_a_loader_that_is_never_begun_again_is_not_waited_for(trial):

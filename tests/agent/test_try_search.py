@@ -163,7 +163,8 @@ def test_a_model_that_magnifies_any_rounding_is_held_to_that(searched, error, is
 
 def test_a_program_with_one_short_epoch_is_timed_within_it(searched):
     def original(order):
-        return {"has_short_epochs": True, **({"problem": "too_short"} if order["epochs"] == 0 else {})}
+        is_possible = order.get("is_survey") or order["within_an_epoch"]
+        return {"has_short_epochs": True, **({} if is_possible else {"problem": "too_short"})}
 
     assert searched([fix("good")], {"good": {"gain": 2}}, original=original)[2] == ["good"]
 

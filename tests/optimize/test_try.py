@@ -132,3 +132,4 @@ def test_an_agent_gets_the_same_search(bencher):
     with serving(bencher) as agent:
         found = agent.call("try_fixes", files=["train.py"], only=["no_empty_cache"], device="cpu")
     assert (found["status"], found.get("fixes"), found.get("patch")) == ("ok", None, None)
+    assert "that --only allows" in bencher.chisel("show").stdout

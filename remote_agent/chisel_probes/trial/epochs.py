@@ -42,5 +42,9 @@ class Epochs:
         """Returns the steps between which whole, warm epochs lie, from this step on."""
         return [end for end in self._ends[_WARM_UP - 1 :] if end >= first]
 
+    @property
+    def last_end(self) -> int:
+        return max(self._ends, default=0)
+
     def are_overdue(self) -> bool:
-        return self._last_step() > max(self._ends, default=0) + _PATIENCE * self._batches
+        return self._last_step() > self.last_end + _PATIENCE * self._batches

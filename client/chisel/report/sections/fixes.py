@@ -62,6 +62,9 @@ def _why_no_patch(run: Run, trials: Trials) -> str:
         return "Measured again together, the fixes are not clearly faster, so there is no patch."
     if run.fixes or not trials.is_complete:
         return "No fix was kept, so there is no patch."
+    asked = (run.request or {}).get("try_request") or {}
+    if option := next((f"--{name}" for name in ("only", "exact") if asked.get(name)), None):
+        return f"None of the fixes that {option} allows applies to the program, so there is no patch."
     return "The program shows nothing that a known fix would cure, so there is no patch."
 
 

@@ -87,7 +87,7 @@ def _kernels(case: Case) -> Table | None:
         [
             Name(kernel.name),
             role,
-            f"{kernel.launches:g}",
+            units.mean_count(kernel.launches),
             units.duration(kernel.time_ns),
             *(units.MISSING if value is None else f"{value:,}" for value in _resources(kernel)),
         ]

@@ -125,7 +125,7 @@ class Search:
         while len(self._original.trials) < _LEAST_PAIRS:
             trial = self._trial(self._original)
             if trial.problem == "too_short" and facts["epochs"] == 0:
-                facts["epochs"] = None  # it has too few of them, or too much between them
+                facts.update(epochs=None, within_an_epoch=True)  # it has too few of them, or too much between them
             elif self._is_unfit(trial):
                 return None
             else:

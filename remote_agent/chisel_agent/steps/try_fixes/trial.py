@@ -50,7 +50,7 @@ class Trials:
         self._spec, self._folder, self.count = spec, os.path.join(spec["job"], "trials"), 0
         # What every trial is told about the program.
         self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"]}
-        self.facts.update(is_training=False, epochs=None)
+        self.facts.update(is_training=False, epochs=None, within_an_epoch=False)
         self.copy = WorkspaceCopy(workspace_above(spec["cwd"]), os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:
