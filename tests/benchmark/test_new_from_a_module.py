@@ -47,6 +47,22 @@ for step in range(STEPS):
     open("checkpoint", "a").write("x")
 """
 
+# Its lazy layer and its checkpoint must survive the recording, and the failure after them must not cost the result.
+ONCE = """
+import torch, torch.utils.checkpoint
+class Attention(torch.nn.Sequential):
+    def forward(self, x):
+        return super().forward(x)
+class Other(Attention):
+    def forward(self, x):
+        return x.sin()
+model, x = Attention(torch.nn.LazyLinear(4), torch.nn.Dropout(0.5), torch.nn.Tanh()), torch.randn(2, 4, requires_grad=True)
+for step in range(2):
+    torch.nn.Sequential(Other(), Other(), Other())(x)
+    torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False).sum().backward()
+raise SystemExit("it got through")
+"""
+
 
 @pytest.fixture
 def profile(bencher, tmp_path):
@@ -82,11 +98,14 @@ def test_a_module_becomes_a_candidate_with_its_real_inputs_or_is_refused_with_th
     assert "exists already" in error("--module", "Attention")
     assert "Attention (" in error("--module", "Atention")
     assert "depends on its tensors' values" in error("--module", "Gate")
+    bencher.write({"train.py": ONCE})
+    said = bencher.chisel("new", "--from", "latest", "--module", "Attention", "once.py").stderr
+    assert "it got through" in said and "F.linear(" in (bencher.project / "once.py").read_text()
     bencher.write({"train.py": "import torch"})
     assert "ended without a call of Gate" in error("--module", "Gate")
     bencher.write({"train.py": "import torch\nraise KeyError('width')"})
     assert "KeyError" in error("--module", "Gate", expect=1)
-    assert [run.request for run in runs.history(profile.directory.parent) if run.kind == "new"] == [None] * 4
+    assert [run.request for run in runs.history(profile.directory.parent) if run.kind == "new"] == [None] * 5
 
 
 def test_a_trace_without_modules_and_options_that_do_not_apply_are_refused(laptop):
@@ -114,12 +133,22 @@ FORWARDS = {
     "x + torch.from_numpy(numpy.ones(8))": "NumPy",
     "ctypes.memset((y := x + 1).data_ptr(), 0, 64) and y": "kernels of its own",
     "x @ self.sparse": "sparse",
+    "F.binary_cross_entropy(self.chances, self.chances)": None,
+    "torch.empty_like(x).copy_(x)": None,
+    "unseen(lambda y: y.copy_(x), torch.empty_like(x)) @ x.T": "kernels of its own",
+    "x.repeat_interleave(self.labels.abs() * 50, 0)": "shape of its result",
+    "setattr(self.norm.weight, 'data', self.norm.weight.clamp(max=9)) or self.norm(x)": ".data",
+    "torch.vmap(lambda row: self.norm.bias + row)(x)": "NumPy",
     "x": "computes no tensor",
 }
 RECORDER = """
 import ctypes, json, sys, numpy, torch
 from torch.nn import functional as F
-from chisel_probes.capture.recording import record, tensors_in
+from chisel_probes.capture.recording import record
+
+def unseen(kernel, out):
+    with torch._C.DisableTorchFunction():
+        return kernel(out)
 
 torch.manual_seed(0)
 for expression in json.load(sys.stdin):
@@ -127,20 +156,51 @@ for expression in json.load(sys.stdin):
     module.held, module.labels = torch.randn(1, 3).double(), torch.tensor([7, -100, 3, 2, 0, 5])
     module.sparse, module.norm = torch.eye(8).to_sparse(), torch.nn.BatchNorm1d(8)
     module.lstm = torch.nn.LSTM(8, 4, 2, dropout=0.5)
-    x = torch.randn(6, 8)
+    x, module.chances = torch.randn(6, 8), torch.rand(500)
     result, found = record(module, (x,), {}, lambda: module(x))
     if "body" in found:
-        exec("\\n    ".join([f"def again({', '.join(found['inputs'])}):", *found["body"]]))
-        outputs = again(**{name: eval(maker) for name, maker in found["inputs"].items()})
-        assert [(one.shape, one.dtype) for one in tensors_in(outputs)] == [(one.shape, one.dtype) for one in tensors_in(result)]
+        assert found["takes_random_inputs"], expression
     print(json.dumps(found.get("problem")))
 """
 
 
-def test_what_can_be_written_down_runs_on_fresh_inputs_and_the_rest_names_its_reason(needs_torch):
+def python(program, data=None):
     env = {**os.environ, "PYTHONPATH": str(ROOT / "remote_agent")}
-    command = [sys.executable, "-c", RECORDER]
-    done = subprocess.run(command, input=json.dumps([*FORWARDS]), env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", program], input=json.dumps(data), env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-    for (expression, reason), problem in zip(FORWARDS.items(), map(json.loads, done.stdout.splitlines()), strict=True):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_what_can_be_written_down_runs_on_fresh_inputs_and_the_rest_names_its_reason(needs_torch):
+    for (expression, reason), problem in zip(FORWARDS.items(), python(RECORDER, [*FORWARDS]), strict=True):
         assert reason in problem if reason and problem else reason == problem, (expression, problem)
+
+
+# Each real tensor, and what has to hold for the random one, `t`.
+INPUTS = {
+    "torch.randint(-127, 128, (999,), dtype=torch.int8)": "t.min() < -100",
+    "torch.tensor([7, -100, 3] * 99)": "t.min() >= 3",
+    "torch.randn(9, 9).masked_fill(~causal, -math.inf)": "torch.equal(t.isfinite(), causal) and t[causal].std() > 0.3",
+    "causal & (torch.arange(9) > 2)": "not t.triu(1).any() and t.any(1).all() and not torch.equal(t, causal)",
+    "~causal": "torch.equal(t, ~causal)",
+    "torch.zeros(2, 9)": "not t.any()",
+    "torch.nn.Parameter(torch.ones(99))": "0 < t.std() < 0.1",
+    "torch.randn(4, 6).half()[:, None, ::2].expand(4, 5, 3)": "t.stride()[:2] == (6, 0) and t.stride(2) == 2",
+}
+MAKER = """
+import json, math, sys, torch
+from chisel_probes.capture.inputs import maker
+
+torch.manual_seed(0)
+causal = torch.ones(9, 9).tril().bool()
+for expression, condition in json.load(sys.stdin).items():
+    real = eval(expression)
+    t = eval(maker(real, "mask"))
+    print(json.dumps([expression, (t.shape, t.dtype) == (real.shape, real.dtype) and bool(eval(condition))]))
+"""
+
+
+def test_a_random_input_keeps_what_a_kernel_could_depend_on(needs_torch):
+    assert dict(python(MAKER, INPUTS)) == dict.fromkeys(INPUTS, True)

@@ -34,3 +34,9 @@ def test_the_moes_hidden_waits_are_counted_on_their_line(gpu):
     run, lines = profile(gpu, "moe_train.py")
     assert lines["sync_in_loop"] == 29
     assert [one["syncs"] for one in run["python_lines"] if one["line"] == 29] == [128]
+
+
+def test_a_module_becomes_a_candidate_that_is_the_same_as_its_reference(gpu):
+    profile(gpu, "vit_attention.py")
+    made = gpu.json("new", "--from", "latest", "--module", "Block")
+    assert made["share_pct"] > 20 and gpu.json(*made["next"].split()[1:])["verdict"] in ("same", "inconclusive")

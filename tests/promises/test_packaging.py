@@ -47,7 +47,7 @@ def test_the_agent_parses_as_python_3_8_and_imports_only_the_standard_library():
                     *sys.stdlib_module_names,
                     "chisel_agent",
                     "chisel_probes",
-                    *["torch"] * (path.parent.name == "bench" or path.stem in ("recording", "source")),
+                    *["torch"] * (path.parent.name in ("bench", "capture") and path.stem != "watch"),
                 }
 
 

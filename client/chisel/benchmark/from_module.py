@@ -12,9 +12,9 @@ from chisel import pipeline
 from chisel.benchmark import from_profile, scaffold
 from chisel.errors import InputError, UsageError
 from chisel.model.progress import Progress
-from chisel.model.request import Focus, Request
+from chisel.model.request import Request
 from chisel.model.run import Run
-from chisel.model.status import Interrupted
+from chisel.model.status import Failure, Interrupted
 from chisel.model.units import percent
 from chisel.pipeline.prepare import PreparedRun
 from chisel.pipeline.workload import Steps, Workload
@@ -23,6 +23,7 @@ from chisel.report import run_files
 
 _RESULT = "module.json"
 _MOST_LISTED = 8
+_START_S = 300.0
 # bench's tolerance goes by the tensors' dtypes, which do not show these.
 _RTOL = {"bfloat16": 0.02, "float16": 0.01, "tf32": 0.01}
 _TEMPLATE = '''\
@@ -62,6 +63,7 @@ class _Recorded(msgspec.Struct):
     body: list[str] = []
     had_dropout: bool = False
     roundings: list[str] = []
+    takes_random_inputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ class Module:
 
 class CaptureModule(Workload):
     def steps(self, prepared: PreparedRun, launch: Launch) -> Steps:
+        focus = launch.focus  # a program that was profiled with --duration may never end
         spec = {
+            "limit_s": focus.duration_s and (focus.delay_s or 0) + focus.duration_s + _START_S,
             "module": prepared.request.module,
             "argv": launch.argv,
             "cwd": prepared.selection.cwd,
@@ -108,13 +112,15 @@ def choose(run: Run, name: str, destination: str | None, cwd: Path) -> Module:
 def capture(module: Module, request: Request, progress: Progress) -> Run:
     """`request` is the profile's."""
     progress.note(f"Running the program again in a copy of its folder, until it has called {module.name} a few times")
-    plain = replace(request, profile=False, profilers={}, focus=Focus(), pull=(), sudo=False)
+    plain = replace(request, profile=False, profilers={}, pull=(), sudo=False)
     try:
         run = pipeline.execute(replace(plain, module=module.name), progress)
     except Interrupted as interrupted:
         run = interrupted.run
     if run.job is None:
         run.request = None  # so that `chisel rerun` still repeats the profile
+        if run.error and run.status in ("cancelled", "lost"):
+            run.error = Failure(run.error.message, "Type the same `chisel new` to start again.")
         run_files.save(run)
     return run
 
@@ -136,6 +142,8 @@ def write(module: Module, run: Run) -> tuple[list[str], list[str]]:
         remarks.append(f"Only {found.calls} of the {found.all_calls} calls that were watched had shapes like these.")
     if found.had_dropout:
         remarks.append("Dropout is left out.")
+    if not found.takes_random_inputs:
+        remarks.append("The reference fails on the random inputs, so correct get_test_inputs first.")
     content = _TEMPLATE.format(
         name=module.name,
         stem=_stem(module.name),

@@ -1,21 +1,21 @@
-"""Writes down the PyTorch functions that a module calls, and checks that they give the module's result."""
+"""Writes down the PyTorch functions that a module calls, in one call of it."""
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 import inspect
 import itertools
 import keyword
 import re
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from chisel_probes.capture import source
-from chisel_probes.capture.source import Unwritable
+from chisel_probes.capture import inputs, replay, source
+from chisel_probes.capture.dropout import NoDropout
+from chisel_probes.capture.source import Unwritable, tensors_in
 from chisel_probes.trial.survey import allows_tf32
 
 _RANDOM = re.compile(r"rand.*|bernoulli_?|multinomial|poisson|gumbel_softmax|(normal|uniform|exponential)_?")
@@ -25,27 +25,16 @@ _BY_VALUE = re.compile(
     r"|nonzero|argwhere|masked_select|unique.*"
 )
 _CHANGES = re.compile(r"__setitem__|\w*[^_]_")
-_REPLAY_TOLERANCE = 0.02  # the same kernels run, but atomics add in another order
-
-
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple, dict)):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(part)
-    elif dataclasses.is_dataclass(value):
-        yield from tensors_in([getattr(value, one.name) for one in dataclasses.fields(value)])
+_PRODUCTS = re.compile(r"(linear|mm|matmul|einsum|attention\w*)\(| @ ")
+_OF_CUDNN = re.compile(r"\.(conv\w*|lstm|gru|rnn_\w+)\(")
 
 
 def record(module: Any, arguments: tuple[Any, ...], named: dict[str, Any], run: Callable[[], Any]) -> tuple[Any, Any]:
     """Returns the call's result, and either its source or the `problem` that prevents one."""
-    with _Recording(module, arguments, named) as recording:
+    with _Recording(module, arguments, named) as recording, NoDropout() as no_dropout:
         result = run()
-    try:
-        return result, recording.finish(list(tensors_in(result)))
-    except Unwritable as error:
-        return result, {"problem": str(error)}
+    found = recording.attempt(recording.finish, list(tensors_in(result)))
+    return result, {**found, "had_dropout": no_dropout.was_needed} if found else {"problem": recording.problem}
 
 
 class _Recording(TorchFunctionMode):  # type: ignore[misc]
@@ -64,36 +53,40 @@ class _Recording(TorchFunctionMode):  # type: ignore[misc]
         self._inputs: dict[str, torch.Tensor] = {}  # as they were before the call
         self._makers: dict[str, str] = {}
         self._lines: list[tuple[str | None, str]] = []  # each with the autocast that it ran under
-        self._problem: Unwritable | None = None
-        self._had_dropout = False
+        self.problem: str | None = None
+
+    def attempt(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Does nothing after the first problem."""
+        try:
+            return None if self.problem else action(*arguments)
+        except Unwritable as error:
+            self.problem = str(error)
+        except Exception as error:  # it would surface at some line of the user's
+            self.problem = f"PyTorch raises {type(error).__name__} when its tensors are read or its calls are repeated"
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        args, kwargs, had_dropout = _without_dropout(name, list(args), dict(kwargs or {}))
-        self._had_dropout |= had_dropout
-        if self._problem is None:
-            try:
-                self._check(name, args, kwargs)
-                if name != "__get__":
-                    for one in tensors_in((args, kwargs)):
-                        self._name(one)  # before the function can change it
-            except Unwritable as error:
-                self._problem = error
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        self.attempt(self._before, func, args, kwargs)
         result = func(*args, **kwargs)
         is_idle = "dropout" in name and any(result is one for one in args)
-        if self._problem is None and not is_idle and (list(tensors_in(result)) or _CHANGES.fullmatch(name)):
-            try:
-                self._add(func, args, kwargs, result)
-            except Unwritable as error:
-                self._problem = error
+        if not is_idle and (list(tensors_in(result)) or _CHANGES.fullmatch(name)):
+            self.attempt(self._add, func, list(args), kwargs, result)
         return result
 
-    def _check(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+    def _before(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        name = func.__name__
         if _RANDOM.fullmatch(name):
             raise Unwritable(f"it draws random numbers, with {name}")
+        if name in ("data_ptr", "__dlpack__"):
+            raise Unwritable("it takes a tensor's address, as kernels of its own do")
+        if name == "__set__" and func.__self__.__name__ != "requires_grad":
+            raise Unwritable(f"it assigns to a tensor's .{func.__self__.__name__}")
         by_mask = name == "__getitem__" and any(one.dtype == torch.bool for one in tensors_in(args[1]))
         if _BY_VALUE.fullmatch(name) or by_mask or (name == "where" and len(args) + len(kwargs) == 1):
             raise Unwritable(f"what it does depends on its tensors' values, through {'a mask' if by_mask else name}")
+        if name != "__get__":
+            for one in tensors_in((args, kwargs)):
+                self._name(one)  # before the function can change it
 
     def _name(self, tensor: torch.Tensor) -> str:
         """A tensor that no recorded call made becomes an input."""
@@ -104,7 +97,7 @@ class _Recording(TorchFunctionMode):  # type: ignore[misc]
             stem = f"x_{stem}" if keyword.iskeyword(stem) or re.fullmatch(r"\d.*|t\d+|F|torch|float", stem) else stem
             numbered = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
             name = self._names[tensor] = next(one for one in numbered if one not in self._inputs)
-            self._makers[name], self._inputs[name] = source.maker(tensor), tensor.detach().clone()
+            self._makers[name], self._inputs[name] = inputs.maker(tensor, name), tensor.detach().clone()
         return str(self._names[tensor])
 
     def _literal(self, value: Any) -> str:
@@ -129,8 +122,6 @@ class _Recording(TorchFunctionMode):  # type: ignore[misc]
         return name
 
     def finish(self, outputs: list[torch.Tensor]) -> dict[str, Any]:
-        if self._problem:
-            raise self._problem
         returned = ", ".join(map(self._name, outputs))
         if not (returned and self._lines and self._inputs):
             raise Unwritable("it computes no tensor from its inputs")
@@ -139,41 +130,27 @@ class _Recording(TorchFunctionMode):  # type: ignore[misc]
             body += [f"with torch.autocast({first}.device.type, {dtype}):"] if dtype else []
             body += [f"    {line}" if dtype else line for _, line in group]
         body.append(f"return {returned}")
-        self._replay(body, outputs)
+        replay.check(body, self._inputs, outputs)
+        settings = _settings("\n".join(body)) if outputs[0].is_cuda else {}
         roundings = {dtype[len("torch.") :] for dtype, _ in self._lines if dtype}
-        if any(one.is_cuda for one in self._inputs.values()):  # without its settings, the reference would be slower
-            if allows_tf32(torch.backends.cuda.matmul):
-                body.insert(0, "torch.backends.cuda.matmul.allow_tf32 = True")
-                roundings.add("tf32")
-            if torch.backends.cudnn.benchmark:
-                body.insert(0, "torch.backends.cudnn.benchmark = True")
-        return {"inputs": self._makers, "body": body, "had_dropout": self._had_dropout, "roundings": sorted(roundings)}
-
-    def _replay(self, body: list[str], outputs: list[torch.Tensor]) -> None:
-        """A Triton kernel or an extension writes to tensors unseen, and then the source gives something else."""
-        space: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
-        try:
-            exec("\n    ".join([f"def replay({', '.join(self._inputs)}):", *body]), space)
-            with torch.no_grad(), torch.autocast(outputs[0].device.type, enabled=False):
-                again = list(tensors_in(space["replay"](**self._inputs)))
-                for got, wanted in zip(again, outputs):
-                    size = float(wanted.nan_to_num(0, 0, 0).abs().mean()) if wanted.is_floating_point() else 0
-                    limits = {"rtol": _REPLAY_TOLERANCE if size else 0, "atol": _REPLAY_TOLERANCE * size}
-                    torch.testing.assert_close(got, wanted.detach(), equal_nan=True, **limits)
-        except AssertionError:
-            raise Unwritable("PyTorch's functions alone give another result, so it has kernels of its own") from None
-        except Exception as error:  # it would surface at some line of the user's
-            raise Unwritable(f"its calls fail with {type(error).__name__} when they are made again") from error
+        is_fp32 = all(one.dtype == torch.float32 for one in self._inputs.values() if one.is_floating_point())
+        if is_fp32 and any(is_on for name, is_on in settings.items() if "tf32" in name):
+            roundings.add("tf32")
+        return {
+            "inputs": self._makers,
+            "body": [*(f"torch.backends.{name} = {is_on}" for name, is_on in settings.items()), *body],
+            "roundings": sorted(roundings),
+            "takes_random_inputs": replay.takes_random_inputs(body, self._makers, outputs),
+        }
 
 
-def _without_dropout(name: str, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any], bool]:
-    """No candidate could draw the reference's random mask. In these functions, the first float is the probability."""
-    if not re.fullmatch(r".*dropout.*|lstm|gru|rnn_(tanh|relu)|multi_head_attention_forward|scaled_dot_.*", name):
-        return args, kwargs, False
-    if key := next((key for key in ("p", "dropout_p") if key in kwargs), None):
-        return args, {**kwargs, key: 0.0}, bool(kwargs[key] and kwargs.get("training", True))
-    place = next((place for place, value in enumerate(args) if isinstance(value, float)), None)
-    if place is None:
-        return args, kwargs, False
-    is_on = bool(args[place]) and kwargs.get("training", True)
-    return [*args[:place], 0.0, *args[place + 1 :]], kwargs, is_on
+def _settings(text: str) -> dict[str, bool]:
+    """Returns those of the program's that matter to this source. Without them, the reference could be slower."""
+    cudnn, found = torch.backends.cudnn, {}
+    if _PRODUCTS.search(text):
+        found["cuda.matmul.allow_tf32"] = allows_tf32(torch.backends.cuda.matmul)
+    if _OF_CUDNN.search(text):
+        found.update(
+            {"cudnn.allow_tf32": allows_tf32(getattr(cudnn, "conv", cudnn)), "cudnn.benchmark": cudnn.benchmark}
+        )
+    return found

@@ -23,15 +23,19 @@ class Watch:
         real = torch.nn.Module.__call__
 
         def call(module: Any, *arguments: Any, **named: Any) -> Any:
-            is_main = threading.current_thread() is threading.main_thread()
-            if self._is_inside or not is_main:
+            def run() -> Any:
                 return real(module, *arguments, **named)
+
+            if self._is_inside:
+                return run()
+            if threading.current_thread() is not threading.main_thread():
+                return _without_dropout(run) if self._is_wanted(module) else run()
             self._depth += 1
             try:
                 if not self._is_wanted(module):
-                    return real(module, *arguments, **named)
+                    return run()
                 self._is_inside = self._was_called = True
-                return self._observe(module, arguments, named, lambda: real(module, *arguments, **named))
+                return self._observe(module, arguments, named, run)
             finally:
                 self._depth, self._is_inside = self._depth - 1, False
                 if self._was_called and not self._depth:
@@ -41,16 +45,19 @@ class Watch:
 
     def _is_wanted(self, module: Any) -> bool:
         """A profile names the class that defines `forward`."""
-        return any(kind.__name__ == self._order["module"] and "forward" in vars(kind) for kind in type(module).__mro__)
+        owner = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
+        return bool(owner.__name__ == self._order["module"])
 
     def _observe(self, module: Any, arguments: tuple[Any, ...], named: dict[str, Any], run: Any) -> Any:
-        from chisel_probes.capture import recording
+        from chisel_probes.capture import recording, source
 
         # Only the first input counts, since a mask or a cache grows with every token.
-        tensors = [*list(recording.tensors_in((arguments, named)))[:1], *module.parameters()]
+        tensors = [*list(source.tensors_in((arguments, named)))[:1], *module.parameters()]
+        if any(hasattr(one, "materialize") for one in tensors):  # a lazy module, before its first call
+            return _without_dropout(run)
         signature = repr([module.training, *((tuple(one.shape), one.dtype) for one in tensors)])
         if signature in self._recorded:
-            result = run()
+            result = _without_dropout(run)
         else:
             result, found = recording.record(module, arguments, named, run)
             self._recorded[signature] = {**found, "calls": 0}
@@ -69,6 +76,14 @@ class Watch:
         if self._passes >= _PASSES:
             open(self._order["done"], "a").close()
             os._exit(0)  # without the program's own exit handlers, which may save or upload
+
+
+def _without_dropout(run: Any) -> Any:
+    """Every call must do as the recorded one did, since a checkpointed pass is computed again in the backward one."""
+    from chisel_probes.capture.dropout import NoDropout
+
+    with NoDropout():
+        return run()
 
 
 def install() -> None:
