@@ -235,3 +235,12 @@ def test_a_mistake_is_named_before_anything_runs(harness, code, options, words):
     with pytest.raises(UsageError) as raised:
         harness.bench({"candidate.py": code}, **options)
     assert words in str(raised.value)
+
+
+def test_on_the_cpu_the_sides_leave_a_core_to_the_judge(bencher, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    del bencher.env["OMP_NUM_THREADS"]
+    source = "import os, torch\ndef reference(inputs):\n    return inputs[0] + 1\n"
+    source += "def run(inputs):\n    return inputs[0] + (torch.get_num_threads() < max(2, os.cpu_count()))\n"
+    bencher.write({"kernel.py": source})
+    assert bencher.json("verify", "kernel.py", "--device", "cpu", "--shape", "8,8")["verdict"] == "correct"

@@ -34,6 +34,10 @@ _SMALL_ODD_SIZES = ((3, 5, 7, 9, 11), (2, 3, 5, 3, 7))
 def run(spec: Json, results: Results) -> None:
     inputs = SharedBuffer()
     pool: list[WorkerProcess] = []
+    if spec["device"] == "cpu" and "OMP_NUM_THREADS" not in os.environ:
+        # Idle threads spin. With no core left for the judge, they can delay one side by half, trial after trial.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), cores - 1)))
     try:
         for _ in range(len(spec["sides"]) + (_SPARES if spec["device"] == "cuda" else 0)):
             pool.append(WorkerProcess(spec, inputs, pool, results.forget))
@@ -111,6 +115,7 @@ class Judge:
     def _look_at_device(self) -> Monitor:
         if self._spec["device"] == "cpu":
             self._results.data["device"] = f"{_processor()}, {torch.get_num_threads()} threads"
+            torch.set_num_threads(1)  # for the judge alone, since the workers are forked
             return Monitor(None)
         if not torch.cuda.is_available():
             hint = "Choose another --host, or pass --device cpu. `chisel doctor` checks the target."
