@@ -15,7 +15,7 @@ from chisel.store import runs
 from support import NVIDIA, ROOT, lines
 
 PROGRAM = """
-import torch
+import time, torch
 from torch import nn
 from torch.nn import functional as F
 
@@ -45,6 +45,7 @@ for step in range(STEPS):
     loss.backward()
     optimizer.step()
     open("checkpoint", "a").write("x")
+    time.sleep(0.1)  # outlasts a pause of the probe of lines
 """
 
 # Its lazy layer and its checkpoint must survive the recording, and the failure after them must not cost the result.

@@ -15,6 +15,7 @@ import os, sys, time, torch
 open(sys.argv[1], "a").write(f"{os.getpid()} {os.environ.get('WANDB_MODE')} {os.environ['MLFLOW_TRACKING_URI']}\\n")
 model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.SGD(model.parameters(), lr=0)
+time.sleep(1)  # outlasts the pause that the imports give the probe of lines
 for step in range(10**9 if "CHISEL_UNTRACED" in os.environ else 5):
     model(torch.ones(2)).sum().backward()
     optimizer.step()
