@@ -23,7 +23,7 @@ from chisel.report import run_files
 
 _RESULT = "module.json"
 _MOST_LISTED = 8
-_START_S = 300.0
+_START_S = 300.0  # allowed for reaching the module, beyond the profile's --delay and --duration
 # bench's tolerance goes by the tensors' dtypes, which do not show these.
 _RTOL = {"bfloat16": 0.02, "float16": 0.01, "tf32": 0.01}
 _TEMPLATE = '''\
@@ -106,7 +106,7 @@ def choose(run: Run, name: str, destination: str | None, cwd: Path) -> Module:
         listed = (f"{one} ({percent(ns / whole_ns)})" for one, ns in times_ns.most_common(_MOST_LISTED))
         raise UsageError(f"Run {run.run_id} has no module {name}.", f"Its costliest are {', '.join(listed)}.")
     share, path = times_ns[name] / whole_ns, scaffold.free_path(destination, _stem(name), cwd)
-    return Module(name, share, f"{percent(share)} of {whole} in run {from_profile.plain(run.run_id)}", path)
+    return Module(name, share, f"{percent(share)} of {whole} in run {scaffold.docstring_safe(run.run_id)}", path)
 
 
 def capture(module: Module, request: Request, progress: Progress) -> Run:
@@ -147,7 +147,7 @@ def write(module: Module, run: Run) -> tuple[list[str], list[str]]:
     content = _TEMPLATE.format(
         name=module.name,
         stem=_stem(module.name),
-        command=" ".join(["chisel bench", from_profile.plain(module.path.name), *options]),
+        command=" ".join(["chisel bench", scaffold.docstring_safe(module.path.name), *options]),
         remarks="\n".join(remarks),
         inputs="\n".join(f'        "{name}": {maker},' for name, maker in found.inputs.items()),
         names=", ".join(found.inputs),

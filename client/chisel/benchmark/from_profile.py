@@ -103,8 +103,8 @@ def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
     content = _TEMPLATE.format(
         name=operator.name,
         stake=stake,
-        run_id=plain(run.run_id),
-        file=plain(path.name),
+        run_id=scaffold.docstring_safe(run.run_id),
+        file=scaffold.docstring_safe(path.name),
         inputs="\n".join(f"        {value}," for value in inputs.values()),
         stem=stem,
         names=", ".join(inputs),
@@ -112,11 +112,6 @@ def write(run: Run, pick: int, destination: str | None, cwd: Path) -> Written:
     )
     scaffold.create(path, content)
     return Written(path, operator, share, stake)
-
-
-def plain(name: str) -> str:
-    """Returns a name that cannot end a docstring."""
-    return re.sub(r"[^\w.-]", "_", name)
 
 
 def whole_of(run: Run, loop: Loop | None) -> tuple[float, str]:

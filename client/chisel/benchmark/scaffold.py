@@ -77,7 +77,7 @@ def write(function: str, destination: str | None, shape: str | None, dtype: str 
         raise UsageError(f"The candidate cannot be {path}.", f"Name a .py file in {folder}, where its import works.")
     text = _TEMPLATE.format(
         name=name,
-        file=re.sub(r"[^\w.-]", "_", path.name),
+        file=docstring_safe(path.name),
         imports=imports,
         shape=sizes,
         dtype=dtype,
@@ -87,6 +87,10 @@ def write(function: str, destination: str | None, shape: str | None, dtype: str 
     )
     create(path, text)
     return path
+
+
+def docstring_safe(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)
 
 
 def free_path(destination: str | None, stem: str, cwd: Path) -> Path:

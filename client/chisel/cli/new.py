@@ -12,7 +12,7 @@ from chisel import project
 from chisel.benchmark import scaffold
 from chisel.cli import options
 from chisel.cli.output import Printer, print_json
-from chisel.errors import UsageError
+from chisel.errors import InputError, UsageError
 from chisel.model.codec import Json
 from chisel.model.request import Request
 from chisel.model.run import Run
@@ -75,11 +75,13 @@ def new(function: str | None, path: str | None, shape: str | None, dtype: str | 
 def _profile(given: Json) -> Run:
     """`latest` passes over the benchmarks that have followed the profile."""
     root = project.results_root(given["output_dir"])
-    earlier = runs.history(root) if given["reference"] == "latest" else ()
-    found = (one for one in earlier if not isinstance(one, Run) or one.kind in ("profile", "analyze", "demo"))
-    if isinstance(run := next(found, None) or runs.find(root, given["reference"]), Run):
-        return run
-    raise run
+    if given["reference"] == "latest":
+        for run in runs.history(root):
+            if isinstance(run, InputError):
+                raise run
+            if run.kind in ("profile", "analyze", "demo"):
+                return run
+    return runs.find(root, given["reference"])
 
 
 def _of_operator(destination: str | None, given: Json) -> _Made:

@@ -115,7 +115,7 @@ class Judge:
     def _look_at_device(self) -> Monitor:
         if self._spec["device"] == "cpu":
             self._results.data["device"] = f"{_processor()}, {torch.get_num_threads()} threads"
-            torch.set_num_threads(1)  # for the judge alone, since the workers are forked
+            torch.set_num_threads(1)  # for the judge alone, since the workers are forked already
             return Monitor(None)
         if not torch.cuda.is_available():
             hint = "Choose another --host, or pass --device cpu. `chisel doctor` checks the target."

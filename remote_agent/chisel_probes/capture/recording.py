@@ -24,7 +24,7 @@ _BY_VALUE = re.compile(
     r"item|tolist|numpy|equal|allclose|is_nonzero|__(bool|int|float|index|array|contains)__"
     r"|nonzero|argwhere|masked_select|unique.*"
 )
-_CHANGES = re.compile(r"__setitem__|\w*[^_]_")
+_IN_PLACE = re.compile(r"__setitem__|\w*[^_]_")
 _PRODUCTS = re.compile(r"(linear|mm|matmul|einsum|attention\w*)\(| @ ")
 _OF_CUDNN = re.compile(r"\.(conv\w*|lstm|gru|rnn_\w+)\(")
 
@@ -69,7 +69,7 @@ class _Recording(TorchFunctionMode):  # type: ignore[misc]
         self.attempt(self._before, func, args, kwargs)
         result = func(*args, **kwargs)
         is_idle = "dropout" in name and any(result is one for one in args)
-        if not is_idle and (list(tensors_in(result)) or _CHANGES.fullmatch(name)):
+        if not is_idle and (list(tensors_in(result)) or _IN_PLACE.fullmatch(name)):
             self.attempt(self._add, func, list(args), kwargs, result)
         return result
 
@@ -108,7 +108,7 @@ class _Recording(TorchFunctionMode):  # type: ignore[misc]
 
     def _add(self, func: Any, args: list[Any], kwargs: dict[str, Any], result: Any) -> None:
         line = source.call(func, args, kwargs, self._literal)
-        if not _CHANGES.fullmatch(func.__name__):
+        if not _IN_PLACE.fullmatch(func.__name__):
             line = f"{self._target(result)} = {line}"
         kind = next(tensors_in((args, kwargs, result))).device.type
         self._lines.append((str(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else None, line))

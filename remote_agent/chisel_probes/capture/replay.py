@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from chisel_probes.capture.source import Unwritable, tensors_in
 
 _TOLERANCE = 0.02  # the same kernels run, but atomics add in another order
+_UNLIKELY_INTEGER = 101  # fits every integer dtype
 
 
 class _FillingEmpty(TorchFunctionMode):  # type: ignore[misc]
@@ -18,7 +19,7 @@ class _FillingEmpty(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if "empty" in getattr(func, "__name__", ""):
-            result.fill_(float("nan") if result.is_floating_point() else 101)
+            result.fill_(float("nan") if result.is_floating_point() else _UNLIKELY_INTEGER)
         return result
 
 

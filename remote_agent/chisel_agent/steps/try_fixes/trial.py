@@ -65,7 +65,7 @@ class Trials:
         argv = [tool_paths.resolve(argv[0], os.environ.get("PATH", "")), *argv[1:]]
         with open(log, "w+b") as output:
             try:
-                code, is_late = self._wait(argv, env["PWD"], env, output, report, limit_s)
+                code, is_late = self._wait(argv, env, output, report, limit_s)
             except (FileNotFoundError, PermissionError) as error:
                 code, is_late = 127, False
                 output.write(f"{argv[0]}: {error.strerror}\n".encode())
@@ -87,11 +87,17 @@ class Trials:
         return env
 
     def _wait(
-        self, argv: list[str], cwd: str, env: dict[str, str], output: Any, report: str, limit_s: float
+        self, argv: list[str], env: dict[str, str], output: Any, report: str, limit_s: float
     ) -> tuple[int | None, bool]:
         """Returns the exit code, or None if the probe ended it, and whether it ran out of time."""
         child = subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            argv,
+            cwd=env["PWD"],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
         deadline = time.monotonic() + limit_s
         try:
