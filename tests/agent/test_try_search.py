@@ -46,7 +46,7 @@ def searched(tmp_path, monkeypatch):
                 "obstacle": None,
             }
             report.update(is_training=True, epochs=0, has_short_epochs=own[0].get("has_short_epochs", False))
-            report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}}
+            report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}, "script": "train.py"}
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
 
@@ -66,6 +66,13 @@ def searched(tmp_path, monkeypatch):
         return found, {one["name"]: one for one in found.get("fixes", ())}, added
 
     return run
+
+
+def test_a_setting_goes_only_into_the_script_that_has_the_steps(searched):
+    setting = fix("good")
+    setting["changes"].insert(0, {**setting["changes"][0], "file": "prepare.py"})
+    _, each, added = searched([setting], {"good": {"gain": 2}})
+    assert (added, each["good"]["source"]["file"]) == (["good"], "train.py")
 
 
 def test_only_right_and_faster_fixes_reach_the_patch(searched):

@@ -4,6 +4,10 @@ import subprocess
 
 import pytest
 
+from chisel.model.request import Request, TryRequest
+from chisel.optimize.program.workload import TryFixes
+from chisel.project import Project
+from chisel.remote.sync.selection import select
 from support import wait_until, write
 from support.agent import serving
 
@@ -92,6 +96,24 @@ def test_a_program_that_cannot_be_timed_is_told_why(bencher, program, words):
 def test_what_cannot_work_is_refused_before_any_machine(local, flags, words):
     local.write({"train.py": "import torch\n"})
     assert words in local.chisel("try", *flags, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cd src && python train.py",
+        "cd src; python train.py",
+        "python prepare.py && python src/train.py",
+        "bash src/run.sh",
+        "cd src && ./run.sh",
+    ],
+)
+def test_the_script_is_found_wherever_the_command_starts_it(tmp_path, command):
+    launcher = '#!/bin/sh\n# It\'s run from anywhere.\ncd "$(dirname "$0")"\npython "train.py" \\\n  --lr 1\n'
+    write(tmp_path, {"prepare.py": "", "src/train.py": LOADING, "src/run.sh": launcher, "src/old.py": LOADING})
+    request = Request(cwd=str(tmp_path), command=command, try_request=TryRequest(only=("loader_workers",)))
+    (fix,) = TryFixes().program(request, select((".",), (), tmp_path, Project(tmp_path))).fixes
+    assert {change["file"] for change in fix["changes"]} == {"src/train.py"}
 
 
 def test_a_plug_in_adds_a_fix(tmp_path, monkeypatch):

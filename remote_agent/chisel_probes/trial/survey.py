@@ -153,7 +153,8 @@ class Survey:
         least_s = _LEAST_WAIT * (counted[-1] - counted[0]) if counted else 0
         found["waits_for_data"] = [site for site, wait_s in self._waits_s.items() if wait_s > least_s]
         sites = {symptom: [site._asdict() for site in sites] for symptom, sites in found.items() if sites}
-        return {"sites": sites, "uses_gpu": self._uses_gpu}
+        script = os.path.relpath(os.path.realpath(getattr(sys.modules["__main__"], "__file__", "")), self._root)
+        return {"sites": sites, "uses_gpu": self._uses_gpu, "script": script}
 
 
 def allows_tf32(matmul: Any) -> bool:

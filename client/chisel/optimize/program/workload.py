@@ -1,5 +1,6 @@
 """The workload of `chisel try`. The laptop proposes every edit beforehand, so that one job can do the whole search."""
 
+import itertools
 import json
 import posixpath
 import re
@@ -41,7 +42,7 @@ class TryFixes(Workload):
     def program(self, request: Request, selection: Selection) -> Program:
         assert request.try_request
         wanted, plain = _wanted(request.try_request), identify(request, selection)
-        if plain.script is None:
+        if not (scripts := _scripts(plain, selection)):
             hint = "Send the script with -f, as in `chisel try -f train.py`."
             raise UsageError("`chisel try` edits a PyTorch program, and this run has no Python file of yours.", hint)
         if request.spans_nodes or request.pull:
@@ -50,7 +51,7 @@ class TryFixes(Workload):
             hint = "Send the script with -f, and name it by a relative path."
             raise UsageError(f"{outside[0]} would run where it is, and not in the copy that gets the fixes.", hint)
         made = _TriedProgram(**vars(plain))
-        files = _read(made, plain.script.resolve(), Path(request.cwd), selection)
+        files = _read(made, scripts, Path(request.cwd), selection)
         made.source = "\n".join(file.text for file in files)
         made.fixes = [_described(fix, files, request.try_request.device) for fix in wanted]
         return made
@@ -93,23 +94,45 @@ def _wanted(request: TryRequest) -> list[Fix]:
     return found
 
 
-def _read(program: _TriedProgram, script: Path, cwd: Path, selection: Selection) -> list["PythonFile"]:
-    """Parses the script and the user's modules that it imports. Only a file in the project can be in its patch."""
+def _scripts(program: Program, selection: Selection) -> list[Path]:
+    """Returns the Python files that the command may start, also after a `cd` or from a shell script."""
+
+    def sent(words: list[str], suffix: str) -> list[str]:
+        paths = (posixpath.join(folder, word) for word in words if word.endswith(suffix) for folder in folders)
+        return [path for path in paths if selection.landing(path) in selection.entries]
+
+    words = words_of(program.command)
+    folders = ["", *_entered(words)]
+    for path in sent(words, ".sh"):
+        inner = re.split(r"""[\s;&|()'"]+""", selection.local(selection.landing(path)).read_text(errors="replace"))
+        words, folders = words + inner, [*folders, posixpath.dirname(path), *_entered(inner)]
+    found = [program.script, *(selection.local(selection.landing(path)) for path in sent(words, ".py"))]
+    return list(dict.fromkeys(path.resolve() for path in found if path))
+
+
+def _entered(words: list[str]) -> list[str]:
+    return [folder.rstrip(";") for word, folder in itertools.pairwise(words) if word == "cd"]
+
+
+def _read(program: _TriedProgram, scripts: list[Path], cwd: Path, selection: Selection) -> list["PythonFile"]:
+    """Parses the scripts and the user's modules that they import. Only a file in the project can be in its patch."""
     from chisel.optimize.program.python_file import PythonFile
 
     root = project.find(cwd).root.resolve()
     sent = {selection.local(remote).resolve(): remote for remote in selection.entries if remote.endswith(".py")}
-    if not script.is_relative_to(root):
-        raise UsageError(f"{script} lies outside the project, so no patch can name it.", "Run chisel in its folder.")
+    if not any(script.is_relative_to(root) for script in scripts):
+        problem = f"{scripts[0]} lies outside the project, so no patch can name it."
+        raise UsageError(problem, "Run chisel in its folder.")
+    imported = (path.resolve() for script in scripts for path in imports.follow(script, cwd).files.values())
     files, left_bytes = [], _MOST_SOURCE_BYTES
-    for path in dict.fromkeys((script, *map(Path.resolve, imports.follow(script, cwd).files.values()))):
+    for path in dict.fromkeys((*scripts, *imported)):
         if path in sent and path.is_relative_to(root) and _OF_INTEREST.search(content := path.read_bytes()):
             remote, left_bytes = posixpath.normpath(sent[path]), left_bytes - len(content)
             program.paths[remote] = path.relative_to(root).as_posix()
             try:
                 if left_bytes < 0:
                     raise ValueError
-                files.append(PythonFile(remote, content, is_script=path == script))
+                files.append(PythonFile(remote, content, is_script=path in scripts))
             except ValueError:
                 program.unread.append(program.paths[remote])
     return files

@@ -132,6 +132,7 @@ class Search:
                 self._original.trials.append(trial)
                 facts["epochs"] = trial.report["epochs"] or None
         self._reference = self._reference_from(self._original)
+        self._script = survey.report["survey"]["script"]
         self._save()
         sites: Json = survey.report["survey"]["sites"]
         return sites
@@ -147,7 +148,7 @@ class Search:
     def _consider(self, fix: Json, sites: list[Json]) -> None:
         if not sites or any(kept["name"] in fix["unless"] for kept in self._best.fixes):
             return
-        changes = _at(fix["changes"], sites)
+        changes = _at(_within(fix["changes"], self._script), sites)
         overrides = {} if changes else fix["overrides"]
         file, line = (changes[0]["file"], changes[0]["line"]) if changes else (sites[0]["file"], sites[0]["line"])
         source = file and {"file": self._spec["paths"].get(file, file), "line": line}
@@ -269,6 +270,12 @@ class Search:
         dropped = {"is_kept": False, "remark": "measured again, the gain was not clear of the noise"}
         fixes = [{**entry, **dropped} if entry["is_kept"] else entry for entry in self._tried]
         return {"trials": trials, "fixes": fixes, "verdict": verdict.verdict, "speedup": None}
+
+
+def _within(changes: list[Json], script: str) -> list[Json]:
+    """A command may start several scripts. A setting belongs only in the one that has the steps."""
+    own = [one for one in changes if one["site"] is None and one["file"] == script]
+    return [one for one in changes if one["site"] is not None or one in own or not own]
 
 
 def _at(changes: list[Json], sites: list[Json]) -> list[Json]:
