@@ -120,6 +120,17 @@ def test_with_too_few_epochs_no_end_of_one_is_timed(trial, batches, losses):
     assert (len(report["results"]["losses"][0]) if "step_s" in report else None) == losses
 
 
+def test_a_faster_version_that_reaches_the_end_of_a_long_epoch_is_not_timed_across_it(trial):
+    report = trial(EPOCHS.replace("EPOCHS", "3"), is_survey=False, seconds=100)
+    assert report["is_stopped"] and len(report["results"]["losses"][0]) == 11
+
+
+def test_a_loader_that_is_begun_again_for_each_step_is_timed_through(trial):
+    program = EPOCHS.replace("EPOCHS", "30").replace("x in loader", "x in [next(iter(loader))]").replace("0.5", "0")
+    report = trial(program, is_survey=False, seconds=100)
+    assert report["step_s"] > 0 and len(report["results"]["losses"][0]) == 30
+
+
 def test_a_loader_that_is_never_begun_again_is_not_waited_for(trial):
     program = EPOCHS.replace("EPOCHS", "1").replace("x in loader", "x in __import__('itertools').cycle(loader)")
     assert "step_s" not in trial(program, is_survey=False, epochs=0)

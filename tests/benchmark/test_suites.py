@@ -47,7 +47,9 @@ def test_an_interrupted_suite_goes_on_where_it_stopped(local, needs_torch, tmp_p
     process = local.start("verify", "mine", "problems", "--json", *OPTIONS[:2], *OPTIONS[4:])
     assert any("waiting" in line for line in process.stderr)
     process.send_signal(signal.SIGINT)
-    first = finish(process, 130).json
+    stopped = finish(process, 130)
+    assert "suite.py" not in stopped.stderr  # as in a traceback
+    first = stopped.json
     assert [one["verdict"] for one in first["suite"]["problems"]] == ["correct", "correct", None]
     (tmp_path / "go").touch()
     (tmp_path / "calls").write_text("")

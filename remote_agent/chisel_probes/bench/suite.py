@@ -39,7 +39,7 @@ def _judge_and_exit(spec: Json, problem: Json, judge: Callable[[Json], int]) -> 
         if _BUILDS in os.environ:  # many problems give their extensions one name
             os.environ[_BUILDS] = os.path.join(os.environ[_BUILDS], "suite", problem["candidate"].replace("/", "_"))
         judge(spec)
-    except BaseException:
+    except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
         sys.stderr.flush()

@@ -6,6 +6,7 @@ same time, so every version is timed over the same ones.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 from typing import Any, Callable
 
@@ -42,9 +43,8 @@ class Epochs:
         """Returns the steps between which whole, warm epochs lie, from this step on."""
         return [end for end in self._ends[_WARM_UP - 1 :] if end >= first]
 
-    @property
-    def last_end(self) -> int:
-        return max(self._ends, default=0)
+    def ends_from(self, first: int) -> list[int]:
+        return self._ends[bisect.bisect_left(self._ends, first) :]
 
     def are_overdue(self) -> bool:
-        return self._last_step() > self.last_end + _PATIENCE * self._batches
+        return self._last_step() > max(self._ends, default=0) + _PATIENCE * self._batches

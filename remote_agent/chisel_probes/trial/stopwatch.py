@@ -135,9 +135,12 @@ class Stopwatch:
         return self._epochs.are_overdue() or (not wanted and time.time() - self._marks[0][0] > _PATIENCE_S)
 
     def _has_lasting_steps(self, last: int) -> bool:
-        if self._order["within_an_epoch"] and self._epochs.last_end >= self._first:
-            # What happens between epochs would fall into one version's time and not into another's.
-            is_over = self._timed is not None or self._restarts == _MOST_RESTARTS
+        # What happens between epochs would fall into one version's time and not into another's.
+        ends = self._epochs.ends_from(self._first)
+        if self._timed and ends == [last - 1]:
+            return True
+        if ends and self._order["within_an_epoch"]:
+            is_over = self._restarts == _MOST_RESTARTS
             if not is_over:
                 self._restart(last + max(_WARM_UP, self._prefetched))
             return is_over
