@@ -136,6 +136,55 @@ def test_a_loader_that_is_never_begun_again_is_not_waited_for(trial):
     assert "step_s" not in trial(program, is_survey=False, epochs=0)
 
 
+GENERATING = """import time, torch
+class Model(torch.nn.Linear):
+    planned = set()
+    def forward(self, input_ids, mask=None):
+        if (length := len(self.tokens)) not in self.planned:
+            self.planned.add(length), time.sleep(0.2)
+        return super().forward(input_ids) * (DECODING if length else 1)
+    def generate(self):
+        self.tokens = []
+        for _ in range(12):
+            self.tokens.append(self(input_ids=torch.ones(16), mask=MASK))
+model = Model(16, 16)
+for _ in range(3):
+    model.generate()
+"""
+
+
+def generating(decoding="1", mask="None"):
+    return GENERATING.replace("DECODING", decoding).replace("MASK", mask)
+
+
+def test_the_first_calls_of_generate_which_meet_each_length_anew_are_not_timed(trial):
+    assert trial(generating())["has_short_epochs"]
+    report = trial(generating(), is_survey=False, epochs=0)
+    assert report["epochs"] == 1 and report["step_s"] < 0.2  # which each step of the first call sleeps
+
+
+def test_another_cache_is_the_same_batch_and_its_decoding_is_compared(trial):
+    first, masked, wrong = (
+        trial(one)["results"] for one in (generating(), generating(mask="torch.ones(3)"), generating(decoding="2"))
+    )
+    reference = agreement.Reference(first, first, pytest.fail)
+    assert [reference.check(one, "tf32").is_right for one in (masked, wrong)] == [True, False]
+
+
+@pytest.mark.parametrize("step", ["optimizer.step(closure)", "closure()"])
+def test_gradients_are_sampled_with_a_closure_or_no_optimizer(trial, step):
+    program = f"""import torch
+model = torch.nn.Linear(2, 1).bfloat16()
+optimizer = {"torch.optim.SGD(model.parameters(), 0.01)" if "step" in step else None}
+def closure():
+    model(torch.tensor([2.0, 3.0]).bfloat16()).sum().backward()
+for _ in range(12):
+    {step}
+"""
+    report = trial(program)
+    assert (report["results"]["gradients"], report["survey"]["rounding"]) == ([[2, 3, 1]], "bf16")
+
+
 def test_a_compiled_call_of_the_model_is_still_a_step(trial):
     program = """import torch
 class Model(torch.nn.Linear):

@@ -47,6 +47,7 @@ def searched(tmp_path, monkeypatch):
             }
             report.update(is_training=True, epochs=0, has_short_epochs=own[0].get("has_short_epochs", False))
             report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}, "script": "train.py"}
+            report["survey"]["rounding"], report["compilations"] = own[0].get("rounding"), own[0].get("compiles", 0)
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
 
@@ -145,9 +146,37 @@ def test_a_fix_that_cannot_be_written_is_measured_and_placed_but_not_kept(search
 
 def test_the_budget_leaves_time_to_confirm_what_is_proven(searched):
     effects = {f"fix{number}": {"gain": 2} for number in range(9)}
-    found, _, added = searched(list(map(fix, effects)), effects, budget_s=140)
+    found, _, added = searched(list(map(fix, effects)), effects, budget_s=146)
     assert (added, found["trials"]["count"]) == (["fix0", "fix1"], 14)
     assert found["trials"]["is_confirmed"] and not found["trials"]["is_complete"]
+
+
+def test_a_control_does_not_use_up_the_time_to_confirm(searched):
+    effects = {"good": {"gain": 2}, "blurs": {"gain": 2, "error": 0.2}}
+    found, _, added = searched([fix("good"), fix("blurs", "bf16")], effects, 127, lambda order: {"is_random": True})
+    assert added == ["good"] and found["trials"]["is_confirmed"]
+
+
+@pytest.mark.parametrize(("own", "kept"), [(None, None), ("bf16", ["compile"])])
+def test_a_model_in_bf16_is_held_to_that_rounding_except_by_an_exact_fix(searched, own, kept):
+    effects = {name: {"gain": 2, "error": 0.02} for name in ("exact", "compile")}
+    assert (
+        searched([fix("exact"), fix("compile", "tf32")], effects, original=lambda order: {"rounding": own})[2] == kept
+    )
+
+
+def test_the_range_of_the_originals_step_is_over_all_its_trials(searched):
+    speeds = iter([1, 1.25, 1.25, *[1] * 20])
+    found, _, _ = searched([fix("good")], {"good": {"gain": 3}}, original=lambda order: {"gain": next(speeds)})
+    steps = [found["trials"][key] for key in ("least_step_ns", "step_ns", "most_step_ns")]
+    assert steps == pytest.approx([80e6, 100e6, 100e6], rel=0.01)
+
+
+def test_a_program_that_never_stops_compiling_is_told_so(searched):
+    def original(order):
+        return {} if order.get("is_survey") else {"problem": "too_short", "compiles": 8}
+
+    assert searched([], {}, original=original)[0]["problem"] == "recompiles"
 
 
 def test_ctrl_c_keeps_what_is_proven_and_says_that_it_is_not_confirmed(searched):

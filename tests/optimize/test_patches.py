@@ -123,6 +123,8 @@ for epoch in range(3):
 def test_a_model_is_compiled_once_and_only_where_it_exists(tmp_path):
     stepping = "import torch\ndef step(model, x):\n    return model(x)\ndef main():\n    model = Net()"
     assert patched(tmp_path, stepping, "compile") == stepping + "\n    model.compile()\n"
+    epoch = stepping.replace("    return model(x)", "    for one in x:\n        model(one)")
+    assert patched(tmp_path, epoch, "compile") == epoch + "\n    model.compile()\n"
     each = "import torch\nfor model in models:\n    model(x)\n"
     assert patched(tmp_path, each, "compile") == each
     rebuilt = "import torch\nfor seed in seeds:\n    model = Net()\n    model(x)\n"

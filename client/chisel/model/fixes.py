@@ -33,6 +33,8 @@ class Trials:
     device: str
     count: int  # how often the program was started
     step_ns: int  # of the original
+    least_step_ns: int | None = None  # among all of the original's trials
+    most_step_ns: int | None = None
     patched_step_ns: int | None = None
     peak_memory_bytes: int | None = None
     patched_peak_memory_bytes: int | None = None

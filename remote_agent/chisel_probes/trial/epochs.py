@@ -2,12 +2,16 @@
 
 Workers start again, the model is evaluated and a checkpoint is saved. A faster version gets through more epochs in the
 same time, so every version is timed over the same ones.
+
+A call of `generate` counts as an epoch too. The first meets every length for the first time, and cuDNN plans attention
+for each, which can make its steps ten times as long as later ones.
 """
 
 from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 from typing import Any, Callable
 
 from chisel_probes.trial import hooks
@@ -22,22 +26,45 @@ class Epochs:
         self._last_step = last_step
         self._dataset: Any = None  # of the last loader that was begun before the first step
         self._batches = 0
+        self.are_generations = False
         self._ends: list[int] = []  # the last step of each
         hooks.after(torch.utils.data.DataLoader, "__iter__", self._on_pass)
 
     def _on_pass(self, loader: Any) -> None:
-        if (last := self._last_step()) < 0:
+        if self._last_step() < 0:
             self._dataset, self._batches = loader.dataset, 0
             with contextlib.suppress(TypeError):  # an iterable dataset need not have a length
                 self._batches = len(loader)
-        elif loader.dataset is self._dataset and last not in self._ends[-1:]:
+        elif loader.dataset is self._dataset:
+            self._end()
+
+    def follow_generate(self, model: Any) -> None:
+        """It is called within the first call, whose end is therefore seen only when the second begins."""
+        real, self.are_generations = type(model).generate, True
+
+        @functools.wraps(real)
+        def generate(*arguments: Any, **named: Any) -> Any:
+            self._end_generation()
+            tokens = real(*arguments, **named)
+            self._end_generation()
+            return tokens
+
+        type(model).generate = generate
+
+    def _end_generation(self) -> None:
+        if self.are_generations:  # the program may have begun to train since
+            self._end()
+
+    def _end(self) -> None:
+        if (last := self._last_step()) not in self._ends[-1:]:
             self._ends.append(last)
 
     def forget(self) -> None:
         self._ends.clear()
+        self.are_generations = False
 
     def are_short(self, step_s: float) -> bool:
-        return 0 < self._batches * step_s <= _SHORT_S
+        return self.are_generations or 0 < self._batches * step_s <= _SHORT_S
 
     def bounds(self, first: int) -> list[int]:
         """Returns the steps between which whole, warm epochs lie, from this step on."""

@@ -7,6 +7,7 @@ import importlib
 import random
 import sys
 import threading
+import traceback
 from types import MethodType
 from typing import Any, Callable
 
@@ -60,6 +61,12 @@ def is_compiling(torch: Any) -> bool:
     # Older compilers also call modules for real, on fake tensors.
     context = getattr(getattr(torch, "_guards", None), "TracingContext", None)
     return bool(context and hasattr(context, "try_get") and context.try_get())
+
+
+def is_generating(model: Any) -> bool:
+    """Whether this call of a model comes from its own `generate`, and so makes one token."""
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+    return callable(getattr(type(model), "generate", None)) and "generate" in callers
 
 
 def compiled_graphs() -> int:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from typing import Any, Callable, Iterator, Mapping
 
 from chisel_probes.trial import hooks
 
 _MOST_TENSORS, _OF_A_TENSOR, _OF_ALL_GRADIENTS = 4, 2048, 16384
 _MOST_LOSSES, _MOST_MODELS = 200, 8
+_MOST_DECODED = 3  # a CUDA graph is warmed up in the first such step, recorded in the second and replayed in the third
+_OF_THE_CACHE = re.compile("cache|past|mask|position")  # `generate` makes these arguments to suit its kind of cache
 _UNREADABLE = (RuntimeError, TypeError, NotImplementedError)  # as for a sparse or a sharded tensor
 
 
@@ -18,31 +21,45 @@ class Results:
         """Two controls: the model draws other random numbers, or its weights are as exact as so many bits."""
         self._torch, self._other_seed, self._weight_bits = torch, other_seed, weight_bits
         self._found: dict[str, Any] = {}
-        self._models: set[int] = set()
+        self._models: dict[int, Any] = {}
+        self._first_gradients: list[float] | None = None  # for a program whose optimizer never shows any
         self._losses: list[Any] = []
         real = torch.Tensor.backward
 
         @functools.wraps(real)
         def backward(loss: Any, *arguments: Any, **named: Any) -> Any:
-            if not hooks.is_compiling(torch) and len(self._losses) < _MOST_LOSSES and loss.numel() == 1:
+            if hooks.is_compiling(torch):
+                return real(loss, *arguments, **named)
+            if len(self._losses) < _MOST_LOSSES and loss.numel() == 1:
                 self._losses.append(loss.detach().clone())  # it is read at the end, so that the host need not wait
-            return real(loss, *arguments, **named)
+            result = real(loss, *arguments, **named)
+            if self._first_gradients is None:
+                weights = [one for model in self._models.values() for one in model.parameters()]
+                self._first_gradients = self._gradients(weights)
+            return result
 
         torch.Tensor.backward = backward
 
     def forget(self) -> None:
         self._found.clear()
         self._models.clear()
+        self._first_gradients = None
 
-    def observe(self, model: Any, inputs: object, call: Callable[[], Any]) -> Any:
-        """Makes a call of a model, and samples it if it is that model's first."""
+    def observe(self, model: Any, inputs: Any, call: Callable[[], Any]) -> Any:
+        """Makes a call of a model, and samples it if it is that model's first, or one of the first that decode."""
+        if "decoded" in self._found and len(self._found["decoded"]) < _MOST_DECODED:
+            tokens, output = self._samples(_tokens_of(inputs)), call()
+            self._found["decoded"].append({"tokens": tokens, "outputs": self._samples(output)})
+            return output
         if id(model) in self._models or len(self._models) >= _MOST_MODELS:
             return call()
         if not self._models:
+            if hooks.is_generating(model):
+                inputs, self._found["decoded"] = _tokens_of(inputs), []
             self._found.update(batch=self._samples(inputs), outputs=[], is_random=False)
             if self._other_seed:
                 self._torch.manual_seed(1234567)
-        self._models.add(id(model))
+        self._models[id(model)] = model
         if self._weight_bits:
             self._blur(model, 2.0**-self._weight_bits)
         before = self._random_state()
@@ -61,12 +78,19 @@ class Results:
         if "gradients" in self._found or float(getattr(optimizer, "found_inf", None) or 0):
             return
         scale = float(getattr(optimizer, "grad_scale", None) or 1)
-        gradients = [one.grad for group in optimizer.param_groups for one in group["params"] if one.grad is not None]
+        weights = [one for group in optimizer.param_groups for one in group["params"]]
+        self._found["gradients"] = [value / scale for value in self._gradients(weights)]
+
+    def _gradients(self, weights: list[Any]) -> list[float]:
+        gradients = [one.grad for one in weights if one.grad is not None]
         each = max(8, _OF_ALL_GRADIENTS // max(1, len(gradients)))
-        self._found["gradients"] = [[value / scale for gradient in gradients for value in self._sample(gradient, each)]]
+        return [value for gradient in gradients for value in self._sample(gradient, each)]
 
     def sampled(self) -> dict[str, Any]:
-        return {**self._found, "losses": [[value for loss in self._losses for value in self._sample(loss, 1)]]}
+        """An optimizer that is given a closure, as under Lightning, has no gradients before its first step."""
+        gradients = self._found.get("gradients") or self._first_gradients or []
+        losses = [value for loss in self._losses for value in self._sample(loss, 1)]
+        return {**self._found, "gradients": [gradients], "losses": [losses]}
 
     def _random_state(self) -> list[bytes]:
         cuda = self._torch.cuda
@@ -92,3 +116,8 @@ class Results:
             values: list[float] = chosen.cpu().double().tolist()
             return values
         return []
+
+
+def _tokens_of(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> object:
+    arguments, named = inputs
+    return arguments, [value for name, value in sorted(named.items()) if not _OF_THE_CACHE.search(name)]

@@ -38,7 +38,7 @@ class Stopwatch:
         self._marks: list[tuple[float, Any]] = []  # when each step ended: on the host, and as an event of the GPU's
         self._first, self._restarts, self._graphs, self._ready = _WARM_UP, 0, 0, 0
         self._timed: tuple[int, int] | None = None  # the longest stretch of marks that is fit to be timed
-        self._prefetched = self._epochs_timed = 0
+        self._prefetched = self._epochs_timed = self._compilations = 0
         self._epochs = Epochs(torch, lambda: len(self._marks) - 1)
         self._replayed: tuple[Any, int] | None = None  # the last graph, and the number of steps before it
         self._graph: Any = None  # the one that was once taken for the pacer
@@ -80,6 +80,8 @@ class Stopwatch:
         if self._survey:
             self._survey.on_model(model, output)
         if not self._is_training:
+            if self._pacer is None and hooks.is_generating(model):
+                self._epochs.follow_generate(model)
             if model is self._pacer and not self._survey and len(self._marks) == _WARM_UP - 1:
                 self._calls.keep_to(model)
             self._end_step(model)
@@ -121,7 +123,7 @@ class Stopwatch:
                 may_yet_train and time.time() - self._marks[0][0] < _PATIENCE_S
             )
         if (graphs := hooks.compiled_graphs()) != self._graphs:
-            self._graphs = graphs
+            self._graphs, self._compilations = graphs, self._compilations + 1
             self._restart(last + _WARM_UP)
         return self._has_lasting_steps(last) if self._order["epochs"] is None else self._has_whole_epochs()
 
@@ -132,7 +134,8 @@ class Stopwatch:
             self._timed, self._epochs_timed = (bounds[0], bounds[-1]), len(bounds) - 1
             if wanted or self._is_long_enough():
                 return True
-        return self._epochs.are_overdue() or (not wanted and time.time() - self._marks[0][0] > _PATIENCE_S)
+        is_late = self._epochs.are_overdue() or (not wanted and time.time() - self._marks[0][0] > _PATIENCE_S)
+        return is_late and not self._epochs.are_generations
 
     def _has_lasting_steps(self, last: int) -> bool:
         # What happens between epochs would fall into one version's time and not into another's.
@@ -176,9 +179,11 @@ class Stopwatch:
     def _report(self, is_stopped: bool = False) -> None:
         if os.getpid() != self._process or len(self._marks) < 2:
             return
+        if not is_stopped and self._order["epochs"] is not None:
+            self._has_whole_epochs()  # the last one may have ended with the program
         cuda = self._torch.cuda
         found: dict[str, Any] = {"is_stopped": is_stopped, "prefetched": self._prefetched}
-        found["is_training"] = self._is_training
+        found.update(is_training=self._is_training, compilations=self._compilations)
         steps_s = sorted(later[0] - earlier[0] for earlier, later in zip(self._marks, self._marks[1:]))
         found["has_short_epochs"] = self._epochs.are_short(max(1e-6, steps_s[len(steps_s) // 2]))
         if cuda.is_initialized():

@@ -43,6 +43,7 @@ class Survey:
         self._waits_s: dict[Site, float] = collections.defaultdict(float)
         self._times: list[float] = []
         self._uses_gpu = False
+        self._types: set[Any] = set()  # in which its models compute
         loading = torch.utils.data.dataloader
         for kind in (loading.DataLoader, torch.optim.Optimizer):
             hooks.after(kind, "__init__", lambda made: self._made_at.setdefault(made, self._site()))
@@ -116,6 +117,8 @@ class Survey:
         torch, first = self._torch, next(model.parameters())
         self._uses_gpu |= first.is_cuda
         has_autocast = torch.is_autocast_enabled() if first.is_cuda else torch.is_autocast_cpu_enabled()
+        autocast_type = torch.get_autocast_gpu_dtype if first.is_cuda else torch.get_autocast_cpu_dtype
+        self._types.add(autocast_type() if has_autocast else first.dtype)
         is_fp32 = first.dtype == torch.float32 and not has_autocast
         filters = [one.weight for one in model.modules() if isinstance(one, torch.nn.Conv2d)]
         filters = [one for one in filters if not torch.nn.parameter.is_lazy(one)]
@@ -154,7 +157,9 @@ class Survey:
         found["waits_for_data"] = [site for site, wait_s in self._waits_s.items() if wait_s > least_s]
         sites = {symptom: [site._asdict() for site in sites] for symptom, sites in found.items() if sites}
         script = os.path.relpath(os.path.realpath(getattr(sys.modules["__main__"], "__file__", "")), self._root)
-        return {"sites": sites, "uses_gpu": self._uses_gpu, "script": script}
+        torch = self._torch  # fp16 has as many bits as TF32
+        rounding = "bf16" if torch.bfloat16 in self._types else "tf32" if torch.float16 in self._types else None
+        return {"sites": sites, "uses_gpu": self._uses_gpu, "script": script, "rounding": rounding}
 
 
 def allows_tf32(matmul: Any) -> bool:

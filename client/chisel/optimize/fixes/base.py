@@ -71,14 +71,17 @@ def model_calls(file: "PythonFile") -> Iterator["Call"]:
 def once_for_the_model(file: "PythonFile", method: Callable[[str], str], *, needs_torch: bool) -> Iterator[Change]:
     """Calls a method of the model before its loop, or else after its only assignment.
 
+    A function that is given the model may run once an epoch, so there the assignment comes first.
     `method` gets the name under which the file has PyTorch.
     """
     torch, imports = file.torch() if needs_torch else ("torch", [])
     for call in model_calls(file):
         code, loop = f"{call.typed}.{method(torch)}", call.outermost_loop
-        if loop and not _binds(file.code(loop), call.typed):
+        assignments = file.assignments_of(call.typed)
+        is_given = call.typed in call.parameters and len(assignments) == 1
+        if loop and not is_given and not _binds(file.code(loop), call.typed):
             yield Change(call, [*imports, file.before(loop, code)])
-        elif len(assignments := file.assignments_of(call.typed)) == 1:
+        elif len(assignments) == 1:
             yield Change(call, [*imports, file.after(assignments[0], code)])
 
 

@@ -23,6 +23,10 @@ _PROBLEMS = {
     "too_short": Failure(
         "The program ends before enough steps are timed.", "Give it arguments that make it run for more steps."
     ),
+    "recompiles": Failure(
+        "The program compiles again and again, and ends before enough steps are timed.",
+        "`chisel profile` shows where it recompiles. Cure that first, or make it run for more steps.",
+    ),
     "not_on_gpu": Failure("The program's model is not on the GPU.", "Move it there, or pass --device cpu."),
     "hung": Failure("The program did not get through its first steps in time.", "Raise --budget or --timeout."),
 }

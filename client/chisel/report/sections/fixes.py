@@ -11,6 +11,7 @@ from chisel.report.blocks import Block, Code, Inline, Section, Table, Text, Verb
 from chisel.store import runs
 
 _LEAST_STARTUP_S = 2
+_UNSTEADY = 1.1
 # `try` has a fix for each of these causes.
 _CURABLE = {"data_loading", "full_precision_matmul", "layout_conversion", "unfused_elementwise", "launch_bound"}
 
@@ -34,6 +35,8 @@ def _row(fix: TriedFix) -> list[Inline]:
     if fix.is_kept and (fix.startup_s or 0) >= _LEAST_STARTUP_S and fix.repaid_after_steps:
         remark += f"; {units.span(fix.startup_s or 0)} at start-up, repaid in {fix.repaid_after_steps:,} steps"
     gain = units.ratio(fix.speedup) if fix.verdict == "faster" else fix.verdict
+    if fix.verdict == "inconclusive" and fix.speedup and fix.speedup <= 1:
+        gain = "none"  # it was not measured often enough to call it slower
     where = Verbatim(f"{fix.source.file}:{fix.source.line}") if fix.source else ""
     return [fix.title, where, units.duration(fix.step_ns), gain, remark]
 
@@ -43,6 +46,10 @@ def _with_patch(run: Run, trials: Trials, patch: str) -> Iterator[Block]:
     basis = basis if trials.is_confirmed else "not confirmed by fresh runs"
     steps = f"{units.duration(trials.step_ns)} -> {units.duration(trials.patched_step_ns)}"
     yield Text(f"Together {units.ratio(run.speedup)} ({steps}; {basis})", "heading", "good")
+    least_ns, most_ns = trials.least_step_ns, trials.most_step_ns
+    if least_ns and most_ns and most_ns > _UNSTEADY * least_ns:
+        steps = f"{units.duration(least_ns)} to {units.duration(most_ns)}"
+        yield Text(f"The original's step varied from {steps} between starts, so your gain may vary by as much.")
     if trials.peak_memory_bytes and trials.patched_peak_memory_bytes:
         sizes = map(units.size, (trials.peak_memory_bytes, trials.patched_peak_memory_bytes))
         yield Text(f"Peak GPU memory: {' -> '.join(sizes)}")

@@ -109,10 +109,20 @@ def _errors(theirs: Results, ours: Results) -> dict[str, float]:
     found, by_spread = {}, not any(theirs.get("losses", ()))
     for part in _PARTS:
         pairs = [(one, other) for one, other in zip(theirs.get(part, ()), ours.get(part, ())) if one and other]
+        if part == "outputs":
+            pairs += _decoded_alike(theirs, ours)
         if pairs:
             is_alike = part == "losses" or all(len(one) == len(other) for one, other in pairs)
             found[part] = max(_error(*pair, by_spread) for pair in pairs) if is_alike else math.inf
     return found
+
+
+def _decoded_alike(theirs: Results, ours: Results) -> Iterator[tuple[list[float], list[float]]]:
+    """Yields the outputs of `generate`'s first steps, until the two have chosen different tokens."""
+    for one, other in zip(theirs.get("decoded", ()), ours.get("decoded", ())):
+        if one["tokens"] != other["tokens"]:
+            return
+        yield from zip(one["outputs"], other["outputs"])
 
 
 def _error(theirs: list[float], ours: list[float], by_spread: bool) -> float:

@@ -24,7 +24,13 @@ _MARGINS = {"cuda": 0.01, "cpu": 0.05}  # the least gain that counts, as in benc
 _LEAST_PAIRS, _MOST_PAIRS, _FINAL_PAIRS = 2, 4, 3
 _CLEAR_GAIN = 1.25  # beyond this, the other side's earlier trials serve again, and noise gets twice the pairs
 _COMPILING_S = 600.0
+_SLACK = 1.1  # trials of one version differ in length
+_MANY_COMPILATIONS = 3
 _MOST_WORKERS = 16
+_FIRST_GENERATION = (
+    "The program calls generate under three times, so its first call was timed. That can be ten times as slow as "
+    "later ones, which would gain less."
+)
 _FAILURES = {
     "out_of_memory": "it ran out of memory",
     "hung": "it did not get through its steps in time",
@@ -73,6 +79,8 @@ class Search:
         self._problem: str | None = None
         self._cause: str | None = None
         self._is_complete = False
+        self._reserve_s = 0.0  # of the budget, for the confirmation
+        self._original_steps_s: list[float] = []
 
     def run(self) -> None:
         _say("The program will start many times, in a copy of the workspace. Experiment trackers are turned off.")
@@ -94,9 +102,8 @@ class Search:
             self._save()
             disk.remove(self._trials.copy.folder)
 
-    def _trial(self, version: Version, reserve_s: float = 0.0, **order: Any) -> Trial:
-        """`reserve_s` of the budget is left for the confirmation."""
-        left_s = self._deadline - reserve_s - time.monotonic()
+    def _trial(self, version: Version, **order: Any) -> Trial:
+        left_s = self._deadline - self._reserve_s - time.monotonic()
         usual_s = max((trial.wall_s for trial in self._original.trials), default=0.0)
         limit_s = 60 + 5 * usual_s + (_COMPILING_S if any(fix["compiles"] for fix in version.fixes) else 0)
         limit_s = self._spec["timeout_s"] or (limit_s if usual_s else math.inf)
@@ -108,6 +115,8 @@ class Search:
         if trial.problem in ("crashed", "out_of_memory", "hung", "no_step"):
             with open(os.path.join(self._spec["job"], "stderr.pipe"), "wb") as log:
                 log.write(trial.output)
+        if not (trial.problem or version.fixes or order):
+            self._original_steps_s.append(trial.step_s)
         return trial
 
     def _begin(self) -> Json | None:
@@ -132,13 +141,15 @@ class Search:
                 self._original.trials.append(trial)
                 facts["epochs"] = trial.report["epochs"] or None
         self._reference = self._reference_from(self._original)
-        self._script = survey.report["survey"]["script"]
+        self._script, self._rounding = (survey.report["survey"][key] for key in ("script", "rounding"))
         self._save()
         sites: Json = survey.report["survey"]["sites"]
         return sites
 
     def _is_unfit(self, trial: Trial) -> bool:
         self._failed, self._problem = trial, "crashed" if trial.problem == "out_of_memory" else trial.problem
+        if trial.problem == "too_short" and trial.report["compilations"] >= _MANY_COMPILATIONS:
+            self._problem = "recompiles"
         return trial.problem is not None
 
     def _reference_from(self, version: Version) -> agreement.Reference:
@@ -161,6 +172,8 @@ class Search:
             "remark": "chisel found no safe way to write it here",
             "caution": next((site["obstacle"] for site in sites if site["obstacle"] and not changes), fix["caution"]),
         }
+        if self._trials.facts["within_an_epoch"] and any(site["library"] == "generate" for site in sites):
+            entry["caution"] = " ".join(filter(None, (entry["caution"], _FIRST_GENERATION)))
         if changes or overrides:
             _say(f"Trying {fix['title']}")
             others = [kept for kept in self._best.fixes if kept["name"] != fix["replaces"]]
@@ -172,15 +185,12 @@ class Search:
 
     def _measure(self, version: Version, entry: Json) -> None:
         """Fills in the entry, and makes the version the best one if it is kept."""
-        best, roundings = self._best, [fix["rounding"] for fix in version.fixes]
-        rounding = max(roundings, key=agreement.ROUNDINGS.index)
-        rounding = "fp32" if (rounding, self._spec["device"]) == ("tf32", "cpu") else rounding
-        reserve_s = _FINAL_PAIRS * sum(one.trials[-1].wall_s for one in (self._original, best)) if best.fixes else 0.0
+        best, rounding = self._best, self._rounding_of(version)
         earlier = best.trials[-_LEAST_PAIRS:]
         logs: list[float] = []
         checks: list[agreement.Agreement] = []
         while len(logs) < _MOST_PAIRS * (2 if logs and statistics.median(logs) > math.log(_CLEAR_GAIN) else 1):
-            trial = self._trial(version, reserve_s)
+            trial = self._trial(version)
             if trial.problem:
                 entry.update(_failure(trial))
                 return
@@ -191,7 +201,7 @@ class Search:
                 entry.update(verdict="incorrect", remark=found.remark)
                 return
             is_clear = not 1 / _CLEAR_GAIN < best.step_s / trial.step_s < _CLEAR_GAIN
-            partner = earlier.pop() if earlier and (is_clear or not logs) else self._trial(best, reserve_s)
+            partner = earlier.pop() if earlier and (is_clear or not logs) else self._trial(best)
             if partner.problem:
                 entry.update(remark="the program without it failed, where it had not before")
                 return
@@ -217,12 +227,21 @@ class Search:
                     other.update(is_kept=False, remark=f"{entry['title']} takes its place")
             entry.update(is_kept=True, remark=found.remark)
             self._best, self._reference = version, reference
+            pair_s = sum(one.trials[-1].wall_s for one in (self._original, version))
+            self._reserve_s = _FINAL_PAIRS * pair_s * _SLACK
+
+    def _rounding_of(self, version: Version) -> str | None:
+        """In a model that computes in 16 bits, another order of operations moves results by as much as that type."""
+        rounding = max((fix["rounding"] for fix in version.fixes), key=agreement.ROUNDINGS.index)
+        rounding = "fp32" if (rounding, self._spec["device"]) == ("tf32", "cpu") else rounding
+        return max(rounding, self._rounding, key=agreement.ROUNDINGS.index) if rounding else None
 
     def _confirm(self) -> None:
         """The search chose by these trials' luck too, so the final figure comes from fresh ones."""
         if not self._best.fixes:
             return
         _say("Measuring the patched program against the original")
+        self._reserve_s = 0.0
         original, patched = self._original._replace(trials=[]), self._best._replace(trials=[])
         while len(patched.trials) < 2 * _FINAL_PAIRS:
             for version in (original, patched)[:: -1 if len(patched.trials) % 2 else 1]:
@@ -256,6 +275,8 @@ class Search:
             "device": self._spec["device"],
             "count": self._trials.count,
             "step_ns": round(original.step_s * 1e9),
+            "least_step_ns": round(min(self._original_steps_s) * 1e9),
+            "most_step_ns": round(max(self._original_steps_s) * 1e9),
             "peak_memory_bytes": original.peak_bytes,
             "is_confirmed": verdict is not None,
             "is_complete": self._is_complete,
