@@ -131,6 +131,14 @@ def test_a_model_is_compiled_once_and_only_where_it_exists(tmp_path):
     assert patched(tmp_path, rebuilt, "compile") == rebuilt.replace("Net()\n", "Net()\n    model.compile()\n")
 
 
+@pytest.mark.parametrize("fit", ["trainer.fit(net, data)", "L.Trainer().fit(datamodule=data, model=net)"])
+def test_a_lightning_module_that_calls_itself_is_compiled_before_it_is_fitted(fit):
+    source = f"class Net(Module):\n    def training_step(self, x):\n        for one in x: self(one)\nscaler.fit(rows)\n{fit}\n"
+    changes = fixes.BUILT_IN["compile"].propose(PythonFile("train.py", source.encode()), "cuda")
+    (edits,) = (one.edits for one in changes if one.site.typed == "self")
+    assert edits == [(source.index(fit), source.index(fit), "net.compile()\n")]
+
+
 def test_libraries_get_their_own_arguments(tmp_path):
     source = "import lightning as L\nfrom transformers import Trainer, TrainingArguments as A\nL.Trainer()\nTrainer(args=A('out'))\n"
     lines = patched(tmp_path, source, "bf16 cudnn_benchmark compile").split("\n")

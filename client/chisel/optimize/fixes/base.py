@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:  # it imports libcst
+    import libcst as cst
+
     from chisel.optimize.program.python_file import Call, Edit, PythonFile
 
 # A symptom that shows within one of these libraries has its name for a site.
@@ -76,6 +78,10 @@ def once_for_the_model(file: "PythonFile", method: Callable[[str], str], *, need
     """
     torch, imports = file.torch() if needs_torch else ("torch", [])
     for call in model_calls(file):
+        if call.typed == "self":  # as in Lightning's training_step
+            before_fit = [file.before(statement, f"{name}.{method(torch)}") for statement, name in _fitted(file)]
+            yield Change(call, [*imports, *before_fit] if len(before_fit) == 1 else None)
+            continue
         code, loop = f"{call.typed}.{method(torch)}", call.outermost_loop
         assignments = file.assignments_of(call.typed)
         is_given = call.typed in call.parameters and len(assignments) == 1
@@ -83,6 +89,15 @@ def once_for_the_model(file: "PythonFile", method: Callable[[str], str], *, need
             yield Change(call, [*imports, file.before(loop, code)])
         elif len(assignments) == 1:
             yield Change(call, [*imports, file.after(assignments[0], code)])
+
+
+def _fitted(file: "PythonFile") -> Iterator[tuple["cst.CSTNode", str]]:
+    """Yields each statement that gives a variable to a trainer's `fit`, with that variable's name."""
+    for call in file.calls_of("fit"):
+        given = (one for one in call.node.args if not one.star and (not one.keyword or one.keyword.value == "model"))
+        name = next((file.code(one.value) for one in given), "")
+        if call.statement and name.isidentifier() and "trainer" in call.typed.lower():
+            yield call.statement, name
 
 
 def _binds(loop: str, name: str) -> bool:
