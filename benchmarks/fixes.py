@@ -1,5 +1,7 @@
 """Runs `chisel try` on the models of examples/pytorch, and checks its gain against each program's own timing.
 
+The gain of the program's rewritten twin stands beside it.
+
     python benchmarks/fixes.py [--budget SECONDS] [--device cpu] [-o DIR] [NAME...]
 
 Run it on a machine with an NVIDIA GPU that nothing else uses, and with PyTorch, Transformers, Lightning and timm.
@@ -38,11 +40,13 @@ def play(name: str, folder: Path, budget_s: float, device: str) -> str:
     options = {"files": words[0], "cwd": folder, "host": "local", "budget_s": budget_s, "device": device}
     run = chisel.try_fixes(" ".join(["python", *words]), **options)
     row = f"{name:17} {time.monotonic() - began:4.0f} s"
+    before_ms = own_ms(words[0])
+    if "--fixed" in (folder / words[0]).read_text():
+        row += f" (its twin gains {before_ms / own_ms(words[0], '--fixed'):.2f}x)"
     if not run.patch:
         return f"{row} no patch: {run.error.message if run.error else [(fix.name, fix.remark) for fix in run.fixes]}"
     row += f" {run.speedup:.2f}x with {', '.join(fix.name for fix in run.fixes if fix.is_kept)}"
     print(row, flush=True)
-    before_ms = own_ms(words[0])
     subprocess.run(["git", "apply", run.patch], cwd=folder, check=True)
     own = before_ms / own_ms(*words)
     return f"{name:17} its own timing gains {own:.2f}x, and chisel is {run.speedup / own - 1:+.1%} off"
