@@ -110,6 +110,16 @@ def test_a_killed_supervisor_makes_a_lost_run_with_its_output(local):
     assert wait_until(lambda: not is_running(program))
 
 
+def test_doctor_says_that_its_test_kernel_waits_for_another_run(local):
+    local.install("nvidia-smi", "nsys")
+    busy = local.start("run", f"echo up; {wait_for(local.folder / 'go')}")
+    assert busy.stdout.readline() == "up\n"
+    doctor = local.start("doctor")
+    assert any("Queued" in line for line in doctor.stderr)
+    (local.folder / "go").touch()
+    finish(busy), finish(doctor, expect=3)
+
+
 def test_jobs_queue_for_a_gpu_and_each_keeps_its_own_files(local):
     local.install("nvidia-smi", gpus=2)
     local.write({"v.txt": "first"})

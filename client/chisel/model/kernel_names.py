@@ -16,7 +16,7 @@ _LAYOUT = r"(?:tensor)?ptr[^\W_]+?mem|tensor\d+o\d|object_at_|Tiled(?:MMA|Copy)_
 _CUTE = re.compile(rf"kernel_cutlass_(\w+?)(?:_(?:{_LAYOUT})\w*)?_\d+")
 _TEMPLATE = re.compile(
     r"(?:void )?at::native::(?:\(anonymous namespace\)::|<unnamed>::)?"
-    r"(\w*elementwise_kernel|reduce_kernel)<"
+    r"(\w*elementwise_kernel|reduce_kernel|distribution(?=_elementwise_grid_stride_kernel<))\w*<"
 )
 _FUNCTOR = re.compile(
     r"\bCUDAFunctor\w*?_(\w+)|\b(\w+?)(?:_kernel\w*|(?:CUDA)?KernelImpl|_?[Ff]unctor|Ops)\b|\blaunch_(\w+)"

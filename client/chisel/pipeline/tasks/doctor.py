@@ -129,12 +129,23 @@ def _trials(machine: Machine, sudo: bool, progress: Progress) -> Iterator[Check]
                     python=machine.facts["agent_python"],
                     sudo=sudo,
                 )
-                yield _trial(name, tool, request)
+                yield _trial(name, tool, request, _OnlyTheQueue(progress))
 
 
-def _trial(name: str, tool: str, request: Request) -> Check:
+class _OnlyTheQueue(Progress):
+    """A test kernel may wait for hours behind another run, which would look like a hang."""
+
+    def __init__(self, shown: Progress) -> None:
+        self._shown = shown
+
+    def note(self, text: str) -> None:
+        if text.startswith("Queued"):
+            self._shown.note(text)
+
+
+def _trial(name: str, tool: str, request: Request, progress: Progress) -> Check:
     try:
-        run = pipeline.execute(request, Progress(), home=project.Project(_PROGRAMS))
+        run = pipeline.execute(request, progress, home=project.Project(_PROGRAMS))
     except ChiselError as error:
         return Check(name, "fault", error.message, error.hint)
     if run.error:
