@@ -164,7 +164,7 @@ def test_a_products_rate_and_a_library_kernels_name():
     assert product.share_of_peak_pct == pytest.approx(100 * product.flops_per_s / 66.9e12, abs=0.1)
     assert any(kernel.operator == "gelu float[512, 4096]" for kernel in profile.kernels)
     assert short_name(ADD) == "add<float> [vectorized_elementwise]"
-    fill = "distribution_elementwise_grid_stride_kernel<float, (int)4, void cuda::normal_kernel<Generator *>()>(long)"
+    fill = "distribution_elementwise_grid_stride_kernel<float, (int)4, void cuda::normal_kernel<float>()>(long)"
     assert short_name(f"void at::native::<unnamed>::{fill}") == "normal<float> [distribution]"
 
 
