@@ -1,4 +1,4 @@
-"""Links and paths in the manual lead somewhere."""
+"""Links and paths in the manual lead somewhere, and its tables are whole."""
 
 import re
 
@@ -19,6 +19,14 @@ def test_every_link_has_its_target(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_table_has_a_heading_and_rows_of_its_width(page):
+    for table in re.findall(r"(?m)(?:^\|.*\n)+", page.read_text("utf-8")):
+        rows = table.splitlines()
+        assert len(rows) > 2 and re.fullmatch(r"[|: -]+", rows[1]), rows[0]
+        assert [row for row in rows if row.replace("\\|", "").count("|") != rows[1].count("|")] == []
 
 
 def test_the_architecture_names_only_files_that_exist():

@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
+import click
 import pytest
+from click.testing import CliRunner
 
+from chisel import cli
 from support import NVIDIA, write
 from support.laptop import finish
 
@@ -25,6 +29,22 @@ def test_demo_shows_a_recording_and_says_so(laptop):
         "_softmax [16, 12, 1024, 1024]: 12 launches",
     )
     assert [words for words in shown if words not in result.stdout] == []
+
+
+@pytest.mark.parametrize("name", cli.commands.list_commands(None))
+def test_help_lists_each_option_once_and_in_a_users_words(name):
+    shown = CliRunner().invoke(cli.commands, [name, "--help"]).output
+    listed = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", shown.partition("\nOptions:")[2])
+    options = [one for one in cli.commands.get_command(None, name).params if isinstance(one, click.Option)]
+    assert len(listed) == len(set(listed)) == 1 + sum(not one.hidden for one in options)
+    assert all(one.help[0] != "[" for one in options)
+    assert not re.search("[<>]=|RANGE", shown)
+
+
+def test_help_leaves_out_what_a_command_refuses():
+    shown = {name: CliRunner().invoke(cli.commands, [name, "-h"]).output for name in ("run", "bench", "optimize")}
+    assert [name for name, text in shown.items() if "--nodes" in text] == ["run"]
+    assert [name for name, text in shown.items() if "--detach" in text] == ["run", "bench"]
 
 
 def test_run_json_has_the_contracts_keys(laptop):

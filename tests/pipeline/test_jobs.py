@@ -133,7 +133,8 @@ def test_jobs_queue_for_a_gpu_and_each_keeps_its_own_files(local):
     third = local.chisel("run", *gpu1, "cat v.txt")
     assert (third.stdout, "a spare copy" in third.stderr) == ("third", True)
     local.json("run", "--detach", *gpu0, "echo never")
-    assert local.chisel("cancel", expect=130).stdout == ""
+    cancelled = local.chisel("cancel", expect=130)
+    assert cancelled.stdout == "" and "stopped: The run was cancelled." in cancelled.stderr
     (local.folder / "go").touch()
     assert (finish(first).stdout, finish(second).stdout) == ("first", "second")
 

@@ -7,6 +7,7 @@ import click
 
 from chisel import project
 from chisel.cli import options
+from chisel.cli.help_text import Bounded
 from chisel.cli.output import print_json
 from chisel.dashboard.server import Server
 from chisel.errors import UsageError
@@ -19,7 +20,11 @@ _USUAL_PORT = 8642
 @click.command()
 @options.output_dir
 @click.option(
-    "--port", type=click.IntRange(0, 65535), metavar="N", help=f"[default: {_USUAL_PORT}, or else any free one]"
+    "--port",
+    cls=Bounded,
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help=f"The port to listen on.  [default: {_USUAL_PORT}, or else any free one]",
 )
 @options.json_flag
 def dashboard(output_dir: str | None, port: int | None, as_json: bool) -> None:

@@ -6,6 +6,7 @@ import click
 
 from chisel import project
 from chisel.cli import options
+from chisel.cli.help_text import Bounded
 from chisel.cli.output import TOP_KERNELS, Printer, print_json
 from chisel.errors import UsageError
 from chisel.model.codec import Json
@@ -21,7 +22,9 @@ from chisel.report.sections import comparison
 @click.argument("after", metavar="[B]", required=False)
 @click.option("--fail-if-slower", "limit", metavar="PCT", help="Exit 5 if a time grew by more than this and the noise.")
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, for a CI summary.")
-@click.option("--top", type=click.IntRange(min=1), default=TOP_KERNELS, metavar="N", help="How many kernels to list.")
+@click.option(
+    "--top", cls=Bounded, type=click.IntRange(min=1), default=TOP_KERNELS, metavar="N", help="How many kernels to list."
+)
 @options.output_dir
 @options.json_flag
 def diff(
@@ -33,7 +36,7 @@ def diff(
     output_dir: str | None,
     as_json: bool,
 ) -> None:
-    """Compare run A with the later run B: each kernel's time, what explains it, and the source.
+    """Compare run A with the later run B: the step, each kernel's time, what explains it, and the source.
 
     A and B are ids, their start or end, run directories or report files. B defaults to the latest
     profile, and A to the last one before it of the same program, GPU and profilers.

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from chisel.cli import options
+from chisel.cli.help_text import SectionedCommand
 from chisel.cli.output import Printer, print_json
 from chisel.model.codec import Json
 from chisel.model.request import Request
@@ -19,7 +20,7 @@ from chisel.report import disasm as assembly
 _RUN_KEYS = ("run_id", "directory", "status", "exit_code", "error", "host", "gpu", "droplet", "warnings")
 
 
-class _Command(click.Command):
+class _Command(SectionedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta["words"] = tuple(args[end + 1 :])
@@ -29,8 +30,8 @@ class _Command(click.Command):
 @click.command(cls=_Command)
 @click.argument("subject", metavar="FILE [-- ARGUMENT...]", required=False)
 @click.option("-f", "--file", "files", multiple=True, metavar="PATH", help="FILE, or more to send with it. Repeats.")
-@click.option("--kernel", metavar="REGEX", help="Only kernels whose name matches.")
-@click.option("--ptx", is_flag=True, help="PTX in place of SASS.")
+@click.option("--kernel", metavar="REGEX", help="Show only kernels whose name matches.")
+@click.option("--ptx", is_flag=True, help="Show PTX in place of SASS.")
 @options.host
 @options.gpu_type
 @options.output_dir

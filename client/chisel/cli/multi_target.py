@@ -85,7 +85,7 @@ def start(requests: list[Request], printer: Printer) -> NoReturn:
         if isinstance(result, Run):
             lane.show_ending(result)
         else:
-            lane.say_failure(Failure(result.message, result.hint))
+            lane.say_failure(Failure(result.message, result.hint), result.status)
     documents = [result.to_json() if isinstance(result, Run) else _without_run(result) for result in results]
     _finish(labels, documents, printer.as_json)
 

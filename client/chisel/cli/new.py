@@ -11,6 +11,7 @@ import click
 from chisel import project
 from chisel.benchmark import scaffold
 from chisel.cli import options
+from chisel.cli.help_text import Bounded
 from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
 from chisel.model.codec import Json
@@ -34,18 +35,26 @@ class _Made:
 @click.command()
 @click.argument("function", required=False)
 @click.argument("path", required=False)
-@click.option("--shape", metavar="M,N", help="For when `bench` is given none.  [default: 4096,4096]")
-@click.option("--dtype", metavar="DTYPE", help="Likewise.  [default: fp32]")
-@click.option("--from", "reference", metavar="RUN", help="In place of FUNCTION, an operator of this --torch profile.")
-@click.option("--pick", type=click.IntRange(min=1), metavar="N", help="Its Nth costliest operator.  [default: 1]")
-@click.option("--module", metavar="CLASS", help="Or a module of any PyTorch profile. The program then runs again.")
+@click.option("--shape", metavar="M,N", help="The shape to use when `bench` names none.  [default: 4096,4096]")
+@click.option("--dtype", metavar="DTYPE", help="The dtype to use when `bench` names none.  [default: fp32]")
+@click.option("--from", "reference", metavar="RUN", help="Start from this profile, in place of FUNCTION.")
+@click.option(
+    "--pick",
+    cls=Bounded,
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Take the Nth costliest operator of a --torch profile.  [default: 1]",
+)
+@click.option("--module", metavar="CLASS", help="Take this module of any PyTorch profile. The program runs again.")
 @options.host
 @options.gpu_type
 @options.declared(Request, "output_dir", "env", "timeout_s", "down", "max_cost_usd")
 @options.yes
 @options.json_flag
 def new(function: str | None, path: str | None, shape: str | None, dtype: str | None, **given: Any) -> None:
-    """Start a candidate from a PyTorch function, which becomes its reference. PATH defaults to NAME_kernel.py.
+    """Start a candidate from a PyTorch function, or from an operator or module of a profile.
+
+    That code becomes the candidate's reference. The new file is PATH, by default NAME_kernel.py.
 
     \b
       chisel new model.py:rmsnorm --shape 4096,8192 --dtype bf16

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from chisel.cli import bench, options
+from chisel.cli.help_text import Bounded, SectionedCommand, hide
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
 from chisel.model.request import BenchRequest
@@ -14,6 +15,7 @@ from chisel.optimize.proposers import claude
 from chisel.pipeline import dry_run
 
 _COUNT = click.IntRange(min=1, max=10**12)
+_MINUTES = click.FloatRange(0, 1e6, min_open=True)
 
 
 class _Quiet(Printer):
@@ -28,26 +30,32 @@ class _Quiet(Printer):
             super().output(stream, data)
 
 
-@click.command()
+def _number(*flags: str, help: str, kind: Any = _COUNT, **more: Any) -> options.Decorator:
+    return click.option(*flags, cls=Bounded, type=kind, metavar="N", help=help, **more)
+
+
+@click.command(cls=SectionedCommand)
 @options.together(
+    click.option("--tune", multiple=True, metavar="NAME=V1,V2", help="Try values of the file's constant. Repeats."),
+    click.option(
+        "--model",
+        metavar="NAME",
+        help=f"The Claude model that proposes. It needs ANTHROPIC_API_KEY.  [default: {claude.DEFAULT_MODEL}]",
+    ),
+    click.option(
+        "--proposer", "command", metavar="COMMAND", help="A program that reads a prompt and prints a new file."
+    ),
+    click.option("-p", "--principles", metavar="FILE", help="Techniques for the prompt.  [default: chisel's own]"),
+    _number("-n", "--proposals", help="The most variants to try.  [default: 5; with --tune, 30]"),
+    _number("--beam-width", kind=click.IntRange(1, 100), default=2, help="Parents in a round.  [default: 2]"),
+    _number("--patience", help="Stop after N rounds with no gain.  [default: 3]"),
+    _number("--max-minutes", "minutes", kind=_MINUTES, help="Propose no more after N minutes."),
+    _number("--max-tokens", "tokens", help="Propose no more once the model has read and written N tokens."),
+    click.option("--explain/--no-explain", default=None, help="Diagnose each variant.  [default: unless --tune]"),
+    click.option("--allow-main-token", is_flag=True, help="Run generated code on a droplet that holds your token."),
+    click.option("--fresh", is_flag=True, help="Do not go on with an interrupted search."),
     bench.verify_options,
     options.declared(BenchRequest, "trials"),
-    click.option("-n", "--proposals", type=_COUNT, metavar="N", help="The most to try.  [default: 5; with --tune, 30]"),
-    click.option("--beam-width", type=click.IntRange(1, 100), default=2, show_default=True, help="Parents in a round."),
-    click.option("-p", "--principles", metavar="FILE", help="Techniques for the prompt.  [default: chisel's own]"),
-    click.option(
-        "--model", metavar="M", help=f"Claude proposes; it needs ANTHROPIC_API_KEY.  [default: {claude.DEFAULT_MODEL}]"
-    ),
-    click.option("--proposer", "command", metavar="COMMAND", help="This proposes: a prompt in, the new file out."),
-    click.option("--tune", multiple=True, metavar="NAME=V1,V2", help="Try values of the file's constant. Repeats."),
-    click.option("--patience", type=_COUNT, metavar="ROUNDS", help="Stop after so many with no gain.  [default: 3]"),
-    click.option(
-        "--max-minutes", "minutes", type=click.FloatRange(0, 1e6, min_open=True), help="Propose no more after this."
-    ),
-    click.option("--max-tokens", "tokens", type=_COUNT, help="Likewise, for the model's tokens in and out."),
-    click.option("--explain/--no-explain", default=None, help="Diagnose each variant.  [default: unless --tune]"),
-    click.option("--allow-main-token", is_flag=True, help="Run generated code on a droplet that holds it."),
-    click.option("--fresh", is_flag=True, help="Do not go on with an interrupted search."),
     options.run_options,
 )
 def optimize(**given: Any) -> None:
@@ -72,3 +80,6 @@ def optimize(**given: Any) -> None:
     if not given["dry_run"]:
         printer.finish(search)
     (print_json if printer.as_json else print_plan)(dry_run.describe(request, printer))
+
+
+hide(optimize, "detach", "nodes")

@@ -168,10 +168,10 @@ class Printer(Progress):
             if left := target_files.droplet_line(run):
                 self.warn(left)
         if run.error:
-            self.say_failure(run.error)
+            self.say_failure(run.error, run.status)
 
-    def say_failure(self, failure: Failure) -> None:
-        self._say(_error_text(failure))
+    def say_failure(self, failure: Failure, status: str) -> None:
+        self._say(_error_text(failure, status))
 
     def _say_where(self, run: Run) -> None:
         cwd = Path.cwd()
@@ -244,12 +244,13 @@ def fail(error: ChiselError, *, as_json: bool) -> NoReturn:
 
 
 def say_error(error: ChiselError) -> None:
-    click.echo(_error_text(Failure(error.message, error.hint)), err=True)
+    click.echo(_error_text(Failure(error.message, error.hint), error.status), err=True)
 
 
 def error_json(error: ChiselError | None) -> Json:
     return {"error": {"message": error.message, "hint": error.hint}} if error else {}
 
 
-def _error_text(failure: Failure) -> str:
-    return f"{click.style('error:', fg='red', bold=True)} {plain(failure.message)}\n{plain(failure.hint)}"
+def _error_text(failure: Failure, status: str) -> str:
+    label, colour = ("stopped:", "yellow") if status == "cancelled" else ("error:", "red")
+    return f"{click.style(label, fg=colour, bold=True)} {plain(failure.message)}\n{plain(failure.hint)}"

@@ -11,6 +11,7 @@ import click
 
 from chisel import pipeline
 from chisel.cli import options
+from chisel.cli.help_text import SectionedCommand
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
 from chisel.model.codec import Json
@@ -35,7 +36,7 @@ def _names_tools(word: str) -> bool:
     return "," in word or bool(get_close_matches(word, known, cutoff=0.8))
 
 
-class RunCommand(click.Command):
+class RunCommand(SectionedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta["words"] = args[end + 1 :]
@@ -67,10 +68,10 @@ command_argument = click.argument("command", nargs=-1, metavar="[COMMAND | -- WO
 @click.option("--memory", multiple=True, metavar="[=TOOLS]", help=f"Trace memory: {_MEMORY_TOOLS.replace(',', ', ')}.")
 @click.option("--profiler", "plugins", multiple=True, metavar="NAME[=FLAGS]", help="Run a plug-in's profiler.")
 @options.declared(Focus)
-@click.option("--launches", type=int, metavar="N", help="--memory: trace at most N launches of each kernel.")
-@click.option("--sample", type=int, metavar="N", help="--memory: trace every Nth launch of each kernel.")
-@click.option("--block", metavar="X[,Y,Z]", help="--memory=heatmap: which block.  [default: 0]")
-@click.option("--accesses", type=int, metavar="N", help="--memory=trace: how many of a launch.  [default: 10000]")
+@click.option("--launches", type=int, metavar="N", help="With --memory, trace at most N launches of each kernel.")
+@click.option("--sample", type=int, metavar="N", help="With --memory, trace every Nth launch of each kernel.")
+@click.option("--block", metavar="X[,Y,Z]", help="The block that --memory=heatmap draws.  [default: 0]")
+@click.option("--accesses", type=int, metavar="N", help="How many accesses --memory=trace keeps.  [default: 10000]")
 @click.option("--watch", is_flag=True, help="Profile again whenever a file that was sent is saved.")
 @options.run_options
 @options.cold
@@ -81,12 +82,12 @@ def profile(**given: Any) -> None:
 
     With no COMMAND, a .cu or .hip file is compiled on the target and a .py file is run. COMMAND is one
     string that a shell on the target reads, or words after -- that arrive unchanged. With no profiler
-    named, the program is traced, then run again for the counters of the kernels that matter.
-    Repeat --host or --gpu-type to run on several GPUs side by side.
+    named, the program is traced, and may run again: for the counters of your own kernels, or to time a
+    model's step with no profiler. Repeat --host or --gpu-type to run on several GPUs side by side.
 
     \b
       chisel profile -f kernel.cu --gpu-type h100
-      chisel profile -f kernel.cu --host lab
+      chisel profile -f train.py --host lab
       chisel profile -f kernel.cu -f kernel.hip --gpu-type h100 --gpu-type mi300x
       chisel profile -f kernel.cu --nsys --ncu='--set full'
       chisel profile -f kernel.cu --memory=footprint,hotness

@@ -9,6 +9,7 @@ import click
 
 from chisel import project
 from chisel.cli import options
+from chisel.cli.help_text import SectionedCommand
 from chisel.cli.output import Printer
 from chisel.cli.profile import start
 from chisel.errors import InputError, UsageError
@@ -19,7 +20,7 @@ from chisel.model.run import Run
 from chisel.store import runs
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @options.run_reference
 @options.run_options
 @options.cold

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from chisel.cli import options, profile
+from chisel.cli.help_text import hide
 from chisel.model.request import TryRequest
 
 
@@ -30,6 +31,4 @@ def try_(**given: Any) -> None:
     )
 
 
-for option in try_.params:
-    if isinstance(option, click.Option) and option.name in ("pull", "nodes"):
-        option.hidden = True  # they are refused, with the reason
+hide(try_, "pull", "nodes")

@@ -26,8 +26,8 @@ class Focus:
     kernel: str | None = option(
         "--kernel REGEX", "Read counters, or trace memory, only for kernels whose name matches."
     )
-    top: int | None = option("--top N", "For how many kernels.  [default: 5]")
-    range: str | None = option("--range NAME", "Only for kernels launched in this NVTX or ROCTx range.")
+    top: int | None = option("--top N", "Read counters for this many kernels.  [default: 5]")
+    range: str | None = option("--range NAME", "Look only at kernels launched in this NVTX or ROCTx range.")
     delay_s: float | None = option("--delay SECONDS", "Start tracing after this long.")
     duration_s: float | None = option("--duration SECONDS", "Trace this long, then stop the program.")
     budget_s: float | None = option("--budget SECONDS", "Time for the counters.  [default: 120]")
@@ -54,15 +54,19 @@ class BenchRequest:
     reference: str | None = None
     baseline: str | None = option("--baseline FILE", "Another version, to be timed in place of the reference.")
     timed: bool = True  # False for `verify`
-    device: str = option("--device cuda|cpu", "cpu is timed by the wall clock.", default="cuda")
+    device: str = option("--device cuda|cpu", "Where the code runs. A CPU is timed by the wall clock.", default="cuda")
     shapes: tuple[str, ...] = option("--shape M,N", "The shape of the inputs. Repeats.", default=())
-    dtypes: tuple[str, ...] = option("--dtype DTYPE", "fp32, fp16, bf16 and others. Repeats.", default=())
+    dtypes: tuple[str, ...] = option("--dtype DTYPE", "The inputs' dtype, such as fp32 or bf16. Repeats.", default=())
     grid: bool = False  # whether shapes and dtypes that are not given come from `sweep`'s grid
-    trials: int = option("--trials N", "For each shape and dtype.  [default: 10]", default=10)
-    atol: float | None = option("--atol FLOAT", "[default: rtol times a typical value of the output]")
-    rtol: float | None = option("--rtol FLOAT", "[default: 1e-4; fp16 1e-2; bf16 2e-2]")
+    trials: int = option("--trials N", "Timed trials for each shape and dtype.  [default: 10]", default=10)
+    atol: float | None = option(
+        "--atol FLOAT", "Absolute tolerance.  [default: rtol times a typical value of the output]"
+    )
+    rtol: float | None = option("--rtol FLOAT", "Relative tolerance.  [default: 1e-4; fp16 1e-2; bf16 2e-2]")
     constants: dict[str, str] = option("--set NAME=VALUE", "Replace a file's constant. Repeats.", factory=dict)
-    skip: tuple[str, ...] = option("--skip STAGE", "unaligned, extreme, nan_inf or precision. Repeats.", default=())
+    skip: tuple[str, ...] = option(
+        "--skip STAGE", "Skip a check: unaligned, extreme, nan_inf or precision. Repeats.", default=()
+    )
     seed: int | None = option("--seed N", "Use the random inputs of an earlier run again.")
     explain: bool = option("--explain", "Also profile the first case, and say what holds it back.", default=False)
     fail_if_slower_pct: float | None = option("--fail-if-slower PCT", "Exit 5 if it is slower by more than this.")
@@ -103,7 +107,7 @@ class Request:
     profilers: dict[str, str] = field(default_factory=dict)  # name to raw flags
     host: str | None = None
     gpu_type: str | None = None
-    output_dir: str | None = option("-o --output-dir DIR", "The results root.  [default: chisel-results]")
+    output_dir: str | None = option("-o --output-dir DIR", "The folder that holds the runs.  [default: chisel-results]")
     timeout_s: float | None = option(
         "--timeout SECONDS", "Limit on each run of the program, and on setup, init and --build.", yaml_key="timeout"
     )
@@ -126,7 +130,7 @@ class Request:
     cold: bool = option(
         "--cold", "Start nothing ahead: no profiler during the build, and no Python standing by.", default=False
     )
-    detach: bool = option("--detach", "Start the run and return.", default=False)
+    detach: bool = option("--detach", "Start the run and return; `chisel attach` collects it.", default=False)
     down: bool = option("--down", "Destroy the droplet once its runs are done and collected.", default=False)
     max_cost_usd: float | None = option("--max-cost DOLLARS", "Stop before spending more.")
     focus: Focus = Focus()
