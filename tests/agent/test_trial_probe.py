@@ -1,13 +1,12 @@
 """Single trials of `try`, with the real PyTorch on the CPU."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
 from chisel_agent.steps.try_fixes import agreement
 from support import lines, write
+from support.trial_server import TrialServer
 
 TRAINING = """import torch
 model = torch.nn.Sequential(torch.nn.LazyConv2d(2, 1), torch.nn.Flatten(), torch.nn.Linear(8, 2))
@@ -21,20 +20,23 @@ for step in range(12):
 """
 
 
+@pytest.fixture(scope="module")
+def trial_server(needs_torch):
+    started = TrialServer(lines.python_with_torch(), lines.PROBES)
+    yield started
+    started.close()
+
+
 @pytest.fixture
-def trial(tmp_path, needs_torch):
+def trial(tmp_path, trial_server):
     def run(program, **more):
         order = {"overrides": {}, "other_seed": False, "weight_bits": None, "is_survey": True, "seconds": 0}
-        order |= {"epochs": None, "within_an_epoch": False}
+        order |= {"epochs": None, "steps": None, "script_names": ["train.py"]}
         order |= {"may_train": "backward" in program, "may_compile": "compile" in program, "is_training": False}
         order |= {"root": str(tmp_path), "report": str(tmp_path / "report.json"), **more}
         write(tmp_path, {"train.py": program, "order.json": json.dumps(order)})
-        env = {**os.environ, "PYTHONPATH": str(lines.PROBES / "torch_site"), "CHISEL_TRIAL": "order.json"}
-        done = subprocess.run(
-            [lines.python_with_torch(), "train.py"], cwd=tmp_path, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return json.loads((tmp_path / "report.json").read_text())
+        (tmp_path / "report.json").unlink(missing_ok=True)
+        return trial_server.run(tmp_path)
 
     return run
 
@@ -116,13 +118,30 @@ def test_short_epochs_are_timed_whole_with_what_happens_between_them(trial):
 @pytest.mark.parametrize(("batches", "losses"), [(10, 11), (6, None)])
 def test_with_too_few_epochs_no_end_of_one_is_timed(trial, batches, losses):
     program = EPOCHS.replace("EPOCHS", "3").replace("(10,", f"({batches},")
-    report = trial(program, is_survey=False, within_an_epoch=True, seconds=100)
+    report = trial(program, is_survey=False, seconds=100)
     assert (len(report["results"]["losses"][0]) if "step_s" in report else None) == losses
 
 
 def test_a_faster_version_that_reaches_the_end_of_a_long_epoch_is_not_timed_across_it(trial):
     report = trial(EPOCHS.replace("EPOCHS", "3"), is_survey=False, seconds=100)
     assert report["is_stopped"] and len(report["results"]["losses"][0]) == 11
+
+
+def test_epochs_of_few_steps_are_timed_whole_wherever_a_version_begins_to_be_timed(trial):
+    report = trial(EPOCHS.replace("EPOCHS", "9").replace("(10,", "(8,"), is_survey=False)
+    assert (report["epochs"], report["steps"], len(report["results"]["losses"][0])) == (1, 8, 25)
+
+
+def test_an_epoch_of_accumulated_batches_is_as_long_as_its_steps(trial):
+    program = (
+        EPOCHS.replace("EPOCHS", "1").replace("(10,", "(100_000,").replace("x in loader", "n, x in enumerate(loader)")
+    )
+    program = program.replace("        optimizer.step()", "        if n % 10 == 9: optimizer.step()")
+    clock = "import itertools, time\ntime.time = itertools.count(0, STEP_S).__next__\n"  # each reading adds so much
+    assert [trial(clock.replace("STEP_S", one) + program)["has_short_epochs"] for one in ("1e-5", "1e-4")] == [
+        True,
+        False,
+    ]
 
 
 def test_a_loader_that_is_begun_again_for_each_step_is_timed_through(trial):
@@ -161,6 +180,53 @@ def test_the_first_calls_of_generate_which_meet_each_length_anew_are_not_timed(t
     assert trial(generating())["has_short_epochs"]
     report = trial(generating(), is_survey=False, epochs=0)
     assert report["epochs"] == 1 and report["step_s"] < 0.2  # which each step of the first call sleeps
+
+
+def test_a_shorter_text_is_timed_as_if_it_were_as_long_as_the_originals(trial):
+    clock = "import time\nnow = [0]\ntime.time, time.sleep = lambda: now[0], lambda seconds: now.append(now.pop() + seconds)\n"
+    program = clock + generating("time.sleep(0.01) or 1").replace(
+        "model.generate()", "time.sleep(0.3), model.generate()"
+    )
+    original = trial(program, is_survey=False, epochs=1)
+    shorter = trial(program.replace("range(12)", "range(6)"), is_survey=False, epochs=1, steps=original["steps"])
+    assert [original["step_s"], shorter["step_s"]] == pytest.approx([(0.3 + 11 * 0.01) / 12] * 2)
+
+
+def test_a_loop_that_follows_one_call_of_generate_is_not_waited_out(trial):
+    program = generating().replace("range(3)", "range(1)").replace("range(12)", "range(5)")
+    program += "for _ in range(500):\n    model(torch.ones(16))\nraise SystemExit('it was not stopped')\n"
+    assert "step_s" not in trial(program, is_survey=False, epochs=0)
+    report = trial(program, is_survey=False)
+    assert report["step_s"] > 0 and not report["is_first_generation"]
+
+
+def test_a_function_of_the_users_named_generate_is_a_plain_loop(trial):
+    program = generating().partition("for _ in range(3)")[0] + "model.tokens = []\n"
+    program += "def generate(model):\n    for _ in range(12): model(torch.ones(16))\ngenerate(model)\n"
+    assert not trial(program)["has_short_epochs"]
+
+
+def test_the_step_of_an_encoder_and_decoder_is_a_token(trial):
+    program = generating().replace("self.tokens = []", "self.tokens = []; self.encoder(torch.ones(2))")
+    parts = "model.encoder, model.config = torch.nn.Linear(2, 2), type('Config', (), {'is_encoder_decoder': True})"
+    report = trial(program.replace("Model(16, 16)", f"Model(16, 16)\n{parts}"), is_survey=False, epochs=0)
+    assert (report["steps"], len(report["results"]["decoded"])) == (12, 3)
+
+
+def test_a_model_that_only_made_the_features_is_freed_and_lends_no_rounding(trial):
+    before = """import weakref
+model(torch.ones(1, 1, 2, 2))
+encoder = torch.nn.Linear(2, 2).bfloat16()
+encoder(torch.ones(2).bfloat16())
+encoder = weakref.ref(encoder)
+assert encoder() is None"""
+    assert trial(training(before))["survey"]["rounding"] is None
+
+
+def test_the_survey_names_the_files_that_were_loaded_also_when_the_program_ends_first(trial, tmp_path):
+    write(tmp_path, {"engine.py": training().replace("range(12)", "range(5)"), "evaluate.py": ""})
+    report = trial("import engine")
+    assert (report["is_stopped"], report["survey"]["files"]) == (False, ["engine.py", "train.py"])
 
 
 def test_another_cache_is_the_same_batch_and_its_decoding_is_compared(trial):

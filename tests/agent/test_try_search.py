@@ -46,7 +46,8 @@ def searched(tmp_path, monkeypatch):
                 "obstacle": None,
             }
             report.update(is_training=True, epochs=0, has_short_epochs=own[0].get("has_short_epochs", False))
-            report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}, "script": "train.py"}
+            report.update(steps=20, is_first_generation=False)
+            report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}, "files": ["train.py"]}
             report["survey"]["rounding"], report["compilations"] = own[0].get("rounding"), own[0].get("compiles", 0)
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
@@ -56,7 +57,7 @@ def searched(tmp_path, monkeypatch):
         monkeypatch.setattr(search.Trials, "run", trial)
         monkeypatch.setattr(search.time, "monotonic", lambda: clock[0])
         spec = {"fixes": fixes, "job": str(tmp_path / "job"), "cwd": "", "device": "cuda", "timeout_s": None}
-        spec |= {"may_train": True, "may_compile": False}
+        spec |= {"may_train": True, "may_compile": False, "script_names": ["train.py"]}
         with contextlib.suppress(KeyboardInterrupt):
             search.Search({**spec, "budget_s": budget_s, "paths": {"train.py": "train.py"}}).run()
         found, patch = (
@@ -69,11 +70,25 @@ def searched(tmp_path, monkeypatch):
     return run
 
 
-def test_a_setting_goes_only_into_the_script_that_has_the_steps(searched):
+@pytest.mark.parametrize("site", [None, {"first": 1, "last": 1, "name": "model"}])
+def test_only_files_of_the_script_that_has_the_steps_are_edited(searched, site):
     setting = fix("good")
+    setting["changes"][0]["site"] = site
     setting["changes"].insert(0, {**setting["changes"][0], "file": "prepare.py"})
     _, each, added = searched([setting], {"good": {"gain": 2}})
     assert (added, each["good"]["source"]["file"]) == (["good"], "train.py")
+
+
+def test_a_setting_for_another_script_alone_is_not_tried(searched):
+    setting = fix("good")
+    setting["changes"][0]["file"] = "evaluate.py"
+    _, each, added = searched([setting], {})
+    assert added is None and "no safe way" in each["good"]["remark"]
+
+
+def test_an_edit_that_compiled_nothing_is_not_called_useless(searched):
+    _, each, _ = searched([fix("compile", compiles=True)], {"compile": {}})
+    assert (each["compile"]["verdict"], "nothing was compiled" in each["compile"]["remark"]) == ("inconclusive", True)
 
 
 def test_only_right_and_faster_fixes_reach_the_patch(searched):
@@ -199,7 +214,7 @@ def test_a_model_that_magnifies_any_rounding_is_held_to_that(searched, error, is
 
 def test_a_program_with_one_short_epoch_is_timed_within_it(searched):
     def original(order):
-        is_possible = order.get("is_survey") or order["within_an_epoch"]
+        is_possible = order.get("is_survey") or order["epochs"] is None
         return {"has_short_epochs": True, **({} if is_possible else {"problem": "too_short"})}
 
     assert searched([fix("good")], {"good": {"gain": 2}}, original=original)[2] == ["good"]

@@ -121,14 +121,34 @@ for epoch in range(3):
 
 
 def test_a_model_is_compiled_once_and_only_where_it_exists(tmp_path):
-    stepping = "import torch\ndef step(model, x):\n    return model(x)\ndef main():\n    model = Net()"
-    assert patched(tmp_path, stepping, "compile") == stepping + "\n    model.compile()\n"
+    stepping = (
+        "import torch\ndef step(model, x):\n    return model(x)\ndef main():\n    model = Net()\n    step(model, x)"
+    )
+    assert patched(tmp_path, stepping, "compile") == stepping.replace("Net()\n", "Net()\n    model.compile()\n")
     epoch = stepping.replace("    return model(x)", "    for one in x:\n        model(one)")
-    assert patched(tmp_path, epoch, "compile") == epoch + "\n    model.compile()\n"
+    assert patched(tmp_path, epoch, "compile") == epoch.replace("Net()\n", "Net()\n    model.compile()\n")
     each = "import torch\nfor model in models:\n    model(x)\n"
     assert patched(tmp_path, each, "compile") == each
     rebuilt = "import torch\nfor seed in seeds:\n    model = Net()\n    model(x)\n"
     assert patched(tmp_path, rebuilt, "compile") == rebuilt.replace("Net()\n", "Net()\n    model.compile()\n")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("    if count > 1:\n        model = DataParallel(model)\n", ""),
+        ("", "def export():\n    model = Net()\n    torch.onnx.export(model)\nnet = Net()\ntrain(net)\n"),
+    ],
+)
+def test_an_assignment_that_does_not_lead_to_the_loop_gets_no_edit(tmp_path, before, after):
+    source = f"import torch\ndef train(model):\n{before}    for x in data:\n        model(x)\n{after}"
+    assert patched(tmp_path, source, "compile") == source.replace("    for x", "    model.compile()\n    for x")
+
+
+def test_a_module_that_loops_over_itself_with_no_trainer_is_compiled_before_that():
+    source = "class Net(Module):\n    def fit(self, data):\n        for x in data: self(x)\n"
+    (change,) = fixes.BUILT_IN["compile"].propose(PythonFile("train.py", source.encode()), "cuda")
+    assert [edit.text for edit in change.edits] == ["        self.compile()\n"]
 
 
 @pytest.mark.parametrize("fit", ["trainer.fit(net, data)", "L.Trainer().fit(datamodule=data, model=net)"])

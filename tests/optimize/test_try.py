@@ -82,6 +82,14 @@ def test_a_program_that_cannot_be_timed_is_told_why(bencher, program, words):
     assert words in run["error"]["message"] and (run["patch"], run["fixes"]) == (None, [])
 
 
+@pytest.mark.parametrize("start", ["train.py", "-m train"])
+def test_a_launcher_that_leaves_the_copy_is_stopped_before_the_program_writes(bencher, start):
+    bencher.write({"train.py": LOADING.replace("STEPS", "20"), "run.sh": f"cd '{bencher.project}'\npython {start}\n"})
+    run = bencher.json("try", "-f", ".", "--device", "cpu", "bash run.sh", expect=1)
+    assert f"starts {bencher.project}/train.py where it is" in run["error"]["message"]
+    assert not (bencher.project / "checkpoint").exists()
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -106,11 +114,15 @@ def test_what_cannot_work_is_refused_before_any_machine(local, flags, words):
         "python prepare.py && python src/train.py",
         "bash src/run.sh",
         "cd src && ./run.sh",
+        "bash by_variable.sh",
+        "bash as_module.sh",
     ],
 )
 def test_the_script_is_found_wherever_the_command_starts_it(tmp_path, command):
     launcher = '#!/bin/sh\n# It\'s run from anywhere.\ncd "$(dirname "$0")"\npython "train.py" \\\n  --lr 1\n'
     write(tmp_path, {"prepare.py": "", "src/train.py": LOADING, "src/run.sh": launcher, "src/old.py": LOADING})
+    write(tmp_path, {"by_variable.sh": "# python src/old.py\npython ${ROOT}/src/train.py\n"})
+    write(tmp_path, {"as_module.sh": "python -m src.train  # not src/old.py\n"})
     request = Request(cwd=str(tmp_path), command=command, try_request=TryRequest(only=("loader_workers",)))
     (fix,) = TryFixes().program(request, select((".",), (), tmp_path, Project(tmp_path))).fixes
     assert {change["file"] for change in fix["changes"]} == {"src/train.py"}

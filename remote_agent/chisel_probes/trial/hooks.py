@@ -63,10 +63,22 @@ def is_compiling(torch: Any) -> bool:
     return bool(context and hasattr(context, "try_get") and context.try_get())
 
 
-def is_generating(model: Any) -> bool:
-    """Whether this call of a model comes from its own `generate`, and so makes one token."""
-    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
-    return callable(getattr(type(model), "generate", None)) and "generate" in callers
+def generator() -> Any:
+    """Returns the object whose method `generate` is running, or None."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "generate")
+    owners = (frame.f_locals.get("self") for frame in frames)
+    return next((owner for owner in owners if callable(getattr(type(owner), "generate", None))), None)
+
+
+def decoder_of(model: Any) -> Any:
+    """Returns the model that `generate` calls for each token, if this call is of that one or of its encoder."""
+    found = generator()
+    return found if found is model or getattr(getattr(found, "config", None), "is_encoder_decoder", False) else None
+
+
+def main_script() -> str:
+    """Python sets `__main__.__file__` after its start-up, and removes it again before it exits."""
+    return str(getattr(sys.modules["__main__"], "__file__", None) or sys.argv[0])
 
 
 def compiled_graphs() -> int:

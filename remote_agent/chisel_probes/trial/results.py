@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+import weakref
 from typing import Any, Callable, Iterator, Mapping
 
 from chisel_probes.trial import hooks
@@ -12,7 +13,8 @@ from chisel_probes.trial import hooks
 _MOST_TENSORS, _OF_A_TENSOR, _OF_ALL_GRADIENTS = 4, 2048, 16384
 _MOST_LOSSES, _MOST_MODELS = 200, 8
 _MOST_DECODED = 3  # a CUDA graph is warmed up in the first such step, recorded in the second and replayed in the third
-_OF_THE_CACHE = re.compile("cache|past|mask|position")  # `generate` makes these arguments to suit its kind of cache
+# `generate` makes these arguments to suit its kind of cache, or computes them.
+_NO_TOKENS = re.compile("cache|past|mask|position|encoder")
 _UNREADABLE = (RuntimeError, TypeError, NotImplementedError)  # as for a sparse or a sharded tensor
 
 
@@ -21,7 +23,7 @@ class Results:
         """Two controls: the model draws other random numbers, or its weights are as exact as so many bits."""
         self._torch, self._other_seed, self._weight_bits = torch, other_seed, weight_bits
         self._found: dict[str, Any] = {}
-        self._models: dict[int, Any] = {}
+        self._models: list[weakref.ref[Any]] = []  # the program may delete one to make room
         self._first_gradients: list[float] | None = None  # for a program whose optimizer never shows any
         self._losses: list[Any] = []
         real = torch.Tensor.backward
@@ -34,11 +36,14 @@ class Results:
                 self._losses.append(loss.detach().clone())  # it is read at the end, so that the host need not wait
             result = real(loss, *arguments, **named)
             if self._first_gradients is None:
-                weights = [one for model in self._models.values() for one in model.parameters()]
+                weights = [one for model in self._living_models() for one in model.parameters()]
                 self._first_gradients = self._gradients(weights)
             return result
 
         torch.Tensor.backward = backward
+
+    def _living_models(self) -> list[Any]:
+        return [model for model in (reference() for reference in self._models) if model is not None]
 
     def forget(self) -> None:
         self._found.clear()
@@ -51,15 +56,15 @@ class Results:
             tokens, output = self._samples(_tokens_of(inputs)), call()
             self._found["decoded"].append({"tokens": tokens, "outputs": self._samples(output)})
             return output
-        if id(model) in self._models or len(self._models) >= _MOST_MODELS:
+        if len(self._models) >= _MOST_MODELS or any(reference() is model for reference in self._models):
             return call()
+        if hooks.generator() is model:
+            inputs, self._found["decoded"] = _tokens_of(inputs), self._found.get("decoded", [])
         if not self._models:
-            if hooks.is_generating(model):
-                inputs, self._found["decoded"] = _tokens_of(inputs), []
             self._found.update(batch=self._samples(inputs), outputs=[], is_random=False)
             if self._other_seed:
                 self._torch.manual_seed(1234567)
-        self._models[id(model)] = model
+        self._models.append(weakref.ref(model))
         if self._weight_bits:
             self._blur(model, 2.0**-self._weight_bits)
         before = self._random_state()
@@ -120,4 +125,4 @@ class Results:
 
 def _tokens_of(inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> object:
     arguments, named = inputs
-    return arguments, [value for name, value in sorted(named.items()) if not _OF_THE_CACHE.search(name)]
+    return arguments, [value for name, value in sorted(named.items()) if not _NO_TOKENS.search(name)]

@@ -23,6 +23,7 @@ from chisel_probes.trial.survey import Survey
 
 _WARM_UP, _LEAST_STEPS = 3, 5
 _MOST_RESTARTS = 12  # a program that compiles for ever is timed with that
+_MOST_MISSED = 2  # epochs that had too few lasting steps, after which a whole one is timed
 _PATIENCE_S = 30
 _DRAINING = 0.05  # the share of the timed steps that may have come from batches that lay ready
 
@@ -38,6 +39,7 @@ class Stopwatch:
         self._marks: list[tuple[float, Any]] = []  # when each step ended: on the host, and as an event of the GPU's
         self._first, self._restarts, self._graphs, self._ready = _WARM_UP, 0, 0, 0
         self._timed: tuple[int, int] | None = None  # the longest stretch of marks that is fit to be timed
+        self._whole_epochs: int | None = order["epochs"]  # how many to time. With 0, this trial finds out
         self._prefetched = self._epochs_timed = self._compilations = 0
         self._epochs = Epochs(torch, lambda: len(self._marks) - 1)
         self._replayed: tuple[Any, int] | None = None  # the last graph, and the number of steps before it
@@ -80,8 +82,11 @@ class Stopwatch:
         if self._survey:
             self._survey.on_model(model, output)
         if not self._is_training:
-            if self._pacer is None and hooks.is_generating(model):
-                self._epochs.follow_generate(model)
+            if self._pacer is None and (decoder := hooks.decoder_of(model)) is not None:
+                self._pacer = decoder
+                self._epochs.follow_generate(decoder)
+            if model is self._pacer and self._epochs.are_generations:
+                self._epochs.before_step(makes_a_token=hooks.generator() is model)
             if model is self._pacer and not self._survey and len(self._marks) == _WARM_UP - 1:
                 self._calls.keep_to(model)
             self._end_step(model)
@@ -125,28 +130,27 @@ class Stopwatch:
         if (graphs := hooks.compiled_graphs()) != self._graphs:
             self._graphs, self._compilations = graphs, self._compilations + 1
             self._restart(last + _WARM_UP)
-        return self._has_lasting_steps(last) if self._order["epochs"] is None else self._has_whole_epochs()
+        return self._has_lasting_steps(last) if self._whole_epochs is None else self._has_whole_epochs()
 
     def _has_whole_epochs(self) -> bool:
-        """The order says how many. With 0, this trial finds out how many are enough."""
-        bounds, wanted = self._epochs.bounds(self._first), self._order["epochs"]
+        bounds, wanted = self._epochs.bounds(self._first), self._whole_epochs or 0
         if len(bounds) > max(1, wanted):
             self._timed, self._epochs_timed = (bounds[0], bounds[-1]), len(bounds) - 1
             if wanted or self._is_long_enough():
                 return True
-        is_late = self._epochs.are_overdue() or (not wanted and time.time() - self._marks[0][0] > _PATIENCE_S)
-        return is_late and not self._epochs.are_generations
+        is_slow = not (wanted or self._epochs.are_generations) and time.time() - self._marks[0][0] > _PATIENCE_S
+        return is_slow or self._epochs.are_overdue()
 
     def _has_lasting_steps(self, last: int) -> bool:
         # What happens between epochs would fall into one version's time and not into another's.
-        ends = self._epochs.ends_from(self._first)
-        if self._timed and ends == [last - 1]:
-            return True
-        if ends and self._order["within_an_epoch"]:
-            is_over = self._restarts == _MOST_RESTARTS
-            if not is_over:
-                self._restart(last + max(_WARM_UP, self._prefetched))
-            return is_over
+        if self._epochs.has_just_begun():
+            if self._timed:
+                return True
+            if self._epochs.ended < _MOST_MISSED:
+                self._first = last + max(_WARM_UP, self._prefetched)
+            else:
+                self._whole_epochs = 1
+            return False
         loaders = list(self._loaders)
         if (prefetched := max(map(_prefetched, loaders), default=0)) > self._prefetched:
             self._prefetched = prefetched
@@ -179,7 +183,7 @@ class Stopwatch:
     def _report(self, is_stopped: bool = False) -> None:
         if os.getpid() != self._process or len(self._marks) < 2:
             return
-        if not is_stopped and self._order["epochs"] is not None:
+        if not is_stopped and self._whole_epochs is not None:
             self._has_whole_epochs()  # the last one may have ended with the program
         cuda = self._torch.cuda
         found: dict[str, Any] = {"is_stopped": is_stopped, "prefetched": self._prefetched}
@@ -189,15 +193,28 @@ class Stopwatch:
         if cuda.is_initialized():
             cuda.synchronize()
             found["peak_memory_bytes"] = cuda.max_memory_allocated()
-        if self._timed:
-            (began, first), (ended, last) = (self._marks[place] for place in self._timed)
-            seconds = first.elapsed_time(last) / 1e3 if first and last else ended - began
-            step_s = seconds / (self._timed[1] - self._timed[0])
-            found.update(step_s=step_s, epochs=self._epochs_timed, lasting_from=began - self._timed[0] * step_s)
+        if self._timed and (step_s := self._step_s(*self._timed)):
+            first, last = self._timed
+            found.update(step_s=step_s, steps=last - first, epochs=self._epochs_timed)
+            found["lasting_from"] = self._marks[first][0] - first * step_s
+            found["is_first_generation"] = self._epochs.are_generations and self._epochs.is_in_the_first(last)
         found.update(results=self._results.sampled(), survey=self._survey and self._survey.symptoms())
-        with open(self._order["report"] + ".draft", "w") as file:
-            json.dump(found, file)
-        os.replace(file.name, self._order["report"])
+        _write(self._order["report"], found)
+
+    def _step_s(self, first: int, last: int) -> float | None:
+        seconds, steps, calls = self._seconds(first, last), last - first, self._epochs_timed
+        wanted: int = self._order["steps"] or steps
+        if not (self._epochs.are_generations and calls) or steps == wanted:
+            return seconds / steps
+        if steps == calls:
+            return None
+        # Rounding can move the end of a text. Each call's prompt is therefore spread over the original's tokens.
+        prompts_s = sum(self._seconds(end, end + 1) for end in self._epochs.bounds(first)[:calls])
+        return (prompts_s + (seconds - prompts_s) / (steps - calls) * (wanted - calls)) / wanted
+
+    def _seconds(self, first: int, last: int) -> float:
+        (began, on_the_gpu), (ended, later) = self._marks[first], self._marks[last]
+        return float(on_the_gpu.elapsed_time(later)) / 1e3 if on_the_gpu and later else ended - began
 
 
 def _prefetched(loader: Any) -> int:
@@ -212,9 +229,23 @@ def _ready(loader: Any) -> int:
     return 0
 
 
-def _attach(torch: Any) -> None:
-    with open(os.environ["CHISEL_TRIAL"]) as file:
-        order = json.load(file)
+def _write(path: str, report: dict[str, Any]) -> None:
+    with open(path + ".draft", "w") as file:
+        json.dump(report, file)
+    os.replace(file.name, path)
+
+
+def _stop_outside_the_copy(order: dict[str, Any]) -> None:
+    """After a `cd` to an absolute path, the user's own script would run, with no fixes and among their own files."""
+    script = os.path.realpath(hooks.main_script())
+    is_theirs = os.path.basename(script) in order["script_names"] and "-packages/" not in script
+    if is_theirs and not script.startswith(os.path.realpath(order["root"]) + "/"):
+        _write(order["report"], {"is_stopped": True, "outside": script})
+        os._exit(1)
+
+
+def _attach(torch: Any, order: dict[str, Any]) -> None:
+    _stop_outside_the_copy(order)  # under `python -m`, the script is known only by now
     hooks.seed(torch, 0)
     if os.environ.get("RANK", "0") == "0":
         Stopwatch(torch, order)
@@ -223,4 +254,7 @@ def _attach(torch: Any) -> None:
 
 
 def install() -> None:
-    after_import(_attach, "timing the steps")
+    with open(os.environ["CHISEL_TRIAL"]) as file:
+        order = json.load(file)
+    _stop_outside_the_copy(order)
+    after_import(lambda torch: _attach(torch, order), "timing the steps")

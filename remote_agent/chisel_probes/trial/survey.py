@@ -42,7 +42,7 @@ class Survey:
         self._made_at: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()
         self._waits_s: dict[Site, float] = collections.defaultdict(float)
         self._times: list[float] = []
-        self._uses_gpu = False
+        self._uses_gpu, self._script = False, os.path.realpath(hooks.main_script())
         self._types: set[Any] = set()  # in which its models compute
         loading = torch.utils.data.dataloader
         for kind in (loading.DataLoader, torch.optim.Optimizer):
@@ -142,6 +142,7 @@ class Survey:
         self._seen.clear()
         self._waits_s.clear()
         self._times.clear()
+        self._types.clear()
 
     def on_step(self) -> None:
         self._times.append(time.time())
@@ -156,10 +157,15 @@ class Survey:
         least_s = _LEAST_WAIT * (counted[-1] - counted[0]) if counted else 0
         found["waits_for_data"] = [site for site, wait_s in self._waits_s.items() if wait_s > least_s]
         sites = {symptom: [site._asdict() for site in sites] for symptom, sites in found.items() if sites}
-        script = os.path.relpath(os.path.realpath(getattr(sys.modules["__main__"], "__file__", "")), self._root)
         torch = self._torch  # fp16 has as many bits as TF32
         rounding = "bf16" if torch.bfloat16 in self._types else "tf32" if torch.float16 in self._types else None
-        return {"sites": sites, "uses_gpu": self._uses_gpu, "script": script, "rounding": rounding}
+        return {"sites": sites, "uses_gpu": self._uses_gpu, "files": self._files(), "rounding": rounding}
+
+    def _files(self) -> list[str]:
+        """Returns the files of the workspace that this process has loaded."""
+        loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        paths = {os.path.realpath(path) for path in loaded if isinstance(path, str) and "-packages/" not in path}
+        return sorted(path[len(self._root) :] for path in {self._script, *paths} if path.startswith(self._root))
 
 
 def allows_tf32(matmul: Any) -> bool:

@@ -78,16 +78,17 @@ def once_for_the_model(file: "PythonFile", method: Callable[[str], str], *, need
     """
     torch, imports = file.torch() if needs_torch else ("torch", [])
     for call in model_calls(file):
-        if call.typed == "self":  # as in Lightning's training_step
-            before_fit = [file.before(statement, f"{name}.{method(torch)}") for statement, name in _fitted(file)]
+        if call.typed == "self" and (fitted := list(_fitted(file))):  # as in Lightning's training_step
+            before_fit = [file.before(statement, f"{name}.{method(torch)}") for statement, name in fitted]
             yield Change(call, [*imports, *before_fit] if len(before_fit) == 1 else None)
             continue
         code, loop = f"{call.typed}.{method(torch)}", call.outermost_loop
         assignments = file.assignments_of(call.typed)
-        is_given = call.typed in call.parameters and len(assignments) == 1
+        is_parameter = call.typed in call.parameters
+        is_given = is_parameter and len(assignments) == 1 and file.passes_on(assignments[0], call.typed)
         if loop and not is_given and not _binds(file.code(loop), call.typed):
             yield Change(call, [*imports, file.before(loop, code)])
-        elif len(assignments) == 1:
+        elif len(assignments) == 1 and (is_given or loop or not is_parameter):
             yield Change(call, [*imports, file.after(assignments[0], code)])
 
 

@@ -48,6 +48,9 @@ def apply(job: "FinishedJob") -> None:
     elif problem == "no_copy":
         hint = "Trials run in a copy of the workspace. Free some space there, or keep large data outside it."
         run.status, run.error = "target_failed", Failure(f"A trial could not be prepared: {found['cause']}.", hint)
+    elif problem == "outside":
+        message = f"The command starts {found['cause']} where it is, and not in the copy that gets the fixes."
+        run.status, run.error = "program_failed", Failure(message, "Use relative paths in it, also after `cd`.")
     elif problem:
         run.status, run.error = "timed_out" if problem == "hung" else "program_failed", _PROBLEMS[problem]
     if not found["trials"]:

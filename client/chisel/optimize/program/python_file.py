@@ -89,6 +89,18 @@ class PythonFile:
             if any(self.code(one.target) == target for one in node.targets)
         ]
 
+    def passes_on(self, assignment: cst.SimpleStatementLine, name: str) -> bool:
+        """Whether the rest of an assignment's block gives that variable to a function or method of this file."""
+        block = next(parents[-1] for node, parents in self._nodes if node is assignment)
+        own = {node.name.value for node, _ in self._nodes if isinstance(node, cst.FunctionDef)}
+        return any(
+            self.code(argument.value) == name
+            for call in self.calls
+            if call.typed.removeprefix("self.") in own
+            if block in call.parents and call.first > self._ranges[assignment].end.line
+            for argument in call.node.args
+        )
+
     def line_of(self, edit: Edit) -> tuple[int, str]:
         """Returns the number and the text of the line at which an edit begins, or the call that it ends."""
         number = max(1, sum(offset <= edit.start for offset in self._offsets[:-1]))

@@ -35,6 +35,7 @@ class _TriedProgram(Program):
     fixes: list[Json] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)  # from the workspace's root, to from the project's
     source: str = ""  # of all the files that are read
+    script_names: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
 
 
@@ -43,14 +44,14 @@ class TryFixes(Workload):
         assert request.try_request
         wanted, plain = _wanted(request.try_request), identify(request, selection)
         if not (scripts := _scripts(plain, selection)):
-            hint = "Send the script with -f, as in `chisel try -f train.py`."
-            raise UsageError("`chisel try` edits a PyTorch program, and this run has no Python file of yours.", hint)
+            problem = "`chisel try` edits a PyTorch program, and the command names no Python file of yours."
+            raise UsageError(problem, "Send the script with -f and name it, as in `chisel try -f train.py`.")
         if request.spans_nodes or request.pull:
             raise UsageError("--nodes and --pull do not work with `chisel try`.", "Leave them out.")
         if outside := [word for word in words_of(plain.command) if re.fullmatch(r"[/~].*\.py", word)]:
             hint = "Send the script with -f, and name it by a relative path."
             raise UsageError(f"{outside[0]} would run where it is, and not in the copy that gets the fixes.", hint)
-        made = _TriedProgram(**vars(plain))
+        made = _TriedProgram(**vars(plain), script_names=[script.name for script in scripts])
         files = _read(made, scripts, Path(request.cwd), selection)
         made.source = "\n".join(file.text for file in files)
         made.fixes = [_described(fix, files, request.try_request.device) for fix in wanted]
@@ -69,6 +70,7 @@ class TryFixes(Workload):
             "timeout_s": launch.timeout_s,
             "fixes": program.fixes,
             "paths": program.paths,
+            "script_names": program.script_names,
             "may_train": bool(re.search(r"\.backward\(|Trainer\(", program.source)),
             "may_compile": "compile" in program.source,
             "job": launch.job,
@@ -98,15 +100,19 @@ def _scripts(program: Program, selection: Selection) -> list[Path]:
     """Returns the Python files that the command may start, also after a `cd` or from a shell script."""
 
     def sent(words: list[str], suffix: str) -> list[str]:
-        paths = (posixpath.join(folder, word) for word in words if word.endswith(suffix) for folder in folders)
+        # Of "$ROOT/train.py", only the end is known.
+        names = [re.sub(r"^(.*\$[^/]*)?/", "", word) for word in words if word.endswith(suffix)]
+        paths = (posixpath.join(folder, name) for name in names for folder in folders)
         return [path for path in paths if selection.landing(path) in selection.entries]
 
     words = words_of(program.command)
     folders = ["", *_entered(words)]
     for path in sent(words, ".sh"):
-        inner = re.split(r"""[\s;&|()'"]+""", selection.local(selection.landing(path)).read_text(errors="replace"))
+        text = re.sub(r"(?m)(^|\s)#.*", "", selection.local(selection.landing(path)).read_text(errors="replace"))
+        inner = re.split(r"""[\s;&|()'"]+""", text)
         words, folders = words + inner, [*folders, posixpath.dirname(path), *_entered(inner)]
-    found = [program.script, *(selection.local(selection.landing(path)) for path in sent(words, ".py"))]
+    modules = [f"{name.replace('.', '/')}.py" for word, name in itertools.pairwise(words) if word == "-m"]
+    found = [program.script, *(selection.local(selection.landing(path)) for path in sent(words + modules, ".py"))]
     return list(dict.fromkeys(path.resolve() for path in found if path))
 
 

@@ -25,10 +25,10 @@ _LEAST_PAIRS, _MOST_PAIRS, _FINAL_PAIRS = 2, 4, 3
 _CLEAR_GAIN = 1.25  # beyond this, the other side's earlier trials serve again, and noise gets twice the pairs
 _COMPILING_S = 600.0
 _SLACK = 1.1  # trials of one version differ in length
-_MANY_COMPILATIONS = 3
+_MANY_COMPILATIONS = 5  # a first step, an epoch's last batch and an evaluation each cause one anyway
 _MOST_WORKERS = 16
 _FIRST_GENERATION = (
-    "The program calls generate under three times, so its first call was timed. That can be ten times as slow as "
+    "The program makes too few calls of generate, so its first one was timed. That can be ten times as slow as "
     "later ones, which would gain less."
 )
 _FAILURES = {
@@ -134,20 +134,21 @@ class Search:
         while len(self._original.trials) < _LEAST_PAIRS:
             trial = self._trial(self._original)
             if trial.problem == "too_short" and facts["epochs"] == 0:
-                facts.update(epochs=None, within_an_epoch=True)  # it has too few of them, or too much between them
+                facts["epochs"] = None  # it has too few of them, or too much between them
             elif self._is_unfit(trial):
                 return None
             else:
                 self._original.trials.append(trial)
-                facts["epochs"] = trial.report["epochs"] or None
+                facts.update(epochs=trial.report["epochs"] or None, steps=facts["steps"] or trial.report["steps"])
         self._reference = self._reference_from(self._original)
-        self._script, self._rounding = (survey.report["survey"][key] for key in ("script", "rounding"))
+        self._files, self._rounding = (survey.report["survey"][key] for key in ("files", "rounding"))
         self._save()
         sites: Json = survey.report["survey"]["sites"]
         return sites
 
     def _is_unfit(self, trial: Trial) -> bool:
         self._failed, self._problem = trial, "crashed" if trial.problem == "out_of_memory" else trial.problem
+        self._cause = trial.report.get("outside")
         if trial.problem == "too_short" and trial.report["compilations"] >= _MANY_COMPILATIONS:
             self._problem = "recompiles"
         return trial.problem is not None
@@ -159,7 +160,8 @@ class Search:
     def _consider(self, fix: Json, sites: list[Json]) -> None:
         if not sites or any(kept["name"] in fix["unless"] for kept in self._best.fixes):
             return
-        changes = _at(_within(fix["changes"], self._script), sites)
+        # A command may start several scripts. Only the one with the steps is measured, so only its files are edited.
+        changes = _at([one for one in fix["changes"] if one["file"] in self._files], sites)
         overrides = {} if changes else fix["overrides"]
         file, line = (changes[0]["file"], changes[0]["line"]) if changes else (sites[0]["file"], sites[0]["line"])
         source = file and {"file": self._spec["paths"].get(file, file), "line": line}
@@ -172,7 +174,7 @@ class Search:
             "remark": "chisel found no safe way to write it here",
             "caution": next((site["obstacle"] for site in sites if site["obstacle"] and not changes), fix["caution"]),
         }
-        if self._trials.facts["within_an_epoch"] and any(site["library"] == "generate" for site in sites):
+        if self._original.trials[0].report["is_first_generation"]:
             entry["caution"] = " ".join(filter(None, (entry["caution"], _FIRST_GENERATION)))
         if changes or overrides:
             _say(f"Trying {fix['title']}")
@@ -214,6 +216,8 @@ class Search:
         entry.update(startup_s=round(max(0.0, extra_s), 1), peak_memory_bytes=version.peak_bytes)
         if verdict.verdict != "faster":
             entry["remark"] = "no gain" if verdict.ratio < 1 + self._margin else "its gain is within the noise"
+            if version.fixes[-1]["compiles"] and not trial.report["compilations"]:
+                entry.update(verdict="inconclusive", remark="with this edit, nothing was compiled")
             return
         entry["repaid_after_steps"] = math.ceil(extra_s / saved_s) if min(extra_s, saved_s) > 0 else None
         if version.overrides:
@@ -291,12 +295,6 @@ class Search:
         dropped = {"is_kept": False, "remark": "measured again, the gain was not clear of the noise"}
         fixes = [{**entry, **dropped} if entry["is_kept"] else entry for entry in self._tried]
         return {"trials": trials, "fixes": fixes, "verdict": verdict.verdict, "speedup": None}
-
-
-def _within(changes: list[Json], script: str) -> list[Json]:
-    """A command may start several scripts. A setting belongs only in the one that has the steps."""
-    own = [one for one in changes if one["site"] is None and one["file"] == script]
-    return [one for one in changes if one["site"] is not None or one in own or not own]
 
 
 def _at(changes: list[Json], sites: list[Json]) -> list[Json]:

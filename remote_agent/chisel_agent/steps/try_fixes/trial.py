@@ -20,7 +20,7 @@ _SITE = os.path.normpath(os.path.join(os.path.abspath(__file__), *[os.pardir] * 
 
 
 class Trial(NamedTuple):
-    problem: str | None  # crashed, out_of_memory, hung, no_step or too_short
+    problem: str | None  # crashed, out_of_memory, hung, outside, no_step or too_short
     report: dict[str, Any]  # as the probe wrote it
     wall_s: float
     began: float
@@ -49,8 +49,8 @@ class Trials:
     def __init__(self, spec: dict[str, Any]) -> None:
         self._spec, self._folder, self.count = spec, os.path.join(spec["job"], "trials"), 0
         # What every trial is told about the program.
-        self.facts = {"may_train": spec["may_train"], "may_compile": spec["may_compile"]}
-        self.facts.update(is_training=False, epochs=None, within_an_epoch=False)
+        self.facts = {key: spec[key] for key in ("may_train", "may_compile", "script_names")}
+        self.facts.update(is_training=False, epochs=None, steps=None)
         self.copy = WorkspaceCopy(workspace_above(spec["cwd"]), os.path.join(self._folder, "workspace"))
 
     def run(self, edits: Edits, limit_s: float, **order: Any) -> Trial:
@@ -72,8 +72,10 @@ class Trials:
             output.seek(max(0, output.seek(0, os.SEEK_END) - _LOG_END_BYTES))
             said = output.read()
         found = disk.read_json(report) or {}
-        if code and not is_late:
-            problem: str | None = "out_of_memory" if re.search(rb"(?i)out ?of ?memory", said) else "crashed"
+        if "outside" in found:
+            problem: str | None = "outside"
+        elif code and not is_late:
+            problem = "out_of_memory" if re.search(rb"(?i)out ?of ?memory", said) else "crashed"
         elif not found:
             problem = "hung" if is_late else "no_step"
         else:
