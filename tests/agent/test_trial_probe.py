@@ -65,6 +65,12 @@ def test_a_program_that_compiles_a_function_around_its_model_still_runs(trial):
     assert "eager_model" not in trial(training(forward=forward))["survey"]["sites"]
 
 
+@pytest.mark.parametrize(("calls", "is_uneven"), [("4", False), ("1 + (step % 5 == 0)", False), ("1 + step % 4", True)])
+def test_steps_of_many_lengths_are_noticed(trial, calls, is_uneven):
+    forward = f"lambda batch: sum(model(batch) for _ in range({calls}))"
+    assert trial(training(forward=forward))["survey"]["is_uneven"] == is_uneven
+
+
 def test_gradients_are_sampled_before_an_optimizer_overwrites_them(trial):
     first, second = (trial(training(arguments=one))["results"] for one in ("foreach=True", "fused=True"))
     assert agreement.Reference(first, first, pytest.fail).check(second, "fp32").is_right and first["gradients"][0]

@@ -46,9 +46,10 @@ def searched(tmp_path, monkeypatch):
                 "obstacle": None,
             }
             report.update(is_training=True, epochs=0, has_short_epochs=own[0].get("has_short_epochs", False))
-            report.update(steps=20, is_first_generation=False)
+            report.update(steps=20, is_first_generation=own[0].get("is_first_generation", False))
             report["survey"] = {"uses_gpu": True, "sites": {"slow": [site]}, "files": ["train.py"]}
             report["survey"]["rounding"], report["compilations"] = own[0].get("rounding"), own[0].get("compiles", 0)
+            report["survey"]["is_uneven"] = own[0].get("is_uneven", False)
             problem = next((one["problem"] for one in own if "problem" in one), None)
             return Trial(problem, report, 10, 0, 1, b"ValueError: my secret")
 
@@ -68,6 +69,17 @@ def searched(tmp_path, monkeypatch):
         return found, {one["name"]: one for one in found.get("fixes", ())}, added
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("doubt", "said"), [("is_uneven", "timed over different work"), ("is_first_generation", "its first one was timed")]
+)
+def test_a_doubt_about_the_timing_joins_the_caution_of_a_fix(searched, doubt, said):
+    fixes, effects = [fix("good", caution="Mind this.")], {"good": {"gain": 2}}
+    _, plain, _ = searched(fixes, effects)
+    _, doubted, _ = searched(fixes, effects, original=lambda order: {doubt: True})
+    assert plain["good"]["caution"] == "Mind this."
+    assert doubted["good"]["caution"].startswith("Mind this. The program") and said in doubted["good"]["caution"]
 
 
 @pytest.mark.parametrize("site", [None, {"first": 1, "last": 1, "name": "model"}])

@@ -31,6 +31,7 @@ _STATEFUL = re.compile(
 _HAS_STATE = "its dataset holds a random generator or an open file, which each worker needs its own of"
 _LEAST_WAIT = 0.05  # of the step
 _FIRST_COUNTED = 2  # steps before this one do other work too
+_MOST_KINDS_OF_STEP = 2  # as where a GAN trains its generator in every fifth
 
 Site = collections.namedtuple("Site", "file line names library gives_tensor obstacle", defaults=(False, None))
 
@@ -42,6 +43,7 @@ class Survey:
         self._made_at: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()
         self._waits_s: dict[Site, float] = collections.defaultdict(float)
         self._times: list[float] = []
+        self._calls: collections.Counter[int] = collections.Counter()  # of models, by step
         self._uses_gpu, self._script = False, os.path.realpath(hooks.main_script())
         self._types: set[Any] = set()  # in which its models compute
         loading = torch.utils.data.dataloader
@@ -116,6 +118,7 @@ class Survey:
     def on_model(self, model: Any, output: object) -> None:
         torch, first = self._torch, next(model.parameters())
         self._uses_gpu |= first.is_cuda
+        self._calls[len(self._times)] += 1
         has_autocast = torch.is_autocast_enabled() if first.is_cuda else torch.is_autocast_cpu_enabled()
         autocast_type = torch.get_autocast_gpu_dtype if first.is_cuda else torch.get_autocast_cpu_dtype
         self._types.add(autocast_type() if has_autocast else first.dtype)
@@ -142,6 +145,7 @@ class Survey:
         self._seen.clear()
         self._waits_s.clear()
         self._times.clear()
+        self._calls.clear()
         self._types.clear()
 
     def on_step(self) -> None:
@@ -159,7 +163,9 @@ class Survey:
         sites = {symptom: [site._asdict() for site in sites] for symptom, sites in found.items() if sites}
         torch = self._torch  # fp16 has as many bits as TF32
         rounding = "bf16" if torch.bfloat16 in self._types else "tf32" if torch.float16 in self._types else None
-        return {"sites": sites, "uses_gpu": self._uses_gpu, "files": self._files(), "rounding": rounding}
+        calls = {self._calls[step] for step in range(_FIRST_COUNTED, len(self._times))}
+        facts = {"uses_gpu": self._uses_gpu, "rounding": rounding, "is_uneven": len(calls) > _MOST_KINDS_OF_STEP}
+        return {"sites": sites, "files": self._files(), **facts}
 
     def _files(self) -> list[str]:
         """Returns the files of the workspace that this process has loaded."""

@@ -31,6 +31,10 @@ _FIRST_GENERATION = (
     "The program makes too few calls of generate, so its first one was timed. That can be ten times as slow as "
     "later ones, which would gain less."
 )
+_UNEVEN_STEPS = (
+    "The program's steps differ in how often they call the model, so the two versions may have been timed over "
+    "different work. Check the gain in a whole run."
+)
 _FAILURES = {
     "out_of_memory": "it ran out of memory",
     "hung": "it did not get through its steps in time",
@@ -81,6 +85,7 @@ class Search:
         self._is_complete = False
         self._reserve_s = 0.0  # of the budget, for the confirmation
         self._original_steps_s: list[float] = []
+        self._doubts: list[str] = []  # about the timing of every fix
 
     def run(self) -> None:
         _say("The program will start many times, in a copy of the workspace. Experiment trackers are turned off.")
@@ -142,6 +147,10 @@ class Search:
                 facts.update(epochs=trial.report["epochs"] or None, steps=facts["steps"] or trial.report["steps"])
         self._reference = self._reference_from(self._original)
         self._files, self._rounding = (survey.report["survey"][key] for key in ("files", "rounding"))
+        if self._original.trials[0].report["is_first_generation"]:
+            self._doubts.append(_FIRST_GENERATION)
+        if survey.report["survey"]["is_uneven"]:
+            self._doubts.append(_UNEVEN_STEPS)
         self._save()
         sites: Json = survey.report["survey"]["sites"]
         return sites
@@ -174,8 +183,7 @@ class Search:
             "remark": "chisel found no safe way to write it here",
             "caution": next((site["obstacle"] for site in sites if site["obstacle"] and not changes), fix["caution"]),
         }
-        if self._original.trials[0].report["is_first_generation"]:
-            entry["caution"] = " ".join(filter(None, (entry["caution"], _FIRST_GENERATION)))
+        entry["caution"] = " ".join(filter(None, (entry["caution"], *self._doubts))) or None
         if changes or overrides:
             _say(f"Trying {fix['title']}")
             others = [kept for kept in self._best.fixes if kept["name"] != fix["replaces"]]
