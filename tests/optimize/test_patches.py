@@ -52,6 +52,11 @@ def patched(folder, source, names):
             "data.DataLoader(\n    train,  # all of it\n    shuffle=True,  # why\n)",
             "data.DataLoader(\n    train,  # all of it\n    shuffle=True,  # why\n    num_workers=8,\n    pin_memory=True,\n)",
         ),
+        (
+            "DL(\n    train,\n    sampler=Sampler(\n        train)\n)",
+            "DL(\n    train,\n    sampler=Sampler(\n        train),\n    num_workers=8,\n    pin_memory=True\n)",
+        ),
+        ("DL(\n    train  # all of it\n)", "DL(\n    train, num_workers=8, pin_memory=True  # all of it\n)"),
         ("DataLoader(data, 4, True, None, None, 0)", None),
         ("DataLoader(*arguments)", None),
         ("DataLoader(data, **first, **second)", None),
@@ -143,6 +148,26 @@ def test_a_model_is_compiled_once_and_only_where_it_exists(tmp_path):
 def test_an_assignment_that_does_not_lead_to_the_loop_gets_no_edit(tmp_path, before, after):
     source = f"import torch\ndef train(model):\n{before}    for x in data:\n        model(x)\n{after}"
     assert patched(tmp_path, source, "compile") == source.replace("    for x", "    model.compile()\n    for x")
+
+
+@pytest.mark.parametrize(
+    ("later", "is_edited"),
+    [
+        ("        self.model = DDP(self.model)\n", True),
+        ("        if count > 1:\n            self.model = DDP(self.model)\n", False),
+        ("    def reload(self):\n        self.model = load()\n", False),
+    ],
+)
+def test_a_trainers_model_is_compiled_after_the_assignment_that_always_comes_last(tmp_path, later, is_edited):
+    start = f"class Trainer:\n    def __init__(self, net):\n        self.model = net.to(0)\n{later}"
+    step = "    def step(self, x):\n        return self.model(x)\n"
+    assert patched(tmp_path, start + step, "compile") == start + "        self.model.compile()\n" * is_edited + step
+
+
+def test_two_fixes_each_add_a_line_to_a_call_without_a_last_comma(tmp_path):
+    source = "from transformers import TrainingArguments\r\nTrainingArguments(\r\n\t'out'\r\n)\r\n"
+    wanted = source.replace("'out'", "'out',\r\n\tbf16=True,\r\n\ttorch_compile=True")
+    assert patched(tmp_path, source, "bf16 compile") == wanted
 
 
 def test_a_module_that_loops_over_itself_with_no_trainer_is_compiled_before_that():

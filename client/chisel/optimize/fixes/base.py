@@ -84,6 +84,8 @@ def once_for_the_model(file: "PythonFile", method: Callable[[str], str], *, need
             continue
         code, loop = f"{call.typed}.{method(torch)}", call.outermost_loop
         assignments = file.assignments_of(call.typed)
+        if call.typed.startswith("self.") and (last := file.last_of(assignments)):
+            assignments = [last]  # as where a trainer's __init__ goes on to wrap its model in DistributedDataParallel
         is_parameter = call.typed in call.parameters
         is_given = is_parameter and len(assignments) == 1 and file.passes_on(assignments[0], call.typed)
         if loop and not is_given and not _binds(file.code(loop), call.typed):

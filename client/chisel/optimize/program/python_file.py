@@ -89,6 +89,11 @@ class PythonFile:
             if any(self.code(one.target) == target for one in node.targets)
         ]
 
+    def last_of(self, statements: Sequence[cst.SimpleStatementLine]) -> cst.SimpleStatementLine | None:
+        """Returns the last one, if the others lie within its block, so that it always runs after them."""
+        around = [parents for node, parents in self._nodes if node in statements]
+        return statements[-1] if around and all(around[-1][-1] in parents for parents in around) else None
+
     def passes_on(self, assignment: cst.SimpleStatementLine, name: str) -> bool:
         """Whether the rest of an assignment's block gives that variable to a function or method of this file."""
         block = next(parents[-1] for node, parents in self._nodes if node is assignment)
@@ -153,12 +158,15 @@ class PythonFile:
             return self._edit(self._offset(closing) - 1, "".join(f", {word}" for word in words))
         last = call.node.args[-1]
         value = self._ranges[last.value.rpar[-1] if last.value.rpar else last.value]
-        if isinstance(last.comma, cst.Comma) and self._ranges[last.comma].start.line < closing.line:
-            indent = self._indent(self._ranges[last].start.line)
-            if self._ranges[last].start.line > call.first:
-                lines = "".join(f"{indent}{word},{self._newline}" for word in words)
+        line, gap = self._ranges[last].start.line, " "
+        if line > call.first:
+            if isinstance(last.comma, cst.Comma) and self._ranges[last.comma].start.line < closing.line:
+                lines = "".join(f"{self._indent(line)}{word},{self._newline}" for word in words)
                 return self._edit(self._offsets[closing.line - 1], lines)
-        return self._edit(self._offset(value.end), "".join(f", {word}" for word in words))
+            rest = self._lines[value.end.line - 1].decode(self._encoding)[value.end.column :]
+            if not rest.strip():  # a comment there stays beside its own argument
+                gap = self._newline + self._indent(line)
+        return self._edit(self._offset(value.end), "".join(f",{gap}{word}" for word in words))
 
     def before(self, statement: cst.CSTNode, code: str) -> Edit:
         """Adds a statement. A comment that directly precedes the other one stays with that."""
