@@ -1,6 +1,7 @@
 """`chisel try` from end to end, with the real PyTorch on the CPU."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -8,7 +9,7 @@ from chisel.model.request import Request, TryRequest
 from chisel.optimize.program.workload import TryFixes
 from chisel.project import Project
 from chisel.remote.sync.selection import select
-from support import wait_until, write
+from support import is_running, wait_until, write
 from support.agent import serving
 
 LOADING = """import time
@@ -62,6 +63,23 @@ def test_a_slow_loader_gets_workers_and_what_bf16_breaks_is_dropped(bencher):
     shown = bencher.chisel("show").stdout
     assert "Together" in shown and "git apply chisel-results/" in shown
     assert "num_workers=" in (bencher.project / "chisel-results" / run["run_id"] / "report.html").read_text()
+
+
+@pytest.mark.timeout(900)
+def test_under_torchrun_a_gain_is_found_and_no_rank_is_left(bencher, tmp_path):
+    joining = f"""import os
+open("{tmp_path}/ranks", "a").write(f"{{os.getpid()}} ")
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(model)
+optimizer ="""
+    bencher.write({"train.py": LOADING.replace("STEPS", "500").replace("optimizer =", joining)})
+    command = f"{sys.executable} -m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d "
+    command += "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 train.py"
+    flags = "--device=cpu", "--only=loader_workers", "--budget=800", "--env=GLOO_SOCKET_IFNAME=lo"
+    run = bencher.json("try", "-f", "train.py", *flags, command)
+    assert [(one["is_kept"], one["remark"]) for one in run["fixes"]] == [(True, "identical")] and run["patch"]
+    ranks = (tmp_path / "ranks").read_text().split()
+    assert len(ranks) == 2 * run["trials"]["count"] and not any(is_running(int(pid)) for pid in ranks)
 
 
 def test_batches_that_were_prefetched_are_not_taken_for_a_gain(bencher):

@@ -62,7 +62,7 @@ def test_only_a_program_that_leaves_the_gpu_idle_starts_again(local, needs_torch
     command = f"{probe.python_with_torch()} train.py {tmp_path}/starts"
     run = local.json("profile", "-f", "train.py", "--env", "MLFLOW_TRACKING_URI=http://127.0.0.1:1", command)
     seen = [line.split() for line in (tmp_path / "starts").read_text().splitlines()]
-    assert [(mode, uri.split(":")[0]) for _, mode, uri in seen] == [("None", "http"), ("disabled", "sqlite")][:starts]
+    assert [(mode, uri.split(":")[0]) for _, mode, uri in seen] == [("None", "http"), ("disabled", "file")][:starts]
     assert not any(is_running(int(pid)) for pid, *_ in seen)
     assert Path(run["workspace"], "checkpoint").read_text() == "4"
     assert ("ran only once" in " ".join(run["warnings"])) == (starts == 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 
 def without_uploads(folder: str) -> dict[str, str]:
     """Returns the variables for such a start. MLflow has no switch, so it logs into `folder`, which is thrown away."""
@@ -12,5 +14,6 @@ def without_uploads(folder: str) -> dict[str, str]:
         "CLEARML_OFFLINE_MODE": "1",
         "COMET_START_ONLINE": "0",
         "COMET_AUTO_LOG_DISABLE": "1",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
+        "MLFLOW_TRACKING_URI": Path(folder, "chisel-mlruns").as_uri(),  # mlflow-skinny cannot open a database
+        "MLFLOW_ALLOW_FILE_STORE": "true",
     }

@@ -35,6 +35,7 @@ _UNEVEN_STEPS = (
     "The program's steps differ in how often they call the model, so the two versions may have been timed over "
     "different work. Check the gain in a whole run."
 )
+_NOT_COMPILED = "with this edit, nothing was compiled; a plain Sequential needs torch.compile(model), by hand"
 _FAILURES = {
     "out_of_memory": "it ran out of memory",
     "hung": "it did not get through its steps in time",
@@ -225,7 +226,7 @@ class Search:
         if verdict.verdict != "faster":
             entry["remark"] = "no gain" if verdict.ratio < 1 + self._margin else "its gain is within the noise"
             if version.fixes[-1]["compiles"] and not trial.report["compilations"]:
-                entry.update(verdict="inconclusive", remark="with this edit, nothing was compiled")
+                entry.update(verdict="inconclusive", remark=_NOT_COMPILED)
             return
         entry["repaid_after_steps"] = math.ceil(extra_s / saved_s) if min(extra_s, saved_s) > 0 else None
         if version.overrides:
