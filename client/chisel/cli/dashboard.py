@@ -7,7 +7,6 @@ import click
 
 from chisel import project
 from chisel.cli import options
-from chisel.cli.help_text import Bounded
 from chisel.cli.output import print_json
 from chisel.dashboard.server import Server
 from chisel.errors import UsageError
@@ -19,11 +18,9 @@ _USUAL_PORT = 8642
 
 @click.command()
 @options.output_dir
-@click.option(
+@options.bounded(
     "--port",
-    cls=Bounded,
-    type=click.IntRange(0, 65535),
-    metavar="N",
+    kind=click.IntRange(0, 65535),
     help=f"The port to listen on.  [default: {_USUAL_PORT}, or else any free one]",
 )
 @options.json_flag

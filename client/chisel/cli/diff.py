@@ -6,8 +6,7 @@ import click
 
 from chisel import project
 from chisel.cli import options
-from chisel.cli.help_text import Bounded
-from chisel.cli.output import TOP_KERNELS, Printer, print_json
+from chisel.cli.output import Printer, print_json
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.kernel_names import short_name
@@ -22,9 +21,7 @@ from chisel.report.sections import comparison
 @click.argument("after", metavar="[B]", required=False)
 @click.option("--fail-if-slower", "limit", metavar="PCT", help="Exit 5 if a time grew by more than this and the noise.")
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, for a CI summary.")
-@click.option(
-    "--top", cls=Bounded, type=click.IntRange(min=1), default=TOP_KERNELS, metavar="N", help="How many kernels to list."
-)
+@options.top
 @options.output_dir
 @options.json_flag
 def diff(

@@ -10,7 +10,6 @@ from chisel import pipeline, project
 from chisel.benchmark import history as versions
 from chisel.benchmark import leaderboard as boards_in_words
 from chisel.cli import options
-from chisel.cli.help_text import Bounded
 from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
 from chisel.model.run import Run
@@ -25,14 +24,7 @@ _ON_ONE_SCREEN = 20
 @click.argument("candidate", required=False)
 @options.output_dir
 @options.json_flag
-@click.option(
-    "-n",
-    "--limit",
-    cls=Bounded,
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="How many runs to list.  [default: 20; with --json, all]",
-)
+@options.bounded("-n", "--limit", help="How many runs to list.  [default: 20; with --json, all]")
 @click.option("--best", metavar="PATH", help="Write the source of CANDIDATE's fastest correct version there.")
 @click.option("--leaderboard", metavar="PATH", help="Write the timed versions, ranked, as Markdown.")
 def history(

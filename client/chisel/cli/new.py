@@ -11,7 +11,6 @@ import click
 from chisel import project
 from chisel.benchmark import scaffold
 from chisel.cli import options
-from chisel.cli.help_text import Bounded
 from chisel.cli.output import Printer, print_json
 from chisel.errors import InputError, UsageError
 from chisel.model.codec import Json
@@ -38,13 +37,7 @@ class _Made:
 @click.option("--shape", metavar="M,N", help="The shape to use when `bench` names none.  [default: 4096,4096]")
 @click.option("--dtype", metavar="DTYPE", help="The dtype to use when `bench` names none.  [default: fp32]")
 @click.option("--from", "reference", metavar="RUN", help="Start from this profile, in place of FUNCTION.")
-@click.option(
-    "--pick",
-    cls=Bounded,
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Take the Nth costliest operator of a --torch profile.  [default: 1]",
-)
+@options.bounded("--pick", help="Take the Nth costliest operator of a --torch profile.  [default: 1]")
 @click.option("--module", metavar="CLASS", help="Take this module of any PyTorch profile. The program runs again.")
 @options.host
 @options.gpu_type

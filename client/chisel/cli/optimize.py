@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from chisel.cli import bench, options
-from chisel.cli.help_text import Bounded, SectionedCommand, hide
+from chisel.cli.help_text import SectionedCommand, hide
 from chisel.cli.output import Printer, print_json, print_plan
 from chisel.errors import UsageError
 from chisel.model.request import BenchRequest
@@ -30,10 +30,6 @@ class _Quiet(Printer):
             super().output(stream, data)
 
 
-def _number(*flags: str, help: str, kind: Any = _COUNT, **more: Any) -> options.Decorator:
-    return click.option(*flags, cls=Bounded, type=kind, metavar="N", help=help, **more)
-
-
 @click.command(cls=SectionedCommand)
 @options.together(
     click.option("--tune", multiple=True, metavar="NAME=V1,V2", help="Try values of the file's constant. Repeats."),
@@ -46,11 +42,13 @@ def _number(*flags: str, help: str, kind: Any = _COUNT, **more: Any) -> options.
         "--proposer", "command", metavar="COMMAND", help="A program that reads a prompt and prints a new file."
     ),
     click.option("-p", "--principles", metavar="FILE", help="Techniques for the prompt.  [default: chisel's own]"),
-    _number("-n", "--proposals", help="The most variants to try.  [default: 5; with --tune, 30]"),
-    _number("--beam-width", kind=click.IntRange(1, 100), default=2, help="Parents in a round.  [default: 2]"),
-    _number("--patience", help="Stop after N rounds with no gain.  [default: 3]"),
-    _number("--max-minutes", "minutes", kind=_MINUTES, help="Propose no more after N minutes."),
-    _number("--max-tokens", "tokens", help="Propose no more once the model has read and written N tokens."),
+    options.bounded("-n", "--proposals", kind=_COUNT, help="The most variants to try.  [default: 5; with --tune, 30]"),
+    options.bounded("--beam-width", kind=click.IntRange(1, 100), default=2, help="Parents in a round.  [default: 2]"),
+    options.bounded("--patience", kind=_COUNT, help="Stop after N rounds with no gain.  [default: 3]"),
+    options.bounded("--max-minutes", "minutes", kind=_MINUTES, help="Propose no more after N minutes."),
+    options.bounded(
+        "--max-tokens", "tokens", kind=_COUNT, help="Propose no more once the model has read and written N tokens."
+    ),
     click.option("--explain/--no-explain", default=None, help="Diagnose each variant.  [default: unless --tune]"),
     click.option("--allow-main-token", is_flag=True, help="Run generated code on a droplet that holds your token."),
     click.option("--fresh", is_flag=True, help="Do not go on with an interrupted search."),

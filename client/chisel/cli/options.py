@@ -12,6 +12,8 @@ from typing import Any, TypeVar, get_origin
 import click
 
 from chisel import config
+from chisel.cli.help_text import Bounded
+from chisel.cli.output import TOP_KERNELS
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.option_fields import Option, options_of, types_of
@@ -24,6 +26,7 @@ from chisel.remote.targets import default_host
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
 Decorator = Callable[[Any], Any]
+_POSITIVE = click.IntRange(min=1)
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document; all else goes to stderr.")
 host = click.option(
@@ -48,6 +51,11 @@ def together(*decorators: Decorator) -> Callable[[_Function], _Function]:
         return function
 
     return decorate
+
+
+def bounded(*flags: str, help: str, kind: Any = _POSITIVE, default: int | None = None) -> Decorator:
+    """Adds an option that takes a number within the range `kind`."""
+    return click.option(*flags, cls=Bounded, type=kind, metavar="N", help=help, default=default)
 
 
 def declared(record: type, *names: str, without: tuple[str, ...] = ()) -> Callable[[_Function], _Function]:
@@ -136,6 +144,7 @@ _PARSERS: dict[str, Callable[[Any], object]] = {"gpus": _gpu_count, "env": varia
 output_dir = declared(Request, "output_dir")
 sudo = declared(Request, "sudo")
 cold = declared(Request, "cold")
+top = bounded("--top", default=TOP_KERNELS, help="How many kernels to list.")
 run_options = together(
     host,
     gpu_type,

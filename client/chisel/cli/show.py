@@ -4,8 +4,7 @@ import click
 
 from chisel import pipeline, project
 from chisel.cli import options
-from chisel.cli.help_text import Bounded
-from chisel.cli.output import TOP_KERNELS, Printer
+from chisel.cli.output import Printer
 from chisel.errors import UsageError
 from chisel.model.safe_text import one_line, plain
 from chisel.report import run_files
@@ -18,9 +17,7 @@ _LAST_LINES = 20
 @options.run_reference
 @options.output_dir
 @options.json_flag
-@click.option(
-    "--top", cls=Bounded, type=click.IntRange(min=1), default=TOP_KERNELS, metavar="N", help="How many kernels to list."
-)
+@options.top
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print a verdict of verify or bench, for a CI summary.")
 def show(reference: str | None, output_dir: str | None, as_json: bool, as_markdown: bool, top: int) -> None:
     """Print a run again. RUN is an id, its start or end, or a directory, and defaults to the latest."""

@@ -175,6 +175,7 @@ class Search:
         overrides = {} if changes else fix["overrides"]
         file, line = (changes[0]["file"], changes[0]["line"]) if changes else (sites[0]["file"], sites[0]["line"])
         source = file and {"file": self._spec["paths"].get(file, file), "line": line}
+        caution = next((site["obstacle"] for site in sites if site["obstacle"] and not changes), fix["caution"])
         entry: Json = {
             **{key: fix[key] for key in ("name", "title")},
             "verdict": "inconclusive",
@@ -182,9 +183,8 @@ class Search:
             "changes_numerics": bool(fix["rounding"]),
             "source": source and {**source, "text": changes[0]["text"] if changes else None},
             "remark": "chisel found no safe way to write it here",
-            "caution": next((site["obstacle"] for site in sites if site["obstacle"] and not changes), fix["caution"]),
+            "caution": " ".join(filter(None, (caution, *self._doubts))) or None,
         }
-        entry["caution"] = " ".join(filter(None, (entry["caution"], *self._doubts))) or None
         if changes or overrides:
             _say(f"Trying {fix['title']}")
             others = [kept for kept in self._best.fixes if kept["name"] != fix["replaces"]]
