@@ -61,7 +61,11 @@ class Customer(Laptop):
         self.set(cleanup_token=self.cloud.tokens["cleanup"])
 
     def records(self):
-        return [json.loads(path.read_text()) for path in self.state.glob("droplets/*.json")]
+        found = []
+        for path in self.state.glob("droplets/*.json"):
+            with contextlib.suppress(FileNotFoundError):  # the scheduler has just removed it
+                found.append(json.loads(path.read_text()))
+        return found
 
     def schedulers(self):
         ours = processes.carrying("CHISEL_STATE_DIR", self.state)
