@@ -297,3 +297,41 @@ for step in range(30):
     assert ("chisel" in torch.nn.Module.__call__.__code__.co_filename) == (step < 2)
 """
     assert trial(program, is_survey=False)["is_stopped"]
+
+
+TRANSFORMS = """import torch
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 40
+    def __getitem__(self, index):
+        sample = torch.nn.Identity()(torch.ones(2))
+        return sample, torch.nn.Module.__call__.__module__
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for batch, (owner,) in torch.utils.data.DataLoader(Samples(), num_workers=1):
+    print(owner, file=open("owners", "a"), flush=True)
+    model(batch).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_loaders_worker_does_not_pay_for_the_hook_on_modules(trial, tmp_path):
+    """It would slow an original with one worker, and hardly the patched program with many, and so inflate the gain."""
+    assert "step_s" in trial(TRANSFORMS, is_survey=False)
+    assert set((tmp_path / "owners").read_text().split()) == {"torch.nn.modules.module"}
+
+
+@pytest.mark.parametrize("update", ["pass", "output.sum().backward(); optimizer.step()"], ids=["inference", "training"])
+def test_a_transform_with_parameters_is_not_the_model_wherever_it_runs(trial, update):
+    program = f"""import torch
+model = torch.nn.Linear(2, 1)
+{"" if update == "pass" else "optimizer = torch.optim.SGD(model.parameters(), 0.01)"}
+norm = torch.nn.LayerNorm(2).requires_grad_(False)
+collate = lambda samples: torch.stack([norm(sample) for sample in samples])
+for batch in torch.utils.data.DataLoader(torch.rand(160, 2), 4, collate_fn=collate, num_workers=WORKERS):
+    output = model(batch)
+    {update}
+"""
+    alone, with_a_worker = (trial(program.replace("WORKERS", count)) for count in "01")
+    assert [site["names"] for site in alone["survey"]["sites"]["fp32_model"]] == [["model"]]
+    assert alone["results"] == with_a_worker["results"]

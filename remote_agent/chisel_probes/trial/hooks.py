@@ -13,10 +13,15 @@ from typing import Any, Callable
 
 
 class ModelCalls:
-    """Reports each call of an outermost module that has parameters. Within that call PyTorch is as it was."""
+    """Reports each call of an outermost module that has parameters. Within that call PyTorch is as it was.
+
+    A module that a DataLoader calls is a transform, and is left out: with workers, its calls would be elsewhere.
+    """
 
     def __init__(self, torch: Any, report: Callable[[Any, object, Callable[[], Any]], Any]) -> None:
         self._module, self._real, self._is_on = torch.nn.Module, torch.nn.Module.__call__, True
+        self._is_loading = False  # whether the main thread is drawing a batch
+        self._follow_loaders(torch.utils.data.dataloader._BaseDataLoaderIter)
         real = self._real
 
         def call(module: Any, *arguments: Any, **named: Any) -> Any:
@@ -25,7 +30,10 @@ class ModelCalls:
             return observed(module, MethodType(real, module), *arguments, **named)
 
         def observed(module: Any, run: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-            if threading.current_thread() is not threading.main_thread() or next(module.parameters(), None) is None:
+            if torch.utils.data.get_worker_info():  # a loader's worker would pay for this hook with every sample
+                self.stop()
+                return run(*arguments, **named)
+            if self._is_loading or not _is_main_thread() or next(module.parameters(), None) is None:
                 return run(*arguments, **named)
             self._module.__call__ = real
             try:
@@ -43,6 +51,21 @@ class ModelCalls:
 
         self._module.__call__, torch.compile = call, compile_call
 
+    def _follow_loaders(self, iterator: Any) -> None:
+        real = iterator.__next__
+
+        @functools.wraps(real)
+        def next_batch(batches: Any) -> Any:
+            if self._is_loading or not _is_main_thread():
+                return real(batches)
+            self._is_loading = True
+            try:
+                return real(batches)
+            finally:
+                self._is_loading = False
+
+        iterator.__next__ = next_batch
+
     def keep_to(self, model: Any) -> None:
         """Called within a report, it leaves only this model's class hooked.
 
@@ -53,6 +76,10 @@ class ModelCalls:
 
     def stop(self) -> None:
         self._module.__call__, self._is_on = self._real, False
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def is_compiling(torch: Any) -> bool:
