@@ -3,6 +3,7 @@
 import ast
 import shutil
 import subprocess
+import textwrap
 
 import pytest
 
@@ -119,10 +120,38 @@ for epoch in range(3):
         x = x.to(device, non_blocking=True)
         with torch.autocast("cuda", dtype=torch.bfloat16):
             loss = model(x)
-        if epoch: pass
         print(loss.to("cpu"))
 """
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("if torch.cuda.is_available():\n    DROP\nstep()", "step()"),
+        ("step()\nif (\n    i % 10 == 0\n):\n    DROP  # to be safe", "step()"),
+        ("if full():\n    DROP\nstep()", "if full():\n    pass\nstep()"),
+        ("if n := i:\n    DROP\nstep()", "if n := i:\n    pass\nstep()"),
+        ("if i:\n    DROP\nelse:\n    step()\nlog()", "if i:\n    pass\nelse:\n    step()\nlog()"),
+        ("if i:\n    step()\nelif j:\n    DROP\nlog()", "if i:\n    step()\nelif j:\n    pass\nlog()"),
+        ("if i:\n    step()\nelse:\n    DROP\nlog()", "if i:\n    step()\nelse:\n    pass\nlog()"),
+        ("if i:\n    gc.collect()\n    DROP\nstep()", "if i:\n    gc.collect()\nstep()"),
+        ("if i: DROP; step()\nlog()", "if i: pass; step()\nlog()"),
+        ("if i:\n    DROP", "if i:\n    pass"),
+        ("DROP\nif i: DROP", "pass\nif i: pass"),
+        ("DROP\ntorch.mps.empty_cache()", "pass\npass"),
+        ("if torch.cuda.is_available() and (i + 1) % 10 == 0:\n    DROP\nstep()", "step()"),
+        ("if await full:\n    DROP\nstep()", "if await full:\n    pass\nstep()"),
+        ("if i:\n    DROP\n    # gc.collect()\nstep()", "if i:\n    pass\n    # gc.collect()\nstep()"),
+        ("step()\n(\n    DROP\n)\nif i:\n    (DROP\n    )\nlog()", "step()\nlog()"),
+    ],
+)
+def test_a_dropped_call_takes_its_guard_along_and_leaves_no_block_empty(tmp_path, before, after):
+    def loop(body):
+        body = textwrap.indent(body.replace("DROP", "torch.cuda.empty_cache()"), "    ")
+        return f"import torch\nfor i in range(9):\n{body}\n"
+
+    assert patched(tmp_path, loop(before), "no_empty_cache") == loop(after)
 
 
 def test_a_model_is_compiled_once_and_only_where_it_exists(tmp_path):

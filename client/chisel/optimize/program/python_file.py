@@ -11,6 +11,7 @@ from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 _BOM = b"\xef\xbb\xbf"
 _FUNCTIONS = (cst.FunctionDef, cst.Lambda, cst.ClassDef)
+_SIDE_EFFECTS = (cst.Call, cst.NamedExpr, cst.Await, cst.Yield)  # the expressions that can have one
 
 
 class Edit(NamedTuple):
@@ -193,13 +194,30 @@ class PythonFile:
         return [opening, *(self._edit(self._offsets[n], unit) for n in range(first, last) if self._lines[n].strip())]
 
     def without(self, call: Call) -> list[Edit] | None:
-        """Removes a call that is a statement of its own."""
+        """Removes a call that is a statement of its own, and an `if` that has no other purpose."""
         if not isinstance(call.parents[-1], cst.Expr):
             return None
-        block = call.parents[-3] if call.statement else None
-        if isinstance(block, cst.IndentedBlock | cst.Module) and len(block.body) > 1:
-            return [Edit(self._offsets[call.first - 1], self._offsets[call.last], "")]
+        statement = self._guard_of(call) or call.statement
+        block = call.parents[call.parents.index(statement) - 1] if statement else None
+        siblings = block.body if isinstance(block, cst.IndentedBlock | cst.Module) else ()
+        # Other calls of the same function may go too, and a block cannot be empty.
+        may_go = {self._guard_of(one) or one.statement for one in self.calls_of(call.name.rpartition(".")[2])}
+        if statement and any(one not in may_go for one in siblings):
+            place = self._ranges[statement]
+            return [Edit(self._offsets[place.start.line - 1], self._offsets[place.end.line], "")]
         return self._replace(call.node, "pass")
+
+    def _guard_of(self, call: Call) -> cst.If | None:
+        """Returns the `if` that holds only this call, unless its condition might have a side effect."""
+        *around, body = call.parents[:-2] if call.statement else call.parents[:-1]
+        guard = around[-1] if around else None
+        if not isinstance(guard, cst.If) or guard.orelse or body is not guard.body or len(guard.body.body) > 1:
+            return None
+        if getattr(guard.body, "footer", ()):  # a comment after the call needs its block
+            return None
+        effects = (node for node, _ in _walk(guard.test, ()) if isinstance(node, _SIDE_EFFECTS))
+        is_pure = all(isinstance(node, cst.Call) and self.code(node.func).endswith(".is_available") for node in effects)
+        return guard if is_pure else None
 
     def at_the_top(self, code: str) -> list[Edit] | None:
         """Adds a statement after the first imports. In it, `torch` stands for that module."""
