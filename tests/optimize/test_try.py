@@ -1,5 +1,6 @@
 """`chisel try` from end to end, with the real PyTorch on the CPU."""
 
+import json
 import subprocess
 import sys
 
@@ -62,7 +63,10 @@ def test_a_slow_loader_gets_workers_and_what_bf16_breaks_is_dropped(bencher):
     assert not [*bencher.project.rglob("checkpoint"), *bencher.remote.rglob("checkpoint")]
     shown = bencher.chisel("show").stdout
     assert "Together" in shown and "git apply chisel-results/" in shown
-    assert "num_workers=" in (bencher.project / "chisel-results" / run["run_id"] / "report.html").read_text()
+    folder = bencher.project / "chisel-results" / run["run_id"]
+    assert "num_workers=" in (folder / "report.html").read_text() and "--budget gives" not in shown
+    write(folder, {"run.json": json.dumps({**run, "trials": {**run["trials"], "is_confirmed": False}})})
+    assert "before the fresh runs were done. --budget gives" in bencher.chisel("show").stdout
 
 
 @pytest.mark.timeout(900)

@@ -25,8 +25,9 @@ def sections(run: Run, top: int) -> Iterator[Section]:
         blocks += _with_patch(run, trials, run.patch)
     else:
         blocks.append(Text(_why_no_patch(run, trials), "heading"))
-    if not trials.is_complete:
-        blocks.append(Text("It stopped before every fix was tried. --budget gives it more time."))
+    if not trials.is_complete or (run.patch and not trials.is_confirmed):
+        undone = "the fresh runs were done" if trials.is_complete else "every fix was tried"
+        blocks.append(Text(f"It stopped before {undone}. --budget gives it more time."))
     yield Section("fixes", "Fixes", blocks, "Each fix is measured on top of those that were kept before it.")
 
 
