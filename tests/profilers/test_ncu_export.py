@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import chisel
 from chisel.analysis.kernel import sass
 from chisel.model.counters import Instruction
 from chisel_agent.steps import export_ncu
@@ -18,6 +19,20 @@ from support.traces import diagnosed
 def test_an_export_gives_the_finding_and_its_line():
     naive = diagnosed(NVIDIA / "matmul_automatic.json").kernels[0]
     assert naive.findings[0].cause == "uncoalesced_loads" and "+=" in naive.findings[0].source.text
+
+
+def test_a_line_is_quoted_from_the_users_file_if_the_report_has_no_source(tmp_path):
+    export = json.loads((NVIDIA / "matmul_automatic.json").read_text())
+    lines = [""] * 200
+    for place in (one["place"] for result in export["results"] for one in result["instructions"] if one["place"]):
+        if place[0].endswith("matmul.cu"):
+            lines[place[1] - 1] = f"    {place[2]}"
+        place[2] = ""  # as from `--ncu='--set full'`, which does not import the source
+    (tmp_path / "ncu.json").write_text(json.dumps(export))
+    (tmp_path / "matmul.cu").write_text("\n".join(lines))
+    naive = chisel.analyze(tmp_path / "ncu.json", output_dir=tmp_path / "results").kernels[0]
+    assert naive.findings[0].source.text == "sum += a[row * n + k] * b[k * n + col];"
+    assert all(line.text for line in naive.lines)
 
 
 def test_sums_by_opcode_leave_the_counters_as_they_are():

@@ -103,7 +103,7 @@ def _explain_kernel(
     local = {file: localise(file) for file in {item.place.file for item in code if item.place}}
     for item in code:
         if item.place and (path := local[item.place.file]):
-            item.place = item.place._replace(file=path)
+            item.place = source_lines.quoted(item.place._replace(file=path), sources)
     source_lines.in_users_code(code, sources)
     kernel.lines = source_lines.heat(code)
     for found in diagnose.of_kernel(measured):

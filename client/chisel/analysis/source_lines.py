@@ -45,6 +45,14 @@ class KernelCode(NamedTuple):
 LineFinder = Callable[[KernelCode], Place | None]
 
 
+def quoted(place: Place, sources: Sources) -> Place:
+    """Adds the line's text, which a report holds only if ncu was given --import-source."""
+    lines = sources.get(place.file, [])
+    if place.text or not 0 < place.line <= len(lines):
+        return place
+    return place._replace(text=lines[place.line - 1].strip())
+
+
 def in_users_code(code: list[Instruction], sources: Sources) -> None:
     """Move what was inlined from a library to the line that called it, which ncu's export does not name."""
     own = [at for at, item in enumerate(code) if item.place and not _LIBRARY.search(item.place.file)]
