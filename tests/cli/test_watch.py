@@ -23,7 +23,8 @@ def test_each_save_is_profiled_and_a_missing_file_waits_for_the_next(local):
     local.write({"size.h": "// another"})
     assert "Results:" in until_it_waits()
     process.send_signal(signal.SIGINT)
-    assert finish(process, expect=130).stdout.count("Since run") == 2
+    ended = finish(process, expect=130)
+    assert ended.stdout.count("Since run") == 2 and not ended.stderr
     assert len(local.json("history")["runs"]) == 3
 
 

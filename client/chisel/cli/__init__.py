@@ -122,7 +122,7 @@ def main() -> NoReturn:
             f"`{path} --help` lists what it takes.",
         )
     except click.Abort:
-        failure = ChiselError("Interrupted.", "`chisel history` lists any run that had started, and goes on.")
+        failure = ChiselError("Interrupted.", "A run that had already started goes on, and `chisel history` lists it.")
         failure.status = "cancelled"
     except ChiselError as error:
         failure = error

@@ -1,6 +1,7 @@
 """`chisel profile --watch`: profiles again whenever a file that was sent is saved."""
 
 import os
+import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +13,7 @@ from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
 from chisel.model.request import Request
-from chisel.model.status import Interrupted
+from chisel.model.status import EXIT_CODES, Interrupted
 
 _POLL_S = 0.1
 _Stamps = dict[str, tuple[int, int] | None]
@@ -34,8 +35,11 @@ def watch(request: Request, printer: Printer) -> NoReturn:
     try:
         printer.show(pipeline.execute(request, printer))
         while True:
-            printer.note("Waiting for a save. Ctrl-C ends the watch.")
-            stamps = _after_a_save(stamps)
+            try:
+                printer.note("Waiting for a save. Ctrl-C ends the watch.")
+                stamps = _after_a_save(stamps)
+            except KeyboardInterrupt:  # no run is under way, so there is nothing to report
+                sys.exit(EXIT_CODES["cancelled"])
             printer = printer.afresh()
             try:
                 stamps = _stamps(_sent(request))  # the edit may have added an include or an import

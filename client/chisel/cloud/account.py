@@ -84,7 +84,7 @@ class Account(abc.ABC):
         if self._token is None:
             hint = (
                 "Run `chisel configure` or set CHISEL_DO_TOKEN, or run `chisel login` with a broker's token. "
-                "For a machine of your own, pass --host NAME."
+                "A run on a machine of your own needs no token, only --host NAME."
             )
             raise UsageError("There is no DigitalOcean token.", hint)
         return self._token
