@@ -2,7 +2,7 @@
 
 The gain of the program's rewritten twin stands beside it.
 
-    python benchmarks/fixes.py [--budget SECONDS] [--device cpu] [-o DIR] [NAME...]
+    python benchmarks/fixes.py [--budget SECONDS] [--runs N] [--device cpu] [-o DIR] [NAME...]
 
 Run it on a machine with an NVIDIA GPU that nothing else uses, and with PyTorch, Transformers, Lightning and timm.
 """
@@ -11,6 +11,7 @@ import argparse
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -26,35 +27,42 @@ from support.models import MODELS, PROGRAMS
 LONGER = {"resnet_loader": ["--steps", "200"], "gpt2_train": ["--steps", "40"]}
 
 
-def play(name: str, folder: Path, budget_s: float, device: str) -> str:
-    folder.mkdir(parents=True)
-    shutil.copy(PROGRAMS / f"{name}.py", folder)
-    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)  # so that the patch's paths start here
-    words = [f"{name}.py", *LONGER.get(name, ())]
+def own_step_ms(folder: Path, *words: str) -> float:
+    said = subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, text=True, check=True)
+    return float(re.search(r"STEP_MS (\S+)", said.stdout)[1])
 
-    def own_ms(*arguments: str) -> float:
-        said = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True, check=True)
-        return float(re.search(r"STEP_MS (\S+)", said.stdout)[1])
+
+def play(name: str, folder: Path, budget_s: float, device: str, runs: int) -> None:
+    original, longer = PROGRAMS / f"{name}.py", LONGER.get(name, ())
+    folder.mkdir(parents=True)
+    shutil.copy(original, folder)
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)  # so that the patch's paths start here
 
     began = time.monotonic()
-    options = {"files": words[0], "cwd": folder, "host": "local", "budget_s": budget_s, "device": device}
-    run = chisel.try_fixes(" ".join(["python", *words]), **options)
-    row = f"{name:17} {time.monotonic() - began:4.0f} s"
-    before_ms = own_ms(words[0])
-    if "--fixed" in (folder / words[0]).read_text():
-        row += f" (its twin gains {before_ms / own_ms(words[0], '--fixed'):.2f}x)"
+    options = {"files": original.name, "cwd": folder, "host": "local", "budget_s": budget_s, "device": device}
+    run = chisel.try_fixes(" ".join(["python", original.name, *longer]), **options)
+    print(f"{name}: {time.monotonic() - began:.0f} s", flush=True)
+    if "--fixed" in original.read_text():
+        twin = own_step_ms(folder, str(original)) / own_step_ms(folder, str(original), "--fixed")
+        print(f"  twin   {twin:.2f}x", flush=True)
     if not run.patch:
-        return f"{row} no patch: {run.error.message if run.error else [(fix.name, fix.remark) for fix in run.fixes]}"
-    row += f" {run.speedup:.2f}x with {', '.join(fix.name for fix in run.fixes if fix.is_kept)}"
-    print(row, flush=True)
+        print(f"  no patch: {run.error.message if run.error else [(fix.name, fix.remark) for fix in run.fixes]}")
+        return
+    kept = ", ".join(fix.name for fix in run.fixes if fix.is_kept)
+    steps = f"{run.trials.step_ns / 1e6:.3g} to {run.trials.patched_step_ns / 1e6:.3g} ms"
+    print(f"  chisel {run.speedup:.2f}x, {steps}, with {kept}{'' if run.trials.is_confirmed else ', not confirmed'}")
+
     subprocess.run(["git", "apply", run.patch], cwd=folder, check=True)
-    own = before_ms / own_ms(*words)
-    return f"{name:17} its own timing gains {own:.2f}x, and chisel is {run.speedup / own - 1:+.1%} off"
+    pairs = [(own_step_ms(folder, str(original)), own_step_ms(folder, original.name, *longer)) for _ in range(runs)]
+    before_ms, after_ms = map(statistics.median, zip(*pairs, strict=True))
+    own = before_ms / after_ms
+    print(f"  own    {own:.2f}x, from {pairs} ms; chisel is {run.speedup / own - 1:+.1%} off", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--budget", type=float, default=300)
+    parser.add_argument("--runs", type=int, default=3, help="of each version, for the program's own timing")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("-o", default="chisel-results/fixes", type=Path, help="where the runs are kept")
     parser.add_argument("names", nargs="*", default=[name for name in MODELS if not name.startswith("jax")])
@@ -62,7 +70,7 @@ def main() -> None:
     root = arguments.o.resolve()
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(root / "compiled")  # the patched program then need not compile again
     for name in arguments.names:
-        print(play(name, root / name, arguments.budget, arguments.device), flush=True)
+        play(name, root / name, arguments.budget, arguments.device, arguments.runs)
 
 
 if __name__ == "__main__":
