@@ -319,6 +319,14 @@ def test_ctrl_c_stops_the_job_and_keeps_the_droplet(renter, cloud, tmp_path):
     assert renter.json("status")["droplets"][0]["state"] == "idle"
 
 
+def test_ctrl_c_in_an_idle_watch_names_the_droplet_that_is_still_billing(renter, cloud):
+    renter.write({"kernel.cu": KERNEL})
+    process = renter.start("profile", "-f", "kernel.cu", "--watch")
+    assert any("Waiting for a save" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert f"still billing: {cloud.only().name}. `chisel down`" in finish(process, 130).stderr
+
+
 def test_down_during_a_placement_does_not_make_the_waiting_command_rent_another(customer, cloud):
     cloud.faults.never_boots = True
     cloud.fail("GET /v2/droplets/5", 404, then=lambda: customer.chisel("down"))

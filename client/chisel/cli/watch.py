@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from chisel import pipeline, project
 from chisel.cli.output import Printer, say_error
+from chisel.cloud import ledger
 from chisel.errors import UsageError
 from chisel.model.codec import Json
 from chisel.model.progress import Progress
@@ -38,7 +39,9 @@ def watch(request: Request, printer: Printer) -> NoReturn:
             try:
                 printer.note("Waiting for a save. Ctrl-C ends the watch.")
                 stamps = _after_a_save(stamps)
-            except KeyboardInterrupt:  # no run is under way, so there is nothing to report
+            except KeyboardInterrupt:  # no run is under way
+                if ledger.records():  # the usual message for Ctrl-C names the droplets that may still be billing
+                    raise
                 sys.exit(EXIT_CODES["cancelled"])
             printer = printer.afresh()
             try:
